@@ -1,0 +1,51 @@
+//! Types and helpers that know nothing of CUDA or of builds.
+
+#[macro_use]
+mod error;
+mod digest;
+pub mod files;
+mod path;
+mod platform;
+mod text;
+pub mod tree;
+pub mod ui;
+mod version;
+
+pub use digest::{Digest, Facts, Hashing, Sha256};
+pub use error::{Error, Kind, Result, nearest};
+pub use path::RelPath;
+pub use platform::Platform;
+pub use text::{Origin, Set, Text};
+pub use version::{Version, VersionReq};
+
+/// Runs blocking work off the threads that drive the build.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// Locks a mutex. Its data stays valid even if a holder panicked.
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Joins values for a message: `a, b, c`.
+pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Drops repeats and keeps the order.
+pub fn unique<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,91 @@
+//! What commands share: the global options, the project, the store and the lock.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use super::Global;
+use crate::base::{Error, Platform, Result};
+use crate::config::{Config, MANIFEST, Project, Selection, Settings};
+use crate::fetch::Fetcher;
+use crate::lock::{Lock, Locker, Update};
+use crate::plan::Graph;
+use crate::realize::Setup;
+
+pub struct Context {
+    pub global: Global,
+    /// Where the user started, before any `-C`.
+    pub here: PathBuf,
+    fetcher: OnceLock<Result<Arc<Fetcher>>>,
+}
+
+impl Context {
+    pub fn new(global: Global) -> Result<Self> {
+        let here = std::env::current_dir()?;
+        if let Some(folder) = &global.directory {
+            std::env::set_current_dir(folder)
+                .map_err(|error| invalid!("cannot enter {}: {error}", folder.display()))?;
+        }
+        Ok(Self { global, here, fetcher: OnceLock::new() })
+    }
+
+    pub fn fetcher(&self) -> Result<&Arc<Fetcher>> {
+        let open = || Ok(Arc::new(Fetcher::new(Settings::load(&self.here)?, self.global.offline)?));
+        self.fetcher.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    pub fn close(&self) {
+        if let Some(Ok(fetcher)) = self.fetcher.get() {
+            fetcher.store.close();
+        }
+    }
+
+    pub fn project(&self) -> Result<Project> {
+        let missing = || {
+            invalid!("there is no {MANIFEST} here or in a folder above")
+                .help("run `cudabuild init`, or give the project with -C DIR")
+        };
+        Project::find()?.ok_or_else(missing)
+    }
+
+    pub fn selection(&self) -> Selection {
+        let global = &self.global;
+        Selection {
+            variant: global.variant.clone(),
+            overlays: global.overlays.clone(),
+            sets: global.sets.clone(),
+            capabilities: global.capabilities.clone(),
+            forward_compat: (global.forward_compat || global.no_forward_compat).then_some(global.forward_compat),
+        }
+    }
+
+    /// The one asked for; else this machine's, if the project lists it; else the project's first.
+    pub fn platform(&self, config: &Config) -> Platform {
+        let listed = config.platforms.iter().copied().min_by_key(|one| (*one != Platform::here(), !one.can_be_built()));
+        self.global.platform.or(listed).unwrap_or(Platform::here())
+    }
+
+    /// Configures and resolves each selection, and brings the lock up to date where that is allowed.
+    pub async fn setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
+        let update = if self.global.locked { Update::Never } else { Update::AsNeeded };
+        let mut locker = Locker::open(self.fetcher()?, project, update)?;
+        let mut setups = Vec::new();
+        for selection in selections {
+            let config = locker.configure(selection).await?;
+            Graph::new(&config)?;
+            let platform = self.platform(&config);
+            let resolution = locker.resolution(&config, selection, platform).await?;
+            let cross = (platform != Platform::here()).then(|| platform.to_string());
+            let folder: Vec<String> =
+                ["result".to_owned()].into_iter().chain(selection.variant.clone()).chain(cross).collect();
+            let name = selection.variant.clone().unwrap_or("default".to_owned());
+            setups.push(Setup { name, out_dir: project.root.join(folder.join("-")), config, resolution });
+        }
+        locker.save()?;
+        Ok((locker.lock, setups))
+    }
+
+    pub async fn setup(&self) -> Result<(Lock, Setup)> {
+        let (lock, mut setups) = self.setups(&self.project()?, &[self.selection()]).await?;
+        Ok((lock, setups.remove(0)))
+    }
+}

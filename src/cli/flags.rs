@@ -1,0 +1,54 @@
+use clap::Args;
+
+use super::Context;
+use crate::base::{Result, Version, ui};
+use crate::config::Project;
+use crate::cuda;
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  cudabuild flags\n  cudabuild flags --cuda 12.4 --capabilities 7.5,8.6 --json")]
+pub struct Flags {
+    /// The CUDA release [default: the project's]
+    #[arg(long, value_name = "VERSION")]
+    cuda: Option<String>,
+}
+
+impl Flags {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let project = match (&self.cuda, Project::find()?) {
+            (_, Some(project)) => project,
+            (Some(_), None) => Project::empty()?,
+            (None, None) => {
+                return Err(invalid!("outside a project, `flags` needs a CUDA release").help("add --cuda 12.9"));
+            }
+        };
+        let config = project.configure(&context.selection())?;
+        let (tables, platform) = (&config.tables, context.platform(&config));
+        let version = match &self.cuda {
+            Some(text) => tables.newest_within(text.parse()?),
+            None => locked_cuda(context, &project, &config).await?,
+        };
+        let arches = config.capabilities.expand(tables, &version);
+        let flags = cuda::Flags::new(&arches, platform, &version, tables)?;
+        for code in arches.codes.iter().filter(|code| !tables.supports(&version, code.capability)) {
+            ui::warn(invalid!("CUDA {version} cannot compile for capability {}", code.capability).at(&code.origin, ""));
+        }
+        arches.surprise().into_iter().for_each(ui::warn);
+        if context.global.json {
+            return ui::json(&flags);
+        }
+        ui::out(flags.gencode_string);
+        Ok(())
+    }
+}
+
+/// The CUDA that a build would use. Where the capabilities rule out every one, the manifest's own, since
+/// `flags` only warns of those.
+async fn locked_cuda(context: &Context, project: &Project, config: &crate::config::Config) -> Result<Version> {
+    let request =
+        crate::lock::Request { config, platform: context.platform(config), build: crate::base::Platform::here() };
+    if let (Err(_), Some(newest)) = (request.check_tables(), request.table_toolkits().pop()) {
+        return Ok(newest);
+    }
+    Ok(context.setups(project, &[context.selection()]).await?.1.remove(0).resolution.cuda)
+}

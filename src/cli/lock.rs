@@ -1,0 +1,50 @@
+use clap::Args;
+use serde_json::json;
+
+use super::Context;
+use crate::base::{Result, ui};
+use crate::lock::{FILE, Locker, Update};
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  cudabuild lock\n  cudabuild lock --update cudnn\n  cudabuild lock --check")]
+pub struct Lock {
+    /// Fail if the lock is out of date, and change nothing
+    #[arg(long, conflicts_with = "update")]
+    check: bool,
+    /// Move to the newest versions: of everything, or of cuda, gcc, a library, a tool, an input or a package
+    #[arg(long, value_name = "NAME", num_args = 0..)]
+    update: Option<Vec<String>>,
+}
+
+impl Lock {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let (project, selection) = (context.project()?, context.selection());
+        let update = match self.update {
+            _ if self.check || context.global.locked => Update::Never,
+            Some(names) => Update::Newest(names),
+            None => Update::AsNeeded,
+        };
+        let mut locker = Locker::open(context.fetcher()?, &project, update)?;
+        if selection.is_plain() && context.global.platform.is_none() {
+            locker.lock_project().await?;
+        } else {
+            let config = locker.configure(&selection).await?;
+            locker.resolution(&config, &selection, context.platform(&config)).await?;
+        }
+        if !locker.save()? {
+            ui::status("Checked", format!("{FILE} is up to date"));
+        }
+        if context.global.json {
+            let summary = |one: &crate::lock::Resolution| {
+                let libraries: std::collections::BTreeMap<_, _> =
+                    one.libraries.iter().map(|(name, library)| (name, &library.version)).collect();
+                json!({
+                    "name": one.slot.name, "platform": one.slot.platform, "build": one.slot.build, "redist": one.redist, "cuda": one.cuda,
+                    "cudnn": one.cudnn(), "gcc": one.gcc, "glibc": one.glibc, "drivers": one.drivers, "libraries": libraries,
+                })
+            };
+            ui::json(&json!({ "resolutions": locker.lock.resolutions.iter().map(summary).collect::<Vec<_>>() }))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! The command line: a file for each command.
+
+mod context;
+mod fetch;
+mod flags;
+mod init;
+mod lock;
+mod log;
+mod realize;
+mod run;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use context::Context;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::base::{Kind, Platform, Result, ui};
+use crate::exec::sandbox;
+
+/// Locked, hermetic, cached CUDA builds.
+#[derive(Parser)]
+#[command(name = "cudabuild", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Global {
+    /// Work as if started in DIR
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    directory: Option<PathBuf>,
+    /// Use a variant of the manifest
+    #[arg(long, global = true, value_name = "NAME")]
+    variant: Option<String>,
+    /// Apply an overlay: a name, or a path that ends in .toml
+    #[arg(long = "overlay", global = true, value_name = "OVERLAY")]
+    overlays: Vec<String>,
+    /// Set one value, as in --set cuda.version=12.9
+    #[arg(long = "set", global = true, value_name = "KEY=TOML")]
+    sets: Vec<String>,
+    /// The GPUs to build for, as in 8.0,8.6+PTX or Ampere or native
+    #[arg(long, global = true, value_name = "LIST")]
+    capabilities: Option<String>,
+    /// Add PTX for the last capability
+    #[arg(long, global = true, overrides_with = "no_forward_compat")]
+    forward_compat: bool,
+    /// Add no such PTX
+    #[arg(long, global = true)]
+    no_forward_compat: bool,
+    /// The platform that results run on, as in aarch64-linux
+    #[arg(long, global = true, value_parser = |text: &str| text.parse::<Platform>().map_err(|error| format!("{error}; choose from {}", crate::base::list(Platform::ALL))))]
+    platform: Option<Platform>,
+    /// Fail if the lock is missing or out of date
+    #[arg(long, global = true)]
+    locked: bool,
+    /// Use no network
+    #[arg(long, global = true)]
+    offline: bool,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print only results, warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Print each command
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a manifest for the sources here, or a starter project
+    Init(init::Init),
+    /// Pin CUDA, the libraries and the compiler in cudabuild.lock
+    Lock(lock::Lock),
+    /// Build targets into result/
+    #[command(visible_alias = "build")]
+    Realize(realize::Realize),
+    /// Build a program and run it
+    Run(run::Run),
+    /// Print nvcc's flags for the chosen GPUs
+    Flags(flags::Flags),
+    /// Print what the compilers said in the last build
+    Log(log::Log),
+    /// Download all that the lock names, and print where it lies
+    Fetch(fetch::Fetch),
+}
+
+impl Command {
+    async fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Init(command) => command.run(context),
+            Self::Lock(command) => command.run(context).await,
+            Self::Realize(command) => command.run(context).await,
+            Self::Run(command) => command.run(context).await,
+            Self::Flags(command) => command.run(context).await,
+            Self::Log(command) => command.run(context),
+            Self::Fetch(command) => command.run(context).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<std::ffi::OsString> = std::env::args_os().collect();
+    if arguments.get(1).is_some_and(|first| first == sandbox::HELPER) {
+        return sandbox::helper_main(&arguments[2..]);
+    }
+    let cli = Cli::parse_from(arguments);
+    ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
+    execute(cli).unwrap_or_else(|error| {
+        ui::error(&error);
+        ExitCode::from(if error.kind() == Kind::Invalid { 2 } else { 1 })
+    })
+}
+
+fn execute(cli: Cli) -> Result<ExitCode> {
+    let context = Context::new(cli.global)?;
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        tokio::select! {
+            outcome = Box::pin(cli.command.run(&context)) => outcome,
+            _ = interrupt.recv() => Ok(ExitCode::from(130)),
+            _ = terminate.recv() => Ok(ExitCode::from(143)),
+        }
+    });
+    sandbox::stop_all();
+    runtime.shutdown_background();
+    context.close();
+    outcome
+}

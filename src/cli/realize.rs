@@ -1,0 +1,105 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use clap::Args;
+
+use super::Context;
+use crate::base::{Result, ui};
+use crate::config::Selection;
+use crate::exec::{Engine, Options, limits};
+use crate::realize::{Report, Request, Setup, realize};
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  cudabuild realize\n  cudabuild realize kernels --capabilities 8.0,9.0a --overlay debug"
+)]
+pub struct Realize {
+    /// The targets to build [default: all]
+    targets: Vec<String>,
+    #[command(flatten)]
+    build: Building,
+    /// Say which targets are out of date, and build nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Build the manifest and each of its variants
+    #[arg(long, conflicts_with_all = ["variant", "out_dir"])]
+    all_variants: bool,
+}
+
+/// The options of every command that builds.
+#[derive(Args, Default)]
+pub struct Building {
+    /// How many steps run at once [default: the cores]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Build all that can be built after a failure
+    #[arg(short, long)]
+    keep_going: bool,
+    /// Write the results to DIR instead of result/
+    #[arg(long, value_name = "DIR")]
+    out_dir: Option<PathBuf>,
+    /// Use this module id, to compare an object with plain nvcc's
+    #[arg(long, hide = true)]
+    module_id: Option<String>,
+}
+
+impl Building {
+    pub async fn build(
+        &self,
+        context: &Context,
+        selections: &[Selection],
+        targets: &[String],
+        dry_run: bool,
+    ) -> Result<(Report, Vec<Setup>)> {
+        let (started, project) = (Instant::now(), context.project()?);
+        for selection in selections.iter().filter(|_| context.global.platform.is_some() || selections.len() == 1) {
+            let platform = match context.global.platform {
+                Some(platform) => platform,
+                None => context.platform(&project.configure(selection)?),
+            };
+            if !platform.can_be_built() {
+                return Err(invalid!("{platform} can be locked but not built")
+                    .help("builds run on x86-64 and ARM Linux, WSL2 included"));
+            }
+        }
+        let (lock, mut setups) = context.setups(&project, selections).await?;
+        setups.retain(|setup| setup.resolution.slot.platform.can_be_built());
+        if let Some(folder) = &self.out_dir {
+            setups[0].out_dir = std::path::absolute(folder)?;
+        }
+        let options = Options { jobs: self.jobs.map_or_else(limits::cores, usize::from), memory: limits::memory() };
+        let engine = Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, options));
+        let (here, module_id) = (context.here.clone(), self.module_id.clone());
+        let request = Request { targets: targets.to_vec(), keep_going: self.keep_going, dry_run, here, module_id };
+        let report = realize(&engine, &lock, &setups, &request).await?;
+        if !dry_run {
+            let (steps, seconds) = (&report.steps, started.elapsed().as_secs_f64());
+            ui::status("Finished", format!("{} run, {} cached, in {seconds:.2} s", steps.run, steps.cached));
+        }
+        Ok((report, setups))
+    }
+}
+
+impl Realize {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let mut selections = vec![context.selection()];
+        if self.all_variants {
+            let variants = context.project()?.configure(&context.selection())?.variants;
+            selections.extend(
+                variants.into_iter().map(|variant| Selection { variant: Some(variant), ..context.selection() }),
+            );
+        }
+        let (report, _) = self.build.build(context, &selections, &self.targets, self.dry_run).await?;
+        if context.global.json {
+            return ui::json(&report);
+        }
+        report.pending.iter().flatten().for_each(|target| ui::out(format!("{target} is out of date")));
+        report
+            .outputs
+            .values()
+            .for_each(|output| ui::out(output.path.strip_prefix(&context.here).unwrap_or(&output.path).display()));
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! This machine's GPUs. A build asks only when the user writes `native`.
+
+use std::process::Command;
+
+use crate::base::{Result, unique};
+use crate::cuda::Capability;
+
+/// Jetsons before JetPack 6 have no `nvidia-smi`, so they are known by their chip.
+const TEGRA_CHIPS: [(&str, &str); 5] =
+    [("tegra210", "5.3"), ("tegra186", "6.2"), ("tegra194", "7.2"), ("tegra234", "8.7"), ("tegra264", "11.0")];
+
+/// One line for each GPU, from `nvidia-smi --query-gpu`.
+pub fn query_gpus(fields: &str) -> Vec<String> {
+    let ask = |program: &str| {
+        let output = Command::new(program).arg(format!("--query-gpu={fields}")).arg("--format=csv,noheader").output();
+        output.ok().filter(|output| output.status.success())
+    };
+    let output = ask("nvidia-smi").or_else(|| ask("/usr/lib/wsl/lib/nvidia-smi"));
+    output
+        .map(|output| String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect())
+        .unwrap_or_default()
+}
+
+pub fn detect_gpus() -> Result<Vec<Capability>> {
+    let mut found: Vec<Capability> =
+        query_gpus("compute_cap").iter().filter_map(|line| line.trim().parse().ok()).collect();
+    if found.is_empty() {
+        let chip = std::fs::read_to_string("/proc/device-tree/compatible").unwrap_or_default();
+        found.extend(
+            TEGRA_CHIPS
+                .iter()
+                .filter(|(name, _)| chip.contains(name))
+                .filter_map(|(_, one)| one.parse::<Capability>().ok()),
+        );
+    }
+    if found.is_empty() {
+        return Err(invalid!("`native` needs a GPU, and this machine has none that the NVIDIA driver can see")
+            .help("name the GPU that you build for, as in --capabilities 8.6"));
+    }
+    found.sort();
+    Ok(unique(found))
+}

@@ -1,0 +1,209 @@
+//! The merged configuration, as types.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::{Target, detect_gpus};
+use crate::base::tree::Node;
+use crate::base::{Origin, Platform, Result, Set, Version, VersionReq, unique};
+use crate::cuda::{CapabilityList, Tables};
+
+#[derive(Debug)]
+pub struct Config {
+    pub root: PathBuf,
+    /// Reaches module ids. The folder's name never stands in for it.
+    pub name: String,
+    /// Empty means this machine's.
+    pub platforms: Vec<Platform>,
+    pub cuda: Set<VersionReq>,
+    pub source: Set<Source>,
+    pub capabilities: CapabilityList,
+    pub shared_runtime: bool,
+    pub driver: Option<Set<Version>>,
+    pub gcc: Set<VersionReq>,
+    pub glibc: Set<Version>,
+    pub libraries: BTreeMap<String, Library>,
+    pub tools: BTreeMap<String, Set<VersionReq>>,
+    pub inputs: BTreeMap<String, Set<Input>>,
+    pub targets: BTreeMap<String, Target>,
+    pub variants: Vec<String>,
+    pub tables: Tables,
+    pub tree: Node,
+    pub(super) layers: Vec<Node>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    #[default]
+    CondaForge,
+    Nvidia,
+    Pypi,
+    Path(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Library {
+    pub origin: Origin,
+    pub version: Set<VersionReq>,
+    pub source: Set<Source>,
+    /// The conda-forge package, where the tables do not know the library or the user names another.
+    pub package: Option<String>,
+    pub is_static: bool,
+    pub include: Vec<String>,
+    pub link: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    Path(String),
+    Crate { name: String, version: VersionReq },
+}
+
+impl Config {
+    pub(super) fn read(root: &Path, tree: Node, layers: Vec<Node>) -> Result<Self> {
+        let empty = Node::default();
+        let section = |name: &str, keys: &str| tree.get(name).unwrap_or(&empty).keys(keys);
+        let project = section("project", "name platforms overlays")?;
+        let cuda = section("cuda", "version capabilities forward-compat driver runtime source")?;
+        let host = section("host", "gcc glibc")?;
+        let tables = Tables::load(tree.get("tables"))?;
+        let source = cuda.get("source").map(Source::read).transpose()?.unwrap_or_default();
+        let capabilities = read_capabilities(&CapabilityList::default(), cuda, &tables)?;
+        let shared_runtime = match cuda.text_at("runtime")? {
+            None => false,
+            Some(kind) if ["static", "shared"].contains(&kind.as_str()) => *kind == "shared",
+            Some(kind) => {
+                return Err(invalid!("unknown runtime `{}`", *kind)
+                    .at(&kind.origin, "")
+                    .suggest(&kind, ["static", "shared"]));
+            }
+        };
+        Ok(Self {
+            root: root.to_owned(),
+            name: project.string_at("name")?.unwrap_or_default(),
+            platforms: unique(project.values_at("platforms")?),
+            cuda: cuda.set_at("version")?.unwrap_or_default(),
+            driver: cuda.set_at("driver")?,
+            gcc: host.set_at("gcc")?.unwrap_or_default(),
+            glibc: host.set_at("glibc")?.unwrap_or(Set::by_default("2.28".parse()?)),
+            libraries: named(&tree, "libraries", |node| Library::read(node, &source, &tables))?,
+            tools: named(&tree, "tools", |node| node.text()?.parse())?,
+            inputs: named(&tree, "inputs", |node| Ok(Set::new(Input::read(node)?, &node.origin)))?,
+            targets: named(&tree, "targets", |node| Target::read(node, &capabilities, &tables))?,
+            variants: named(&tree, "variants", |_| Ok(()))?.into_keys().collect(),
+            source,
+            capabilities,
+            shared_runtime,
+            tables,
+            tree,
+            layers,
+        })
+    }
+}
+
+pub(super) fn read_capabilities(base: &CapabilityList, table: &Node, tables: &Tables) -> Result<CapabilityList> {
+    let mut list = match table.get("capabilities") {
+        Some(node) => base.edited(node, tables, &detect_gpus)?,
+        None => base.clone(),
+    };
+    list.forward_compat = table.flag_at("forward-compat")?.or(list.forward_compat);
+    if let Some(node) = table.get("only-capabilities") {
+        list.only = Some(Box::new(list.edited(node, tables, &detect_gpus)?));
+    }
+    Ok(list)
+}
+
+/// Reads a section whose keys become parts of file names.
+fn named<T>(tree: &Node, section: &str, read: impl Fn(&Node) -> Result<T>) -> Result<BTreeMap<String, T>> {
+    let entry = |node: &Node| {
+        let plain = node.key.chars().all(|c| c.is_alphanumeric() || "_-.+".contains(c));
+        if !plain || node.key.is_empty() || node.key.starts_with(['.', '-']) {
+            return Err(invalid!("`{}` cannot be a name in [{section}]", *node.key)
+                .at(&node.key.origin, "")
+                .help("use letters, digits, `_`, `-`, `.` and `+`, and start with a letter, a digit or `_`"));
+        }
+        Ok((node.key.value.clone(), read(node)?))
+    };
+    tree.section(section)?.into_iter().map(entry).collect()
+}
+
+impl Source {
+    fn read(node: &Node) -> Result<Set<Self>> {
+        if node.is_table() {
+            return Ok(Set::new(Self::Path(node.keys("path")?.require("path")?.text()?.value), &node.origin));
+        }
+        let name = node.text()?;
+        let source = [Self::CondaForge, Self::Nvidia, Self::Pypi].into_iter().find(|one| one.to_string() == *name);
+        let unknown = || invalid!("unknown source `{}`", *name).at(&name.origin, "");
+        let source =
+            source.ok_or_else(|| unknown().suggest(&name, ["conda-forge", "nvidia", "pypi", "{ path = \"...\" }"]))?;
+        Ok(Set::new(source, &node.origin))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::CondaForge => f.pad("conda-forge"),
+            Self::Nvidia => f.pad("nvidia"),
+            Self::Pypi => f.pad("pypi"),
+            Self::Path(path) => write!(f, "path {path}"),
+        }
+    }
+}
+
+impl Library {
+    fn read(node: &Node, toolkit: &Set<Source>, tables: &Tables) -> Result<Self> {
+        node.keys("version source path package static include link")?;
+        let package = node.string_at("package")?;
+        let known = tables.libraries.get(&*node.key);
+        let is_static = node.flag_at("static")?.unwrap_or(false);
+        let from_nvidia = known.is_some_and(|known| known.product.is_some() || known.pypi.is_some());
+        let source = match (node.text_at("path")?, node.get("source")) {
+            (Some(path), None) => Set::new(Source::Path(path.value), &path.origin),
+            (Some(path), Some(source)) => {
+                let error = invalid!("`{}` has both a path and a source", *node.key);
+                return Err(error.at(&path.origin, "").at(&source.origin, "").help("keep one of them"));
+            }
+            (None, Some(source)) => Source::read(source)?,
+            (None, None) if from_nvidia && package.is_none() => toolkit.clone(),
+            (None, None) => Set::default(),
+        };
+        let link = match (node.get("link"), known) {
+            (Some(link), _) => link.texts()?.into_iter().map(|name| name.value).collect(),
+            (None, Some(known)) if is_static && !known.link_static.is_empty() => known.link_static.clone(),
+            (None, Some(known)) if is_static => known.link.iter().map(|name| format!("{name}_static")).collect(),
+            (None, Some(known)) => known.link.clone(),
+            (None, None) => Vec::new(),
+        };
+        Ok(Self {
+            origin: node.key.origin.clone(),
+            version: node.set_at("version")?.unwrap_or_default(),
+            include: node.values_at::<crate::base::RelPath>("include")?.iter().map(ToString::to_string).collect(),
+            source,
+            package,
+            is_static,
+            link,
+        })
+    }
+}
+
+impl Input {
+    fn read(node: &Node) -> Result<Self> {
+        node.keys("path crate version")?;
+        if let Some(path) = node.string_at("path")? {
+            node.keys("path")?;
+            Ok(Self::Path(path))
+        } else if let Some(name) = node.text_at("crate")? {
+            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+                return Err(invalid!("`{}` is not a crate's name", *name).at(&name.origin, ""));
+            }
+            Ok(Self::Crate { name: name.value, version: node.value_at("version")?.unwrap_or_default() })
+        } else {
+            Err(invalid!("input `{}` has no location", *node.key)
+                .at(&node.origin, "")
+                .help("give it `path` or `crate`"))
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One entry of `[targets]`.
+
+use super::model::read_capabilities;
+use crate::base::tree::{Node, Value};
+use crate::base::{Origin, Result, Set};
+use crate::cuda::{CapabilityList, Tables};
+
+pub(super) const KEYS: &str = "kind sources exclude include public-include defines public-defines std c-std \
+    nvcc-flags cxx-flags c-flags link-flags link-inputs file-name soname rdc lto deps \
+    capabilities only-capabilities forward-compat";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetKind {
+    Executable,
+    StaticLibrary,
+    SharedLibrary,
+    Object,
+    Ptx,
+    Cubin,
+    Fatbin,
+}
+
+const KINDS: [(&str, TargetKind); 7] = [
+    ("executable", TargetKind::Executable),
+    ("static-library", TargetKind::StaticLibrary),
+    ("shared-library", TargetKind::SharedLibrary),
+    ("object", TargetKind::Object),
+    ("ptx", TargetKind::Ptx),
+    ("cubin", TargetKind::Cubin),
+    ("fatbin", TargetKind::Fatbin),
+];
+
+impl TargetKind {
+    pub fn is_program(self) -> bool {
+        matches!(self, Self::Executable)
+    }
+
+    pub fn is_device_only(self) -> bool {
+        matches!(self, Self::Ptx | Self::Cubin | Self::Fatbin)
+    }
+}
+
+/// A macro's name and its text.
+pub type Define = (String, String);
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub name: String,
+    pub origin: Origin,
+    pub kind: TargetKind,
+    pub sources: Vec<Set<String>>,
+    pub exclude: Vec<Set<String>>,
+    pub include: Vec<Set<String>>,
+    pub public_include: Vec<Set<String>>,
+    pub defines: Vec<Define>,
+    pub public_defines: Vec<Define>,
+    pub std: Option<String>,
+    pub c_std: Option<String>,
+    pub nvcc_flags: Vec<Set<String>>,
+    pub cxx_flags: Vec<Set<String>>,
+    pub c_flags: Vec<Set<String>>,
+    pub link_flags: Vec<String>,
+    pub link_inputs: Vec<Set<String>>,
+    pub file_name: Option<String>,
+    pub soname: Option<String>,
+    pub rdc: bool,
+    pub lto: bool,
+    pub deps: Vec<Set<String>>,
+    pub capabilities: CapabilityList,
+}
+
+impl Target {
+    pub(super) fn read(node: &Node, project: &CapabilityList, tables: &Tables) -> Result<Self> {
+        let names = KINDS.map(|(name, _)| name);
+        let kind =
+            node.require("kind").map_err(|error| error.help(format!("the kinds are: {}", names.join(", "))))?.text()?;
+        let Some((_, kind)) = KINDS.into_iter().find(|(name, _)| *name == *kind) else {
+            return Err(invalid!("unknown kind `{}`", *kind).at(&kind.origin, "").suggest(&kind, names));
+        };
+        let file_name = |key: &str| match node.text_at(key)? {
+            Some(name) if name.is_empty() || name.contains(['/', ',']) || name.starts_with(['.', '-', '@']) => {
+                Err(invalid!("`{key}` must be a plain file name").at(&name.origin, ""))
+            }
+            name => Ok(name.map(|name| name.value)),
+        };
+        let standard = |key: &str, language: &str| -> Result<Option<String>> {
+            let bare = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
+            Ok(node.string_at(key)?.map(|text| if bare(&text) { format!("{language}{text}") } else { text }))
+        };
+        let lto = node.flag_at("lto")?.unwrap_or(false);
+        Ok(Self {
+            name: node.key.value.clone(),
+            origin: node.key.origin.clone(),
+            kind,
+            sources: node.texts_at("sources")?,
+            exclude: node.texts_at("exclude")?,
+            include: node.texts_at("include")?,
+            public_include: node.texts_at("public-include")?,
+            defines: defines(node, "defines")?,
+            public_defines: defines(node, "public-defines")?,
+            std: standard("std", "c++")?,
+            c_std: standard("c-std", "c")?,
+            nvcc_flags: node.texts_at("nvcc-flags")?,
+            cxx_flags: node.texts_at("cxx-flags")?,
+            c_flags: node.texts_at("c-flags")?,
+            link_flags: node.strings_at("link-flags")?,
+            link_inputs: node.texts_at("link-inputs")?,
+            file_name: file_name("file-name")?,
+            soname: file_name("soname")?,
+            rdc: lto || node.flag_at("rdc")?.unwrap_or(false),
+            lto,
+            deps: node.texts_at("deps")?,
+            capabilities: read_capabilities(project, node, tables)?,
+        })
+    }
+}
+
+fn defines(target: &Node, key: &str) -> Result<Vec<Define>> {
+    let mut defines = Vec::new();
+    for node in
+        target.section(key).map_err(|error| error.help(format!("write {key} = {{ NAME = 1, OTHER = true }}")))?
+    {
+        let name = node.key.split('(').next().unwrap_or_default();
+        if !name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+            || !name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        {
+            return Err(invalid!("`{}` is not a macro's name", *node.key).at(&node.key.origin, ""));
+        }
+        let text = match node.value {
+            Value::Flag(false) => continue,
+            Value::Flag(true) => "1".to_owned(),
+            _ => node.text()?.value,
+        };
+        if text.contains('\n') {
+            return Err(node.expected("one line, as the preprocessor drops the rest"));
+        }
+        defines.push((node.key.value.clone(), text));
+    }
+    Ok(defines)
+}

@@ -1,0 +1,337 @@
+//! The compatibility tables of `lock/`, with a project's own rows merged over them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Capability, Suffix};
+use crate::base::tree::Node;
+use crate::base::{RelPath, Result, Sha256, Text, Version, VersionReq};
+
+const FILES: [(&str, &str); 6] = [
+    ("lock/gpus.toml", include_str!("../../lock/gpus.toml")),
+    ("lock/cuda.toml", include_str!("../../lock/cuda.toml")),
+    ("lock/cudnn.toml", include_str!("../../lock/cudnn.toml")),
+    ("lock/libraries.toml", include_str!("../../lock/libraries.toml")),
+    ("lock/jetpack.toml", include_str!("../../lock/jetpack.toml")),
+    ("lock/faults.toml", include_str!("../../lock/faults.toml")),
+];
+
+#[derive(Debug)]
+pub struct Tables {
+    pub gpus: BTreeMap<Capability, Gpu>,
+    pub cuda: BTreeMap<Version, Toolkit>,
+    pub libraries: BTreeMap<String, Library>,
+    pub jetpacks: BTreeMap<Version, JetPack>,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Gpu {
+    pub name: String,
+    pub devices: Option<String>,
+    pub first: Version,
+    pub last: Option<Version>,
+    pub jetson: bool,
+    pub default: bool,
+    pub renamed: Option<Capability>,
+    arch: Option<Version>,
+    family: Option<Version>,
+    default_until: Option<Version>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Toolkit {
+    pub driver: Version,
+    pub floor: Version,
+    pub ptx: Version,
+    pub gcc: VersionReq,
+    pub glibc: VersionReq,
+    /// Each release's nvcc and runtime.
+    pub releases: BTreeMap<Version, (Version, Version)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Library {
+    pub title: String,
+    pub conda: Option<String>,
+    pub conda_static: Option<String>,
+    pub product: Option<String>,
+    pub component: Option<String>,
+    pub pypi: Option<String>,
+    pub link: Vec<String>,
+    pub link_static: Vec<String>,
+    pub needs: Vec<String>,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub versions: VersionReq,
+    pub releases: Vec<Version>,
+    pub cuda: VersionReq,
+    pub static_cuda: Option<VersionReq>,
+    pub gpus: VersionReq,
+    pub native: VersionReq,
+    pub lacks: Vec<Capability>,
+    pub driver: BTreeMap<Version, Version>,
+    pub platforms: Vec<String>,
+    pub default_for: Option<VersionReq>,
+    pub files: Vec<Archive>,
+}
+
+#[derive(Debug)]
+pub struct Archive {
+    pub version: Version,
+    pub cuda: VersionReq,
+    pub path: RelPath,
+    pub sha256: Option<Sha256>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct JetPack {
+    pub l4t: Option<String>,
+    pub cuda: Version,
+    pub cudnn: Option<Version>,
+    pub glibc: Version,
+    pub devices: Vec<Capability>,
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub of: String,
+    pub versions: VersionReq,
+    pub effect: String,
+    pub fix: Option<String>,
+}
+
+fn keyed<K: Ord + std::str::FromStr<Err = crate::base::Error>, V>(
+    node: &Node,
+    section: &str,
+    row: impl Fn(&Node) -> Result<V>,
+) -> Result<BTreeMap<K, V>> {
+    node.section(section)?.into_iter().map(|entry| Ok((entry.key.parse()?.value, row(entry)?))).collect()
+}
+
+impl Tables {
+    fn built_in() -> Result<Node> {
+        let mut root = Node::default();
+        for (name, body) in FILES {
+            root.merge(&Node::parse(&Text::new(name, body))?);
+        }
+        Ok(root)
+    }
+
+    pub fn load(project: Option<&Node>) -> Result<Self> {
+        let mut root = Self::built_in()?;
+        if let Some(rows) = project {
+            root.merge(rows.keys("gpu cuda library jetpack fault")?);
+        }
+        let libraries =
+            root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), Library::read(one)?)));
+        let faults = root.section("fault")?.into_iter().filter_map(|one| Fault::read(one).transpose());
+        Ok(Self {
+            gpus: keyed(&root, "gpu", Gpu::read)?,
+            cuda: keyed(&root, "cuda", Toolkit::read)?,
+            jetpacks: keyed(&root, "jetpack", JetPack::read)?,
+            libraries: libraries.collect::<Result<_>>()?,
+            faults: faults.collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn gpu(&self, capability: Capability) -> Option<&Gpu> {
+        self.gpus.get(&capability.plain())
+    }
+
+    pub fn is_jetson(&self, capability: Capability) -> bool {
+        self.gpu(capability).is_some_and(|gpu| gpu.jetson)
+    }
+
+    pub fn supports(&self, cuda: &Version, capability: Capability) -> bool {
+        let since = |gpu: &Gpu| gpu.first_with(capability.suffix).is_some_and(|first| cuda >= first);
+        self.gpu(capability).is_some_and(|gpu| gpu.compiles_with(cuda) && since(gpu))
+    }
+
+    pub fn supported_capabilities(&self, cuda: &Version) -> Vec<Capability> {
+        let suffixed =
+            |one: &Capability| [Suffix::None, Suffix::Arch, Suffix::Family].map(|suffix| Capability { suffix, ..*one });
+        self.gpus.keys().flat_map(suffixed).filter(|one| self.supports(cuda, *one)).collect()
+    }
+
+    pub fn default_capabilities(&self, cuda: &Version) -> Vec<Capability> {
+        let current = |gpu: &Gpu| gpu.default_until.as_ref().is_none_or(|until| cuda.against(until).is_le());
+        let rows =
+            self.gpus.iter().filter(|(_, gpu)| gpu.default && !gpu.jetson && gpu.compiles_with(cuda) && current(gpu));
+        rows.map(|(capability, _)| *capability).collect()
+    }
+
+    pub fn toolkit(&self, cuda: &Version) -> Option<&Toolkit> {
+        self.cuda.get(&cuda.first(2))
+    }
+
+    /// Takes a bare major version for its newest minor one.
+    pub fn newest_within(&self, cuda: Version) -> Version {
+        self.cuda.keys().rfind(|known| cuda.precision() == 1 && known.starts_with(&cuda)).cloned().unwrap_or(cuda)
+    }
+
+    /// The row for `cuda`, or the last one before it.
+    pub fn nearest_toolkit(&self, cuda: &Version) -> Option<&Toolkit> {
+        self.cuda.range(..=cuda.first(2)).next_back().map(|(_, row)| row)
+    }
+
+    /// The toolkit release that an nvcc belongs to. Where the tables lack it, only its minor version is known.
+    pub fn release_of(&self, nvcc: &Version, cudart: impl Fn(&Version) -> bool) -> Version {
+        let releases = self.toolkit(nvcc).into_iter().flat_map(|row| &row.releases).filter(|(_, (own, _))| own == nvcc);
+        let best = releases.clone().rfind(|(_, (_, runtime))| cudart(runtime)).or(releases.clone().next());
+        best.map_or(nvcc.first(2), |(release, _)| release.clone())
+    }
+
+    pub fn title<'a>(&'a self, library: &'a str) -> &'a str {
+        self.libraries.get(library).map_or(library, |known| &known.title)
+    }
+}
+
+impl Gpu {
+    fn read(node: &Node) -> Result<Self> {
+        node.keys("name devices first last arch family default default-until jetson renamed source")?;
+        Ok(Self {
+            name: node.require("name")?.text()?.value,
+            devices: node.string_at("devices")?,
+            first: node.needed("first")?,
+            last: node.value_at("last")?,
+            arch: node.value_at("arch")?,
+            family: node.value_at("family")?,
+            default: node.flag_at("default")?.unwrap_or(true),
+            default_until: node.value_at("default-until")?,
+            jetson: node.flag_at("jetson")?.unwrap_or(false),
+            renamed: node.value_at("renamed")?,
+        })
+    }
+
+    pub fn compiles_with(&self, cuda: &Version) -> bool {
+        *cuda >= self.first && self.last.as_ref().is_none_or(|last| cuda.against(last).is_le())
+    }
+
+    pub fn first_with(&self, suffix: Suffix) -> Option<&Version> {
+        match suffix {
+            Suffix::None => Some(&self.first),
+            Suffix::Arch => self.arch.as_ref(),
+            Suffix::Family => self.family.as_ref(),
+        }
+    }
+}
+
+impl Toolkit {
+    fn read(node: &Node) -> Result<Self> {
+        node.keys("driver floor ptx gcc glibc releases source")?;
+        let release = |one: &Node| Ok((one.keys("nvcc cudart")?.needed("nvcc")?, one.needed("cudart")?));
+        Ok(Self {
+            driver: node.needed("driver")?,
+            floor: node.needed("floor")?,
+            ptx: node.needed("ptx")?,
+            gcc: node.needed("gcc")?,
+            glibc: node.value_at("glibc")?.unwrap_or_default(),
+            releases: keyed(node, "releases", release)?,
+        })
+    }
+}
+
+impl Library {
+    fn read(node: &Node) -> Result<Self> {
+        node.keys("title conda conda-static product component pypi link link-static needs rows")?;
+        Ok(Self {
+            title: node.string_at("title")?.unwrap_or_else(|| node.key.value.clone()),
+            conda: node.string_at("conda")?,
+            conda_static: node.string_at("conda-static")?,
+            product: node.string_at("product")?,
+            component: node.string_at("component")?,
+            pypi: node.string_at("pypi")?,
+            link: node.strings_at("link")?,
+            link_static: node.strings_at("link-static")?,
+            needs: node.strings_at("needs")?,
+            rows: node.section("rows")?.into_iter().map(Row::read).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The most precise row that covers `version`.
+    pub fn row(&self, version: &Version) -> Option<&Row> {
+        let precision = |row: &&Row| {
+            let bounds = || row.versions.bounds();
+            (bounds().map(Version::precision).max(), std::cmp::Reverse(bounds().count()))
+        };
+        self.rows.iter().filter(|row| row.versions.allows(version)).max_by_key(precision)
+    }
+
+    /// The row for `version`, or that of the last release before it.
+    pub fn nearest_row(&self, version: &Version) -> Option<&Row> {
+        self.row(version).or_else(|| self.row(self.releases().into_iter().rfind(|release| *release < version)?))
+    }
+
+    /// Oldest first.
+    pub fn releases(&self) -> Vec<&Version> {
+        let mut releases: Vec<&Version> = self.rows.iter().flat_map(|row| &row.releases).collect();
+        releases.sort();
+        releases
+    }
+
+    pub fn is_default(&self, version: &Version, cuda: &Version) -> bool {
+        self.row(version).and_then(|row| row.default_for.as_ref()).is_some_and(|toolkits| toolkits.allows(cuda))
+    }
+}
+
+impl Row {
+    fn read(node: &Node) -> Result<Self> {
+        node.keys("releases cuda static-cuda gpus native lacks driver platforms default-for files source")?;
+        let file = |one: &Node| {
+            one.keys("version cuda path sha256")?;
+            let (version, cuda, path) = (one.needed("version")?, one.needed("cuda")?, one.needed("path")?);
+            Ok(Archive { version, cuda, path, sha256: one.value_at("sha256")? })
+        };
+        Ok(Self {
+            versions: node.key.parse()?.value,
+            releases: node.values_at("releases")?,
+            cuda: node.needed("cuda")?,
+            static_cuda: node.value_at("static-cuda")?,
+            gpus: node.value_at("gpus")?.unwrap_or_default(),
+            native: node.value_at("native")?.unwrap_or_default(),
+            lacks: node.values_at("lacks")?,
+            driver: keyed(node, "driver", |one| Ok(one.text()?.parse()?.value))?,
+            platforms: node.strings_at("platforms")?,
+            default_for: node.value_at("default-for")?,
+            files: node.items_at("files")?.iter().map(file).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn runs_on(&self, capability: Capability) -> bool {
+        self.gpus.allows(&capability.version()) && !self.lacks.contains(&capability.plain())
+    }
+}
+
+impl JetPack {
+    fn read(node: &Node) -> Result<Self> {
+        node.keys("l4t cuda cudnn glibc devices source")?;
+        Ok(Self {
+            l4t: node.string_at("l4t")?,
+            cuda: node.needed("cuda")?,
+            cudnn: node.value_at("cudnn")?,
+            glibc: node.needed("glibc")?,
+            devices: node.values_at("devices")?,
+        })
+    }
+}
+
+impl Fault {
+    fn read(node: &Node) -> Result<Option<Self>> {
+        node.keys("of versions effect fix ignore source")?;
+        let fault = Self {
+            of: node.require("of")?.text()?.value,
+            versions: node.needed("versions")?,
+            effect: node.require("effect")?.text()?.value,
+            fix: node.string_at("fix")?,
+        };
+        Ok((node.flag_at("ignore")? != Some(true)).then_some(fault))
+    }
+}
+
+#[cfg(test)]
+mod tests;

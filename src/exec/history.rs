@@ -1,0 +1,64 @@
+//! How long each step took, and how much memory, the last time that it ran in this project.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Label;
+use crate::base::{Result, locked};
+use crate::store::Store;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub label: Label,
+    /// Since the start of its build.
+    pub start: Duration,
+    pub duration: Duration,
+    pub cpu: Duration,
+    pub memory: u64,
+}
+
+pub struct History {
+    path: PathBuf,
+    past: OnceLock<BTreeMap<Label, Run>>,
+    pub runs: Mutex<Vec<Run>>,
+}
+
+impl History {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, past: OnceLock::new(), runs: Mutex::default() }
+    }
+
+    /// Read on first use, as a build with no change has no need of it.
+    fn past(&self, store: &Store) -> &BTreeMap<Label, Run> {
+        let load = || store.load::<Vec<Run>>(&self.path).unwrap_or_default();
+        self.past.get_or_init(|| load().into_iter().map(|run| (run.label.clone(), run)).collect())
+    }
+
+    /// The runs of one source's steps.
+    pub fn of_source<'a>(&'a self, store: &Store, label: &'a Label) -> impl Iterator<Item = &'a Run> + use<'a> {
+        let first = Label { kind: String::new(), arch: String::new(), ..label.clone() };
+        let runs = self.past(store).range(first..).map(|(_, run)| run);
+        runs.take_while(|run| run.label.target == label.target && run.label.source == label.source)
+    }
+
+    /// The last run of this step, or of the same phase for another architecture.
+    pub fn like<'a>(&'a self, store: &Store, label: &'a Label) -> Option<&'a Run> {
+        self.of_source(store, label)
+            .filter(|run| run.label.kind == label.kind)
+            .max_by_key(|run| run.label.arch == label.arch)
+    }
+
+    pub fn save(&self, store: &Store) -> Result<()> {
+        let runs = locked(&self.runs);
+        if runs.is_empty() {
+            return Ok(());
+        }
+        let all: BTreeMap<&Label, &Run> =
+            self.past(store).values().chain(runs.iter()).map(|run| (&run.label, run)).collect();
+        store.save(&self.path, &Vec::from_iter(all.into_values()))
+    }
+}

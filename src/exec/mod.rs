@@ -1,0 +1,16 @@
+//! Runs steps: keys, the scheduler and the sandbox. Nothing here knows of CUDA.
+
+mod budget;
+mod engine;
+mod history;
+pub mod limits;
+mod reads;
+mod run;
+pub mod sandbox;
+mod step;
+mod view;
+
+pub use budget::Budget;
+pub use engine::{Done, Engine, Found, Options};
+pub use step::{Artifact, Keep, Label, Mount, Step};
+pub use view::{INPUTS, PROJECT, SourceFile, View, Workspace};

@@ -1,0 +1,102 @@
+//! Works out what a compile asked of the file system. A depfile lists what it found; the lookups that
+//! failed are covered by name.
+
+use std::collections::BTreeSet;
+
+use super::view::last_part;
+
+/// The prerequisites in a make-style list, as gcc, as and ld write it.
+pub fn parse_depfile(text: &str) -> Vec<String> {
+    let (mut words, mut word, mut past_target) = (Vec::new(), String::new(), false);
+    let mut characters = text.chars().chain(['\n']).peekable();
+    while let Some(character) = characters.next() {
+        match (character, characters.peek()) {
+            ('\\', Some(' ' | '#' | '\t')) | ('$', Some('$')) => word.extend(characters.next()),
+            (':', Some(' ' | '\n')) if !past_target => (word, past_target) = (String::new(), true),
+            ('\\', Some('\n')) | (' ' | '\t' | '\n', _) => {
+                let finished = std::mem::take(&mut word);
+                words.extend(Some(finished).filter(|word| past_target && !word.is_empty()));
+                match character {
+                    '\\' => drop(characters.next()),
+                    '\n' => past_target = false,
+                    _ => {}
+                }
+            }
+            _ => word.push(character),
+        }
+    }
+    words
+}
+
+/// The headers whose presence one file may test.
+#[derive(Debug, Default, PartialEq)]
+pub struct Probes {
+    pub names: BTreeSet<String>,
+    /// An argument of `__has_include` comes from a macro.
+    pub indirect: bool,
+}
+
+fn literals(line: &str) -> impl Iterator<Item = &str> {
+    let between = |(at, open): (usize, &str)| {
+        let rest = &line[at + 1..];
+        Some(&rest[..rest.find(if open == "<" { '>' } else { '"' })?])
+    };
+    line.match_indices(['<', '"']).filter_map(between).map(last_part).filter(|name| !name.is_empty())
+}
+
+/// Literals that look like a header's name, which a macro may carry to a `__has_include` elsewhere.
+pub fn header_names(line: &str) -> impl Iterator<Item = String> {
+    let plain = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "_.+-".contains(c));
+    literals(line).filter(plain).filter(move |name| name.contains('.') || !line.contains("define")).map(str::to_owned)
+}
+
+pub fn scan(bytes: &[u8]) -> Probes {
+    let text = String::from_utf8_lossy(bytes).replace("\\\r\n", "").replace("\\\n", "");
+    let mut probes = Probes::default();
+    for line in text.lines() {
+        let directive = line.trim_start().strip_prefix('#').map_or("", str::trim_start);
+        let mut tests = ["__has_include", "__has_embed"].iter().flat_map(|word| line.match_indices(word)).peekable();
+        if tests.peek().is_some() {
+            probes.names.extend(literals(line).map(str::to_owned));
+        } else if ["if", "elif", "define"].iter().any(|word| directive.starts_with(word)) {
+            probes.names.extend(header_names(line));
+        }
+        for (at, word) in tests {
+            let (before, after) =
+                (line[..at].trim_end(), line[at + word.len()..].trim_start_matches("_next").trim_start());
+            probes.indirect |= match after.strip_prefix('(') {
+                Some(argument) => !argument.trim_start().starts_with(['<', '"']) && !before.ends_with("define"),
+                None => directive.starts_with("define"),
+            };
+        }
+    }
+    probes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_direct_and_indirect_probes() {
+        let probes = scan(b"#if __has_include(<a/b.h>) && \\\n __has_include (\"c d.h\")\n#if WRAPPED(<version>)\n#define X \"e.h\"\n");
+        assert!(["b.h", "c d.h", "version", "e.h"].iter().all(|name| probes.names.contains(*name)) && !probes.indirect);
+        assert!(scan(b"#define HAS(x) __has_include(x)").indirect && scan(b"#define HAS __has_include").indirect);
+        assert!(!scan(b"#ifndef __has_include\n#define __has_include(x) 0\n#if defined(__has_include)").indirect);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::base::seeded())]
+
+        #[test]
+        fn depfiles_give_back_their_paths(paths in proptest::collection::vec("[a-c $#:/.é]{0,8}h", 1..6)) {
+            let escaped: Vec<String> = paths.iter().map(|path| path.replace('$', "$$").replace(' ', "\\ ").replace('#', "\\#")).collect();
+            assert_eq!(parse_depfile(&format!("x.o: {}\n\nphony.h:\n", escaped.join(" \\\n "))), paths);
+        }
+
+        #[test]
+        fn scanning_never_panics(text in "(__has_include|#|define|if|[<>\"()é \n\\\\]){0,20}") {
+            assert!(scan(text.as_bytes()).names.iter().all(|name| text.replace("\\\n", "").contains(name)));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! One run of one step on this machine: lay out its root, wait for room, run it, and take its outputs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+
+use super::engine::Found;
+use super::history::Run;
+use super::reads::{Probes, header_names, parse_depfile, scan};
+use super::sandbox::{self, Job, Mode};
+use super::step::Producer;
+use super::view::last_part;
+use super::{Engine, INPUTS, Keep, PROJECT, Step};
+use crate::base::{Error, RelPath, Result, blocking, files, locked, ui};
+use crate::store::{FileRef, Reads, Record};
+
+/// What a step is assumed to need before it has ever run.
+const HEAVY_MEMORY: u64 = 3 << 30;
+const LIGHT_MEMORY: u64 = 600 << 20;
+
+fn outside(path: &str) -> Error {
+    failed!("{path} is outside the locked toolchain and the declared folders")
+        .help("for a library of the system, declare its conda-forge package under [libraries] and name it in the target's `deps`")
+        .help("for your own files, add their folder to the target's `include`, through [inputs] if it is outside the project")
+}
+
+impl Engine {
+    pub(super) async fn execute(self: &Arc<Self>, producer: &Arc<Producer>) -> Result<Found> {
+        let step = &producer.step;
+        let (folder, mut job) = (self.store.temp(), self.job(step).await?);
+        job.root = folder.join("root");
+        for path in ["tmp", "out"] {
+            fs_err::create_dir_all(job.root.join(path))?;
+        }
+        let places: Vec<PathBuf> = step.inputs.iter().map(|(path, _)| job.root.join(path)).collect();
+        crate::base::unique(places.iter().filter_map(|place| place.parent()))
+            .into_iter()
+            .try_for_each(fs_err::create_dir_all)?;
+        try_join_all(step.inputs.iter().zip(&places).map(|((_, artifact), place)| self.stage(artifact, place))).await?;
+
+        let guess = if step.heavy { HEAVY_MEMORY } else { LIGHT_MEMORY };
+        let memory = self.history.like(&self.store, &step.label).map_or(guess, |run| run.memory + run.memory / 4);
+        let permit = self.budget.acquire(step.urgency, memory).await?;
+        if ui::verbose() {
+            ui::status("Running", shlex::try_join(step.argv.iter().map(String::as_str)).unwrap_or_default());
+        }
+        let start = self.started.elapsed();
+        let outcome = sandbox::run(&job, &folder).await?;
+        drop(permit);
+        let duration = self.started.elapsed() - start;
+        locked(&self.history.runs).push(Run {
+            label: step.label.clone(),
+            start,
+            duration,
+            cpu: outcome.cpu,
+            memory: outcome.memory,
+        });
+        let log = String::from_utf8_lossy(&fs_err::read(folder.join(sandbox::LOG))?).into_owned();
+        if let Some(how) = outcome.failure() {
+            return Err(failed!("{} {how}", step.label.kind).with_output(log));
+        }
+
+        let (engine, producer) = (self.clone(), producer.clone());
+        blocking(move || {
+            let (step, _folder) = (&producer.step, folder);
+            let mut found = Found { reads: engine.reads(step, &job)?, record: Record::default() };
+            found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
+            for (path, keep) in &step.outputs {
+                let written = job.root.join(path);
+                if !written.is_file() {
+                    return Err(failed!("{} did not write {path}", step.label.kind));
+                }
+                let file = match keep {
+                    Keep::Stored => engine.store.put_file(&written)?,
+                    Keep::Transient => {
+                        let held = engine.store.temp();
+                        fs_err::rename(&written, &*held)?;
+                        let file = FileRef::of(&held)?;
+                        locked(&producer.transient).insert(path.clone(), held);
+                        file
+                    }
+                };
+                found.record.outputs.insert(path.clone(), file);
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    async fn job(&self, step: &Step) -> Result<Job> {
+        let prefixes = try_join_all(step.mounts.iter().map(|mount| self.fetcher.prefix(&mount.prefix))).await?;
+        let mut mounts: Vec<(String, PathBuf)> =
+            step.mounts.iter().map(|mount| mount.path.clone()).zip(prefixes).collect();
+        if let Some(view) = &step.view {
+            let snapshot = view.snapshot(&self.store).await?;
+            mounts.extend([PROJECT, INPUTS].map(|top| (top.to_owned(), snapshot.join(top))));
+        }
+        let mode = self.mode.get_or_init(|| sandbox::choose(&self.store)).await.clone()?;
+        let epoch = files::EPOCH.to_string();
+        // Tools trust `PWD` when it names the working folder, and this name is the same everywhere.
+        let fixed = [
+            ("PWD", "/proc/self/cwd"),
+            ("TMPDIR", "tmp"),
+            ("PATH", "tools/bin"),
+            ("LC_ALL", "C"),
+            ("TZ", "UTC"),
+            ("SOURCE_DATE_EPOCH", &epoch),
+        ];
+        let env = fixed
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .chain(step.env.clone())
+            .collect();
+        Ok(Job { mode, root: PathBuf::new(), mounts, argv: step.argv.clone(), env, shell: step.shell })
+    }
+
+    fn probes(&self, path: &Path) -> Result<Arc<Probes>> {
+        if let Some(known) = locked(&self.probes).get(path) {
+            return Ok(known.clone());
+        }
+        let probes = Arc::new(scan(&fs_err::read(path)?));
+        locked(&self.probes).insert(path.to_owned(), probes.clone());
+        Ok(probes)
+    }
+
+    /// Checks that a step read nothing from outside, and lists what it asked of its view.
+    fn reads(&self, step: &Step, job: &Job) -> Result<Reads> {
+        let mut listed = Vec::new();
+        for depfile in &step.depfiles {
+            listed.extend(parse_depfile(&String::from_utf8_lossy(&fs_err::read(job.root.join(depfile))?)));
+        }
+        let Some(view) = &step.view else {
+            let own = |path: &Path| {
+                job.mounts.iter().map(|(_, folder)| folder).chain([&job.root]).any(|folder| path.starts_with(folder))
+            };
+            let strays = |path: &&String| {
+                job.mode == Mode::Portable && job.root.join(path).canonicalize().is_ok_and(|real| !own(&real))
+            };
+            return listed.iter().find(strays).map_or(Ok(Reads::default()), |path| Err(outside(path)));
+        };
+        let mut reads = Reads::default();
+        reads.names.extend(step.argv.iter().flat_map(|argument| header_names(argument)));
+        for spelt in &listed {
+            let path: RelPath = spelt.parse().map_err(|_| outside(spelt))?;
+            let within = |(name, folder): &(String, PathBuf)| {
+                Some(folder.join(path.as_str().strip_prefix(name)?.strip_prefix('/')?))
+            };
+            let Some(on_disk) = job.mounts.iter().find_map(within) else { continue };
+            let is_own = [PROJECT, INPUTS].iter().any(|top| path.as_str().split('/').next() == Some(top));
+            if is_own && view.file(path.as_str()).is_none() {
+                return Err(failed!("cannot follow {spelt} to a file").help("name headers without `\\` or line breaks"));
+            }
+            reads.names.insert(path.name().to_owned());
+            if is_own {
+                reads.files.insert(path.to_string());
+                // `a/../b.h` finds b.h only while the folder `a` exists.
+                reads.names.extend(spelt.match_indices("/../").map(|(at, _)| last_part(&spelt[..at]).to_owned()));
+            }
+            let probes = self.probes(&if on_disk.exists() { on_disk } else { job.root.join(spelt) })?;
+            reads.names.extend(probes.names.iter().cloned());
+            reads.any_name |= is_own && probes.indirect;
+        }
+        if step.reads_all {
+            reads.files.extend(view.files.keys().cloned());
+            reads.any_name = true;
+        }
+        Ok(reads)
+    }
+}

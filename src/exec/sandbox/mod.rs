@@ -1,0 +1,132 @@
+//! Runs a command where it can reach only its own root. Both modes give the same bytes.
+//!
+//! Each command starts under a fresh copy of this program, which has one thread and so can enter a sandbox,
+//! leads a process group, and dies with its parent.
+#![allow(unsafe_code)]
+
+mod helper;
+mod namespaces;
+mod portable;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::time::Duration;
+
+pub use helper::main as helper_main;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Result, locked, ui};
+use crate::store::Store;
+
+/// The first argument of the helper.
+pub const HELPER: &str = "__step";
+/// The file beside a job's root that takes its stdout and stderr.
+pub const LOG: &str = "log";
+const JOB: &str = "job.json";
+
+static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Namespaces,
+    Portable,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub mode: Mode,
+    pub root: PathBuf,
+    /// Read-only folders, by their paths in the root.
+    pub mounts: Vec<(String, PathBuf)>,
+    /// Empty to try the sandbox and run nothing.
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub shell: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    pub cpu: Duration,
+    /// The peak of the largest process.
+    pub memory: u64,
+}
+
+impl Outcome {
+    pub fn failure(&self) -> Option<String> {
+        match (self.code, self.signal) {
+            (Some(0), _) => None,
+            (Some(code), _) => Some(format!("failed with status {code}")),
+            (_, signal) => Some(format!("was killed by signal {}", signal.unwrap_or(0))),
+        }
+    }
+}
+
+struct Group(i32);
+
+fn kill(group: i32) {
+    let _ = Pid::from_raw(group).map(|group| kill_process_group(group, Signal::KILL));
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if locked(&GROUPS).remove(&self.0) {
+            kill(self.0);
+        }
+    }
+}
+
+pub fn stop_all() {
+    std::mem::take(&mut *locked(&GROUPS)).into_iter().for_each(kill);
+}
+
+/// Dropping the future kills the command and all that it started.
+pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
+    fs_err::write(folder.join(JOB), serde_json::to_vec(job)?)?;
+    let mut command = tokio::process::Command::new("/proc/self/exe");
+    command.arg(HELPER).arg(folder).arg(std::process::id().to_string()).env_clear().process_group(0);
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let group = Group(child.id().unwrap_or(0) as i32);
+    locked(&GROUPS).insert(group.0);
+    let output = child.wait_with_output().await?;
+    match serde_json::from_slice::<Result<Outcome, String>>(&output.stdout) {
+        Ok(report) => {
+            locked(&GROUPS).remove(&group.0);
+            report.map_err(|why| failed!("{why}"))
+        }
+        Err(_) => {
+            Ok(Outcome { signal: std::os::unix::process::ExitStatusExt::signal(&output.status), ..Outcome::default() })
+        }
+    }
+}
+
+/// Why namespaces do not work here, if they do not.
+pub async fn try_namespaces(store: &Store) -> Result<()> {
+    let folder = store.temp();
+    let (root, mounts) = (folder.join("root"), vec![("probe".to_owned(), store.root().to_owned())]);
+    fs_err::create_dir_all(&root)?;
+    let job = Job { mode: Mode::Namespaces, root, mounts, argv: Vec::new(), env: BTreeMap::new(), shell: false };
+    run(&job, &folder).await?.failure().map_or(Ok(()), |how| Err(failed!("the sandbox {how}")))
+}
+
+pub async fn choose(store: &Store) -> Result<Mode> {
+    match std::env::var("CUDABUILD_SANDBOX").unwrap_or_default().as_str() {
+        "portable" => Ok(Mode::Portable),
+        "namespaces" => match try_namespaces(store).await {
+            Ok(()) => Ok(Mode::Namespaces),
+            Err(error) => Err(error.context("user namespaces do not work here").help("unset CUDABUILD_SANDBOX")),
+        },
+        "" => Ok(try_namespaces(store).await.map(|()| Mode::Namespaces).unwrap_or_else(|error| {
+            if ui::verbose() {
+                ui::status("Sandbox", format!("portable, as user namespaces do not work here: {error}"));
+            }
+            Mode::Portable
+        })),
+        other => Err(invalid!("CUDABUILD_SANDBOX cannot be `{other}`").suggest(other, ["namespaces", "portable"])),
+    }
+}

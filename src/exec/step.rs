@@ -1,0 +1,129 @@
+//! The one kind of thing that runs: a command, an environment, inputs by digest, and output paths.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{SourceFile, View};
+use crate::base::{Digest, Facts, Platform, Result};
+use crate::fetch::Prefix;
+use crate::store::{FileRef, Temp};
+
+/// Raise this when a step with the same facts could give other bytes.
+const FORMAT: &str = "1";
+
+/// Names a step for people and for the history of its runs. It is no part of the key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Label {
+    pub target: String,
+    /// The source's path in a step's root. Empty for a step of the whole target.
+    pub source: String,
+    pub kind: String,
+    pub arch: String,
+}
+
+/// A locked prefix, at a path in the step's root.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub path: String,
+    pub id: Digest,
+    pub prefix: Arc<Prefix>,
+}
+
+impl Mount {
+    pub fn new(path: &str, prefix: Prefix) -> Self {
+        Self { path: path.to_owned(), id: prefix.id(), prefix: Arc::new(prefix) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keep {
+    Stored,
+    /// Remembered by digest alone. Its bytes last while an artifact refers to them.
+    Transient,
+}
+
+#[derive(Clone, Default)]
+pub struct Step {
+    pub label: Label,
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub mounts: Vec<Mount>,
+    pub inputs: Vec<(String, Artifact)>,
+    /// Declared folders, of which only what the step asks for reaches its key.
+    pub view: Option<Arc<View>>,
+    /// The file of the view that it starts from.
+    pub source: Option<Arc<SourceFile>>,
+    /// Make-style lists that it writes of the files that it read.
+    pub depfiles: Vec<String>,
+    /// Its depfiles cannot be relied on, so the whole view counts as read.
+    pub reads_all: bool,
+    pub outputs: Vec<(String, Keep)>,
+    /// It calls `/bin/sh`.
+    pub shell: bool,
+    /// It may take gigabytes, so a first run is scheduled with caution.
+    pub heavy: bool,
+    /// The longest path from its start to the end of the build.
+    pub urgency: Duration,
+}
+
+impl Step {
+    /// All but what it reads from its view, which only a run can tell.
+    pub fn facts(&self) -> Result<Facts> {
+        let mut facts = Facts::default();
+        facts.words("format", [FORMAT, Platform::here().name()]).words("the command", &self.argv);
+        facts.words("the environment", self.env.iter().flat_map(|(name, value)| [name, value]));
+        facts.words("the outputs", self.outputs.iter().map(|(path, _)| path));
+        for mount in &self.mounts {
+            facts.add(format!("{}/", mount.path), mount.id);
+        }
+        for (path, artifact) in &self.inputs {
+            facts.add(if artifact.file.executable { format!("{path} +x") } else { path.clone() }, artifact.file.digest);
+        }
+        if let Some(source) = &self.source {
+            facts.add(&source.path, source.digest()?);
+        }
+        Ok(facts)
+    }
+}
+
+/// A file known by its digest, and a way to its bytes.
+#[derive(Clone)]
+pub struct Artifact {
+    pub file: FileRef,
+    pub(super) place: Place,
+}
+
+#[derive(Clone)]
+pub(super) enum Place {
+    Stored,
+    Inline(Arc<[u8]>),
+    Source(Arc<SourceFile>),
+    /// An output of a step, which runs again if the bytes are gone.
+    Made(Arc<Producer>, String),
+}
+
+pub(super) struct Producer {
+    pub step: Step,
+    pub transient: Mutex<HashMap<String, Temp>>,
+    pub rerun: tokio::sync::OnceCell<Result<()>>,
+}
+
+impl Artifact {
+    pub fn stored(file: FileRef) -> Self {
+        Self { file, place: Place::Stored }
+    }
+
+    pub fn inline(bytes: impl Into<Vec<u8>>) -> Self {
+        let bytes: Vec<u8> = bytes.into();
+        let file = FileRef { digest: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
+        Self { file, place: Place::Inline(bytes.into()) }
+    }
+
+    pub fn source(source: &Arc<SourceFile>) -> Result<Self> {
+        let file = FileRef { digest: source.digest()?, size: source.size(), executable: false };
+        Ok(Self { file, place: Place::Source(source.clone()) })
+    }
+}

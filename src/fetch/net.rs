@@ -1,0 +1,185 @@
+//! HTTP with the user's proxies and credentials, retries, and resumed downloads.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use base64::Engine;
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue, RANGE};
+use reqwest::{Request, Response, StatusCode};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
+use url::Url;
+
+use crate::base::{Error, Result, ui};
+use crate::config::{Credential, Settings};
+
+const TRIES: u32 = 4;
+
+pub struct Net {
+    pub offline: bool,
+    settings: Arc<Settings>,
+    client: OnceLock<Result<ClientWithMiddleware>>,
+}
+
+/// An address without the parts that may be secret.
+pub fn shown(url: &Url) -> String {
+    let mut url = url.clone();
+    Credential::take_from(&mut url);
+    url.set_query(None);
+    url.into()
+}
+
+pub fn authorization(settings: &Settings, url: &Url) -> Option<HeaderValue> {
+    let matching = settings.credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
+    let text = match &matching.max_by_key(|(prefix, _)| prefix.as_str().len())?.1 {
+        Credential::Token(token) => format!("Bearer {token}"),
+        Credential::Password { user, password } => {
+            format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
+        }
+    };
+    let mut value = HeaderValue::from_str(&text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+async fn back_off(failures: u32) {
+    tokio::time::sleep(Duration::from_millis(200 << failures)).await;
+}
+
+/// Adds credentials, and retries what may pass. The conda index's requests go through it too.
+struct Persist(Arc<Settings>);
+
+#[async_trait::async_trait]
+impl Middleware for Persist {
+    async fn handle(
+        &self,
+        mut request: Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<Response> {
+        if let Some(value) = authorization(&self.0, request.url()) {
+            request.headers_mut().insert(AUTHORIZATION, value);
+        }
+        for failures in 0..TRIES - 1 {
+            let Some(copy) = request.try_clone() else { break };
+            match next.clone().run(copy, extensions).await {
+                Ok(response) if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) => {
+                    return Ok(response);
+                }
+                _ => back_off(failures).await,
+            }
+        }
+        next.run(request, extensions).await
+    }
+}
+
+impl Net {
+    pub fn new(settings: Arc<Settings>, offline: bool) -> Self {
+        Self { offline, settings, client: OnceLock::new() }
+    }
+
+    /// Made on first use: loading the system's certificates would double the time of a build with no change.
+    pub fn client(&self) -> Result<&ClientWithMiddleware> {
+        let build = || {
+            let client = reqwest::Client::builder()
+                .user_agent(concat!("cudabuild/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(Duration::from_secs(15))
+                .read_timeout(Duration::from_secs(120));
+            Ok(ClientBuilder::new(client.build()?).with(Persist(self.settings.clone())).build())
+        };
+        self.client.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    pub fn advise(&self, error: Error) -> Error {
+        error.help(if self.offline {
+            "run once without --offline"
+        } else {
+            "check the network and HTTPS_PROXY, or set [mirrors] and [credentials] in your cudabuild configuration"
+        })
+    }
+
+    async fn get(&self, url: &Url, header: Option<(http::HeaderName, String)>) -> Result<Response> {
+        if self.offline {
+            return Err(self.advise(failed!("{} is not in the store, and --offline forbids fetching it", shown(url))));
+        }
+        let request = header
+            .into_iter()
+            .fold(self.client()?.get(url.clone()), |request, (name, value)| request.header(name, value));
+        request.send().await.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
+    }
+
+    fn refused(&self, url: &Url, status: StatusCode) -> Error {
+        self.advise(failed!("{} answered {status}", shown(url)))
+    }
+
+    /// A small document, or `None` where the server has none.
+    pub async fn document(&self, url: &Url, accept: &str) -> Result<Option<Vec<u8>>> {
+        if let Some(path) = local(url) {
+            let path = if path.is_dir() { path.join("index.html") } else { path };
+            return Ok(path.exists().then(|| fs_err::read(path)).transpose()?);
+        }
+        let mut failures = 0;
+        loop {
+            let response = self.get(url, Some((ACCEPT, accept.to_owned()))).await?;
+            match response.status() {
+                StatusCode::NOT_FOUND => return Ok(None),
+                status if !status.is_success() => return Err(self.refused(url, status)),
+                _ => match response.bytes().await {
+                    Ok(body) => return Ok(Some(body.into())),
+                    Err(error) if failures + 1 == TRIES => {
+                        return Err(Error::from(error.without_url()).context(shown(url)));
+                    }
+                    Err(_) => back_off(failures).await,
+                },
+            }
+            failures += 1;
+        }
+    }
+
+    /// Streams `url` to `path`, going on from whatever is there.
+    pub async fn download(&self, url: &Url, path: &Path, name: &str, size: Option<u64>) -> Result<()> {
+        if let Some(from) = local(url) {
+            return Ok(fs_err::copy(from, path).map(drop)?);
+        }
+        let bar = ui::transfer_bar(name, size.unwrap_or(0));
+        let (mut failures, mut furthest) = (0, 0);
+        loop {
+            let had = std::fs::metadata(path).map_or(0, |metadata| metadata.len());
+            if size.is_some_and(|size| had >= size) {
+                return Ok(());
+            }
+            let mut response = self.get(url, (had > 0).then(|| (RANGE, format!("bytes={had}-")))).await?;
+            let mut have = match response.status() {
+                StatusCode::PARTIAL_CONTENT => had,
+                StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
+                status if status.is_success() => 0,
+                status => return Err(self.refused(url, status)),
+            };
+            let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
+            file.set_len(have)?;
+            let error = loop {
+                bar.set_position(have);
+                match response.chunk().await {
+                    Ok(Some(chunk)) if size.is_none_or(|size| have <= size) => {
+                        file.write_all(&chunk)?;
+                        have += chunk.len() as u64;
+                    }
+                    Ok(_) => return Ok(()),
+                    Err(error) => break error,
+                }
+            };
+            // A link that keeps dropping but keeps advancing gets there in the end.
+            failures = if have > furthest { 0 } else { failures + 1 };
+            furthest = furthest.max(have);
+            if failures + 1 == TRIES {
+                return Err(self.advise(Error::from(error.without_url()).context(shown(url))));
+            }
+            back_off(failures).await;
+        }
+    }
+}
+
+fn local(url: &Url) -> Option<std::path::PathBuf> {
+    (url.scheme() == "file").then(|| url.to_file_path().ok())?
+}

@@ -1,0 +1,50 @@
+//! A locked package: where it lies within its source, and what it must hash to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Sha256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Registry {
+    CondaForge,
+    Crates,
+}
+
+impl Registry {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CondaForge => "conda-forge",
+            Self::Crates => "crates",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    pub source: Registry,
+    pub path: String,
+    pub size: u64,
+    pub sha256: Sha256,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub license: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constrains: Vec<String>,
+}
+
+impl Package {
+    pub fn new(source: Registry, name: &str, version: impl ToString, path: String, size: u64, sha256: Sha256) -> Self {
+        let (name, version) = (name.to_owned(), version.to_string());
+        Self { name, version, source, path, size, sha256, license: None, depends: Vec::new(), constrains: Vec::new() }
+    }
+
+    /// Its key in the lock.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.source.name(), self.path)
+    }
+}

@@ -1,0 +1,21 @@
+//! Locked, hermetic, cached CUDA builds.
+//!
+//! The command line and the file formats are the interface; `docs/architecture.md` describes the modules.
+#![deny(unsafe_code)]
+
+#[macro_use]
+mod base;
+mod cli;
+mod config;
+mod cuda;
+mod exec;
+mod fetch;
+mod lock;
+mod plan;
+mod realize;
+mod store;
+
+/// Runs the command line of this process.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

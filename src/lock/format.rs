@@ -1,0 +1,182 @@
+//! `cudabuild.lock` on disk.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Platform, Result, Text, Version, files};
+use crate::cuda::Redist;
+use crate::fetch::Package;
+
+pub const FILE: &str = "cudabuild.lock";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    version: u32,
+    #[serde(default)]
+    pub inputs: BTreeMap<String, LockedInput>,
+    pub resolutions: Vec<Resolution>,
+    /// Pairs of platforms with no resolution, where another pair serves the same target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unavailable: Vec<Slot>,
+    pub packages: BTreeMap<String, Package>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedInput {
+    /// What the manifest asked for, less any version range.
+    pub request: String,
+    pub package: String,
+}
+
+/// What a resolution is for: a set of requirements, where it builds, and where its results run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Slot {
+    pub name: String,
+    pub platform: Platform,
+    pub build: Platform,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Resolution {
+    #[serde(flatten)]
+    pub slot: Slot,
+    /// Added by a build with options on its command line, and not by anything in the project.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub extra: bool,
+    pub source: String,
+    pub redist: Redist,
+    pub cuda: Version,
+    pub gcc: Option<Version>,
+    pub glibc: Option<Version>,
+    pub drivers: Drivers,
+    pub toolchain: Vec<String>,
+    /// The C++ and CUDA runtimes, for results that load them.
+    pub runtime: Vec<String>,
+    pub libraries: BTreeMap<String, Component>,
+    pub tools: BTreeMap<String, Component>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drivers {
+    pub cubin: Version,
+    pub ptx: Version,
+}
+
+/// A library or a tool, with everything that it needs beyond the toolchain.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Component {
+    pub version: Version,
+    /// Its source, and any other package or static form that was asked for.
+    pub request: String,
+    /// The row of the compatibility table that pairs it with this CUDA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<String>,
+    pub packages: Vec<String>,
+}
+
+impl Resolution {
+    pub fn package_ids(&self) -> impl Iterator<Item = &String> {
+        let components = self.libraries.values().chain(self.tools.values()).flat_map(|one| &one.packages);
+        self.toolchain.iter().chain(&self.runtime).chain(components)
+    }
+
+    pub fn cudnn(&self) -> Option<&Version> {
+        self.libraries.get("cudnn").map(|cudnn| &cudnn.version)
+    }
+
+    pub fn summary(&self) -> String {
+        let libraries = self.libraries.iter().map(|(name, one)| format!("{name} {}", one.version));
+        let gcc = self.gcc.iter().map(|gcc| format!("gcc {gcc}"));
+        crate::base::list([format!("CUDA {}", self.cuda)].into_iter().chain(libraries).chain(gcc))
+    }
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            inputs: BTreeMap::new(),
+            resolutions: Vec::new(),
+            unavailable: Vec::new(),
+            packages: BTreeMap::new(),
+        }
+    }
+}
+
+impl Lock {
+    pub fn read(project: &Path) -> Result<Option<Self>> {
+        let path = project.join(FILE);
+        path.exists().then(|| Self::parse(&Text::read(&path, FILE)?)).transpose()
+    }
+
+    pub fn parse(text: &std::sync::Arc<Text>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u32,
+        }
+        let mend = "restore it from version control, or delete it and run `cudabuild lock`";
+        let parsed = serde_json::from_str::<Self>(&text.body);
+        let version = parsed
+            .as_ref()
+            .map(|lock| lock.version)
+            .or_else(|_| serde_json::from_str(&text.body).map(|head: Head| head.version));
+        if let Some(version) = version.ok().filter(|version| *version != VERSION) {
+            return Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
+                .help("upgrade cudabuild"));
+        }
+        let lock = parsed.map_err(|error| {
+            invalid!("{FILE} is damaged").at(&text.line(error.line()), error.to_string()).help(mend)
+        })?;
+        let missing = lock.package_ids().find(|id| !lock.packages.contains_key(*id)).cloned();
+        match missing {
+            Some(id) => {
+                let origin = text.origin(0..text.body.len()).narrow(&id);
+                Err(invalid!("{FILE} names a package that it does not describe").at(&origin, "").help(mend))
+            }
+            None => Ok(lock),
+        }
+    }
+
+    fn package_ids(&self) -> impl Iterator<Item = &String> {
+        self.resolutions
+            .iter()
+            .flat_map(Resolution::package_ids)
+            .chain(self.inputs.values().map(|input| &input.package))
+    }
+
+    pub fn packages<'a>(&self, ids: impl IntoIterator<Item = &'a String>) -> Vec<Package> {
+        ids.into_iter().filter_map(|id| self.packages.get(id).cloned()).collect()
+    }
+
+    /// Records packages, and returns their ids in order.
+    pub fn add(&mut self, packages: impl IntoIterator<Item = Package>) -> Vec<String> {
+        let mut ids = Vec::new();
+        for package in packages {
+            ids.push(package.id());
+            self.packages.insert(package.id(), package);
+        }
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+
+    /// Sorts, and drops the packages that nothing names.
+    pub fn tidy(&mut self) {
+        self.resolutions.sort_by_key(|one| (one.extra, one.slot.name != "default", one.slot.clone()));
+        self.unavailable.sort();
+        self.unavailable.dedup();
+        let used: std::collections::HashSet<String> = self.package_ids().cloned().collect();
+        self.packages.retain(|id, _| used.contains(id));
+    }
+
+    pub fn write(&self, project: &Path) -> Result<()> {
+        files::replace(&project.join(FILE), (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+    }
+}

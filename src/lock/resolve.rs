@@ -1,0 +1,244 @@
+//! Finds the newest set of packages that the tables, the sources and the solver all accept.
+
+use std::collections::BTreeMap;
+
+use super::explain::keep_best;
+use super::format::{Component, Lock, Resolution, Slot};
+use super::rules::{Clash, Stage, Verdict, library_request};
+use super::solve::{Problem, Solution, spec_name};
+use super::sources::{Query, Supply, Toolkit, catalog};
+use crate::base::{Error, Platform, Result, Version, list, ui};
+use crate::fetch::Package;
+
+/// What an earlier lock chose, to be kept wherever it still fits.
+#[derive(Default)]
+pub struct Pins {
+    pub cuda: Option<Version>,
+    pub libraries: BTreeMap<String, Version>,
+    pub packages: Vec<Package>,
+}
+
+fn unavailable<T>(error: Error) -> Result<Verdict<T>> {
+    Ok(Err(Clash { stage: Stage::Index, error }))
+}
+
+/// Returns a clash to the caller as a value, since it only rules out one candidate.
+macro_rules! fits {
+    ($verdict:expr) => {
+        match $verdict {
+            Ok(value) => value,
+            Err(clash) => return Ok(Err(clash)),
+        }
+    };
+}
+
+pub async fn resolve(query: Query<'_>, name: &str, pins: &Pins, lock: &mut Lock) -> Result<Resolution> {
+    let (request, config) = (query.request, query.request.config);
+    request.check_tables()?;
+    let mut offered = catalog(&config.source).toolkits(query).await?;
+    offered.sort();
+    offered.dedup();
+    let mut candidates: Vec<&Version> = offered.iter().rev().filter(|cuda| config.cuda.allows(cuda)).collect();
+    candidates.sort_by_key(|cuda| Some(*cuda) != pins.cuda.as_ref());
+    let mut clashes = Vec::new();
+    for cuda in candidates {
+        match attempt(query, cuda, name, pins, lock).await? {
+            Ok(resolution) => {
+                request.warnings(&resolution).into_iter().for_each(ui::warn);
+                return Ok(resolution);
+            }
+            Err(clash) => clashes.push(clash),
+        }
+    }
+    let mut best = None;
+    clashes.into_iter().rev().for_each(|clash| keep_best(&mut best, clash, ()));
+    Err(best.map(|(clash, ())| clash.error).unwrap_or_else(|| {
+        let error = invalid!("{} has no CUDA {} that runs on {}", *config.source, *config.cuda, request.build).at(&config.cuda.origin, "");
+        if offered.is_empty() { error } else { error.help(format!("it has {}", list(&offered))) }.help(
+            "other sources have other releases: source = \"nvidia\" from 11.4, \"pypi\" from 13.0, or { path = \"/usr/local/cuda\" }",
+        )
+    }))
+}
+
+async fn attempt(
+    query: Query<'_>,
+    cuda: &Version,
+    name: &str,
+    pins: &Pins,
+    lock: &mut Lock,
+) -> Result<Verdict<Resolution>> {
+    let (request, config) = (query.request, query.request.config);
+    let toolkit = Toolkit { cuda, redist: fits!(request.toolkit(cuda)) };
+    let Some((mut compiler, mut runtime)) = catalog(&config.source).toolkit(query, toolkit).await? else {
+        let error = invalid!("{} has no CUDA {cuda} for {}", *config.source, toolkit.redist.name());
+        return Ok(Err(Clash { stage: Stage::Source, error: error.at(&config.cuda.origin, "") }));
+    };
+    let mut libraries = BTreeMap::new();
+    for name in config.libraries.keys() {
+        libraries.insert(name, fits!(library(query, toolkit, name, pins).await?));
+    }
+    let mut tools = BTreeMap::new();
+    for (name, wanted) in &config.tools {
+        let Some(spec) = query.index.spec(query.fetcher, request.build, name, |version| wanted.allows(version)).await?
+        else {
+            return unavailable(
+                invalid!("conda-forge has no {name} {} for {}", **wanted, request.build).at(&wanted.origin, ""),
+            );
+        };
+        tools.insert(name, Supply { specs: vec![spec], ..Supply::default() });
+    }
+    let host = match host(query, cuda).await? {
+        Ok(host) => Some(host),
+        // Nothing is built for these, so a lock without a compiler is still of use.
+        Err(_) if !request.platform.can_be_built() => None,
+        Err(clash) => return Ok(Err(clash)),
+    };
+    if let Some(host) = &host {
+        compiler.specs.extend(host.specs.clone());
+        runtime.specs.extend(strings!["libstdcxx", "libgcc"]);
+    }
+
+    let specs = |first: &Supply, rest: &BTreeMap<&String, Supply>| -> Vec<String> {
+        [first].into_iter().chain(rest.values()).flat_map(|supply| supply.specs.clone()).collect()
+    };
+    let (mut for_build, mut for_target) = (specs(&compiler, &tools), specs(&runtime, &libraries));
+    if request.build == request.platform {
+        for_build.append(&mut for_target);
+    }
+    let glibc = host.as_ref().map_or(&*config.glibc, |host| &host.sysroot);
+    let problem = |platform, specs| Problem { platform, specs, glibc, cuda, pins: &pins.packages };
+    let built = fits!(solve(query, problem(request.build, for_build)).await?);
+    let crossed = match for_target.is_empty() {
+        true => None,
+        false => Some(fits!(solve(query, problem(request.platform, for_target)).await?)),
+    };
+    let target = crossed.as_ref().unwrap_or(&built);
+
+    let packages =
+        |supply: &Supply, solution: &Solution| [supply.packages.clone(), solution.closure(&supply.specs)].concat();
+    let version = |supply: &Supply, solution: &Solution| match supply.packages.first() {
+        Some(package) => Version::leading(&package.version),
+        None => supply.specs.first().and_then(|spec| solution.version(spec_name(spec))).unwrap_or_default(),
+    };
+    let toolchain = lock.add(packages(&compiler, &built));
+    let runtime = lock.add(packages(&runtime, target));
+    let mut locked_libraries = BTreeMap::new();
+    for (name, supply) in libraries {
+        let version = version(&supply, target);
+        let row = config.tables.libraries.get(name).and_then(|known| known.row(&version));
+        let row = row.map(|row| format!("{}: CUDA {}, GPUs {}", row.versions, row.cuda, row.gpus));
+        let mut packages = lock.add(packages(&supply, target));
+        let in_toolkit = |id: &String| toolchain.contains(id) && lock.packages[id].name.starts_with("cuda-");
+        packages.retain(|id| !runtime.contains(id) && !in_toolkit(id));
+        locked_libraries.insert(
+            name.clone(),
+            Component { version, request: library_request(&config.libraries[name]), row, packages },
+        );
+    }
+    let tools = tools.into_iter().map(|(name, supply)| {
+        let packages = lock.add(packages(&supply, &built));
+        (
+            name.clone(),
+            Component { version: version(&supply, &built), request: "conda-forge".to_owned(), row: None, packages },
+        )
+    });
+    Ok(Ok(Resolution {
+        slot: Slot { name: name.to_owned(), platform: request.platform, build: request.build },
+        extra: false,
+        source: config.source.to_string(),
+        redist: toolkit.redist,
+        cuda: cuda.clone(),
+        gcc: host.as_ref().and_then(|host| built.version(spec_name(&host.specs[0]))),
+        glibc: host.map(|_| config.glibc.value.clone()),
+        drivers: request.drivers(cuda, locked_libraries.iter().map(|(name, one)| (name, &one.version))),
+        tools: tools.collect(),
+        libraries: locked_libraries,
+        toolchain,
+        runtime,
+    }))
+}
+
+async fn solve(query: Query<'_>, problem: Problem<'_>) -> Result<Verdict<Solution>> {
+    let (cuda, platform) = (problem.cuda, problem.platform);
+    match query.index.solve(query.fetcher, problem).await? {
+        Ok(solution) => Ok(Ok(solution)),
+        Err(account) => unavailable(
+            invalid!("conda-forge's packages for CUDA {cuda} on {platform} do not fit together")
+                .with_output(account)
+                .help("loosen a version under [cuda], [host], [libraries] or [tools]"),
+        ),
+    }
+}
+
+async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins) -> Result<Verdict<Supply>> {
+    let (request, config) = (query.request, query.request.config);
+    let wanted = &config.libraries[name];
+    let source = catalog(&wanted.source);
+    let mut offered = source.versions(query, toolkit, name).await?;
+    offered.sort();
+    offered.dedup();
+    let (mut versions, mut best) = (Vec::new(), None);
+    for version in offered.iter().filter(|version| wanted.version.allows(version)) {
+        match request.library(name, version, toolkit.cuda, toolkit.redist) {
+            Ok(()) => versions.insert(0, version.clone()),
+            Err(clash) => keep_best(&mut best, clash, ()),
+        }
+    }
+    let known = config.tables.libraries.get(name);
+    let pinned = |version: &Version| pins.libraries.get(name).is_some_and(|pin| pin.starts_with(version));
+    let is_default = |version: &Version| {
+        wanted.version.is_any() && known.is_some_and(|known| known.is_default(version, toolkit.cuda))
+    };
+    if versions.iter().any(is_default) {
+        versions.retain(|version| is_default(version) || pinned(version));
+    }
+    versions.sort_by_key(|version| !pinned(version));
+    if let Some((clash, ())) = best.filter(|_| versions.is_empty()) {
+        return Ok(Err(clash));
+    }
+    if let Some(supply) = source.library(query, toolkit, name, &versions).await? {
+        return Ok(Ok(supply));
+    }
+    let (title, place) = (config.tables.title(name), toolkit.redist.name());
+    let error = invalid!("{} has no {title} {} for CUDA {} on {place}", *wanted.source, *wanted.version, toolkit.cuda)
+        .at(&wanted.origin, "");
+    unavailable(match crate::base::nearest(name, config.tables.libraries.keys().map(String::as_str)) {
+        _ if !offered.is_empty() => {
+            error.help(format!("for any CUDA it lists {}", list(offered.iter().rev().take(20))))
+        }
+        Some(other) if other != name => error.help(format!("did you mean `{other}`?")),
+        _ => error.help("name its conda-forge package with `package = \"...\"`, or choose another `source`"),
+    })
+}
+
+struct Host {
+    /// The compiler comes first.
+    specs: Vec<String>,
+    sysroot: Version,
+}
+
+async fn host(query: Query<'_>, cuda: &Version) -> Result<Verdict<Host>> {
+    let (request, config) = (query.request, query.request.config);
+    if request.platform == Platform::Windows {
+        return unavailable(invalid!("Windows has no locked host compiler"));
+    }
+    let (target, range) = (request.platform.conda(), request.gcc_range(cuda));
+    let allows = |gcc: &Version| config.gcc.allows(gcc) && range.allows(gcc);
+    let Some(gcc) = query.index.spec(query.fetcher, request.build, &format!("gxx_impl_{target}"), allows).await? else {
+        let error = invalid!(
+            "conda-forge has no gcc {} that CUDA {cuda} accepts, to build for {} on {}",
+            *config.gcc,
+            request.platform,
+            request.build
+        );
+        return unavailable(error.at(&config.gcc.origin, ""));
+    };
+    let sysroots = query.index.versions(query.fetcher, request.build, &format!("sysroot_{target}")).await?;
+    let Some(sysroot) = sysroots.iter().rfind(|version| **version <= *config.glibc).cloned() else {
+        let error = invalid!("conda-forge has no glibc as old as {}", *config.glibc).at(&config.glibc.origin, "");
+        return unavailable(error.help(format!("it has {}", list(&sysroots))));
+    };
+    // The tools themselves run on the build platform's sysroot, and nvcc asks a shell about gcc.
+    let own = format!("sysroot_{} =={sysroot}", request.build.conda());
+    Ok(Ok(Host { specs: strings![gcc, format!("sysroot_{target} =={sysroot}"), own, "bash"], sysroot }))
+}

@@ -1,0 +1,310 @@
+//! Which versions work together, by the tables alone. Pure, so a clash is found before any download.
+
+use super::format::{Drivers, Resolution};
+use crate::base::{Error, Origin, Platform, Set, Version, VersionReq};
+use crate::config::{Config, Library, Source, TargetKind};
+use crate::cuda::{Arches, Capability, Code, Redist, Suffix};
+
+/// A configuration, on one pair of platforms.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub config: &'a Config,
+    pub platform: Platform,
+    pub build: Platform,
+}
+
+/// Why a choice fails. Of several, the one that got furthest explains best.
+pub struct Clash {
+    pub stage: Stage,
+    pub error: Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Capability,
+    Platform,
+    Source,
+    Driver,
+    Host,
+    LibraryCuda,
+    Library,
+    Index,
+}
+
+pub type Verdict<T = ()> = Result<T, Clash>;
+
+fn clash<T>(stage: Stage, error: Error) -> Verdict<T> {
+    Err(Clash { stage, error })
+}
+
+/// What must stay the same for a locked library to be the one that the manifest means.
+pub fn library_request(library: &Library) -> String {
+    let package = library.package.iter().map(|package| format!(" {package}"));
+    format!("{}{}{}", library.source.value, package.collect::<String>(), if library.is_static { " static" } else { "" })
+}
+
+impl Request<'_> {
+    /// The project's list and each target's, with whether it is run from PTX.
+    fn lists(&self, cuda: &Version) -> Vec<(Arches, bool)> {
+        let targets = self.config.targets.values().map(|target| (&target.capabilities, target.kind == TargetKind::Ptx));
+        let expand = |(list, is_ptx): (&crate::cuda::CapabilityList, bool)| {
+            let arches = list.expand(&self.config.tables, cuda);
+            let jit = arches.codes.iter().any(|code| is_ptx || !code.cubin);
+            (arches, jit)
+        };
+        [(&self.config.capabilities, false)].into_iter().chain(targets).map(expand).collect()
+    }
+
+    pub fn chosen(&self, cuda: &Version) -> Vec<Set<Code>> {
+        self.lists(cuda).iter().flat_map(|(arches, _)| arches.chosen().cloned()).collect()
+    }
+
+    pub fn toolkit(&self, cuda: &Version) -> Verdict<Redist> {
+        let (config, lists) = (self.config, self.lists(cuda));
+        let codes: Vec<Set<Code>> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
+        if let Some(code) = codes.iter().find(|code| !config.tables.supports(cuda, code.capability)) {
+            return clash(Stage::Capability, self.unsupported(cuda, code, &codes));
+        }
+        lists.iter().try_for_each(|(arches, _)| arches.check()).or_else(|error| clash(Stage::Platform, error))?;
+        let redist = Redist::choose(&codes, self.platform, cuda, &config.tables)
+            .or_else(|error| clash(Stage::Platform, error))?;
+        self.source_serves(&config.source, "CUDA", cuda, redist)?;
+        let Some(row) = config.tables.nearest_toolkit(cuda) else { return Ok(redist) };
+        let from_ptx = lists.iter().any(|(_, jit)| *jit);
+        let (needed, purpose) = if from_ptx { (&row.driver, " to load its PTX") } else { (&row.floor, "") };
+        self.driver_is_at_least(needed, &format!("CUDA {cuda}"), purpose, &config.cuda.origin)?;
+        if self.platform == Platform::Windows {
+            return Ok(redist);
+        }
+        let named = |wanted: &VersionReq| {
+            wanted
+                .bounds()
+                .cloned()
+                .chain((4..40).map(|major| Version::leading(&format!("{major}"))))
+                .collect::<Vec<_>>()
+        };
+        if !named(&config.gcc).iter().any(|gcc| config.gcc.allows(gcc) && self.gcc_range(cuda).allows(gcc)) {
+            let newest = row.gcc.bounds().max().cloned().unwrap_or_default();
+            let error = invalid!("CUDA {cuda} does not accept gcc {}", config.gcc.value)
+                .at(&config.gcc.origin, format!("its nvcc takes gcc {}", row.gcc))
+                .at(&config.cuda.origin, "set here");
+            return clash(Stage::Host, error.help(format!("set gcc = \"{newest}\"")));
+        }
+        if !row.glibc.allows(&config.glibc) {
+            let why = if *config.glibc > Version::leading("2.40") {
+                "declares cospi, sinpi and rsqrt differently from CUDA's headers"
+            } else {
+                "is older than its programs need"
+            };
+            let error =
+                invalid!("CUDA {cuda} does not work with glibc {}", *config.glibc).at(&config.glibc.origin, why);
+            return clash(
+                Stage::Host,
+                error
+                    .at(&config.cuda.origin, "set here")
+                    .help("set glibc = \"2.28\"; results also run on every later one"),
+            );
+        }
+        Ok(redist)
+    }
+
+    /// A toolkit newer than the tables is left to its packages' own constraints.
+    pub fn gcc_range(&self, cuda: &Version) -> VersionReq {
+        self.config.tables.toolkit(cuda).map(|row| row.gcc.clone()).unwrap_or_default()
+    }
+
+    fn unsupported(&self, cuda: &Version, code: &Set<Code>, all: &[Set<Code>]) -> Error {
+        let (tables, capability) = (&self.config.tables, code.capability);
+        let Some(gpu) = tables.gpu(capability) else {
+            let nearest = tables.gpus.keys().min_by_key(|known| known.number.abs_diff(capability.number));
+            return invalid!("no GPU has capability {capability}")
+                .at(&code.origin, "")
+                .help(format!(
+                    "the nearest is {}; `cudabuild versions` lists them all",
+                    nearest.map(ToString::to_string).unwrap_or_default()
+                ))
+                .help(format!(
+                    "if it is newer than this cudabuild, describe it under [tables.gpu.\"{}\"]",
+                    capability.plain()
+                ));
+        };
+        let Some(first) = gpu.first_with(capability.suffix) else {
+            let error = invalid!("capability {capability} does not exist").at(&code.origin, "");
+            return error.help(format!("write \"{}\"", capability.plain()));
+        };
+        let together = |other: &&Set<Code>| {
+            tables.cuda.keys().any(|cuda| tables.supports(cuda, capability) && tables.supports(cuda, other.capability))
+        };
+        let exists = |other: &&Set<Code>| tables.cuda.keys().any(|cuda| tables.supports(cuda, other.capability));
+        if let Some(other) = all.iter().filter(exists).find(|other| !together(other)).filter(|_| exists(&code)) {
+            return invalid!("no CUDA compiles for both {capability} and {}", other.capability)
+                .at(&code.origin, "")
+                .at(&other.origin, "")
+                .help("put them in separate variants");
+        }
+        let limit = match &gpu.last {
+            Some(last) if cuda >= first => format!("needs CUDA {last} or earlier"),
+            _ => format!("needs CUDA {first} or later"),
+        };
+        let error = invalid!("CUDA {cuda} cannot compile for capability {capability} ({})", gpu.name)
+            .at(&code.origin, limit)
+            .at(&self.config.cuda.origin, "set here");
+        let older = |one: &&Capability| {
+            one.suffix == Suffix::None && one.number < capability.number && !tables.is_jetson(**one)
+        };
+        match (gpu.renamed, tables.supported_capabilities(cuda).iter().rfind(older)) {
+            (Some(renamed), _) if cuda >= first => error.help(format!("this CUDA calls that GPU \"{renamed}\"")),
+            (_, Some(older)) if cuda < first => {
+                error.help(format!("keep \"{older}+PTX\" to run there through the driver's JIT"))
+            }
+            _ => error,
+        }
+    }
+
+    fn source_serves(&self, source: &Set<Source>, what: &str, cuda: &Version, redist: Redist) -> Verdict {
+        let error = match source.value {
+            Source::CondaForge if redist == Redist::Tegra && cuda.first(2) != Version::leading("12.9") => {
+                let jetson = self.chosen(cuda).into_iter().find(|code| self.config.tables.is_jetson(code.capability));
+                let (capability, origin) =
+                    jetson.map(|code| (code.capability.to_string(), code.origin)).unwrap_or_default();
+                invalid!("conda-forge has no Jetson build of {what} for capability {capability} on CUDA {cuda}")
+                    .at(&origin, "conda-forge's ARM builds are for servers, and their cuDNN and cuBLAS lack this GPU")
+                    .at(&self.config.cuda.origin, "conda-forge has Jetson builds for CUDA 12.9 only")
+                    .help("set source = \"nvidia\"")
+            }
+            _ => return Ok(()),
+        };
+        clash(Stage::Source, error.at(&source.origin, "set here"))
+    }
+
+    fn driver_is_at_least(&self, needed: &Version, what: &str, purpose: &str, origin: &Origin) -> Verdict {
+        match &self.config.driver {
+            Some(driver) if needed.against(driver).is_gt() => clash(
+                Stage::Driver,
+                invalid!("{what} does not run on driver {}", driver.value)
+                    .at(&driver.origin, format!("it needs {needed} or later{purpose}"))
+                    .at(origin, "set here")
+                    .help(format!("set driver = \"{}\"", needed.major())),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn library(&self, name: &str, version: &Version, cuda: &Version, redist: Redist) -> Verdict {
+        let (tables, library) = (&self.config.tables, &self.config.libraries[name]);
+        let Some(known) = tables.libraries.get(name) else { return Ok(()) };
+        if known.product.is_some() {
+            self.source_serves(&library.source, &known.title, cuda, redist)?;
+        }
+        let Some(row) = known.nearest_row(version) else { return Ok(()) };
+        let (what, origin) = (format!("{} {version}", known.title), &library.version.origin);
+        let toolkits = row.static_cuda.as_ref().filter(|_| library.is_static).unwrap_or(&row.cuda);
+        let may_be_newer = known.row(version).is_none() && toolkits.bounds().all(|bound| cuda > bound);
+        if !toolkits.allows(cuda) && !may_be_newer {
+            let form = if library.is_static { ", linked statically," } else { "" };
+            let error =
+                invalid!("{what}{form} does not work with CUDA {cuda}").at(origin, format!("needs CUDA {toolkits}"));
+            return clash(Stage::LibraryCuda, error.at(&self.config.cuda.origin, "set here"));
+        }
+        if let Some(code) = self.chosen(cuda).iter().find(|code| !row.runs_on(code.capability)) {
+            let but = if row.lacks.is_empty() {
+                String::new()
+            } else {
+                format!(", but not {}", crate::base::list(&row.lacks))
+            };
+            let error = invalid!("{what} does not run on capability {}", code.capability)
+                .at(origin, format!("runs on {}{but}", row.gpus));
+            return clash(Stage::Library, error.at(&code.origin, "set here"));
+        }
+        if !row.platforms.is_empty() && !row.platforms.iter().any(|platform| platform == redist.name()) {
+            return clash(Stage::Library, invalid!("{what} has no build for {}", redist.name()).at(origin, ""));
+        }
+        match row.driver.get(&cuda.first(1)) {
+            Some(needed) => {
+                self.driver_is_at_least(needed, &what, "", origin).or_else(|found| clash(Stage::Library, found.error))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn drivers<'v>(&self, cuda: &Version, libraries: impl Iterator<Item = (&'v String, &'v Version)>) -> Drivers {
+        let tables = &self.config.tables;
+        let rows = libraries.filter_map(|(name, version)| tables.libraries.get(name)?.nearest_row(version));
+        let floor = rows.filter_map(|row| row.driver.get(&cuda.first(1))).max().cloned().unwrap_or_default();
+        let (cubin, ptx) =
+            tables.nearest_toolkit(cuda).map(|row| (row.floor.clone(), row.driver.clone())).unwrap_or_default();
+        Drivers { cubin: cubin.max(floor.clone()), ptx: ptx.max(floor) }
+    }
+
+    /// Whether a locked resolution holds everything that this configuration asks for.
+    pub fn is_met_by(&self, locked: &Resolution) -> bool {
+        let config = self.config;
+        let library = |(name, wanted): (&String, &Library)| {
+            locked.libraries.get(name).is_some_and(|found| {
+                found.request == library_request(wanted)
+                    && wanted.version.allows(&found.version)
+                    && self.library(name, &found.version, &locked.cuda, locked.redist).is_ok()
+            })
+        };
+        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
+            && locked.source == config.source.to_string()
+            && config.cuda.allows(&locked.cuda)
+            && self.toolkit(&locked.cuda).is_ok_and(|redist| redist == locked.redist)
+            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc) && self.gcc_range(&locked.cuda).allows(gcc))
+            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
+            && config.libraries.iter().all(library)
+            && config
+                .tools
+                .iter()
+                .all(|(name, wanted)| locked.tools.get(name).is_some_and(|found| wanted.allows(&found.version)))
+    }
+
+    /// Whether it also holds nothing more.
+    pub fn is_exactly(&self, locked: &Resolution) -> bool {
+        self.is_met_by(locked)
+            && locked.libraries.len() == self.config.libraries.len()
+            && locked.tools.len() == self.config.tools.len()
+    }
+
+    /// What the user should know of a resolution that works.
+    pub fn warnings(&self, locked: &Resolution) -> Vec<Error> {
+        let (tables, mut warnings) = (&self.config.tables, Vec::new());
+        let unknown = |what: String, table: &str| {
+            invalid!("{what} is not in the compatibility tables, so it was checked against the release before it")
+                .help(format!("add a row under [tables.{table}] if it differs"))
+        };
+        if tables.toolkit(&locked.cuda).is_none() {
+            warnings.push(unknown(format!("CUDA {}", locked.cuda), "cuda"));
+        }
+        for (name, found) in &locked.libraries {
+            let Some(known) = tables.libraries.get(name).filter(|known| !known.rows.is_empty()) else { continue };
+            let Some(row) = known.row(&found.version) else {
+                warnings.push(unknown(format!("{} {}", known.title, found.version), &format!("library.{name}.rows")));
+                continue;
+            };
+            if let Some(code) =
+                self.chosen(&locked.cuda).iter().find(|code| !row.native.allows(&code.capability.version()))
+            {
+                let warning = invalid!(
+                    "{} {} has no code for {}, and runs there only through the JIT",
+                    known.title,
+                    found.version,
+                    code.capability
+                );
+                warnings.push(warning.at(&code.origin, ""));
+            }
+        }
+        for fault in &tables.faults {
+            let version = if fault.of == "cuda" {
+                Some(&locked.cuda)
+            } else {
+                locked.libraries.get(&fault.of).map(|one| &one.version)
+            };
+            if let Some(version) = version.filter(|version| fault.versions.allows(version)) {
+                let title = if fault.of == "cuda" { "CUDA" } else { tables.title(&fault.of) };
+                warnings.push(fault.fix.iter().fold(invalid!("{title} {version} {}", fault.effect), Error::help));
+            }
+        }
+        warnings
+    }
+}

@@ -1,0 +1,259 @@
+//! Keeps the lock in step with the project, moving no pin that still fits.
+
+use std::collections::BTreeSet;
+
+use super::format::{FILE, Lock, Resolution, Slot};
+use super::resolve::{Pins, resolve};
+use super::rules::Request;
+use super::solve::Index;
+use super::sources::Query;
+use crate::base::{Error, Kind, Platform, Result, ui};
+use crate::config::{Config, Project, Selection};
+use crate::fetch::Fetcher;
+
+/// How far the lock may move.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    /// Not at all: a stale lock is an error.
+    Never,
+    AsNeeded,
+    /// These names also move to their newest versions. With none, everything does.
+    Newest(Vec<String>),
+}
+
+pub struct Locker<'a> {
+    fetcher: &'a Fetcher,
+    project: &'a Project,
+    update: Update,
+    index: Index,
+    /// As it is on disk.
+    pub old: Option<Lock>,
+    pub lock: Lock,
+    used_inputs: BTreeSet<String>,
+}
+
+impl<'a> Locker<'a> {
+    pub fn open(fetcher: &'a Fetcher, project: &'a Project, update: Update) -> Result<Self> {
+        let old = Lock::read(&project.root)?;
+        let mut lock = old.clone().unwrap_or_default();
+        if let Update::Newest(names) = &update {
+            lock.inputs
+                .retain(|key, _| !names.is_empty() && !names.iter().any(|name| key.split('#').next() == Some(name)));
+            lock.resolutions.retain(|one| !one.extra);
+            lock.unavailable.clear();
+        }
+        Ok(Self { fetcher, project, update, index: Index::default(), old, lock, used_inputs: BTreeSet::new() })
+    }
+
+    fn stale(&self, why: impl std::fmt::Display) -> Error {
+        let error =
+            if self.old.is_some() { failed!("{FILE} is out of date: {why}") } else { failed!("there is no {FILE}") };
+        error.help("run `cudabuild lock` and commit the result")
+    }
+
+    /// The configuration for `selection`, with its inputs pinned.
+    pub async fn configure(&mut self, selection: &Selection) -> Result<Config> {
+        let config = self.project.configure(selection)?;
+        for (name, input) in &config.inputs {
+            if self.update == Update::Never && !self.lock.serves(name, input) {
+                return Err(self.stale(format!("input `{name}` is not pinned")));
+            }
+            let key = self.lock.pin_input(self.fetcher, name, input).await;
+            self.used_inputs.extend(key.map_err(|error| error.at(&input.origin, ""))?);
+        }
+        Ok(config)
+    }
+
+    fn pins(&self, slot: &Slot, fallback: &[Resolution]) -> Pins {
+        let same_pair = |one: &&Resolution| (one.slot.platform, one.slot.build) == (slot.platform, slot.build);
+        let own = self.lock.resolutions.iter().find(|one| one.slot == *slot);
+        let moving = match &self.update {
+            Update::Newest(names) if names.is_empty() => return Pins::default(),
+            Update::Newest(names) => names.as_slice(),
+            _ => &[],
+        };
+        let Some(old) = own.or(fallback.iter().find(same_pair)).or(fallback.first()) else { return Pins::default() };
+        let moves = |name: &str| moving.iter().any(|one| one == name);
+        let components = old.libraries.iter().chain(&old.tools).filter(|(name, _)| moves(name));
+        let freed: Vec<&String> =
+            components.flat_map(|(_, one)| &one.packages).filter(|id| !old.toolchain.contains(id)).collect();
+        let mut packages = self.lock.packages(old.package_ids().filter(|id| !freed.contains(id)));
+        packages.retain(|one| {
+            let is_gcc = ["gcc", "gxx", "libgcc", "libstdcxx"].iter().any(|start| one.name.starts_with(start));
+            !(moves(&one.name) || is_gcc && moves("gcc") || one.name.starts_with("cuda-") && moves("cuda"))
+        });
+        let libraries = old.libraries.iter().filter(|(name, _)| !moves(name));
+        Pins {
+            cuda: Some(old.cuda.clone()).filter(|_| !moves("cuda")),
+            libraries: libraries.map(|(name, one)| (name.clone(), one.version.clone())).collect(),
+            packages,
+        }
+    }
+
+    async fn resolve(&mut self, config: &Config, slot: &Slot, near: &[Resolution]) -> Result<Resolution> {
+        let request = Request { config, platform: slot.platform, build: slot.build };
+        request.check_tables()?;
+        if self.update == Update::Never {
+            return Err(self.stale(format!("nothing in it fits `{}` on {}", slot.name, slot.platform)));
+        }
+        let pins = self.pins(slot, near);
+        resolve(Query { request, fetcher: self.fetcher, index: &self.index }, &slot.name, &pins, &mut self.lock).await
+    }
+
+    /// Resolves one set of requirements for each of its platforms.
+    async fn lock_selection(
+        &mut self,
+        selection: &Selection,
+        done: &mut Vec<Resolution>,
+        gaps: &mut Vec<Slot>,
+    ) -> Result<()> {
+        let (config, name) = (self.configure(selection).await?, selection.name());
+        let mut platforms: BTreeSet<Platform> = config.platforms.iter().copied().collect();
+        if platforms.is_empty() {
+            // Colleagues on other machines keep what they locked.
+            let theirs = self.lock.resolutions.iter().filter(|one| !one.extra && one.slot.name == name);
+            platforms.extend(theirs.map(|one| one.slot.build).chain([Platform::here()]));
+        }
+        for platform in platforms {
+            let cross = (platform == Platform::ArmLinux && !config.platforms.is_empty()).then_some(Platform::X86Linux);
+            let (mut errors, mut served, mut moved) = (Vec::new(), false, false);
+            let mut slots: Vec<Slot> =
+                cross.into_iter().chain([platform]).map(|build| Slot { name: name.clone(), platform, build }).collect();
+            slots.sort_by_key(|slot| self.lock.unavailable.contains(slot));
+            for slot in slots {
+                let request = Request { config: &config, platform, build: slot.build };
+                let kept = self.lock.resolutions.iter().find(|one| one.slot == slot && request.is_exactly(one));
+                if let Some(kept) = kept.filter(|_| !matches!(self.update, Update::Newest(_))) {
+                    done.push(Resolution { extra: false, ..kept.clone() });
+                } else if !selection.overlays.is_empty() && done.iter().any(|one| request.is_met_by(one)) {
+                } else if !moved && self.lock.unavailable.contains(&slot) && (served || !selection.overlays.is_empty())
+                {
+                    gaps.push(slot);
+                    continue;
+                } else {
+                    match self.resolve(&config, &slot, done).await {
+                        Ok(resolution) => done.push(resolution),
+                        Err(error) if error.kind() == Kind::Invalid => {
+                            gaps.push(slot.clone());
+                            errors.push((slot, error));
+                            continue;
+                        }
+                        Err(error) => return Err(error),
+                    }
+                    moved = true;
+                }
+                served = true;
+            }
+            for (slot, error) in errors {
+                if !served {
+                    return Err(error);
+                }
+                ui::warn(invalid!("`{name}` for {platform} cannot be built on {}: {error}", slot.build));
+            }
+        }
+        Ok(())
+    }
+
+    /// Locks the manifest, each variant and each of the project's overlays.
+    pub async fn lock_project(&mut self) -> Result<()> {
+        let (mut done, mut gaps) = (Vec::new(), Vec::new());
+        self.lock_selection(&Selection::default(), &mut done, &mut gaps).await?;
+        let variants = self.project.configure(&Selection::default())?.variants;
+        for variant in &variants {
+            let selection = Selection { variant: Some(variant.clone()), ..Selection::default() };
+            let locked = self.lock_selection(&selection, &mut done, &mut gaps).await;
+            locked.map_err(|error| error.context(format!("variant `{variant}`")))?;
+        }
+        for overlay in
+            self.project.overlay_names().into_iter().filter(|name| !variants.contains(name) && name != "default")
+        {
+            let selection = Selection { overlays: vec![overlay.clone()], ..Selection::default() };
+            match self.lock_selection(&selection, &mut done, &mut gaps).await {
+                // An overlay may make sense only on top of another.
+                Err(error) if error.kind() == Kind::Invalid && self.project.stacks(&overlay) => {}
+                Err(error) if error.kind() == Kind::Invalid => {
+                    ui::warn(error.context(format!("overlay `{overlay}` is left out of the lock")))
+                }
+                other => other?,
+            }
+        }
+        let extras: Vec<Resolution> = self
+            .lock
+            .resolutions
+            .drain(..)
+            .filter(|one| one.extra && !done.iter().any(|new| new.slot == one.slot))
+            .collect();
+        done.extend(extras);
+        (self.lock.resolutions, self.lock.unavailable) = (done, gaps);
+        self.lock.inputs.retain(|key, _| self.used_inputs.contains(key));
+        Ok(())
+    }
+
+    /// The resolution to build with. The lock is written or extended if none fits.
+    pub async fn resolution(
+        &mut self,
+        config: &Config,
+        selection: &Selection,
+        platform: Platform,
+    ) -> Result<Resolution> {
+        let slot = Slot {
+            name: selection.name(),
+            platform,
+            build: if platform.can_be_built() { Platform::here() } else { platform },
+        };
+        let request = Request { config, platform, build: slot.build };
+        let listed =
+            config.platforms.contains(&platform) || config.platforms.is_empty() && platform == Platform::here();
+        let is_plain = listed && selection.is_plain();
+        let base = Selection { variant: selection.variant.clone(), ..Selection::default() }.name();
+        let find = |lock: &Lock| {
+            let fitting = lock.resolutions.iter().filter(|one| {
+                if is_plain { one.slot == slot && request.is_exactly(one) } else { request.is_met_by(one) }
+            });
+            fitting.min_by_key(|one| (one.extra, one.slot.name != slot.name, one.slot.name != base)).cloned()
+        };
+        if let Some(found) = find(&self.lock) {
+            return Ok(found);
+        }
+        request.check_tables()?;
+        match Box::pin(self.lock_project()).await {
+            // The command line may be what makes the project work.
+            Err(error) if error.kind() == Kind::Invalid && !is_plain => {}
+            other => other?,
+        }
+        if let Some(found) = find(&self.lock) {
+            return Ok(found);
+        }
+        let near: Vec<Resolution> = self.lock.resolutions.iter().filter(|one| one.slot.name == base).cloned().collect();
+        let mut found = self.resolve(config, &slot, &near).await?;
+        if is_plain {
+            self.lock.unavailable.retain(|gap| *gap != slot);
+        } else {
+            let taken = |name: &String| self.lock.resolutions.iter().any(|one| one.slot.name == *name);
+            (found.extra, found.slot.name) = (
+                true,
+                (1..).map(|count| format!("{}#{count}", slot.name)).find(|name| !taken(name)).unwrap_or_default(),
+            );
+        }
+        self.lock.resolutions.push(found.clone());
+        Ok(found)
+    }
+
+    /// Writes the lock if it changed, and says what moved.
+    pub fn save(&mut self) -> Result<bool> {
+        self.lock.tidy();
+        if self.old.as_ref() == Some(&self.lock) {
+            return Ok(false);
+        }
+        if self.update == Update::Never {
+            return Err(self.stale("it holds what the project no longer asks for"));
+        }
+        self.lock.write(&self.project.root)?;
+        for (verb, change) in super::changes::between(&self.old.take().unwrap_or_default(), &self.lock) {
+            ui::status(verb, change);
+        }
+        ui::status("Wrote", FILE);
+        self.old = Some(self.lock.clone());
+        Ok(true)
+    }
+}

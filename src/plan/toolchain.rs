@@ -1,0 +1,111 @@
+//! Where a resolution's programs, headers and libraries lie in a step's root. All of it follows from the lock.
+
+use std::collections::BTreeMap;
+
+use crate::base::{Platform, Version};
+use crate::config::Config;
+use crate::exec::{Label, Mount, Step};
+use crate::fetch::{Flavour, LOADER, Prefix};
+use crate::lock::{Lock, Resolution};
+
+/// Keeps gcc from resolving links, which would write the store's path into its output.
+const RELATIVE: [&str; 2] = ["-no-canonical-prefixes", "-fno-canonical-system-headers"];
+
+pub struct Library {
+    pub mount: Mount,
+    pub include: Vec<String>,
+    pub lib: Vec<String>,
+    pub link: Vec<String>,
+    pub is_static: bool,
+}
+
+pub struct Toolchain {
+    pub cuda: Version,
+    pub platform: Platform,
+    /// The toolchain as `tools`, to run programs from.
+    pub tools: Mount,
+    /// The same as `toolchain`, to read headers from. `ptxas` stamps its output with the times of any
+    /// headers that it can find, so it gets only `tools`.
+    pub headers: Mount,
+    pub runtime: Prefix,
+    pub nvcc: String,
+    pub cuda_include: Vec<String>,
+    pub cuda_lib: Vec<String>,
+    /// Where a prefix keeps its shared libraries.
+    pub lib_folders: Vec<String>,
+    pub libraries: BTreeMap<String, Library>,
+    pub shared_runtime: bool,
+}
+
+impl Toolchain {
+    pub fn new(config: &Config, lock: &Lock, resolution: &Resolution) -> Self {
+        let target = format!("targets/{}", resolution.redist.folder());
+        let tools = Mount::new(
+            "tools",
+            Prefix { packages: lock.packages(&resolution.toolchain), flavour: Flavour::Sealed(resolution.slot.build) },
+        );
+        let lib_folders = strings!["lib", "lib64", format!("{target}/lib")];
+        let library = |(name, wanted): (&String, &crate::config::Library)| {
+            let packages = lock.packages(&resolution.libraries.get(name)?.packages);
+            let mount = Mount::new(&format!("libraries/{name}"), Prefix { packages, flavour: Flavour::Plain });
+            let within = |folders: &[String]| folders.iter().map(|folder| format!("{}/{folder}", mount.path)).collect();
+            let include = within(&[wanted.include.clone(), strings!["include", format!("{target}/include")]].concat());
+            Some((
+                name.clone(),
+                Library {
+                    include,
+                    lib: within(&lib_folders),
+                    link: wanted.link.clone(),
+                    is_static: wanted.is_static,
+                    mount,
+                },
+            ))
+        };
+        let (bin, home) = ("toolchain/bin".to_owned(), format!("toolchain/{target}"));
+        Self {
+            cuda: resolution.cuda.clone(),
+            platform: resolution.slot.platform,
+            headers: Mount { path: "toolchain".to_owned(), ..tools.clone() },
+            runtime: Prefix { packages: lock.packages(&resolution.runtime), flavour: Flavour::Plain },
+            nvcc: format!("{bin}/nvcc"),
+            cuda_include: strings![format!("{home}/include"), format!("{home}/include/cccl")],
+            cuda_lib: strings![format!("{home}/lib")],
+            libraries: config.libraries.iter().filter_map(library).collect(),
+            shared_runtime: config.shared_runtime,
+            lib_folders,
+            tools,
+        }
+    }
+
+    /// One of gcc's or binutils' programs.
+    pub fn program(&self, name: &str) -> String {
+        format!("toolchain/bin/{}-{name}", self.platform.triple())
+    }
+
+    /// `gcc` or `g++`, with the flags that every call needs.
+    pub fn gcc(&self, name: &str) -> Vec<String> {
+        [self.program(name)].into_iter().chain(RELATIVE.map(str::to_owned)).collect()
+    }
+
+    /// A program that has the machine's loader written into it, started on the locked one.
+    pub fn on_locked_loader(program: &str) -> Vec<String> {
+        strings![format!("{LOADER}/ld.so"), "--library-path", LOADER, program]
+    }
+
+    pub fn nvcc(&self) -> Vec<String> {
+        let flags =
+            strings!["-ccbin", self.program("g++"), "-Xcompiler", RELATIVE.join(","), "--keep", "--keep-dir", "out"];
+        [Self::on_locked_loader(&self.nvcc), flags].concat()
+    }
+
+    pub fn step(&self, label: Label, argv: Vec<String>) -> Step {
+        Step { label, argv, mounts: vec![self.tools.clone(), self.headers.clone()], ..Step::default() }
+    }
+
+    /// Asks nvcc what it would run.
+    pub fn dry_run(&self, target: &str, arguments: &[String]) -> Step {
+        let label = Label { target: target.to_owned(), kind: "plan".to_owned(), ..Label::default() };
+        let step = self.step(label, [&self.nvcc(), arguments, &strings!["--dryrun"]].concat());
+        Step { shell: true, urgency: std::time::Duration::MAX, ..step }
+    }
+}

@@ -1,0 +1,335 @@
+//! What to compile: one unit for each output of each source.
+
+use std::sync::Arc;
+
+use super::phases::{DEFINES, INCLUDES, SOURCE, STEM};
+use super::sources::short_names;
+use super::{Names, PLANNER, Sources, Toolchain};
+use crate::base::{Digest, Facts, Result, Set, unique};
+use crate::config::{Config, Target, TargetKind};
+use crate::cuda::Arches;
+use crate::exec::{Keep, Label, Mount, PROJECT, SourceFile, Step, View};
+
+const TIMESTAMP: [&str; 2] = ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];
+const DEPFILE: &str = "tmp/read.d";
+
+/// The settings that a target's units share.
+pub struct Compile {
+    pub target: String,
+    pub view: Arc<View>,
+    pub units: Vec<Unit>,
+    pub defines: Vec<String>,
+    pub includes: Vec<String>,
+    pub libraries: Vec<Mount>,
+    nvcc: Vec<String>,
+    cxx: Vec<String>,
+    c: Vec<String>,
+    project: String,
+    /// Stands in for every module id, to compare with a plain nvcc call.
+    pub fixed_module_id: Option<String>,
+}
+
+pub struct Unit {
+    pub source: Arc<SourceFile>,
+    /// Its output's path under `result/`.
+    pub output: String,
+    /// For CUDA, what nvcc is to make, as in `-c` and the `-gencode` flags.
+    pub mode: Option<Arc<[String]>>,
+}
+
+/// Refuses flags that cudabuild sets itself or that would name a path outside the sandbox.
+fn checked(flags: &[Set<String>], is_nvcc: bool) -> Result<Vec<String>> {
+    let mut kept: Vec<String> = Vec::new();
+    let mut flags = flags.iter();
+    while let Some(flag) = flags.next() {
+        let name = flag.split('=').next().unwrap_or_default();
+        let is_value = is_nvcc
+            && kept
+                .last()
+                .is_some_and(|last| last.starts_with("-X") && !last.contains('=') || last.ends_with("-options"));
+        let instead = match name {
+            _ if is_value => None,
+            "-gencode" | "--generate-code" | "-arch" | "--gpu-architecture" | "-code" | "--gpu-code" if is_nvcc => {
+                Some("`capabilities`")
+            }
+            "-rdc" | "--relocatable-device-code" | "-dc" if is_nvcc => Some("`rdc = true`"),
+            "-dlto" | "--dlink-time-opt" if is_nvcc => Some("`lto = true`"),
+            "-ccbin" | "--compiler-bindir" if is_nvcc => Some("`gcc` under [host]"),
+            "-c" | "-o" | "-E" | "-ptx" | "--ptx" | "-cubin" | "--cubin" | "-fatbin" | "--fatbin" | "-shared" => {
+                Some("the target's `kind`")
+            }
+            "-isystem" | "--include-path" => Some("`include`"),
+            _ if name.starts_with("-I") => Some("`include`"),
+            // Phases are scheduled one by one, so this would only multiply the memory.
+            "-t" | "--threads" if is_nvcc => {
+                flags.by_ref().take(usize::from(name == flag.value)).for_each(drop);
+                continue;
+            }
+            _ => None,
+        };
+        if let Some(instead) = instead {
+            return Err(invalid!("`{}` cannot be given as a flag", flag.value)
+                .at(&flag.origin, "")
+                .help(format!("use {instead}")));
+        }
+        // nvcc warns of a second level, which overlays are bound to add.
+        if is_nvcc && !is_value && is_level(flag) {
+            let is_own = |at: usize| {
+                is_level(&kept[at]) && (at == 0 || !kept[at - 1].starts_with("-X") || kept[at - 1].contains('='))
+            };
+            if let Some(at) = (0..kept.len()).find(|at| is_own(*at)) {
+                kept.remove(at);
+            }
+        }
+        kept.push(flag.value.clone());
+    }
+    Ok(kept)
+}
+
+fn is_level(flag: &str) -> bool {
+    flag.strip_prefix("-O").or(flag.strip_prefix("--optimize=")).is_some_and(|level| level.parse::<u8>().is_ok())
+}
+
+impl Compile {
+    /// `below` are the targets whose public settings reach this one, and `libraries` those that any of them uses.
+    pub fn new(
+        config: &Config,
+        toolchain: &Toolchain,
+        target: &Target,
+        below: &[&Target],
+        libraries: &[String],
+        arches: &Arches,
+        sources: Sources,
+    ) -> Result<Self> {
+        let libraries = || libraries.iter().filter_map(|name| toolchain.libraries.get(name));
+        let public = below.iter().rev().chain([&target]).flat_map(|one| &one.public_defines);
+        let defines: std::collections::BTreeMap<_, _> =
+            public.chain(&target.defines).map(|(name, text)| (name, text)).collect();
+        let system = libraries().flat_map(|library| &library.include).flat_map(|folder| strings!["-isystem", folder]);
+        // Results name sources as the project does.
+        let common = strings!["-fPIC", format!("-ffile-prefix-map={PROJECT}/=")];
+        let standard =
+            |standard: &Option<String>| standard.iter().map(|standard| format!("-std={standard}")).collect::<Vec<_>>();
+        let host = |std, flags| {
+            Result::<_>::Ok([common.clone(), strings!["-O2"], standard(std), checked(flags, false)?].concat())
+        };
+        let nvcc = checked(&[&[Set::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
+        let std = standard(&target.std).into_iter().map(|flag| flag.replace("gnu++", "c++"));
+        let has_std = nvcc.iter().any(|flag| flag.starts_with("-std") || flag.starts_with("--std"));
+        Ok(Self {
+            target: target.name.clone(),
+            units: units(target, arches, &sources)?,
+            defines: defines
+                .into_iter()
+                .map(|(name, text)| format!("-D{name}={text}"))
+                .chain(TIMESTAMP.map(str::to_owned))
+                .collect(),
+            includes: sources.include.iter().map(|folder| format!("-I{folder}")).chain(system).collect(),
+            libraries: libraries().map(|library| library.mount.clone()).collect(),
+            nvcc: [strings!["-Xcompiler", common.join(",")], std.filter(|_| !has_std).collect(), nvcc].concat(),
+            cxx: host(&target.std, &target.cxx_flags)?,
+            c: host(&target.c_std, &target.c_flags)?,
+            view: sources.view,
+            project: config.name.clone(),
+            fixed_module_id: None,
+        })
+    }
+
+    /// Whether a flag asks about this machine's processor.
+    pub fn asks_for_native(&self) -> bool {
+        self.nvcc.iter().chain(&self.cxx).chain(&self.c).any(|flag| flag.contains("=native"))
+    }
+
+    /// Replaces `-march=native` and its kin, so that the processor reaches the keys.
+    pub fn spell_out_native(&mut self, expansion: &[String]) {
+        for flags in [&mut self.nvcc, &mut self.cxx, &mut self.c] {
+            for (flag, start) in [("-march=native", "-m"), ("-mcpu=native", "-m"), ("-mtune=native", "-mtune=")] {
+                let words: Vec<String> = expansion.iter().filter(|word| word.starts_with(start)).cloned().collect();
+                let mut is_value = false;
+                let replace = |one: String| {
+                    let was_value =
+                        std::mem::replace(&mut is_value, one == "-Xcompiler" || one == "--compiler-options");
+                    if one == flag && !was_value { words.clone() } else { vec![one.replace(flag, &words.join(","))] }
+                };
+                *flags = std::mem::take(flags).into_iter().flat_map(replace).collect();
+            }
+        }
+    }
+
+    fn shared_facts(&self, toolchain: &Toolchain) -> Facts {
+        let mut facts = Facts::default();
+        facts.words("the planner", [PLANNER, toolchain.platform.name()]).add("the toolchain", toolchain.tools.id);
+        facts
+            .words("the defines", &self.defines)
+            .words("the include folders", &self.includes)
+            .words("the nvcc flags", &self.nvcc);
+        for library in &self.libraries {
+            facts.add(&library.path, library.id);
+        }
+        facts
+    }
+
+    /// The key from the top of all the units together, less what they read.
+    pub fn key(&self, toolchain: &Toolchain) -> Result<Digest> {
+        let mut facts = self.shared_facts(toolchain);
+        facts.words("the C++ flags", &self.cxx).words("the C flags", &self.c);
+        facts.words("the module ids", [&self.project, &self.target].into_iter().chain(&self.fixed_module_id));
+        let modes = unique(self.units.iter().filter_map(|unit| unit.mode.as_ref()));
+        for mode in modes {
+            facts.words("the architectures", mode.iter());
+        }
+        for unit in &self.units {
+            facts.add(format!("{}\0{}", unit.source.path, unit.output), unit.source.digest()?);
+        }
+        Ok(facts.key())
+    }
+
+    /// The same for one CUDA unit.
+    pub fn unit_key(&self, toolchain: &Toolchain, unit: &Unit) -> Result<Digest> {
+        let mut facts = self.shared_facts(toolchain);
+        facts
+            .words("the architectures", unit.mode.iter().flat_map(|mode| mode.iter()))
+            .words("the module id", [self.module_id(unit)]);
+        Ok(facts.add(&unit.source.path, unit.source.digest()?).key())
+    }
+
+    /// Differs between the objects of a link, and stays the same across edits and architectures.
+    pub fn module_id(&self, unit: &Unit) -> String {
+        let hash = Facts::default().words("", [&self.project, &self.target, &unit.source.path]).key().to_string();
+        let name: String =
+            format!("{}_cu", unit.stem()).chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        self.fixed_module_id
+            .clone()
+            .unwrap_or_else(|| format!("_{}_{}_{name}_{}", &hash[..8], name.len(), &hash[8..16]))
+    }
+
+    pub fn label(&self, unit: &Unit, kind: &str, arch: &str) -> Label {
+        Label {
+            target: self.target.clone(),
+            source: unit.source.path.clone(),
+            kind: kind.to_owned(),
+            arch: arch.to_owned(),
+        }
+    }
+
+    /// nvcc's arguments for a CUDA unit, with placeholders.
+    pub fn nvcc_arguments(&self, unit: &Unit) -> Vec<String> {
+        let files = strings![format!("-D{DEFINES}"), format!("-I{INCLUDES}"), SOURCE, "-o", unit.written(STEM)];
+        [&self.nvcc, unit.mode.as_deref().unwrap_or_default(), &files].concat()
+    }
+
+    /// Lets a step read the target's folders and libraries, and has it list what it read.
+    pub fn reading(&self, unit: &Unit, mut step: Step) -> Step {
+        step.argv.extend(strings!["-MD", "-MF", DEPFILE]);
+        step.depfiles.push(DEPFILE.to_owned());
+        step.mounts.extend(self.libraries.iter().cloned());
+        Step { view: Some(self.view.clone()), source: Some(unit.source.clone()), ..step }
+    }
+
+    /// The compiler and flags of a C or C++ unit.
+    pub fn host_command(&self, toolchain: &Toolchain, unit: &Unit) -> Vec<String> {
+        let (compiler, flags) = if unit.source.path.ends_with(".c") { ("gcc", &self.c) } else { ("g++", &self.cxx) };
+        let cuda = toolchain.cuda_include.iter().flat_map(|folder| strings!["-isystem", folder]).collect();
+        [toolchain.gcc(compiler), self.defines.clone(), self.includes.clone(), cuda, flags.clone()].concat()
+    }
+
+    pub fn host_step(&self, toolchain: &Toolchain, unit: &Unit) -> Step {
+        // The assembler reads files too, for `.incbin`.
+        let (output, assembled) = (unit.written(&unit.stem()), "tmp/assembled.d");
+        let rest = strings![
+            format!("-frandom-seed={}", unit.source.path),
+            format!("-Wa,-I{PROJECT},--MD,{assembled}"),
+            "-c",
+            unit.source.path,
+            "-o",
+            output
+        ];
+        let step = toolchain.step(self.label(unit, "compile", ""), [self.host_command(toolchain, unit), rest].concat());
+        self.reading(unit, Step { outputs: vec![(output, Keep::Stored)], depfiles: strings![assembled], ..step })
+    }
+
+    /// A CUDA unit as one nvcc call, for a plan that is not understood.
+    pub fn whole_step(&self, toolchain: &Toolchain, unit: &Unit) -> Step {
+        let (stem, options) = (unit.stem(), "tmp/options");
+        // nvcc hands its arguments to a shell, so the source goes by a plain name and the rest by file.
+        let source = format!("tmp/{stem}.cu");
+        let names = Names { source: &source, stem: &stem, ..Names::default() };
+        let arguments =
+            self.nvcc_arguments(unit).into_iter().filter(|one| !one.ends_with(DEFINES) && !one.ends_with(INCLUDES));
+        let argv = toolchain
+            .nvcc()
+            .into_iter()
+            .chain(arguments.map(|one| names.fill(&one)))
+            .chain(strings!["-Xcompiler", format!("@{options}")]);
+        let step = toolchain.step(self.label(unit, "nvcc", ""), argv.collect());
+        let inputs = vec![
+            (
+                options.to_owned(),
+                super::link::response_file(self.defines.iter().chain(&self.includes).chain(&strings!["-I."])),
+            ),
+            (source.clone(), crate::exec::Artifact::inline(format!("#include <{}>\n", unit.source.path))),
+        ];
+        let outputs = vec![(unit.written(&stem), Keep::Stored)];
+        self.reading(unit, Step { inputs, outputs, shell: true, heavy: true, reads_all: true, ..step })
+    }
+}
+
+impl Unit {
+    /// The source's stem, in characters that are safe in nvcc's generated code.
+    pub fn stem(&self) -> String {
+        let name = self.source.path.rsplit('/').next().unwrap_or_default();
+        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+        stem.chars().map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect()
+    }
+
+    /// Where its last step writes.
+    pub fn written(&self, stem: &str) -> String {
+        format!("out/{stem}.{}", self.output.rsplit('.').next().unwrap_or_default())
+    }
+}
+
+fn units(target: &Target, arches: &Arches, sources: &Sources) -> Result<Vec<Unit>> {
+    let (name, code) = (target.name.replace(':', "@"), if target.lto { "lto" } else { "sm" });
+    let mode = |flag: &str, gencode: Vec<String>| -> Arc<[String]> {
+        [flag.to_owned()].into_iter().chain(target.rdc.then(|| "-rdc=true".to_owned())).chain(gencode).collect()
+    };
+    let each = |kind: &str, capabilities: Vec<crate::cuda::Capability>| {
+        let one = |capability: crate::cuda::Capability| {
+            let arch = if kind == "ptx" { capability.virtual_() } else { capability.real() };
+            let gencode = format!("-gencode=arch={},code={arch}", capability.virtual_());
+            (format!("{kind}/{name}/{arch}"), mode(&format!("-{kind}"), vec![gencode]))
+        };
+        capabilities.into_iter().map(one).collect::<Vec<_>>()
+    };
+    let (extension, modes) = match target.kind {
+        TargetKind::Ptx => ("ptx", each("ptx", arches.capabilities())),
+        TargetKind::Cubin => ("cubin", each("cubin", arches.cubins())),
+        TargetKind::Fatbin => ("fatbin", vec![(format!("fatbin/{name}"), mode("-fatbin", arches.gencode(code)))]),
+        _ => ("o", vec![(format!("obj/{name}"), mode("-c", arches.gencode(code)))]),
+    };
+    let is_header =
+        |path: &str| [".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc"].iter().any(|end| path.ends_with(end));
+    let files: Vec<&Arc<SourceFile>> = sources.files.iter().filter(|file| !is_header(&file.path)).collect();
+    let mut units = Vec::new();
+    for (file, short) in files.iter().zip(short_names(&files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>()))
+    {
+        let is_cuda = file.path.ends_with(".cu");
+        let is_host = [".c", ".cc", ".cpp", ".cxx", ".c++", ".C"].iter().any(|end| file.path.ends_with(end));
+        if !is_cuda && (!is_host || target.kind.is_device_only()) {
+            let error =
+                invalid!("target `{}` cannot compile {}", target.name, file.on_disk.display()).at(&target.origin, "");
+            return Err(error.help(if is_host {
+                "this kind takes only .cu files"
+            } else {
+                "sources end in .cu, .c, .cc, .cpp or .cxx; narrow the glob, or use `exclude`"
+            }));
+        }
+        let unit = |(folder, mode): &(String, Arc<[String]>)| Unit {
+            source: Arc::clone(file),
+            output: format!("{folder}/{short}.{extension}"),
+            mode: is_cuda.then(|| mode.clone()),
+        };
+        units.extend(modes.iter().map(unit));
+    }
+    Ok(units)
+}

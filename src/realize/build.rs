@@ -1,0 +1,264 @@
+//! Builds targets from the top: a whole target's record first, then its objects', then their phases'.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, join_all, try_join_all};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::OnceCell;
+use tokio::task::JoinSet;
+
+use super::messages::{Logs, Messages, merge};
+use super::nvcc::Planned;
+use crate::base::{Digest, Error, Kind, Result, locked, ui};
+use crate::exec::{Artifact, Budget, Engine, Found, Step};
+use crate::plan::{Compile, Link, Toolchain, Unit};
+use crate::store::{Reads, Record};
+
+pub struct Node {
+    pub compile: Compile,
+    pub link: Option<Link>,
+    key: OnceCell<Digest>,
+    peeked: OnceCell<Result<Option<Arc<Found>>>>,
+    made: OnceCell<Result<Arc<Found>>>,
+}
+
+/// One configuration on one platform.
+pub struct Build {
+    pub engine: Arc<Engine>,
+    pub toolchain: Toolchain,
+    pub nodes: BTreeMap<String, Node>,
+    pub messages: Messages,
+    pub logs: Mutex<Logs>,
+    pub keep_going: bool,
+    /// Bounds the sources in flight, and so the preprocessed text on disk.
+    pub window: Budget,
+    pub progress: indicatif::ProgressBar,
+    pub(super) plans: Mutex<HashMap<Vec<String>, Arc<OnceCell<Result<Planned>>>>>,
+}
+
+impl Node {
+    pub fn new(compile: Compile, link: Option<Link>) -> Self {
+        Self { compile, link, key: OnceCell::new(), peeked: OnceCell::new(), made: OnceCell::new() }
+    }
+
+    /// Its record, if this build has made it.
+    pub fn known(&self) -> Option<Arc<Found>> {
+        self.made.get().cloned()?.ok()
+    }
+
+    async fn key(&self, toolchain: &Toolchain) -> Result<Digest> {
+        self.key.get_or_try_init(|| async { self.compile.key(toolchain) }).await.copied()
+    }
+}
+
+/// The files of a link: a target's objects in the order of its sources, and then its dependencies' files.
+fn link_files(node: &Node, objects: &Record, deps: &[Arc<Found>]) -> Vec<(String, Artifact)> {
+    let own = node.compile.units.iter().filter_map(|unit| objects.outputs.get_key_value(&unit.output));
+    let mut files: Vec<_> = own.chain(deps.iter().flat_map(|dep| &dep.record.outputs)).collect();
+    // An archive's member is taken only for a symbol that no object defines.
+    files.sort_by_key(|(path, _)| !path.starts_with("obj/"));
+    files.into_iter().map(|(path, file)| (path.clone(), Artifact::stored(*file))).collect()
+}
+
+/// What a linked target gives: the link's output, with the logs and the reads of its compiles.
+fn linked(link: &Link, objects: Found, mut record: Record) -> Found {
+    record.outputs = record.outputs.into_values().map(|file| (link.output.clone(), file)).collect();
+    record.logs.extend(objects.record.logs);
+    Found { record, reads: objects.reads }
+}
+
+impl Build {
+    /// A target's record, if it and all below it have one. No file's bytes are needed for this.
+    pub fn peek<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Found>>>> {
+        let node = &self.nodes[name];
+        let look = async move {
+            let Some(objects) = self.engine.lookup(node.key(&self.toolchain).await?, Some(&node.compile.view)).await?
+            else {
+                return Ok(None);
+            };
+            let Some(link) = &node.link else { return Ok(Some(Arc::new(objects))) };
+            let deps = try_join_all(link.deps.iter().map(|(dep, _)| self.peek(dep))).await?;
+            let Some(deps) = deps.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+            let found =
+                self.engine.lookup(link.key(&self.toolchain, &link_files(node, &objects.record, &deps))?, None).await?;
+            Ok(found.map(|found| Arc::new(linked(link, objects, found.record))))
+        };
+        async move { node.peeked.get_or_init(|| look).await.clone() }.boxed()
+    }
+
+    /// A target's record, with its files in the store.
+    pub fn make<'a>(self: &'a Arc<Self>, name: &'a str) -> BoxFuture<'a, Result<Arc<Found>>> {
+        let node = &self.nodes[name];
+        let make = async move {
+            if let Some(found) = self.peek(name).await?
+                && self.engine.obtain(found.record.outputs.values()).await
+            {
+                self.engine.cached.fetch_add(1, Relaxed);
+                self.replay(name, &found.record);
+                return Ok(found);
+            }
+            let deps = node.link.iter().flat_map(|link| &link.deps).map(|(dep, _)| self.make(dep));
+            let objects = self.compile_all(name).map(|objects| objects.map(Arc::new)).boxed();
+            let mut parts = self.all(deps.chain([objects])).await?;
+            let objects = parts.pop().unwrap_or_default();
+            let Some(link) = &node.link else { return Ok(objects) };
+            let files = link_files(node, &objects.record, &parts);
+            let key = link.key(&self.toolchain, &files)?;
+            let found = self
+                .engine
+                .memo(key, None, self.link(link, files))
+                .await
+                .map_err(|error| self.failure(name, "", error))?;
+            self.replay(name, &found.record);
+            Ok(Arc::new(linked(link, Arc::unwrap_or_clone(objects), found.record)))
+        };
+        async move { node.made.get_or_init(|| make).await.clone() }.boxed()
+    }
+
+    /// Waits for all, or only for the first failure unless the user wants to keep going.
+    pub async fn all<T>(&self, work: impl Iterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+        if self.keep_going {
+            return join_all(work).await.into_iter().collect();
+        }
+        let mut running: FuturesUnordered<_> =
+            work.enumerate().map(|(at, one)| one.map(move |done| (at, done))).collect();
+        let mut done = BTreeMap::new();
+        while let Some((at, result)) = running.next().await {
+            done.insert(at, result?);
+        }
+        Ok(done.into_values().collect())
+    }
+
+    /// Shows what the tools said, whether they ran now or earlier.
+    pub fn replay(&self, target: &str, record: &Record) {
+        record.logs.values().for_each(|log| self.messages.show(log));
+        let logs =
+            record.logs.iter().map(|(source, log)| (self.messages.localize(source), self.messages.localize(log)));
+        locked(&self.logs).entry(target.to_owned()).or_default().extend(logs);
+    }
+
+    fn failure(&self, target: &str, source: &str, error: Error) -> Error {
+        let error = self.messages.explain(error, if source.is_empty() { target } else { source });
+        locked(&self.logs)
+            .entry(target.to_owned())
+            .or_default()
+            .insert(self.messages.localize(source), error.output().to_owned());
+        if self.keep_going && error.kind() != Kind::Stale {
+            ui::error(&error);
+        }
+        error
+    }
+
+    /// How long a unit's heaviest phase may take: as it did last time, or else by the size of its source.
+    fn weight(&self, compile: &Compile, unit: &Unit) -> Duration {
+        let label = compile.label(unit, "", "");
+        let last = self.engine.history.of_source(&self.engine.store, &label).map(|run| run.duration).max();
+        let guess = || {
+            Duration::from_micros(unit.source.size() * 100)
+                + Duration::from_millis(if unit.mode.is_some() { 1000 } else { 100 })
+        };
+        last.unwrap_or_else(guess)
+    }
+
+    async fn compile_all(self: &Arc<Self>, name: &str) -> Result<Found> {
+        let node = &self.nodes[name];
+        let compile = &node.compile;
+        let mut queue: Vec<(Duration, usize)> =
+            compile.units.iter().map(|unit| self.weight(compile, unit)).zip(0..).collect();
+        queue.sort_by_key(|(weight, at)| (std::cmp::Reverse(*weight), *at));
+        self.progress.inc_length(queue.len() as u64);
+        let (mut queue, mut running) = (queue.into_iter().peekable(), JoinSet::new());
+        let (mut all, mut failure) = (Found::default(), None);
+        while queue.peek().is_some() || !running.is_empty() {
+            let next = queue.peek().map_or(Duration::ZERO, |(weight, _)| *weight);
+            tokio::select! {
+                permit = self.window.acquire(next, 0), if queue.peek().is_some() => {
+                    let (build, name, permit) = (self.clone(), name.to_owned(), permit?);
+                    let Some((weight, at)) = queue.next() else { continue };
+                    running.spawn(async move {
+                        let _permit = permit;
+                        (at, build.compile_one(&name, at, weight).await)
+                    });
+                }
+                Some(joined) = running.join_next() => match joined? {
+                    (at, Ok(found)) => {
+                        let unit = &compile.units[at];
+                        all.reads.absorb(&found.reads);
+                        all.record.outputs.extend(found.record.outputs.into_values().map(|file| (unit.output.clone(), file)));
+                        for log in found.record.logs.into_values() {
+                            let known = all.record.logs.entry(unit.source.path.clone()).or_default();
+                            *known = merge([known.as_str(), &log]);
+                        }
+                    }
+                    (_, Err(error)) if self.keep_going && error.kind() != Kind::Stale => failure = Some(error),
+                    (_, Err(error)) => return Err(error),
+                },
+            }
+        }
+        failure.map_or(Ok(()), Err)?;
+        self.engine.remember(node.key(&self.toolchain).await?, Some(&compile.view), &all)?;
+        self.replay(name, &all.record);
+        Ok(all)
+    }
+
+    async fn compile_one(&self, name: &str, at: usize, weight: Duration) -> Result<Found> {
+        let (compile, toolchain) = (&self.nodes[name].compile, &self.toolchain);
+        let unit = &compile.units[at];
+        let announce = || {
+            let source = self.messages.localize(&unit.source.path);
+            if ui::interactive() {
+                self.progress.set_message(source)
+            } else if ui::is_new(&format!("{name} {source}")) {
+                ui::status("Compiling", source)
+            }
+        };
+        let make = async {
+            if unit.mode.is_some() {
+                let make = async {
+                    announce();
+                    self.compile_cuda(compile, unit, weight).await
+                };
+                return self.engine.memo(compile.unit_key(toolchain, unit)?, Some(&compile.view), make).await;
+            }
+            let done = self.engine.run(Step { urgency: weight, ..compile.host_step(toolchain, unit) }).await?;
+            if done.ran {
+                announce();
+            }
+            self.found(&done.output(&unit.written(&unit.stem()))?, done.log, done.reads).await
+        };
+        let found = make.await.map_err(|error| self.failure(name, &unit.source.path, error))?;
+        found.record.logs.values().for_each(|log| self.messages.show(log));
+        self.progress.inc(1);
+        Ok(found)
+    }
+
+    /// A record of one output, which goes by the name "".
+    pub(super) async fn found(&self, output: &Artifact, log: String, reads: Reads) -> Result<Found> {
+        let outputs = [(String::new(), self.engine.keep(output).await?)].into();
+        let logs = Some((String::new(), log)).filter(|(_, log)| !log.is_empty()).into_iter().collect();
+        Ok(Found { record: Record { outputs, logs }, reads })
+    }
+
+    async fn link(&self, link: &Link, mut files: Vec<(String, Artifact)>) -> Result<Found> {
+        ui::status("Linking", &link.output);
+        let mut device_log = String::new();
+        if let Some(arguments) = link.device_arguments() {
+            let outside = |path: &String| {
+                link.deps.iter().any(|(dep, is_inside)| {
+                    !is_inside && self.nodes[dep].link.as_ref().is_some_and(|dep| dep.output == *path)
+                })
+            };
+            let inside: Vec<_> = files.iter().filter(|(path, _)| !outside(path)).cloned().collect();
+            let (object, log) = self.link_device(link, arguments, &inside).await?;
+            files.insert(0, ("obj/device_link.o".to_owned(), object));
+            device_log = log;
+        }
+        let done =
+            self.engine.run(Step { urgency: Duration::from_secs(1), ..link.step(&self.toolchain, files)? }).await?;
+        self.found(&done.output(&link.written())?, merge([device_log.as_str(), &done.log]), Reads::default()).await
+    }
+}

@@ -1,0 +1,10 @@
+//! `realize`: from a configuration and its lock to `result/`.
+
+mod build;
+mod messages;
+mod nvcc;
+mod result;
+mod session;
+
+pub use messages::Logs;
+pub use session::{Report, Request, Setup, realize};

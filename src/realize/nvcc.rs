@@ -1,0 +1,177 @@
+//! Runs nvcc's plan as steps, each as soon as its inputs exist.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, try_join_all};
+
+use super::build::Build;
+use super::messages::merge;
+use crate::base::{Result, locked, ui};
+use crate::exec::{Artifact, Done, Found, Keep, Label, Step};
+use crate::plan::{Compile, Link, Names, Phase, Script, Unit};
+use crate::store::Reads;
+
+/// A parsed dry run, or the line that was not understood.
+pub type Planned = Arc<(Result<Script, String>, String)>;
+
+/// One nvcc call to be split.
+struct Call<'a> {
+    names: Names<'a>,
+    module_id: String,
+    /// The file that the call is for.
+    written: String,
+    label: &'a (dyn Fn(&Phase) -> Label + Sync),
+    /// Adds what only the caller knows to a phase's step.
+    finish: &'a (dyn Fn(&Phase, Step) -> Step + Sync),
+    /// A first guess at how long the heaviest phase takes.
+    weight: Duration,
+}
+
+struct Split {
+    output: Artifact,
+    log: String,
+    reads: Reads,
+}
+
+impl Build {
+    async fn plan(&self, target: &str, arguments: Vec<String>) -> Result<Planned> {
+        let cell = locked(&self.plans).entry(arguments.clone()).or_default().clone();
+        let ask = || async {
+            let not_plan = |log: &str| {
+                log.lines().filter(|line| !line.starts_with("#$")).map(|line| format!("{line}\n")).collect::<String>()
+            };
+            let done = self.engine.run(self.toolchain.dry_run(target, &arguments)).await.map_err(|error| {
+                let output = not_plan(error.output());
+                if output.is_empty() {
+                    error
+                } else {
+                    invalid!("nvcc refuses the flags of target `{target}`").with_output(output)
+                }
+            })?;
+            Ok(Arc::new((Script::parse(&done.log), not_plan(&done.log))))
+        };
+        cell.get_or_init(ask).await.clone()
+    }
+
+    async fn split(&self, script: &Script, call: &Call<'_>) -> Result<Split> {
+        let (engine, names) = (&self.engine, &call.names);
+        let is_heavy = |phase: &Phase| matches!(phase.kind, "cicc" | "ptxas" | "nvlink");
+        let remaining = script.remaining(|phase| match engine.history.like(&engine.store, &(call.label)(phase)) {
+            Some(run) => run.duration,
+            None if is_heavy(phase) => call.weight,
+            None => call.weight / 4,
+        });
+        type Running<'a> = Shared<BoxFuture<'a, Result<Arc<Done>>>>;
+        let mut makers = BTreeMap::<&str, (Running, String)>::new();
+        let mut running = Vec::new();
+        for (phase, urgency) in script.phases.iter().zip(remaining) {
+            let awaited: Vec<_> = phase
+                .inputs
+                .iter()
+                .filter_map(|port| Some((names.fill(&port.local), makers.get(&*port.name)?.clone())))
+                .collect();
+            let run = async move {
+                let mut step = self.toolchain.step((call.label)(phase), names.command(phase));
+                for (path, (maker, made)) in awaited {
+                    step.inputs.push((path, maker.await?.output(&made)?));
+                }
+                step.inputs.extend(
+                    phase.module_id.iter().map(|path| (names.fill(path), Artifact::inline(call.module_id.as_str()))),
+                );
+                // Preprocessed text holds NVIDIA's headers, and a fatbin only repeats its cubins.
+                let keep = |path: &str| match phase.kind {
+                    "preprocess" | "cudafe++" | "fatbinary" if path != call.written => Keep::Transient,
+                    _ => Keep::Stored,
+                };
+                step.outputs = phase
+                    .outputs
+                    .iter()
+                    .map(|port| names.fill(&port.local))
+                    .map(|path| (path.clone(), keep(&path)))
+                    .collect();
+                if !matches!(phase.kind, "preprocess" | "host") {
+                    step.mounts = vec![self.toolchain.tools.clone()];
+                    step.env = script.env.clone();
+                }
+                engine.run((call.finish)(phase, Step { urgency, heavy: is_heavy(phase), ..step })).await.map(Arc::new)
+            };
+            let run = run.boxed().shared();
+            makers
+                .extend(phase.outputs.iter().map(|port| (port.name.as_str(), (run.clone(), names.fill(&port.local)))));
+            running.push(run);
+        }
+        let done = try_join_all(running).await?;
+        let output = done.iter().rev().find_map(|done| done.outputs.get(&call.written));
+        let mut reads = Reads::default();
+        done.iter().for_each(|done| reads.absorb(&done.reads));
+        let output = output.cloned().ok_or_else(|| failed!("nvcc's plan makes no {}", call.written))?;
+        Ok(Split { output, log: merge(done.iter().map(|done| done.log.as_str())), reads })
+    }
+
+    /// Compiles a CUDA unit. Its output goes by the name "".
+    pub(super) async fn compile_cuda(&self, compile: &Compile, unit: &Unit, weight: Duration) -> Result<Found> {
+        let (planned, stem) = (self.plan(&compile.target, compile.nvcc_arguments(unit)).await?, unit.stem());
+        let split = match &planned.0 {
+            Ok(script) => {
+                let call = Call {
+                    names: Names {
+                        source: &unit.source.path,
+                        stem: &stem,
+                        defines: &compile.defines,
+                        includes: &compile.includes,
+                        objects: &[],
+                    },
+                    module_id: compile.module_id(unit),
+                    written: unit.written(&stem),
+                    label: &|phase| compile.label(unit, phase.kind, &phase.arch),
+                    finish: &|phase, step| if phase.kind == "preprocess" { compile.reading(unit, step) } else { step },
+                    weight,
+                };
+                self.split(script, &call).await?
+            }
+            Err(line) => {
+                let warning =
+                    failed!("nvcc's plan for target `{}` is not understood, so each file is one step", compile.target);
+                ui::warn(
+                    warning.with_output(line).help("these results may differ between machines, and are never pushed"),
+                );
+                let done =
+                    self.engine.run(Step { urgency: weight, ..compile.whole_step(&self.toolchain, unit) }).await?;
+                Split { output: done.output(&unit.written(&stem))?, log: done.log, reads: done.reads }
+            }
+        };
+        self.found(&split.output, merge([planned.1.as_str(), &split.log]), split.reads).await
+    }
+
+    /// Links the relocatable device code in `files` into one more object.
+    pub(super) async fn link_device(
+        &self,
+        link: &Link,
+        arguments: Vec<String>,
+        files: &[(String, Artifact)],
+    ) -> Result<(Artifact, String)> {
+        let planned = self.plan(&link.target, arguments).await?;
+        let script =
+            planned.0.as_ref().map_err(|line| failed!("nvcc's plan for the device link is not understood: {line}"))?;
+        let objects: Vec<String> = files.iter().map(|(path, _)| path.clone()).collect();
+        let call = Call {
+            names: Names { stem: "device_link", objects: &objects, ..Names::default() },
+            module_id: String::new(),
+            written: "out/device_link.o".to_owned(),
+            label: &|phase| link.label(phase.kind, &phase.arch),
+            finish: &|phase, mut step| {
+                if phase.kind == "nvlink" {
+                    step.inputs.extend_from_slice(files);
+                    step.shell = true;
+                }
+                step
+            },
+            weight: Duration::from_secs(1),
+        };
+        let split = self.split(script, &call).await?;
+        Ok((split.output, split.log))
+    }
+}

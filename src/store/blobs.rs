@@ -1,0 +1,74 @@
+//! Files by digest, compressed. Every read checks the digest, so a damaged blob is only ever a missing one.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Shelf, Store};
+use crate::base::{Digest, Hashing, Result, files};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRef {
+    pub digest: Digest,
+    pub size: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub executable: bool,
+}
+
+impl FileRef {
+    pub fn of(path: &Path) -> Result<Self> {
+        let metadata = fs_err::metadata(path)?;
+        Ok(Self { digest: Digest::of_file(path)?, size: metadata.len(), executable: files::is_executable(&metadata) })
+    }
+}
+
+/// Decompresses at most `limit` bytes. `None` if they are not `digest`'s; an error only if `to` fails.
+pub(super) fn expand(from: impl Read, digest: Digest, limit: u64, to: impl Write) -> Result<Option<()>> {
+    let mut from = zstd::Decoder::new(from)?.take(limit.saturating_add(1));
+    let mut to = Hashing::new(to);
+    let mut buffer = vec![0; limit.clamp(1, 1 << 17) as usize];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok((to.finish().0 == digest).then_some(())),
+            Ok(count) => to.write_all(&buffer[..count])?,
+            Err(_) => return Ok(None),
+        }
+    }
+}
+
+impl Store {
+    pub fn has_blob(&self, digest: Digest) -> bool {
+        self.claim(&self.path(Shelf::Blobs, digest))
+    }
+
+    pub fn put_file(&self, path: &Path) -> Result<FileRef> {
+        let file = FileRef::of(path)?;
+        if !self.has_blob(file.digest) {
+            let temp = self.temp();
+            let mut encoder = zstd::Encoder::new(fs_err::File::create(&*temp)?, 3)?;
+            encoder.set_pledged_src_size(Some(file.size))?;
+            io::copy(&mut fs_err::File::open(path)?, &mut encoder)?;
+            encoder.finish()?;
+            fs_err::rename(&*temp, self.path(Shelf::Blobs, file.digest))?;
+        }
+        Ok(file)
+    }
+
+    /// Writes a blob's content to `to`. False if the blob is missing or damaged.
+    pub fn read_blob(&self, file: &FileRef, to: impl Write) -> Result<bool> {
+        let path = self.path(Shelf::Blobs, file.digest);
+        let Ok(blob) = std::fs::File::open(&path) else { return Ok(false) };
+        let intact = expand(blob, file.digest, file.size, to)?.is_some();
+        if !intact {
+            files::remove(&path)?;
+        }
+        Ok(intact)
+    }
+
+    pub fn copy_blob(&self, file: &FileRef, to: &Path) -> Result<bool> {
+        let intact = self.read_blob(file, fs_err::File::create(to)?)?;
+        if intact { files::set_mode(to, if file.executable { 0o755 } else { 0o644 }) } else { files::remove(to) }?;
+        Ok(intact)
+    }
+}

@@ -1,0 +1,93 @@
+//! What a key produced, and which files a compile read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Write};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{FileRef, Shelf, Store};
+use crate::base::{Digest, Result};
+
+/// How many lists of reads are kept for one compile.
+const LISTS: usize = 8;
+const LARGEST_DOCUMENT: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub outputs: BTreeMap<String, FileRef>,
+    /// What the tools printed, by the source that it concerns.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub logs: BTreeMap<String, String>,
+}
+
+/// What a compile asked of the declared folders.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reads {
+    /// The files that it read.
+    pub files: BTreeSet<String>,
+    /// The last parts of the paths that it may have looked for. A new file with such a name may shadow a header.
+    pub names: BTreeSet<String>,
+    /// It built a `__has_include` argument with macros, so any header's presence may matter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub any_name: bool,
+}
+
+impl Reads {
+    pub fn absorb(&mut self, other: &Self) {
+        for (mine, theirs) in [(&mut self.files, &other.files), (&mut self.names, &other.names)] {
+            let new: Vec<String> = theirs.difference(mine).cloned().collect();
+            mine.extend(new);
+        }
+        self.any_name |= other.any_name;
+    }
+}
+
+/// JSON in zstd, whose checksum turns any damage into a miss.
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    let json = serde_json::to_vec(value)?;
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+    encoder.include_checksum(true)?;
+    encoder.set_pledged_src_size(Some(json.len() as u64))?;
+    encoder.write_all(&json)?;
+    Ok(encoder.finish()?)
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    let mut json = Vec::new();
+    zstd::Decoder::with_buffer(bytes).ok()?.take(LARGEST_DOCUMENT).read_to_end(&mut json).ok()?;
+    serde_json::from_slice(&json).ok()
+}
+
+impl Store {
+    pub fn load<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
+        self.claim(path).then(|| decode(&std::fs::read(path).ok()?))?
+    }
+
+    pub fn save(&self, path: &Path, value: &impl Serialize) -> Result<()> {
+        self.write(path, &encode(value)?)
+    }
+
+    pub fn record(&self, key: Digest) -> Option<Record> {
+        self.load(&self.path(Shelf::Records, key))
+    }
+
+    pub fn put_record(&self, key: Digest, record: &Record) -> Result<()> {
+        self.save(&self.path(Shelf::Records, key), record)
+    }
+
+    /// Newest first.
+    pub fn reads(&self, key: Digest) -> Vec<Reads> {
+        self.load(&self.path(Shelf::Reads, key)).unwrap_or_default()
+    }
+
+    pub fn add_reads(&self, key: Digest, reads: &Reads) -> Result<()> {
+        let known = self.reads(key);
+        if known.contains(reads) {
+            return Ok(());
+        }
+        let lists: Vec<&Reads> = [reads].into_iter().chain(&known).take(LISTS).collect();
+        self.save(&self.path(Shelf::Reads, key), &lists)
+    }
+}
