@@ -131,9 +131,9 @@ impl Engine {
             listed.extend(parse_depfile(&String::from_utf8_lossy(&fs_err::read(job.root.join(depfile))?)));
         }
         let Some(view) = &step.view else {
-            let own = |path: &Path| {
-                job.mounts.iter().map(|(_, folder)| folder).chain([&job.root]).any(|folder| path.starts_with(folder))
-            };
+            let folders = job.mounts.iter().map(|(_, folder)| folder).chain([&job.root]);
+            let folders: Vec<PathBuf> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
+            let own = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
             let strays = |path: &&String| {
                 job.mode == Mode::Portable && job.root.join(path).canonicalize().is_ok_and(|real| !own(&real))
             };

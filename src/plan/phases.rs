@@ -114,7 +114,10 @@ impl Script {
                 *argv.get_mut(at + 1).ok_or_else(unknown)? = format!("/proc/self/cwd/{SOURCE}");
             }
 
-            let renames = matches!(kind, "preprocess" | "cudafe++" | "cicc" | "ptxas");
+            // With debug information, ptxas writes its files' names into the cubin.
+            let is_debug =
+                argv.iter().any(|argument| matches!(argument.as_str(), "-g" | "--generate-line-info" | "-lineinfo"));
+            let renames = matches!(kind, "preprocess" | "cudafe++" | "cicc") || kind == "ptxas" && !is_debug;
             let local = |name: &str| if renames { without_arch(name) } else { name.to_owned() };
             let module_id = value_after(&argv, "--module_id_file_name").map(str::to_owned);
             let (mut inputs, mut outputs) = (if kind == "host" { included.clone() } else { Vec::new() }, Vec::new());

@@ -243,16 +243,21 @@ impl Build {
         Ok(Found { record: Record { outputs, logs }, reads })
     }
 
+    /// nvlink takes every member of an archive, so an object that an archive holds is not given twice.
+    fn is_device_linked(&self, link: &Link, path: &str) -> bool {
+        !link.deps.iter().any(|(dep, is_inside)| {
+            let Some(dep) = &self.nodes[dep].link else { return false };
+            let holds =
+                |(object, _): &(String, bool)| self.nodes[object].compile.units.iter().any(|unit| unit.output == path);
+            if *is_inside { dep.deps.iter().any(holds) } else { dep.output == path }
+        })
+    }
+
     async fn link(&self, link: &Link, mut files: Vec<(String, Artifact)>) -> Result<Found> {
         ui::status("Linking", &link.output);
         let mut device_log = String::new();
         if let Some(arguments) = link.device_arguments() {
-            let outside = |path: &String| {
-                link.deps.iter().any(|(dep, is_inside)| {
-                    !is_inside && self.nodes[dep].link.as_ref().is_some_and(|dep| dep.output == *path)
-                })
-            };
-            let inside: Vec<_> = files.iter().filter(|(path, _)| !outside(path)).cloned().collect();
+            let inside: Vec<_> = files.iter().filter(|(path, _)| self.is_device_linked(link, path)).cloned().collect();
             let (object, log) = self.link_device(link, arguments, &inside).await?;
             files.insert(0, ("obj/device_link.o".to_owned(), object));
             device_log = log;

@@ -1,0 +1,64 @@
+use crate::support::*;
+
+#[test]
+fn saxpy_builds_and_runs() {
+    let project = Project::example("saxpy");
+    let said = project.run(&["run", "--locked"]).ok().stdout;
+    if said.contains("there is no GPU") {
+        skip("there is no GPU, so the kernel was built but not run");
+    } else {
+        assert!(said.contains("1048576 of 1048576 results are right"), "{said}");
+    }
+    let dynamic = run(project.program("readelf").args(["-d", "result/bin/saxpy"])).ok().stdout;
+    assert!(!dynamic.contains("PATH") && !dynamic.contains("libstdc++"), "{dynamic}");
+}
+
+#[test]
+fn cudnn_version_prints_the_locked_version_twice() {
+    let project = Project::example("cudnn-version");
+    let locked =
+        project.run(&["lock", "--check", "--json"]).ok().json()["resolutions"][0]["cudnn"].as_str().unwrap().to_owned();
+    let version = locked.rsplit_once('.').unwrap().0;
+    assert_eq!(
+        project.run(&["run"]).ok().stdout,
+        format!("compiled against cuDNN {version}\nrunning with cuDNN {version}\n")
+    );
+    let dynamic = run(project.program("readelf").args(["-d", "result/bin/cudnn-version"])).ok().stdout;
+    assert!(dynamic.contains("runpath: [$ORIGIN/../lib]"), "{dynamic}");
+}
+
+#[test]
+fn candle_holds_exactly_what_was_asked() {
+    let project = Project::example("candle-kernels");
+    project.realize(&[
+        "--locked",
+        "modules",
+        "moe",
+        "--set",
+        "targets.modules.exclude.add=['candle:src/quantized.cu']",
+    ]);
+    assert_eq!(
+        images(&project.path("result/lib/libmoe.a")),
+        ([["80"; 4], ["90"; 4]].concat().iter().map(|s| s.to_string()).collect(), vec!["90".to_owned(); 4])
+    );
+    let modules = project.files("result/ptx/modules");
+    assert_eq!(modules.len(), 20);
+    assert!(String::from_utf8_lossy(&modules["compute_90/affine.ptx"]).contains(".target sm_90"));
+}
+
+#[test]
+fn init_starts_a_project_or_describes_one() {
+    let project = Project::empty();
+    project.run(&["init", "--capabilities", "8.6"]).ok();
+    project.run(&["init"]).fails(2, &["already exists"]);
+    assert!(project.run(&["run", "--set", "cuda.version=12.9"]).ok().stdout.starts_with("saxpy:"));
+
+    let project = Project::empty();
+    project.write("include/two.h", "int two();");
+    project.write("src/two \"2\".cpp", "int two() { return 2; }");
+    project.write("a.cpp", "#include <two.h>\nint main() { return two(); }");
+    project.write("b.c", "int main(void) { return 0; }");
+    project.run(&["init"]).ok();
+    assert_eq!(project.run(&["run", "a", "--set", "cuda.version=12.9"]).code, Some(2));
+    assert_eq!(run(&mut project.program(project.path("result/bin/a"))).code, Some(2));
+}

@@ -1,0 +1,90 @@
+//! A small HTTP server on loopback, for injecting faults.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+pub struct Reply {
+    pub status: u16,
+    pub body: Vec<u8>,
+    /// Hangs up after this many bytes of the body.
+    pub cut: Option<usize>,
+}
+
+impl Reply {
+    pub fn status(status: u16) -> Self {
+        Self { status, ..Self::default() }
+    }
+
+    pub fn bytes(body: impl Into<Vec<u8>>) -> Self {
+        Self { status: 200, body: body.into(), cut: None }
+    }
+
+    pub fn file(folder: &Path, request: &Request) -> Self {
+        std::fs::read(folder.join(request.path.trim_start_matches('/'))).map_or(Self::status(404), Self::bytes)
+    }
+}
+
+pub struct Server {
+    pub url: String,
+    pub requests: Arc<Mutex<Vec<Request>>>,
+}
+
+fn read_request(stream: &TcpStream) -> Option<Request> {
+    let mut reader = BufReader::new(stream);
+    let lines: Vec<String> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let mut words = lines.first()?.split(' ').map(str::to_owned);
+    let headers: BTreeMap<_, _> = lines
+        .iter()
+        .filter_map(|line| line.split_once(": "))
+        .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+        .collect();
+    let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+    std::io::copy(&mut reader.take(length), &mut std::io::sink()).ok()?;
+    Some(Request { method: words.next()?, path: words.next()?, headers })
+}
+
+impl Server {
+    pub fn start(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let (answer, requests) = (Arc::new(answer), server.requests.clone());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let (answer, requests) = (answer.clone(), requests.clone());
+                std::thread::spawn(move || {
+                    let Some(request) = read_request(&stream) else { return };
+                    requests.lock().unwrap().push(request.clone());
+                    let reply = answer(&request);
+                    let head = format!(
+                        "HTTP/1.1 {} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                        reply.status,
+                        reply.body.len()
+                    );
+                    let length = if request.method == "HEAD" {
+                        0
+                    } else {
+                        reply.cut.unwrap_or(usize::MAX).min(reply.body.len())
+                    };
+                    let _ = stream.write_all(&[head.as_bytes(), &reply.body[..length]].concat());
+                });
+            }
+        });
+        server
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        self.requests.lock().unwrap().iter().map(|request| request.path.clone()).collect()
+    }
+}

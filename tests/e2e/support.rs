@@ -1,0 +1,317 @@
+//! A project in a temporary folder. Projects share downloads and unpacked toolchains, and nothing that was built.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_cudabuild");
+pub const KERNEL: &str = "__global__ void k(float *x) { x[threadIdx.x] *= 2; }\n";
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Kept between runs, under `target/`.
+pub fn shared(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Says why a test did nothing, past the harness's capture.
+pub fn skip(why: &str) {
+    let name = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes()).unwrap();
+}
+
+pub struct Project {
+    pub home: tempfile::TempDir,
+    pub root: PathBuf,
+    pub store: PathBuf,
+    pub env: BTreeMap<String, String>,
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: i32, words: &[&str]) -> Self {
+        assert_eq!(self.code, Some(code), "{}\n{}", self.stdout, self.stderr);
+        self.says(words)
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &[&str]) -> Self {
+        for word in words {
+            assert!(self.stderr.contains(word), "no {word:?} in:\n{}", self.stderr);
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}\n{}", self.stdout, self.stderr))
+    }
+
+    /// How many steps of a kind ran, or of all kinds for "".
+    pub fn ran(&self, kind: &str) -> u64 {
+        let steps = &self.json()["steps"];
+        if kind.is_empty() { &steps["run"] } else { &steps["run_by_kind"][kind] }.as_u64().unwrap_or(0)
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    command.output().unwrap_or_else(|error| panic!("{command:?}: {error}")).into()
+}
+
+impl Project {
+    /// With a store that is really empty.
+    pub fn isolated() -> Self {
+        let home = tempfile::tempdir_in(shared("projects")).unwrap();
+        let (root, store) = (home.path().join("my project"), home.path().join("store"));
+        fs::create_dir(&root).unwrap();
+        let project = Self { home, root, store, env: BTreeMap::new() };
+        project.configure("");
+        project
+    }
+
+    pub fn empty() -> Self {
+        let project = Self::isolated();
+        project.empty_store();
+        project
+    }
+
+    /// Forgets all that was built.
+    pub fn empty_store(&self) {
+        let _ = fs::remove_dir_all(&self.store);
+        fs::create_dir_all(self.store.join("v1")).unwrap();
+        for shelf in ["trees", "files", "index"] {
+            std::os::unix::fs::symlink(shared(&format!("store/{shelf}")), self.store.join("v1").join(shelf)).unwrap();
+        }
+    }
+
+    /// `rest` goes on from the `[cuda]` table.
+    pub fn with(cuda: &str, capabilities: &str, rest: &str) -> Self {
+        let project = Self::empty();
+        let head = format!("[cuda]\nversion = \"{cuda}\"\ncapabilities = \"{capabilities}\"\n");
+        project.write("cudabuild.toml", &head);
+        // Solving once for each toolkit saves every test a second or two.
+        let lock = shared("locks").join(format!("{}.lock", cuda.replace('*', "newest")));
+        if fs::copy(&lock, project.path("cudabuild.lock")).is_err() {
+            project.run(&["lock"]).ok();
+            let aside = project.home.path().join("lock");
+            fs::copy(project.path("cudabuild.lock"), &aside).unwrap();
+            fs::rename(aside, lock).unwrap();
+        }
+        project.write("cudabuild.toml", head + rest);
+        project
+    }
+
+    /// One target of a kind, `k`, from `k.cu`, for one GPU on CUDA 12.9.
+    pub fn single(kind: &str, settings: &str, source: &str) -> Self {
+        let project =
+            Self::with("12.9", "8.0", &format!("[targets.k]\nkind = \"{kind}\"\nsources = [\"k.cu\"]\n{settings}\n"));
+        project.write("k.cu", source);
+        project
+    }
+
+    pub fn example(name: &str) -> Self {
+        let (project, from) = (Self::empty(), repository().join("examples").join(name));
+        let is_source = |entry: &walkdir::DirEntry| {
+            !["result", "target", "build"]
+                .iter()
+                .any(|made| entry.file_name().to_string_lossy().starts_with(made) && entry.file_type().is_dir())
+        };
+        for entry in walkdir::WalkDir::new(&from)
+            .into_iter()
+            .filter_entry(is_source)
+            .flatten()
+            .filter(|entry| entry.file_type().is_file())
+        {
+            project.write(entry.path().strip_prefix(&from).unwrap(), fs::read(entry.path()).unwrap());
+        }
+        project
+    }
+
+    /// The same files in another folder, with nothing built.
+    pub fn clone_files(&self) -> Self {
+        let other = Self::empty();
+        self.files("")
+            .into_iter()
+            .filter(|(path, _)| !path.starts_with("result"))
+            .for_each(|(path, bytes)| other.write(path, bytes));
+        other
+    }
+
+    /// Writes the user's configuration.
+    pub fn configure(&self, text: &str) {
+        fs::write(self.home.path().join("config.toml"), format!("downloads = {:?}\n{text}", shared("downloads")))
+            .unwrap();
+    }
+
+    /// The same, with no shared downloads.
+    pub fn configure_only(&self, text: &str) {
+        fs::write(self.home.path().join("config.toml"), text).unwrap();
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(path)
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn text(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn edit(&self, path: &str, old: &str, new: &str) {
+        let text = self.text(path);
+        assert!(text.contains(old), "no {old:?} in {path}");
+        self.write(path, text.replace(old, new));
+    }
+
+    /// The plain files under a folder.
+    pub fn files(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
+        let root = self.path(folder);
+        let files = walkdir::WalkDir::new(&root).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        files
+            .map(|entry| {
+                (entry.path().strip_prefix(&root).unwrap().display().to_string(), fs::read(entry.path()).unwrap())
+            })
+            .collect()
+    }
+
+    /// The digests of the files in `result/`, which print better than their bytes.
+    #[track_caller]
+    pub fn result(&self) -> BTreeMap<String, String> {
+        let files = self.files("result");
+        assert!(files.len() > 1, "the result is empty");
+        files.into_iter().map(|(path, bytes)| (path, blake3::hash(&bytes).to_hex()[..12].to_owned())).collect()
+    }
+
+    /// Any program, in the project's folder and environment.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.root).env_remove("CUDABUILD_SANDBOX").env("CUDABUILD_STORE", &self.store);
+        command.env("CUDABUILD_CONFIG", self.home.path().join("config.toml")).envs(&self.env);
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(arguments);
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        run(&mut self.command(arguments))
+    }
+
+    #[track_caller]
+    pub fn realize(&self, arguments: &[&str]) -> Ran {
+        self.run(&[&["realize", "--json"], arguments].concat()).ok()
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.env.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// A folder that `fetch` reports.
+    pub fn fetched(&self, name: &str) -> PathBuf {
+        self.run(&["fetch", "--json"]).ok().json()[name].as_str().unwrap().into()
+    }
+
+    /// Builds the same files from nothing, and checks that the result is the same.
+    #[track_caller]
+    pub fn assert_equals_clean_build(&self, arguments: &[&str]) {
+        let clean = self.clone_files();
+        clean.realize(arguments);
+        assert_eq!(self.result(), clean.result());
+    }
+}
+
+/// The sandbox modes that work on this machine.
+pub fn modes() -> Vec<&'static str> {
+    let allowed = Command::new("unshare")
+        .args(["-Urmpf", "--mount-proc", "true"])
+        .output()
+        .is_ok_and(|output| output.status.success());
+    if !allowed {
+        skip("user namespaces do not work here, so only the portable sandbox is tried");
+    }
+    ["portable"].into_iter().chain(allowed.then_some("namespaces")).collect()
+}
+
+pub fn cuobjdump() -> PathBuf {
+    static PATH: std::sync::OnceLock<PathBuf> = std::sync::OnceLock::new();
+    let fetch = || {
+        let project = Project::with("12.9", "8.0", "[tools]\ncuda-cuobjdump = \"*\"\n");
+        project.fetched("tools/cuda-cuobjdump").join("bin/cuobjdump").canonicalize().unwrap()
+    };
+    PATH.get_or_init(fetch).clone()
+}
+
+/// The architectures of the cubins and of the PTX in a file, by cuobjdump's account, one entry for each image.
+pub fn images(file: &Path) -> (Vec<String>, Vec<String>) {
+    let list = |flag: &str| {
+        let listing = run(Command::new(cuobjdump()).args(["-all", flag]).arg(file)).stdout;
+        let mut arches: Vec<String> =
+            listing.lines().filter_map(|line| Some(line.rsplit_once("sm_")?.1.split('.').next()?.to_owned())).collect();
+        arches.sort();
+        arches
+    };
+    (list("-lelf"), list("-lptx"))
+}
+
+/// Waits for something that must happen, without timing it.
+#[track_caller]
+pub fn eventually<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    for _ in 0..12_000 {
+        if let Some(value) = found() {
+            return value;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    panic!("it never happened");
+}
+
+/// The command lines of the processes that work in or on a folder.
+pub fn processes_in(folder: &Path) -> Vec<String> {
+    let inside = |entry: &fs::DirEntry| {
+        let mounts = fs::read_to_string(entry.path().join("mountinfo")).unwrap_or_default();
+        let name = folder.parent().unwrap().file_name().unwrap().to_str().unwrap();
+        fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd.starts_with(folder)) || mounts.contains(name)
+    };
+    let lines = fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter(inside)
+        .filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok());
+    lines.filter(|line| !line.is_empty()).collect()
+}
