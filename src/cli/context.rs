@@ -67,7 +67,7 @@ impl Context {
     /// Configures and resolves each selection, and brings the lock up to date where that is allowed.
     pub async fn setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
         let update = if self.global.locked { Update::Never } else { Update::AsNeeded };
-        let mut locker = Locker::open(self.fetcher()?, project, update)?;
+        let mut locker = Locker::open(self.fetcher()?, project, update).await?;
         let mut setups = Vec::new();
         for selection in selections {
             let config = locker.configure(selection).await?;

@@ -24,7 +24,7 @@ impl Lock {
             Some(names) => Update::Newest(names),
             None => Update::AsNeeded,
         };
-        let mut locker = Locker::open(context.fetcher()?, &project, update)?;
+        let mut locker = Locker::open(context.fetcher()?, &project, update).await?;
         if selection.is_plain() && context.global.platform.is_none() {
             locker.lock_project().await?;
         } else {

@@ -8,6 +8,9 @@ mod lock;
 mod log;
 mod realize;
 mod run;
+mod show;
+mod versions;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -86,6 +89,12 @@ enum Command {
     Run(run::Run),
     /// Print nvcc's flags for the chosen GPUs
     Flags(flags::Flags),
+    /// Print the merged configuration, and where each value was set
+    Show(show::Show),
+    /// Say why a version was chosen
+    Why(why::Why),
+    /// Print which CUDA, cuDNN, GPUs, drivers and compilers work together
+    Versions(versions::Versions),
     /// Print what the compilers said in the last build
     Log(log::Log),
     /// Download all that the lock names, and print where it lies
@@ -100,6 +109,9 @@ impl Command {
             Self::Realize(command) => command.run(context).await,
             Self::Run(command) => command.run(context).await,
             Self::Flags(command) => command.run(context).await,
+            Self::Show(command) => command.run(context),
+            Self::Why(command) => command.run(context).await,
+            Self::Versions(command) => command.run(context),
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }

@@ -13,8 +13,11 @@ macro_rules! overlays {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../overlays/", $name, ".toml")))),*] };
 }
 
-pub fn built_in_overlays() -> &'static [(&'static str, &'static str)] {
-    overlays!("debug" "native" "no-ptx" "profile")
+fn built_in_overlays() -> &'static [(&'static str, &'static str)] {
+    overlays!(
+        "ada" "ampere" "blackwell" "cuda12" "cuda13" "cudnn8" "cudnn9" "datacenter" "debug"
+        "fast-math" "geforce" "hopper" "jetson-orin" "jetson-thor" "native" "no-ptx" "profile"
+    )
 }
 
 /// The keys that say where an input or a library comes from. An entry with one replaces the old entry whole.

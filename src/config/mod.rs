@@ -1,13 +1,15 @@
 //! The manifest and its overlays, merged and checked; and the user's own settings.
 
 mod gpus;
+mod imports;
+mod jetpack;
 mod layers;
 mod model;
 mod settings;
 mod target;
 
 pub use gpus::detect_gpus;
-pub use layers::{MANIFEST, Project, Selection, built_in_overlays};
-pub use model::{Config, Input, Library, Source};
+pub use layers::{MANIFEST, Project, Selection};
+pub use model::{Config, Input, Library, Source, parse_date};
 pub use settings::{Credential, Settings};
 pub use target::{Target, TargetKind};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Target, detect_gpus};
+use super::{Target, detect_gpus, jetpack};
 use crate::base::tree::Node;
 use crate::base::{Origin, Platform, Result, Set, Version, VersionReq, unique};
 use crate::cuda::{CapabilityList, Tables};
@@ -16,6 +16,8 @@ pub struct Config {
     pub name: String,
     /// Empty means this machine's.
     pub platforms: Vec<Platform>,
+    /// Packages published after this are ignored.
+    pub exclude_newer: Option<jiff::Timestamp>,
     pub cuda: Set<VersionReq>,
     pub source: Set<Source>,
     pub capabilities: CapabilityList,
@@ -31,6 +33,7 @@ pub struct Config {
     pub tables: Tables,
     pub tree: Node,
     pub(super) layers: Vec<Node>,
+    pub(super) imported: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,18 +61,27 @@ pub struct Library {
 pub enum Input {
     Path(String),
     Crate { name: String, version: VersionReq },
+    Git { address: String, reference: String },
+    Url { url: url::Url, sha256: Option<crate::base::Sha256> },
 }
 
 impl Config {
     pub(super) fn read(root: &Path, tree: Node, layers: Vec<Node>) -> Result<Self> {
         let empty = Node::default();
         let section = |name: &str, keys: &str| tree.get(name).unwrap_or(&empty).keys(keys);
-        let project = section("project", "name platforms overlays")?;
-        let cuda = section("cuda", "version capabilities forward-compat driver runtime source")?;
+        let project = section("project", "name platforms overlays exclude-newer")?;
+        let cuda = section("cuda", "version capabilities forward-compat driver runtime source jetpack")?;
         let host = section("host", "gcc glibc")?;
         let tables = Tables::load(tree.get("tables"))?;
-        let source = cuda.get("source").map(Source::read).transpose()?.unwrap_or_default();
-        let capabilities = read_capabilities(&CapabilityList::default(), cuda, &tables)?;
+        let pack = jetpack::find(cuda, &tables)?;
+        let source = cuda
+            .get("source")
+            .map(Source::read)
+            .transpose()?
+            .or(pack.as_ref().map(jetpack::default_source))
+            .unwrap_or_default();
+        let usual = pack.map(|pack| CapabilityList::of(&pack.devices, &pack.origin)).unwrap_or_default();
+        let capabilities = read_capabilities(&usual, cuda, &tables)?;
         let shared_runtime = match cuda.text_at("runtime")? {
             None => false,
             Some(kind) if ["static", "shared"].contains(&kind.as_str()) => *kind == "shared",
@@ -79,8 +91,15 @@ impl Config {
                     .suggest(&kind, ["static", "shared"]));
             }
         };
-        Ok(Self {
+        let date = |text: Set<String>| {
+            parse_date(&text).ok_or_else(|| {
+                invalid!("`{}` is not a date", *text).at(&text.origin, "").help("write it as 2025-06-30")
+            })
+        };
+        let mut config = Self {
             root: root.to_owned(),
+            exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
+            imported: Vec::new(),
             name: project.string_at("name")?.unwrap_or_default(),
             platforms: unique(project.values_at("platforms")?),
             cuda: cuda.set_at("version")?.unwrap_or_default(),
@@ -98,8 +117,15 @@ impl Config {
             tables,
             tree,
             layers,
-        })
+        };
+        jetpack::apply(&mut config)?;
+        Ok(config)
     }
+}
+
+/// A moment, or the end of a day in UTC.
+pub fn parse_date(text: &str) -> Option<jiff::Timestamp> {
+    text.parse().or_else(|_| format!("{text}T23:59:59Z").parse()).ok()
 }
 
 pub(super) fn read_capabilities(base: &CapabilityList, table: &Node, tables: &Tables) -> Result<CapabilityList> {
@@ -154,7 +180,7 @@ impl fmt::Display for Source {
 }
 
 impl Library {
-    fn read(node: &Node, toolkit: &Set<Source>, tables: &Tables) -> Result<Self> {
+    pub(super) fn read(node: &Node, toolkit: &Set<Source>, tables: &Tables) -> Result<Self> {
         node.keys("version source path package static include link")?;
         let package = node.string_at("package")?;
         let known = tables.libraries.get(&*node.key);
@@ -191,11 +217,38 @@ impl Library {
 
 impl Input {
     fn read(node: &Node) -> Result<Self> {
-        node.keys("path crate version")?;
+        node.keys("path crate version git tag branch rev url sha256")?;
+        let public = |address: Set<String>| match url::Url::parse(&address) {
+            Ok(url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
+                Err(invalid!("{}: this address holds a credential, which would reach the lock", address.origin)
+                    .help("give it to git, or put it under [credentials] in your cudabuild configuration"))
+            }
+            _ => Ok(address),
+        };
         if let Some(path) = node.string_at("path")? {
             node.keys("path")?;
             Ok(Self::Path(path))
+        } else if let Some(address) = node.text_at("git")? {
+            node.keys("git tag branch rev")?;
+            let reference = match (node.string_at("tag")?, node.string_at("branch")?, node.string_at("rev")?) {
+                (Some(tag), None, None) => format!("refs/tags/{tag}"),
+                (None, Some(branch), None) => format!("refs/heads/{branch}"),
+                (None, None, rev) => rev.unwrap_or("HEAD".to_owned()),
+                _ => {
+                    return Err(invalid!("input `{}` takes only one of `tag`, `branch` and `rev`", *node.key)
+                        .at(&node.origin, ""));
+                }
+            };
+            Ok(Self::Git { address: public(address)?.value, reference })
+        } else if let Some(address) = node.text_at("url")? {
+            let address = public(address)?;
+            let url = address
+                .value
+                .parse()
+                .map_err(|error| invalid!("this is not an address: {error}").at(&address.origin, ""))?;
+            Ok(Self::Url { url, sha256: node.keys("url sha256")?.value_at("sha256")? })
         } else if let Some(name) = node.text_at("crate")? {
+            node.keys("crate version")?;
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
                 return Err(invalid!("`{}` is not a crate's name", *name).at(&name.origin, ""));
             }
@@ -203,7 +256,7 @@ impl Input {
         } else {
             Err(invalid!("input `{}` has no location", *node.key)
                 .at(&node.origin, "")
-                .help("give it `path` or `crate`"))
+                .help("give it `path`, `crate`, `git` or `url`"))
         }
     }
 }

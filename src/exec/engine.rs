@@ -195,12 +195,6 @@ impl Engine {
         .boxed()
     }
 
-    pub async fn read(self: &Arc<Self>, artifact: &Artifact) -> Result<Vec<u8>> {
-        let temp = self.store.temp();
-        self.stage(artifact, &temp).await?;
-        Ok(fs_err::read(&*temp)?)
-    }
-
     /// Makes sure that the store has an artifact's bytes.
     pub async fn keep(self: &Arc<Self>, artifact: &Artifact) -> Result<FileRef> {
         if !self.obtain([&artifact.file]).await {

@@ -1,15 +1,19 @@
 //! Brings locked packages into the store. No package's install script ever runs.
 
 pub mod crates;
+mod folder;
+mod git;
 mod net;
 mod package;
 mod prefix;
 mod seal;
 mod unpack;
+pub mod wheels;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use net::Net;
 pub use package::{Package, Registry};
@@ -18,7 +22,7 @@ pub use seal::LOADER;
 use tokio::sync::Semaphore;
 use url::Url;
 
-use crate::base::{Result, Sha256, blocking, files, ui};
+use crate::base::{Digest, Result, Sha256, blocking, files, locked, ui};
 use crate::config::Settings;
 use crate::store::{Shelf, Store};
 
@@ -30,13 +34,54 @@ pub struct Fetcher {
     pub settings: Arc<Settings>,
     pub downloaded: AtomicU64,
     slots: Semaphore,
+    /// The folder that the lock's own paths start from.
+    pub project: OnceLock<PathBuf>,
+    python_index: OnceLock<Result<Url>>,
+    pages: Mutex<HashMap<Url, Option<Arc<[u8]>>>>,
 }
 
 impl Fetcher {
     pub fn new(settings: Settings, offline: bool) -> Result<Self> {
         let settings = Arc::new(settings);
         let (store, net) = (Arc::new(Store::open(&settings.store)?), Net::new(settings.clone(), offline));
-        Ok(Self { store, net, settings, downloaded: AtomicU64::new(0), slots: Semaphore::new(DOWNLOADS_AT_ONCE) })
+        Ok(Self {
+            store,
+            net,
+            settings,
+            downloaded: AtomicU64::new(0),
+            slots: Semaphore::new(DOWNLOADS_AT_ONCE),
+            project: OnceLock::new(),
+            python_index: OnceLock::new(),
+            pages: Mutex::default(),
+        })
+    }
+
+    fn project(&self) -> PathBuf {
+        self.project.get().cloned().unwrap_or_default()
+    }
+
+    /// A page of an index, asked for once in a run. `--offline` gets the copy from the last time.
+    pub async fn page(&self, url: &Url, accept: &str) -> Result<Option<Arc<[u8]>>> {
+        if let Some(known) = locked(&self.pages).get(url) {
+            return Ok(known.clone());
+        }
+        let copy = self.store.path(Shelf::Index, Digest::of(url.as_str()));
+        let page = match self.net.offline.then(|| self.store.load::<Option<String>>(&copy)).flatten() {
+            Some(kept) => kept,
+            None => self.net.document(url, accept).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+        };
+        self.store.save(&copy, &page)?;
+        Ok(locked(&self.pages).entry(url.clone()).or_insert(page.map(|text| text.into_bytes().into())).clone())
+    }
+
+    /// Fetches a file whose hash is not known yet, and pins what came.
+    pub async fn pin_download(&self, url: &Url, describe: impl Fn(Sha256, u64) -> Package) -> Result<Package> {
+        let temp = self.store.temp();
+        ui::status("Fetching", net::shown(url));
+        self.net.download(url, &temp, url.path(), None).await?;
+        let package = describe(Sha256::of_file(&temp)?, fs_err::metadata(&*temp)?.len());
+        self.unpack(&package, Archive { path: temp.clone(), is_kept: false }).await?;
+        Ok(package)
     }
 
     /// The user's mirror, or the address that the registry's own client library gives.
@@ -50,12 +95,17 @@ impl Fetcher {
                 alias.join("conda-forge/")?
             }
             Registry::Crates => crates_index::sparse::URL.trim_start_matches("sparse+").parse()?,
+            Registry::Nvidia => "https://developer.download.nvidia.com/compute/".parse()?,
+            Registry::Pypi => self.python_index.get_or_init(|| self.net.adopt(&wheels::default_index()?)).clone()?,
+            other => return Err(failed!("{} packages have no common address", other.name())),
         })
     }
 
     async fn address(&self, package: &Package) -> Result<Url> {
         match package.source {
             Registry::Crates => crates::address(self, package).await,
+            Registry::Pypi => wheels::address(self, package).await,
+            Registry::Url => Ok(package.path.parse()?),
             registry => {
                 Ok(self.base(registry)?.join(&format!("./{}", package.path.parse::<crate::base::RelPath>()?))?)
             }
@@ -112,20 +162,34 @@ impl Fetcher {
         if let Some(tree) = self.store.tree(package.sha256) {
             return Ok(tree);
         }
-        let fetch = async { self.unpack(package, self.archive(package).await?).await };
+        let fetch = async {
+            let found = match package.source {
+                Registry::Git => self.pin_git(&package.name, &package.path, &package.version).await?.sha256,
+                Registry::Path => {
+                    let (store, root) = (self.store.clone(), self.project().join(&package.path));
+                    blocking(move || folder::import(&store, &root, true)).await?.0
+                }
+                _ => return self.unpack(package, self.archive(package).await?).await,
+            };
+            let differs = || {
+                failed!("{} holds other content than the lock says", package.path)
+                    .help(format!("run `cudabuild lock --update {}`", package.name))
+            };
+            self.store.tree(found).filter(|_| found == package.sha256).ok_or_else(differs)
+        };
         fetch.await.map_err(|error| error.context(format!("cannot fetch {}", package.name)))
     }
 
     async fn unpack(&self, package: &Package, archive: Archive) -> Result<PathBuf> {
-        let (store, name, is_conda) = (self.store.clone(), package.sha256, package.source == Registry::CondaForge);
-        blocking(move || unpack::unpack(archive.path(), is_conda, store.new_tree()?)?.finish(name)).await
+        let (store, package) = (self.store.clone(), package.clone());
+        blocking(move || unpack::unpack(&archive.path, &package, store.new_tree()?)?.finish(package.sha256)).await
     }
 
     /// Fetches a package whose size is not published, and returns that.
     pub async fn measure(&self, package: &Package) -> Result<u64> {
         let _held = self.store.lock(package.sha256).await?;
         let archive = self.archive(package).await?;
-        let size = fs_err::metadata(archive.path())?.len();
+        let size = fs_err::metadata(&archive.path)?.len();
         self.unpack(package, archive).await?;
         Ok(size)
     }
@@ -135,7 +199,7 @@ impl Fetcher {
         let root = self.unpacked(package).await?;
         let top: Vec<PathBuf> = fs_err::read_dir(&root)?.flatten().map(|entry| entry.path()).take(2).collect();
         Ok(match top.as_slice() {
-            [only] if only.is_dir() => only.clone(),
+            [only] if only.is_dir() && package.source != Registry::Git => only.clone(),
             _ => root,
         })
     }
@@ -144,12 +208,6 @@ impl Fetcher {
 struct Archive {
     path: PathBuf,
     is_kept: bool,
-}
-
-impl Archive {
-    fn path(&self) -> &std::path::Path {
-        &self.path
-    }
 }
 
 impl Drop for Archive {

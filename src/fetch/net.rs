@@ -20,6 +20,8 @@ pub struct Net {
     pub offline: bool,
     settings: Arc<Settings>,
     client: OnceLock<Result<ClientWithMiddleware>>,
+    /// Credentials that came inside an address, by that address.
+    adopted: std::sync::Mutex<Vec<(Url, Credential)>>,
 }
 
 /// An address without the parts that may be secret.
@@ -30,8 +32,8 @@ pub fn shown(url: &Url) -> String {
     url.into()
 }
 
-pub fn authorization(settings: &Settings, url: &Url) -> Option<HeaderValue> {
-    let matching = settings.credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
+pub fn authorization(credentials: &[(Url, Credential)], url: &Url) -> Option<HeaderValue> {
+    let matching = credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
     let text = match &matching.max_by_key(|(prefix, _)| prefix.as_str().len())?.1 {
         Credential::Token(token) => format!("Bearer {token}"),
         Credential::Password { user, password } => {
@@ -58,7 +60,7 @@ impl Middleware for Persist {
         extensions: &mut http::Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
-        if let Some(value) = authorization(&self.0, request.url()) {
+        if let Some(value) = authorization(&self.0.credentials, request.url()) {
             request.headers_mut().insert(AUTHORIZATION, value);
         }
         for failures in 0..TRIES - 1 {
@@ -76,7 +78,23 @@ impl Middleware for Persist {
 
 impl Net {
     pub fn new(settings: Arc<Settings>, offline: bool) -> Self {
-        Self { offline, settings, client: OnceLock::new() }
+        Self { offline, settings, client: OnceLock::new(), adopted: std::sync::Mutex::default() }
+    }
+
+    /// Parses a folder's address, and keeps any password in it apart.
+    pub fn adopt(&self, address: &str) -> Result<Url> {
+        let mut url: Url = format!("{}/", address.trim_end_matches('/')).parse()?;
+        let credential = Credential::take_from(&mut url);
+        crate::base::locked(&self.adopted)
+            .extend(credential.map(|credential| url.join("/").map(|host| (host, credential))).transpose()?);
+        Ok(url)
+    }
+
+    /// The size of a file, or 0 if the server does not say.
+    pub async fn size(&self, url: &Url) -> u64 {
+        let Some(client) = self.client().ok().filter(|_| !self.offline) else { return 0 };
+        let response = client.head(url.clone()).send().await.ok().filter(|response| response.status().is_success());
+        response.and_then(|response| response.headers().get("content-length")?.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 
     /// Made on first use: loading the system's certificates would double the time of a build with no change.
@@ -106,6 +124,8 @@ impl Net {
         let request = header
             .into_iter()
             .fold(self.client()?.get(url.clone()), |request, (name, value)| request.header(name, value));
+        let adopted = authorization(&crate::base::locked(&self.adopted), url);
+        let request = adopted.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value));
         request.send().await.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
     }
 

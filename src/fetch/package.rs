@@ -8,14 +8,24 @@ use crate::base::Sha256;
 #[serde(rename_all = "kebab-case")]
 pub enum Registry {
     CondaForge,
+    Nvidia,
+    Pypi,
     Crates,
+    Git,
+    Url,
+    Path,
 }
 
 impl Registry {
     pub fn name(self) -> &'static str {
         match self {
             Self::CondaForge => "conda-forge",
+            Self::Nvidia => "nvidia",
+            Self::Pypi => "pypi",
             Self::Crates => "crates",
+            Self::Git => "git",
+            Self::Url => "url",
+            Self::Path => "path",
         }
     }
 }
@@ -45,6 +55,12 @@ impl Package {
 
     /// Its key in the lock.
     pub fn id(&self) -> String {
-        format!("{}/{}", self.source.name(), self.path)
+        match self.source {
+            // One address or folder can give different things.
+            Registry::Git | Registry::Url | Registry::Path => {
+                format!("{}/{}-{:.12}", self.source.name(), self.name, self.sha256)
+            }
+            source => format!("{}/{}", source.name(), self.path),
+        }
     }
 }

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::{Fetcher, Package, Registry, seal};
 use crate::base::{Digest, Facts, Platform, RelPath, Result, blocking};
-use crate::store::Entry;
+use crate::store::{Entry, TreeWriter};
 
 /// Raise this when the same packages would be laid out differently.
 const LAYOUT: &str = "1";
@@ -37,10 +37,55 @@ impl Prefix {
 
     /// Where a package's file goes, if anywhere.
     fn place(&self, package: &Package, path: &RelPath) -> Option<RelPath> {
+        let parts: Vec<&str> = path.as_str().split('/').collect();
+        let within = |skipped: usize| {
+            format!("{}{}", self.home(), parts.get(skipped..).filter(|rest| !rest.is_empty())?.join("/")).parse().ok()
+        };
         match package.source {
             Registry::CondaForge => Some(path.clone()).filter(|path| !path.as_str().starts_with("info/")),
-            Registry::Crates => Some(path.clone()),
+            Registry::Nvidia => within(1),
+            // `nvidia/cudnn/lib` and `cutensor/lib` both become `lib`.
+            Registry::Pypi if parts[0].ends_with(".dist-info") => None,
+            Registry::Pypi => within(if parts[0] == "nvidia" { 2 } else { 1 }),
+            _ => within(0),
         }
+    }
+
+    /// Where packages from outside conda-forge go. A toolkit keeps apart from gcc, whose `lib` its nvcc would search.
+    fn home(&self) -> &'static str {
+        if self.flavour == Flavour::Plain { "" } else { "cuda/" }
+    }
+
+    /// Adds the names that linkers and nvcc look for, and that wheels and NVIDIA's archives leave out.
+    fn complete(&self, tree: &mut TreeWriter) -> Result<()> {
+        if !self.packages.iter().any(|package| matches!(package.source, Registry::Nvidia | Registry::Pypi)) {
+            return Ok(());
+        }
+        let home = self.home();
+        let mut links = Vec::new();
+        for path in tree.listing.keys().filter(|path| path.parent().as_str() == format!("{home}lib")) {
+            links.extend(
+                path.name()
+                    .split_once(".so.")
+                    .map(|(stem, _)| (format!("{home}lib/{stem}.so"), path.name().to_owned())),
+            );
+            if path.name().starts_with("libnvvm.so.") {
+                links.extend(
+                    ["libnvvm.so", path.name()]
+                        .map(|name| (format!("{home}nvvm/lib64/{name}"), format!("../../lib/{}", path.name()))),
+                );
+            }
+        }
+        links.extend(
+            (!tree.root().join(home).join("lib64").exists()).then(|| (format!("{home}lib64"), "lib".to_owned())),
+        );
+        for (link, target) in links {
+            let link = link.parse()?;
+            if !tree.listing.contains_key(&link) {
+                tree.add_link(&link, &target)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -73,6 +118,7 @@ impl Fetcher {
                     }
                 }
             }
+            prefix.complete(&mut tree)?;
             if let Flavour::Sealed(platform) = prefix.flavour {
                 seal::add_loader(&mut tree, platform)?;
             }

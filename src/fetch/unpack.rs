@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
+use super::{Package, Registry};
 use crate::base::{RelPath, Result, ui};
 use crate::store::{Entry, TreeWriter};
 
@@ -38,7 +39,8 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-pub fn unpack<'a>(archive: &Path, is_conda: bool, tree: TreeWriter<'a>) -> Result<TreeWriter<'a>> {
+pub fn unpack<'a>(archive: &Path, package: &Package, tree: TreeWriter<'a>) -> Result<TreeWriter<'a>> {
+    let is_conda = package.source == Registry::CondaForge;
     let mut file = fs_err::File::open(archive)?;
     let room =
         Room { limit: file.metadata()?.len().saturating_mul(GROWTH).saturating_add(ALLOWANCE), used: Cell::new(0) };
@@ -54,6 +56,15 @@ pub fn unpack<'a>(archive: &Path, is_conda: bool, tree: TreeWriter<'a>) -> Resul
         [0xfd, b'7', b'z', ..] => unpacker.tar(liblzma::bufread::XzDecoder::new_multi_decoder(file)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => unpacker.tar(zstd::Decoder::with_buffer(file)?),
         head if head.ends_with(b"ustar") => unpacker.tar(file),
+        _ if package.source == Registry::Url => {
+            let name = package
+                .path
+                .split(['?', '#'])
+                .next()
+                .and_then(|path| path.rsplit('/').next())
+                .filter(|name| !name.is_empty());
+            unpacker.tree.add_file(&name.unwrap_or(&package.name).parse()?, file, false).map(drop)
+        }
         _ => Err(failed!("it is not a zip archive, nor a tar archive in gzip, bzip2, xz or zstd")),
     }?;
     Ok(unpacker.tree)
@@ -84,7 +95,7 @@ impl Unpacker<'_, '_> {
             let executable = entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0);
             match entry.header().entry_type() {
                 tar::EntryType::Regular | tar::EntryType::Continuous => {
-                    drop(self.tree.add_file(&path, entry, executable)?)
+                    _ = self.tree.add_file(&path, entry, executable)?
                 }
                 // Holes cost nothing in the stream, so what comes out is counted too.
                 tar::EntryType::GNUSparse => drop(self.tree.add_file(&path, Metered(entry, room), executable)?),

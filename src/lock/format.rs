@@ -49,6 +49,8 @@ pub struct Resolution {
     /// Added by a build with options on its command line, and not by anything in the project.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub extra: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude_newer: Option<String>,
     pub source: String,
     pub redist: Redist,
     pub cuda: Version,
@@ -114,6 +116,40 @@ impl Lock {
     pub fn read(project: &Path) -> Result<Option<Self>> {
         let path = project.join(FILE);
         path.exists().then(|| Self::parse(&Text::read(&path, FILE)?)).transpose()
+    }
+
+    /// What both sides of a merge conflict pinned, ours first. `None` if the file has no conflict.
+    pub fn read_conflicted(project: &Path) -> Option<Self> {
+        let text = Text::read(&project.join(FILE), FILE)
+            .ok()
+            .filter(|text| text.body.lines().any(|line| line.starts_with("<<<<<<<")))?;
+        let side = |wanted: char| {
+            let mut within = '>';
+            let keep = |line: &&str| match ['<', '|', '=', '>']
+                .into_iter()
+                .find(|mark| line.starts_with(&mark.to_string().repeat(7)))
+            {
+                Some(mark) => {
+                    within = mark;
+                    false
+                }
+                None => within == '>' || within == wanted,
+            };
+            // Parts that merged cleanly may name packages from the other side's half, so only the union is checked.
+            serde_json::from_str::<Self>(&text.body.lines().filter(keep).collect::<String>()).unwrap_or_default()
+        };
+        let (mut lock, theirs) = (side('<'), side('='));
+        lock.packages.extend(theirs.packages);
+        lock.inputs = theirs
+            .inputs
+            .into_iter()
+            .chain(lock.inputs)
+            .filter(|(_, pin)| lock.packages.contains_key(&pin.package))
+            .collect();
+        lock.resolutions.extend(theirs.resolutions);
+        // A resolution may be spliced from both sides, so each is solved again, with its pins as preferences.
+        lock.resolutions.iter_mut().for_each(|one| one.source.clear());
+        Some(lock)
     }
 
     pub fn parse(text: &std::sync::Arc<Text>) -> Result<Self> {

@@ -9,7 +9,9 @@ mod rules;
 mod solve;
 mod sources;
 mod update;
+mod why;
 
 pub use format::{FILE, Lock, Resolution};
 pub use rules::Request;
 pub use update::{Locker, Update};
+pub use why::why;

@@ -6,8 +6,9 @@ use super::explain::keep_best;
 use super::format::{Component, Lock, Resolution, Slot};
 use super::rules::{Clash, Stage, Verdict, library_request};
 use super::solve::{Problem, Solution, spec_name};
-use super::sources::{Query, Supply, Toolkit, catalog};
-use crate::base::{Error, Platform, Result, Version, list, ui};
+use super::sources::{Catalog, Query, Supply, Toolkit, catalog};
+use crate::base::{Error, Platform, Result, Set, Version, list, ui};
+use crate::config::Source;
 use crate::fetch::Package;
 
 /// What an earlier lock chose, to be kept wherever it still fits.
@@ -145,6 +146,7 @@ async fn attempt(
     Ok(Ok(Resolution {
         slot: Slot { name: name.to_owned(), platform: request.platform, build: request.build },
         extra: false,
+        exclude_newer: config.exclude_newer.map(|date| date.to_string()),
         source: config.source.to_string(),
         redist: toolkit.redist,
         cuda: cuda.clone(),
@@ -196,7 +198,11 @@ async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins
     if let Some((clash, ())) = best.filter(|_| versions.is_empty()) {
         return Ok(Err(clash));
     }
-    if let Some(supply) = source.library(query, toolkit, name, &versions).await? {
+    if let Some(mut supply) = source.library(query, toolkit, name, &versions).await? {
+        // conda-forge's packages record what they need, and an installed copy is taken as it is.
+        if matches!(*wanted.source, Source::Nvidia | Source::Pypi) {
+            add_needs(query, toolkit, name, &*source, &mut supply).await?;
+        }
         return Ok(Ok(supply));
     }
     let (title, place) = (config.tables.title(name), toolkit.redist.name());
@@ -209,6 +215,31 @@ async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins
         Some(other) if other != name => error.help(format!("did you mean `{other}`?")),
         _ => error.help("name its conda-forge package with `package = \"...\"`, or choose another `source`"),
     })
+}
+
+/// Adds the libraries that `name` loads. One that a release does not have is one that it does not need.
+async fn add_needs(
+    query: Query<'_>,
+    toolkit: Toolkit<'_>,
+    name: &str,
+    source: &dyn Catalog,
+    supply: &mut Supply,
+) -> Result<()> {
+    let libraries = &query.request.config.tables.libraries;
+    let mut needs: Vec<&String> = libraries.get(name).into_iter().flat_map(|known| &known.needs).collect();
+    let (mut next, conda) = (0, Set::default());
+    while let Some((need, known)) = needs.get(next).map(|need| (*need, libraries.get(*need))) {
+        let fallback = catalog(&conda);
+        let source = if known.is_some_and(|known| known.product.is_some()) { source } else { &*fallback };
+        let mut versions = source.versions(query, toolkit, need).await?;
+        versions.sort_by(|a, b| b.cmp(a));
+        let found = source.library(query, toolkit, need, &versions).await?.unwrap_or_default();
+        supply.packages.extend(found.packages);
+        supply.specs.extend(found.specs);
+        needs = crate::base::unique(needs.into_iter().chain(known.into_iter().flat_map(|known| &known.needs)));
+        next += 1;
+    }
+    Ok(())
 }
 
 struct Host {

@@ -55,6 +55,14 @@ impl Request<'_> {
         [(&self.config.capabilities, false)].into_iter().chain(targets).map(expand).collect()
     }
 
+    /// Whether something published then is within the cut-off date. What has no date is.
+    pub fn in_time(&self, published: Option<&str>) -> bool {
+        self.config
+            .exclude_newer
+            .zip(published.and_then(crate::config::parse_date))
+            .is_none_or(|(cutoff, date)| date <= cutoff)
+    }
+
     pub fn chosen(&self, cuda: &Version) -> Vec<Set<Code>> {
         self.lists(cuda).iter().flat_map(|(arches, _)| arches.chosen().cloned()).collect()
     }
@@ -172,6 +180,17 @@ impl Request<'_> {
                     .at(&self.config.cuda.origin, "conda-forge has Jetson builds for CUDA 12.9 only")
                     .help("set source = \"nvidia\"")
             }
+            Source::Pypi if what == "CUDA" && cuda.major() < 13 => invalid!(
+                "NVIDIA's wheels hold no nvcc for CUDA {cuda}"
+            )
+            .at(&self.config.cuda.origin, "they have one from CUDA 13")
+            .help(
+                "take the toolkit from conda-forge, and only the libraries from wheels: cudnn = { source = \"pypi\" }",
+            ),
+            Source::Pypi if redist == Redist::Tegra => {
+                invalid!("NVIDIA's wheels of {what} for CUDA {cuda} are for ARM servers, not for Jetsons")
+                    .help("set source = \"nvidia\"")
+            }
             _ => return Ok(()),
         };
         clash(Stage::Source, error.at(&source.origin, "set here"))
@@ -248,6 +267,7 @@ impl Request<'_> {
         };
         (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
             && locked.source == config.source.to_string()
+            && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
             && config.cuda.allows(&locked.cuda)
             && self.toolkit(&locked.cuda).is_ok_and(|redist| redist == locked.redist)
             && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc) && self.gcc_range(&locked.cuda).allows(gcc))

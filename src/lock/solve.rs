@@ -53,6 +53,9 @@ impl Index {
         names: Vec<&str>,
         recursive: bool,
     ) -> Result<Vec<Arc<RepoDataRecord>>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
         let connect = || async {
             let cache_action =
                 if fetcher.net.offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };

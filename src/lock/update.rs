@@ -7,9 +7,9 @@ use super::resolve::{Pins, resolve};
 use super::rules::Request;
 use super::solve::Index;
 use super::sources::Query;
-use crate::base::{Error, Kind, Platform, Result, ui};
+use crate::base::{Error, Kind, Platform, Result, Version, ui};
 use crate::config::{Config, Project, Selection};
-use crate::fetch::Fetcher;
+use crate::fetch::{Fetcher, Registry};
 
 /// How far the lock may move.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,9 +33,33 @@ pub struct Locker<'a> {
 }
 
 impl<'a> Locker<'a> {
-    pub fn open(fetcher: &'a Fetcher, project: &'a Project, update: Update) -> Result<Self> {
-        let old = Lock::read(&project.root)?;
-        let mut lock = old.clone().unwrap_or_default();
+    pub async fn open(fetcher: &'a Fetcher, project: &'a Project, update: Update) -> Result<Self> {
+        fetcher.project.get_or_init(|| project.root.clone());
+        let (old, mut lock) = match Lock::read(&project.root) {
+            Ok(old) => (old.clone(), old.unwrap_or_default()),
+            Err(error) => match Lock::read_conflicted(&project.root) {
+                Some(_) if update == Update::Never => {
+                    return Err(failed!("{FILE} has merge conflicts").help("run `cudabuild lock` to mend it"));
+                }
+                Some(both) => (None, both),
+                None => return Err(error),
+            },
+        };
+        // An installed toolkit or library may have changed under its pin. One that is not on this machine stays pinned.
+        for (id, pinned) in lock
+            .packages
+            .clone()
+            .into_iter()
+            .filter(|(_, one)| one.source == Registry::Path && project.root.join(&one.path).is_dir())
+        {
+            if fetcher.pin_folder(&pinned.name, &Version::default(), &pinned.path).await?.sha256 != pinned.sha256 {
+                let holders = lock
+                    .resolutions
+                    .iter_mut()
+                    .filter(|one| one.slot.build == Platform::here() && one.package_ids().any(|held| *held == id));
+                holders.for_each(|stale| stale.source.clear());
+            }
+        }
         if let Update::Newest(names) = &update {
             lock.inputs
                 .retain(|key, _| !names.is_empty() && !names.iter().any(|name| key.split('#').next() == Some(name)));
@@ -53,15 +77,19 @@ impl<'a> Locker<'a> {
 
     /// The configuration for `selection`, with its inputs pinned.
     pub async fn configure(&mut self, selection: &Selection) -> Result<Config> {
-        let config = self.project.configure(selection)?;
-        for (name, input) in &config.inputs {
-            if self.update == Update::Never && !self.lock.serves(name, input) {
-                return Err(self.stale(format!("input `{name}` is not pinned")));
+        let mut config = self.project.configure(selection)?;
+        loop {
+            for (name, input) in &config.inputs {
+                if self.update == Update::Never && !self.lock.serves(name, input) {
+                    return Err(self.stale(format!("input `{name}` is not pinned")));
+                }
+                let key = self.lock.pin_input(self.fetcher, name, input).await;
+                self.used_inputs.extend(key.map_err(|error| error.at(&input.origin, ""))?);
             }
-            let key = self.lock.pin_input(self.fetcher, name, input).await;
-            self.used_inputs.extend(key.map_err(|error| error.at(&input.origin, ""))?);
+            let Some(input) = config.next_import().map(str::to_owned) else { return Ok(config) };
+            let folder = self.lock.input_folder(self.fetcher, &config, &input).await?;
+            config.import(&input, &folder)?;
         }
-        Ok(config)
     }
 
     fn pins(&self, slot: &Slot, fallback: &[Resolution]) -> Pins {
@@ -96,7 +124,17 @@ impl<'a> Locker<'a> {
         if self.update == Update::Never {
             return Err(self.stale(format!("nothing in it fits `{}` on {}", slot.name, slot.platform)));
         }
-        let pins = self.pins(slot, near);
+        self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
+        let date = config.exclude_newer.map(|date| date.to_string());
+        let same_date = self
+            .lock
+            .resolutions
+            .iter()
+            .filter(|one| one.slot == *slot)
+            .chain(near)
+            .next()
+            .is_none_or(|one| one.exclude_newer == date);
+        let pins = if same_date || date.is_none() { self.pins(slot, near) } else { Pins::default() };
         resolve(Query { request, fetcher: self.fetcher, index: &self.index }, &slot.name, &pins, &mut self.lock).await
     }
 
@@ -157,6 +195,19 @@ impl<'a> Locker<'a> {
     /// Locks the manifest, each variant and each of the project's overlays.
     pub async fn lock_project(&mut self) -> Result<()> {
         let (mut done, mut gaps) = (Vec::new(), Vec::new());
+        if let Update::Newest(names) = &self.update {
+            let old = self.old.as_ref().unwrap_or(&self.lock);
+            let components = old.resolutions.iter().flat_map(|one| one.libraries.keys().chain(one.tools.keys()));
+            let known: Vec<&str> = components
+                .chain(old.inputs.keys())
+                .chain(old.packages.values().map(|one| &one.name))
+                .map(String::as_str)
+                .chain(["cuda", "gcc"])
+                .collect();
+            if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+                return Err(invalid!("the lock holds no `{name}` to update").suggest(name, crate::base::unique(known)));
+            }
+        }
         self.lock_selection(&Selection::default(), &mut done, &mut gaps).await?;
         let variants = self.project.configure(&Selection::default())?.variants;
         for variant in &variants {
@@ -181,7 +232,7 @@ impl<'a> Locker<'a> {
             .lock
             .resolutions
             .drain(..)
-            .filter(|one| one.extra && !done.iter().any(|new| new.slot == one.slot))
+            .filter(|one| one.extra && !one.source.is_empty() && !done.iter().any(|new| new.slot == one.slot))
             .collect();
         done.extend(extras);
         (self.lock.resolutions, self.lock.unavailable) = (done, gaps);

@@ -7,7 +7,7 @@ use super::{DRIVER, PLANNER, Roots, Toolchain};
 use crate::base::{Digest, Facts, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
-use crate::exec::{Artifact, Keep, Label, PROJECT, SourceFile, Step};
+use crate::exec::{Artifact, Keep, Label, SourceFile, Step};
 
 const LIST: &str = "tmp/inputs";
 
@@ -35,14 +35,19 @@ pub fn response_file<'a>(arguments: impl IntoIterator<Item = &'a String>) -> Art
 }
 
 /// Points the parts of a flag that name a declared file, or its folder, at where that lies in the step's root.
-fn relocated(flag: &str, inputs: &[Arc<SourceFile>]) -> String {
+fn relocated(flag: &str, owner: &Target, inputs: &[Arc<SourceFile>]) -> String {
     let place = |part: &str| {
         let (option, path) = ["-L", "-T", "@"]
             .iter()
             .find_map(|option| Some((*option, part.strip_prefix(option)?)))
             .unwrap_or(("", part));
         let (input, rest) = Roots::split(path);
-        let top = if input.is_empty() { PROJECT.to_owned() } else { format!("{}/{input}", crate::exec::INPUTS) };
+        let input = [Roots::split(&owner.name).0, input]
+            .into_iter()
+            .filter(|name| !name.is_empty())
+            .collect::<Vec<_>>()
+            .join(":");
+        let top = Roots::top(&input);
         let path = top.parse::<crate::base::RelPath>().ok()?.join(rest).ok()?.to_string();
         let names =
             |file: &Arc<SourceFile>| file.path == path || option == "-L" && file.path.starts_with(&format!("{path}/"));
@@ -125,7 +130,7 @@ impl Link {
                 && (toolchain.shared_runtime
                     || libraries.iter().any(loads)
                     || below.iter().chain([&target]).any(is_shared)),
-            flags: parts().flat_map(|one| &one.link_flags).map(|flag| relocated(flag, &inputs)).collect(),
+            flags: parts().flat_map(|one| one.link_flags.iter().map(|flag| relocated(flag, one, &inputs))).collect(),
             inputs,
         }))
     }

@@ -42,6 +42,11 @@ impl Roots {
         written.rsplit_once(':').filter(|(name, _)| !name.contains('/')).unwrap_or(("", written))
     }
 
+    /// Where the project, or an input, lies in a step's root.
+    pub fn top(input: &str) -> String {
+        if input.is_empty() { PROJECT.to_owned() } else { format!("{INPUTS}/{}", input.replace(':', "@")) }
+    }
+
     fn locate(&self, written: &Set<String>) -> Result<(Located, RelPath)> {
         let (name, rest) = Self::split(written);
         let Some(folder) = self.folders.get(name) else {
@@ -57,7 +62,7 @@ impl Roots {
                 .help("declare an outside folder under [inputs] as NAME = { path = \"...\" }, and write \"NAME:PATH\"")
                 .help("for a library of the system, declare its conda-forge package under [libraries]")
         })?;
-        let path = if name.is_empty() { PROJECT.to_owned() } else { format!("{INPUTS}/{}", name.replace(':', "@")) };
+        let path = Self::top(name);
         Ok((Located { path, on_disk: folder.clone() }, rest))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::base::{Platform, Version};
+use crate::base::Platform;
 use crate::config::Config;
 use crate::exec::{Label, Mount, Step};
 use crate::fetch::{Flavour, LOADER, Prefix};
@@ -20,7 +20,6 @@ pub struct Library {
 }
 
 pub struct Toolchain {
-    pub cuda: Version,
     pub platform: Platform,
     /// The toolchain as `tools`, to run programs from.
     pub tools: Mount,
@@ -44,7 +43,7 @@ impl Toolchain {
             "tools",
             Prefix { packages: lock.packages(&resolution.toolchain), flavour: Flavour::Sealed(resolution.slot.build) },
         );
-        let lib_folders = strings!["lib", "lib64", format!("{target}/lib")];
+        let lib_folders = strings!["lib", "lib64", format!("{target}/lib"), format!("lib/{}", resolution.cuda.major())];
         let library = |(name, wanted): (&String, &crate::config::Library)| {
             let packages = lock.packages(&resolution.libraries.get(name)?.packages);
             let mount = Mount::new(&format!("libraries/{name}"), Prefix { packages, flavour: Flavour::Plain });
@@ -61,15 +60,19 @@ impl Toolchain {
                 },
             ))
         };
-        let (bin, home) = ("toolchain/bin".to_owned(), format!("toolchain/{target}"));
+        let top = if resolution.source == "conda-forge" { "toolchain" } else { "toolchain/cuda" };
+        let homes: Vec<String> =
+            [format!("{top}/{target}")].into_iter().chain((top != "toolchain").then(|| top.to_owned())).collect();
+        let within = |folders: [&str; 2]| {
+            homes.iter().flat_map(|home| folders.map(|folder| format!("{home}/{folder}"))).collect()
+        };
         Self {
-            cuda: resolution.cuda.clone(),
             platform: resolution.slot.platform,
             headers: Mount { path: "toolchain".to_owned(), ..tools.clone() },
             runtime: Prefix { packages: lock.packages(&resolution.runtime), flavour: Flavour::Plain },
-            nvcc: format!("{bin}/nvcc"),
-            cuda_include: strings![format!("{home}/include"), format!("{home}/include/cccl")],
-            cuda_lib: strings![format!("{home}/lib")],
+            nvcc: format!("{top}/bin/nvcc"),
+            cuda_include: within(["include", "include/cccl"]),
+            cuda_lib: within(["lib64", "lib"]),
             libraries: config.libraries.iter().filter_map(library).collect(),
             shared_runtime: config.shared_runtime,
             lib_folders,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::base::{Error, ui};
-use crate::exec::{INPUTS, PROJECT};
 use crate::plan::Roots;
 
 /// What the tools printed in the last build: by target, then by source.
@@ -43,8 +42,7 @@ impl Messages {
     /// `here` is the folder that the user ran cudabuild in.
     pub fn new(roots: &Roots, store: &Path, here: &Path) -> Self {
         let folder = |(name, folder): (&String, &std::path::PathBuf)| {
-            let inside =
-                if name.is_empty() { PROJECT.to_owned() } else { format!("{INPUTS}/{}", name.replace(':', "@")) };
+            let inside = Roots::top(name);
             let shown = match folder.strip_prefix(here) {
                 _ if folder.starts_with(store) => format!("{name}:"),
                 Ok(rest) if rest.as_os_str().is_empty() => String::new(),

@@ -11,7 +11,7 @@ use super::build::{Build, Node};
 use super::messages::{Logs, Messages};
 use super::result::{self, Item, Items};
 use crate::base::{Digest, Facts, Kind, Platform, Result, list, locked, ui, unique};
-use crate::config::{Config, Input, Target, TargetKind};
+use crate::config::{Config, Target, TargetKind};
 use crate::exec::{Artifact, Budget, Engine, Found, Label, PROJECT, Workspace};
 use crate::lock::{Lock, Resolution};
 use crate::plan::{Compile, Graph, Link, Roots, Toolchain};
@@ -19,6 +19,7 @@ use crate::store::Stamps;
 
 /// How often a build starts over when files move under it.
 const ATTEMPTS: usize = 4;
+const RUNTIMES: [&str; 5] = ["libcudart.", "libstdc++.", "libgcc_s.", "libgomp.", "libatomic."];
 
 /// A configuration that is ready to build.
 pub struct Setup {
@@ -172,16 +173,11 @@ async fn roots(
         .flatten();
     let used: BTreeSet<&str> = paths.map(|path| Roots::split(path).0).collect();
     let mut folders = BTreeMap::from([(String::new(), config.root.clone())]);
-    for (name, input) in &config.inputs {
-        let folder = match (&input.value, lock.input(name, input)) {
-            _ if !used.contains(name.as_str()) => PathBuf::new(),
-            (Input::Path(path), _) => std::fs::canonicalize(config.root.join(path)).map_err(|error| {
-                invalid!("cannot read input `{name}`: {error}")
-                    .at(&input.origin, "")
-                    .help("its path starts from the manifest's folder")
-            })?,
-            (_, Some((_, pinned))) => engine.fetcher.input(&lock.packages[&pinned.package]).await?,
-            (_, None) => return Err(failed!("input `{name}` is not in the lock")),
+    for name in config.inputs.keys() {
+        let folder = if used.contains(name.as_str()) {
+            lock.input_folder(&engine.fetcher, config, name).await?
+        } else {
+            PathBuf::new()
         };
         folders.insert(name.clone(), folder);
     }
@@ -324,7 +320,10 @@ impl Planned<'_> {
                 .flatten()
             {
                 let name = entry.file_name().to_string_lossy().into_owned();
-                if (name.ends_with(".so") || name.contains(".so.")) && entry.path().is_file() {
+                // An installed toolkit is one package, and only its runtime is wanted of it here.
+                let is_wanted =
+                    !std::ptr::eq(prefix, &toolchain.runtime) || RUNTIMES.iter().any(|start| name.starts_with(start));
+                if is_wanted && (name.ends_with(".so") || name.contains(".so.")) && entry.path().is_file() {
                     items.entry(format!("lib/{name}")).or_insert(Item::Link(entry.path()));
                 }
             }

@@ -1,12 +1,15 @@
 //! Where toolkits and libraries come from. A new source is one more `Catalog`.
 
 mod conda;
+mod local;
+mod nvidia;
+mod pypi;
 
 use async_trait::async_trait;
 
 use super::Request;
 use super::solve::Index;
-use crate::base::{Result, Version};
+use crate::base::{Result, Set, Version};
 use crate::config::Source;
 use crate::cuda::Redist;
 use crate::fetch::{Fetcher, Package};
@@ -54,8 +57,17 @@ pub trait Catalog: Sync {
     ) -> Result<Option<Supply>>;
 }
 
-pub fn catalog(source: &Source) -> Box<dyn Catalog + Send + '_> {
-    match source {
-        _ => Box::new(conda::CondaForge),
+impl Supply {
+    fn of(packages: Vec<Package>) -> Self {
+        Self { packages, specs: Vec::new() }
+    }
+}
+
+pub fn catalog(source: &Set<Source>) -> Box<dyn Catalog + Send + '_> {
+    match &source.value {
+        Source::CondaForge => Box::new(conda::CondaForge),
+        Source::Nvidia => Box::new(nvidia::Nvidia),
+        Source::Pypi => Box::new(pypi::Pypi),
+        Source::Path(path) => Box::new(local::Local(path, source)),
     }
 }

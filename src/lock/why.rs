@@ -1,0 +1,74 @@
+//! Why the lock holds the version that it does.
+
+use super::solve::spec_name;
+use super::{Lock, Request, Resolution};
+use crate::base::{Result, Set, Version, VersionReq, list};
+
+/// For each run of newer releases, what stands in their way.
+fn obstacles<'a>(
+    newer: impl Iterator<Item = &'a Version>,
+    wanted: &Set<VersionReq>,
+    clash: impl Fn(&Version) -> Option<String>,
+) -> Vec<String> {
+    let mut runs: Vec<(&Version, &Version, String)> = Vec::new();
+    for version in newer {
+        let why = match clash(version) {
+            _ if !wanted.allows(version) => format!("{} asks for \"{}\"", wanted.origin, **wanted),
+            Some(why) => why.replace(&format!(" {version} "), " "),
+            None => "the tables allow it; the source lacked it, or the pin is older (try `cudabuild lock --update`)"
+                .to_owned(),
+        };
+        match runs.last_mut() {
+            Some((_, last, known)) if *known == why => *last = version,
+            _ => runs.push((version, version, why)),
+        }
+    }
+    let line = |(first, last, why)| {
+        if first == last { format!("not {first}: {why}") } else { format!("not {first} to {last}: {why}") }
+    };
+    runs.into_iter().map(line).collect()
+}
+
+/// `None` if the lock holds nothing of that name.
+pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Result<Option<Vec<String>>> {
+    let (config, tables) = (request.config, &request.config.tables);
+    let asked = |what: &str, version: &Version, wanted: &Set<VersionReq>| {
+        format!("{what} {version} is locked, for \"{}\" ({})", **wanted, wanted.origin)
+    };
+    let lines = if name == "cuda" {
+        let newer = tables.cuda.keys().filter(|one| **one > locked.cuda);
+        let others = obstacles(newer, &config.cuda, |cuda| {
+            request.works(cuda, None).err().map(|(clash, _)| clash.error.to_string())
+        });
+        [vec![asked("CUDA", &locked.cuda, &config.cuda)], others].concat()
+    } else if let Some(gcc) = locked.gcc.as_ref().filter(|_| name == "gcc") {
+        strings![
+            asked("gcc", gcc, &config.gcc),
+            format!(
+                "CUDA {} accepts gcc {}, and its packages may narrow that",
+                locked.cuda,
+                request.gcc_range(&locked.cuda)
+            )
+        ]
+    } else if let Some((found, wanted)) = locked.libraries.get(name).zip(config.libraries.get(name)) {
+        let newer = tables.libraries.get(name).map(|known| known.releases()).unwrap_or_default();
+        let clash = |version: &Version| {
+            request.library(name, version, &locked.cuda, locked.redist).err().map(|clash| clash.error.to_string())
+        };
+        let row = found.row.iter().map(|row| format!("it works with CUDA {} by the row {row}", locked.cuda)).collect();
+        let others = obstacles(newer.into_iter().filter(|one| **one > found.version), &wanted.version, clash);
+        [vec![asked(tables.title(name), &found.version, &wanted.version)], row, others].concat()
+    } else {
+        let packages = lock.packages(locked.package_ids());
+        let Some(package) = packages.iter().find(|package| package.name == name) else { return Ok(None) };
+        let users = packages.iter().filter(|one| one.depends.iter().any(|spec| spec_name(spec) == name));
+        let users = crate::base::unique(users.map(|one| &one.name));
+        let reason = if users.is_empty() {
+            "the toolchain, a library or a tool starts from it".to_owned()
+        } else {
+            format!("it is needed by {}", list(users))
+        };
+        strings![format!("{name} {} is locked, from {}", package.version, package.source.name()), reason]
+    };
+    Ok(Some(lines))
+}

@@ -1,0 +1,161 @@
+//! Inputs, and the network that they come over.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use crate::server::*;
+use crate::support::*;
+
+const PRINTER: &str = "#include <stdio.h>\nint value(void);\nint main() { printf(\"%d\", value()); }";
+
+fn git(project: &Project, folder: &str, script: &str) {
+    let script = format!("cd ../{folder} && git init -q && git add -A && {script}");
+    let identity = ["AUTHOR", "COMMITTER"]
+        .iter()
+        .flat_map(|role| [(format!("GIT_{role}_NAME"), "test"), (format!("GIT_{role}_EMAIL"), "test@example.org")]);
+    run(project.program("sh").args(["-c", &script]).envs(identity)).ok();
+}
+
+#[test]
+fn a_git_project_offers_its_targets() {
+    let manifest = "[inputs]\nlib = { git = '../lib', branch = 'work' }\n[targets.p]\nkind = 'executable'\nsources = ['p.c']\ndeps = ['lib:value']\n";
+    let mut project = Project::with("12.9", "8.0", manifest);
+    for (name, value) in
+        [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "protocol.file.allow"), ("GIT_CONFIG_VALUE_0", "always")]
+    {
+        project.set(name, value);
+    }
+    project.write("p.c", PRINTER);
+    project.write("../sub/n.h", "#define N 1");
+    git(&project, "sub", "git commit -qm one");
+    project.write(
+        "../lib/value.c",
+        "#include <n.h>\n#ifndef MORE\n#define MORE 0\n#endif\nint value(void) { return N + MORE; }",
+    );
+    let theirs = "cuda.version = '10.0'\ninputs.own.path = 'sub'\ntargets.headers = { kind = 'object', public-include = ['own:.'] }\n";
+    project.write(
+        "../lib/cudabuild.toml",
+        format!("{theirs}targets.value = {{ kind = 'static-library', sources = ['*.c'], deps = ['headers'] }}"),
+    );
+    git(&project, "lib", "git checkout -qb work && git submodule -q add ../sub && git commit -qm one");
+    assert_eq!(project.run(&["run"]).ok().stdout, "1");
+    assert_eq!(project.run(&["run", "--set", "targets.*.defines.MORE=10"]).ok().stdout, "11");
+
+    project.edit("../lib/value.c", "N + MORE", "N + MORE + 1");
+    git(&project, "lib", "git commit -qm two");
+    let lock: serde_json::Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let tree = lock["packages"][lock["inputs"]["lib"]["package"].as_str().unwrap()]["sha256"].as_str().unwrap();
+    std::fs::remove_dir_all(project.store.join("v1/trees").join(tree)).unwrap();
+    assert_eq!(project.run(&["run", "--locked"]).ok().stdout, "1");
+    project.run(&["lock", "--update", "lib"]).ok().says(&["Input lib"]);
+    assert_eq!(project.run(&["run", "--offline"]).ok().stdout, "2");
+}
+
+/// Entries are a name, and content or `-> target`. Names are written raw, as no honest packer would.
+fn archive(entries: &[(&str, &str)]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, content) in entries {
+        let mut header = tar::Header::new_ustar();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        let content = content.strip_prefix("-> ").map_or(*content, |target| {
+            header.set_entry_type(tar::EntryType::Symlink);
+            header.set_link_name(target).unwrap();
+            ""
+        });
+        header.set_size(content.len() as u64);
+        header.set_cksum();
+        builder.append(&header, content.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+fn with_url(url: &str) -> Project {
+    let manifest = format!(
+        "[inputs]\ndata.url = '{url}/data.tar'\n[targets.p]\nkind = 'executable'\nsources = ['p.c', 'data:*.c']\n"
+    );
+    let project = Project::with("12.9", "8.0", &manifest);
+    project.write("p.c", PRINTER);
+    project
+}
+
+#[test]
+fn a_download_survives_refusals_and_cuts() {
+    let (bytes, count) = (archive(&[("top/v.c", "int value(void) { return 7; }")]), AtomicUsize::new(0));
+    let server = Server::start(move |request| {
+        let from: usize = request.headers.get("range").map_or(0, |range| range[6..range.len() - 1].parse().unwrap());
+        match count.fetch_add(1, SeqCst) {
+            _ if request.headers.get("authorization").is_none_or(|token| token != "Bearer hunter2") => {
+                Reply::status(401)
+            }
+            1 => Reply::status(503),
+            2 => Reply::status(429),
+            // One answer ignores the range, as some servers do.
+            4 => Reply { cut: Some(900), ..Reply::bytes(bytes.clone()) },
+            _ => Reply { status: if from > 0 { 206 } else { 200 }, body: bytes[from..].to_vec(), cut: Some(700) },
+        }
+    });
+    let mut project = with_url(&server.url);
+    project.run(&["realize", "--offline"]).fails(1, &["--offline"]);
+    project.run(&["realize"]).fails(1, &["401", "[credentials]"]);
+    project.set("MY_TOKEN", "hunter2");
+    project.configure(&format!("credentials.'{}'.token-env = 'MY_TOKEN'", server.url));
+    let ran = project.run(&["run", "-v"]).ok();
+    assert_eq!(ran.stdout, "7");
+    assert!(
+        server
+            .requests
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|request| request.headers.get("range").is_some_and(|range| range == "bytes=900-"))
+    );
+    assert!(!ran.stderr.contains("hunter2") && !project.text("cudabuild.lock").contains("hunter2"));
+}
+
+#[test]
+fn a_proxy_and_a_mirrors_password_are_used_but_never_shown() {
+    let proxy = Server::start(|_| Reply::status(403));
+    let mut project = Project::isolated();
+    project.write("cudabuild.toml", "inputs.c.crate = 'abcd'");
+    project.configure("mirrors.crates = 'http://me:hunter2@127.0.0.1:9/index'");
+    for (name, value) in
+        [("HTTP_PROXY", proxy.url.as_str()), ("http_proxy", &proxy.url), ("NO_PROXY", ""), ("no_proxy", "")]
+    {
+        project.set(name, value);
+    }
+    assert!(!project.run(&["lock"]).fails(1, &["403"]).stderr.contains("hunter2"));
+    let request = proxy.requests.lock().unwrap()[0].clone();
+    assert_eq!(
+        (&*request.path, &*request.headers["authorization"]),
+        ("http://127.0.0.1:9/index/ab/cd/abcd", "Basic bWU6aHVudGVyMg==")
+    );
+    project.configure("credentials.'http://x'.token = hunter2");
+    assert!(!project.run(&["lock"]).fails(2, &["config.toml:2"]).stderr.contains("hunter2"));
+}
+
+#[test]
+fn archives_that_climb_or_swell_are_refused() {
+    let mut header = tar::Header::new_ustar();
+    header.set_size(300 << 20);
+    let mut bomb = tar::Builder::new(zstd::Encoder::new(Vec::new(), 1).unwrap());
+    bomb.append_data(&mut header, "zeros", std::io::Read::take(std::io::repeat(0), 300 << 20)).unwrap();
+    let cases = [
+        (archive(&[("../escaped", "x")]), "climbs out"),
+        (archive(&[("/escaped", "x")]), "absolute path"),
+        (archive(&[("link", "-> ../.."), ("link/escaped", "x")]), "points out of its folder"),
+        (archive(&[("a/b", "-> .."), ("c", "-> a/b/..")]), "points out of its folder"),
+        (bomb.into_inner().unwrap().finish().unwrap(), "swells past"),
+    ];
+    for (bytes, why) in cases {
+        let server = Server::start(move |_| Reply::bytes(bytes.clone()));
+        let project = with_url(&server.url);
+        let before = project.text("cudabuild.lock");
+        project.run(&["lock"]).fails(1, &[why]);
+        assert_eq!(project.text("cudabuild.lock"), before);
+        assert!(
+            !walkdir::WalkDir::new(project.home.path())
+                .into_iter()
+                .flatten()
+                .any(|entry| entry.file_name() == "escaped")
+        );
+    }
+}

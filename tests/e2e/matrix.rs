@@ -1,0 +1,235 @@
+//! The compatibility tables, and what `lock` makes of them.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+#[test]
+fn every_recorded_case_of_the_cudnn_table() {
+    let project = Project::isolated();
+    for case in serde_json::from_str::<Vec<Value>>(include_str!("../cases/cudnn.json")).unwrap() {
+        let found = project.run(&["versions", "--cuda", case["cuda"].as_str().unwrap(), "--json"]).ok().json();
+        let offers = |version: &Value| found["cudnn"].as_array().unwrap().contains(version);
+        assert!(case["includes"].as_array().unwrap().iter().all(offers), "{case}");
+        assert!(!case["excludes"].as_array().unwrap().iter().any(offers), "{case}");
+        assert!(case.get("default").is_none_or(|default| *default == found["default"]), "{case}");
+    }
+}
+
+#[test]
+fn a_clash_names_both_sides_and_a_way_out_with_no_network() {
+    let (project, arm) = (Project::isolated(), "project.platforms = ['aarch64-linux']\n");
+    let cases: [(&str, &str, &[&str]); 15] = [
+        (
+            "",
+            "cuda = { version = '12.4', capabilities = '12.0' }",
+            &["CUDA 12.4 cannot compile for capability 12.0", "set version = \"12.8\"", "9.0+PTX"],
+        ),
+        (
+            "",
+            "cuda = { version = '13', capabilities = '7.0' }",
+            &["CUDA 13", "capability 7.0", "set version = \"12.9\""],
+        ),
+        (
+            "",
+            "cuda.capabilities = '6.1'\nlibraries.cudnn = '9.11'",
+            &["cuDNN 9.11", "capability 6.1", "set cudnn = \"9.10.2\""],
+        ),
+        (
+            "",
+            "cuda.version = '13'\nlibraries.cudnn = '8'",
+            &["cuDNN 8", "CUDA 13", "set cudnn = \"9.12.0\"", "set version = \"12.9\""],
+        ),
+        (
+            "",
+            "cuda.version = '12.4'\nhost.gcc = '14'",
+            &["CUDA 12.4 does not accept gcc 14", "set gcc = \"13\"", "set version = \"12.8\""],
+        ),
+        (
+            "",
+            "cuda = { version = '13', driver = '550' }",
+            &["CUDA 13.0 does not run on driver 550", "set driver = \"580\"", "set version = \"12.9\""],
+        ),
+        (
+            arm,
+            "cuda = { version = '12', capabilities = '8.7,8.6' }",
+            &["cannot mix Jetson capability 8.7 with 8.6", "set version = \"13.0\""],
+        ),
+        (
+            "project.platforms = ['x86_64-linux']\n",
+            "cuda.capabilities = '8.7'",
+            &["8.7 cannot be built for x86_64-linux", "aarch64-linux", "is 8.6"],
+        ),
+        (
+            arm,
+            "cuda.capabilities = '8.7'\nlibraries.cusparselt = '0.6.1'",
+            &["cuSPARSELt 0.6.1 does not run on capability 8.7", "set cusparselt = \"0.6.2\""],
+        ),
+        (
+            arm,
+            "cuda = { version = '12.6', capabilities = '8.7' }\nlibraries.cudnn = '*'",
+            &["conda-forge", "8.7", "cuDNN", "source = \"nvidia\"", "set version = \"12.9\""],
+        ),
+        (
+            arm,
+            "cuda = { version = '12.6', capabilities = '8.7', source = 'nvidia' }\nlibraries.cudnn.source = 'conda-forge'",
+            &["no Jetson build of cuDNN", "set version = \"12.9\""],
+        ),
+        ("", "cuda.version = '12.9'\nhost.glibc = '2.41'", &["CUDA 12.9 does not work with glibc 2.41", "cospi"]),
+        ("", "cuda.capabilities = '3.5,12.0'", &["no CUDA compiles for both 3.5 and 12.0"]),
+        (
+            "",
+            "cuda = { version = '13.2', driver = '580' }\ntargets.k = { kind = 'ptx', sources = ['k.cu'] }",
+            &["595.45.04 or later to load its PTX", "set version = \"13.0\""],
+        ),
+        ("", "cuda = { jetpack = '6.1', version = '12.9' }", &["holds CUDA 12.6, not 12.9"]),
+    ];
+    for (head, manifest, words) in cases {
+        project.write("cudabuild.toml", format!("{head}{manifest}"));
+        project.run(&["lock", "--offline"]).fails(2, words).says(&["cudabuild.toml:"]);
+        assert!(!project.path("cudabuild.lock").exists());
+    }
+}
+
+fn locked(project: &Project, arguments: &[&str]) -> Value {
+    project.run(&[&["lock", "--json"], arguments].concat()).ok().json()["resolutions"][0].clone()
+}
+
+#[test]
+fn an_old_gpu_gets_the_newest_set_that_runs_on_it() {
+    let project = Project::empty();
+    project.write("cudabuild.toml", "[cuda]\ncapabilities = ['6.1']\n[libraries]\ncudnn = '*'\n");
+    let first = locked(&project, &[]);
+    assert!(
+        first["cuda"].as_str().unwrap().starts_with("12.9") && first["cudnn"].as_str().unwrap().starts_with("9.10.2"),
+        "{first}"
+    );
+    assert_eq!(first["drivers"].to_string(), r#"{"cubin":"525.60.13","ptx":"575.51.03"}"#);
+    let text = project.text("cudabuild.lock");
+    assert_eq!(locked(&project, &["--update"]), first);
+    assert_eq!((project.text("cudabuild.lock"), text.contains("://")), (text, false));
+    assert!(project.run(&["why", "cudnn"]).ok().stdout.contains("cuDNN does not run on capability 6.1"));
+    assert!(
+        project.run(&["why", "cuda"]).ok().stdout.contains("not 13.0 to 13.5: CUDA cannot compile for capability 6.1")
+    );
+}
+
+#[test]
+fn pins_stay_until_they_are_updated() {
+    let project = Project::empty();
+    project.write("cudabuild.toml", "cuda.version = '12.8'\nhost.gcc = '13.3'\nlibraries.cudnn = '8'");
+    project.run(&["lock", "--check"]).fails(1, &["there is no cudabuild.lock"]);
+    let first = locked(&project, &[]);
+    project.write("cudabuild.toml", "cuda.version = '12'\nlibraries.cudnn = '*'");
+    project.write("overlays/flags.toml", "cuda.capabilities = '8.0'");
+    assert_eq!(locked(&project, &["--check", "--offline"]), first);
+    project.run(&["lock", "--update", "cudnm"]).fails(2, &["did you mean `cudnn`?"]);
+    project.run(&["lock", "--update", "cudnn"]).ok().says(&["cudnn 8.9.7.29 -> 9."]);
+    let second = locked(&project, &[]);
+    assert_eq!((&second["cuda"], &second["gcc"]), (&first["cuda"], &first["gcc"]));
+    assert_eq!(locked(&project, &["--update"])["cuda"], "12.9.1");
+
+    project.edit("cudabuild.toml", "cuda.version = '12'", "project.exclude-newer = 2024-12-31");
+    project.run(&["lock", "--check"]).fails(1, &["out of date"]);
+    assert!(locked(&project, &[])["cuda"].as_str().unwrap() < "12.8");
+}
+
+#[test]
+fn a_merge_conflict_is_mended_with_our_pins() {
+    let project = Project::empty();
+    let lock_with = |gcc: &str| {
+        project.write("cudabuild.toml", format!("cuda.version = '12.9'\nhost.gcc = '{gcc}'"));
+        project.run(&["lock", "--update"]).ok();
+        project.text("cudabuild.lock")
+    };
+    let (base, theirs, ours) = (lock_with("14"), lock_with("12"), lock_with("13.3"));
+    project.write("base", base);
+    project.write("theirs", theirs);
+    assert_ne!(
+        run(project.program("git").args(["merge-file", "--diff3", "cudabuild.lock", "base", "theirs"])).code,
+        Some(0)
+    );
+    project.write("cudabuild.toml", "cuda.version = '12.9'");
+    project.run(&["lock", "--check"]).fails(1, &["merge conflicts"]);
+    project.run(&["lock"]).ok();
+    assert_eq!(project.text("cudabuild.lock"), ours);
+    project.write("cudabuild.lock", &ours[..500]);
+    project.run(&["lock"]).fails(2, &["cudabuild.lock is damaged", "cudabuild.lock:"]);
+    project.write("cudabuild.lock", ours.replace("\"version\": 1,", "\"version\": 2,"));
+    project.run(&["lock"]).fails(2, &["has format 2", "upgrade"]);
+}
+
+#[test]
+fn a_project_can_correct_the_tables() {
+    let project = Project::empty();
+    project.write("cudabuild.toml", "cuda.version = '12.9'");
+    project.run(&["lock"]).ok().says(&["can miscompile"]);
+    project.write(
+        "cudabuild.toml",
+        "cuda.version = '12.9'\ntables.fault.nested-divergent-branches.ignore = true\ntables.cuda.'12.9'.gcc = '<=12'",
+    );
+    let ran = project.run(&["lock", "--json"]).ok();
+    assert!(
+        !ran.stderr.contains("miscompile") && ran.json()["resolutions"][0]["gcc"].as_str().unwrap().starts_with("12.")
+    );
+}
+
+#[test]
+fn show_names_the_line_behind_each_value() {
+    let project = Project::isolated();
+    project.write(
+        "cudabuild.toml",
+        "[cuda]\ncapabilities = [8.0, 8.6]\n[targets.k]\nkind = 'ptx'\nnvcc-flags = ['-O3']\n",
+    );
+    project.write("overlays/more.toml", "\ncuda.capabilities = { add = ['90'], remove = ['sm_80'] }\n");
+    let shown = project.run(&["show", "--overlay", "more", "--overlay", "fast-math", "--json"]).ok().json();
+    assert_eq!(
+        shown["cuda.capabilities"].to_string(),
+        r#"{"from":["cudabuild.toml:2","overlays/more.toml:2"],"value":["8.6","9.0"]}"#
+    );
+    assert_eq!(shown["targets.k.nvcc-flags"]["value"].to_string(), r#"["-O3","--use_fast_math"]"#);
+    for overlay in std::fs::read_dir(repository().join("overlays")).unwrap().flatten() {
+        let name = overlay.path().file_stem().unwrap().to_str().unwrap().to_owned();
+        let ran = project.run(&["show", "--overlay", &name]);
+        assert!(
+            ran.stdout.contains(&format!("built-in overlays/{name}.toml")) || ran.stderr.contains("needs a GPU"),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_tables_agree_with_each_real_nvcc() {
+    let releases = ["12.0", "12.1", "12.2", "12.4", "12.6", "12.8", "12.9", "13.0", "13.1", "13.2", "13.3"]
+        .map(|cuda| (cuda, "conda-forge"));
+    for (cuda, source) in releases.into_iter().chain([("13.4", "pypi"), ("13.5", "pypi")]) {
+        let project = Project::empty();
+        project.write("cudabuild.toml", format!("cuda = {{ version = '{cuda}', source = '{source}' }}"));
+        let toolchain = project.fetched("toolchain");
+        let home = if source == "pypi" { toolchain.join("cuda") } else { toolchain.clone() };
+        let table = project.run(&["versions", "--cuda", cuda, "--json"]).ok().json();
+        let known: Vec<String> = table["capabilities"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|one| format!("sm_{}", one.as_str().unwrap().replace('.', "")))
+            .collect();
+        let help = run(project.program(home.join("bin/nvcc")).arg("--help")).ok().stdout;
+        let mut real: Vec<&str> =
+            help.split('\'').filter(|word| word.starts_with("sm_") && !word.contains([' ', '\n'])).collect();
+        real.sort();
+        real.dedup();
+        let plain = run(project.program(home.join("bin/nvcc")).arg("--list-gpu-code")).ok().stdout;
+        let unknown: Vec<&str> =
+            plain.split_whitespace().chain(real).filter(|code| !known.iter().any(|one| one == code)).collect();
+        assert!(unknown.is_empty(), "the tables lack {unknown:?} for CUDA {cuda}");
+        for code in &known {
+            run(project.program(home.join("bin/ptxas")).args([&format!("-arch={code}"), "--version"])).ok();
+        }
+        let header = [home.join(format!("targets/{}-linux", std::env::consts::ARCH)), home]
+            .into_iter()
+            .find_map(|home| std::fs::read_to_string(home.join("include/crt/host_config.h")).ok());
+        let newest = table["gcc"].as_str().unwrap().rsplit('=').next().unwrap();
+        assert!(header.unwrap().contains(&format!("gcc versions later than {newest} ")), "gcc for CUDA {cuda}");
+    }
+}
