@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod base;
+mod cache;
 mod cli;
 mod config;
 mod cuda;

@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod cache;
 mod context;
 mod fetch;
 mod flags;
@@ -8,7 +9,9 @@ mod lock;
 mod log;
 mod realize;
 mod run;
+mod sharing;
 mod show;
+mod store;
 mod versions;
 mod why;
 
@@ -99,6 +102,12 @@ enum Command {
     Log(log::Log),
     /// Download all that the lock names, and print where it lies
     Fetch(fetch::Fetch),
+    /// Share results through a binary cache
+    #[command(subcommand)]
+    Cache(cache::Cache),
+    /// Look after the local store
+    #[command(subcommand)]
+    Store(store::Store),
 }
 
 impl Command {
@@ -112,6 +121,8 @@ impl Command {
             Self::Show(command) => command.run(context),
             Self::Why(command) => command.run(context).await,
             Self::Versions(command) => command.run(context),
+            Self::Cache(command) => command.run(context).await,
+            Self::Store(command) => command.run(context).await,
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }

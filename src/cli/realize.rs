@@ -43,6 +43,17 @@ pub struct Building {
     /// Use this module id, to compare an object with plain nvcc's
     #[arg(long, hide = true)]
     module_id: Option<String>,
+    /// Afterwards build everything again with no cache, and compare
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    pub sharing: super::sharing::Sharing,
+}
+
+pub struct Built {
+    pub report: Report,
+    pub lock: crate::lock::Lock,
+    pub setups: Vec<Setup>,
 }
 
 impl Building {
@@ -52,33 +63,38 @@ impl Building {
         selections: &[Selection],
         targets: &[String],
         dry_run: bool,
-    ) -> Result<(Report, Vec<Setup>)> {
+    ) -> Result<Built> {
         let (started, project) = (Instant::now(), context.project()?);
-        for selection in selections.iter().filter(|_| context.global.platform.is_some() || selections.len() == 1) {
-            let platform = match context.global.platform {
-                Some(platform) => platform,
-                None => context.platform(&project.configure(selection)?),
-            };
-            if !platform.can_be_built() {
-                return Err(invalid!("{platform} can be locked but not built")
-                    .help("builds run on x86-64 and ARM Linux, WSL2 included"));
-            }
+        let config = project.configure(&selections[0])?;
+        let platform = context.platform(&config);
+        if !platform.can_be_built() {
+            return Err(invalid!("{platform} can be locked but not built")
+                .help("builds run on x86-64 and ARM Linux, WSL2 included"));
         }
+        self.sharing.open(context, Some(&config))?;
         let (lock, mut setups) = context.setups(&project, selections).await?;
         setups.retain(|setup| setup.resolution.slot.platform.can_be_built());
         if let Some(folder) = &self.out_dir {
             setups[0].out_dir = std::path::absolute(folder)?;
         }
-        let options = Options { jobs: self.jobs.map_or_else(limits::cores, usize::from), memory: limits::memory() };
-        let engine = Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, options));
+        let options =
+            Options { jobs: self.jobs.map_or_else(limits::cores, usize::from), memory: limits::memory(), check: false };
+        let engine = Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, options.clone()));
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
         let request = Request { targets: targets.to_vec(), keep_going: self.keep_going, dry_run, here, module_id };
         let report = realize(&engine, &lock, &setups, &request).await?;
+        if self.check && !dry_run {
+            let again =
+                Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, Options { check: true, ..options }));
+            let steps = realize(&again, &lock, &setups, &request).await?.steps.run;
+            ui::status("Checked", format!("{steps} steps gave the same bytes again"));
+        }
         if !dry_run {
+            self.sharing.push(context, &report.records).await?;
             let (steps, seconds) = (&report.steps, started.elapsed().as_secs_f64());
             ui::status("Finished", format!("{} run, {} cached, in {seconds:.2} s", steps.run, steps.cached));
         }
-        Ok((report, setups))
+        Ok(Built { report, lock, setups })
     }
 }
 
@@ -91,7 +107,7 @@ impl Realize {
                 variants.into_iter().map(|variant| Selection { variant: Some(variant), ..context.selection() }),
             );
         }
-        let (report, _) = self.build.build(context, &selections, &self.targets, self.dry_run).await?;
+        let report = self.build.build(context, &selections, &self.targets, self.dry_run).await?.report;
         if context.global.json {
             return ui::json(&report);
         }

@@ -36,7 +36,7 @@ impl Run {
                 return Err(invalid!("say which program to run").help(format!("choose from: {}", list(programs))));
             }
         };
-        let (report, _) =
+        let super::realize::Built { report, .. } =
             self.build.build(context, &[context.selection()], std::slice::from_ref(&target), false).await?;
         let program = &report
             .outputs

@@ -1,5 +1,6 @@
 //! The manifest and its overlays, merged and checked; and the user's own settings.
 
+mod caches;
 mod gpus;
 mod imports;
 mod jetpack;
@@ -8,6 +9,7 @@ mod model;
 mod settings;
 mod target;
 
+pub use caches::CacheConfig;
 pub use gpus::detect_gpus;
 pub use layers::{MANIFEST, Project, Selection};
 pub use model::{Config, Input, Library, Source, parse_date};

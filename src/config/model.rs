@@ -9,7 +9,6 @@ use crate::base::tree::Node;
 use crate::base::{Origin, Platform, Result, Set, Version, VersionReq, unique};
 use crate::cuda::{CapabilityList, Tables};
 
-#[derive(Debug)]
 pub struct Config {
     pub root: PathBuf,
     /// Reaches module ids. The folder's name never stands in for it.
@@ -30,6 +29,7 @@ pub struct Config {
     pub inputs: BTreeMap<String, Set<Input>>,
     pub targets: BTreeMap<String, Target>,
     pub variants: Vec<String>,
+    pub caches: Vec<super::CacheConfig>,
     pub tables: Tables,
     pub tree: Node,
     pub(super) layers: Vec<Node>,
@@ -100,6 +100,7 @@ impl Config {
             root: root.to_owned(),
             exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
             imported: Vec::new(),
+            caches: super::CacheConfig::read_all(&tree, root, false)?,
             name: project.string_at("name")?.unwrap_or_default(),
             platforms: unique(project.values_at("platforms")?),
             cuda: cuda.set_at("version")?.unwrap_or_default(),

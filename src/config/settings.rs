@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use base64::Engine;
 use url::Url;
 
 use crate::base::tree::Node;
@@ -19,6 +20,7 @@ pub struct Settings {
     pub store: PathBuf,
     /// Keeps downloaded archives, for several stores to share.
     pub downloads: Option<PathBuf>,
+    pub caches: Vec<super::CacheConfig>,
     pub mirrors: BTreeMap<String, Url>,
     /// By URL prefix.
     pub credentials: Vec<(Url, Credential)>,
@@ -32,6 +34,11 @@ fn user_folder(xdg: &str, fallback: &str) -> Option<PathBuf> {
     variable(xdg).or_else(|| Some(std::env::home_dir()?.join(fallback))).map(|folder| folder.join("cudabuild"))
 }
 
+pub(super) fn user_path(base: &std::path::Path, text: &str) -> PathBuf {
+    let at_home = text.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    at_home.unwrap_or_else(|| base.join(text))
+}
+
 impl Settings {
     /// Relative paths in the environment start from `here`.
     pub fn load(here: &std::path::Path) -> Result<Self> {
@@ -43,17 +50,15 @@ impl Settings {
             Some(path) => read_private(path)?,
             None => Node::default(),
         };
-        tree.keys("store downloads mirrors credentials")?;
+        tree.keys("store downloads mirrors credentials caches")?;
         let beside = path.as_ref().and_then(|path| path.parent()).unwrap_or("".as_ref());
-        let folder = |key: &str| -> Result<Option<PathBuf>> {
-            let home = |text: &str| Some(std::env::home_dir()?.join(text.strip_prefix("~/")?));
-            Ok(tree.string_at(key)?.map(|text| home(&text).unwrap_or_else(|| beside.join(text))))
-        };
+        let folder = |key: &str| tree.string_at(key).map(|text| text.map(|text| user_path(beside, &text)));
         let store =
             variable("CUDABUILD_STORE").or(folder("store")?).or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
         let store =
             store.ok_or_else(|| invalid!("there is no home folder for the store").help("set CUDABUILD_STORE"))?;
         let mut settings = Self { store: here.join(store), downloads: folder("downloads")?, ..Self::default() };
+        settings.caches = super::CacheConfig::read_all(&tree, beside, true)?;
         if let Some(mirrors) = tree.get("mirrors") {
             for mirror in mirrors.keys("conda-forge nvidia pypi crates")?.entries()? {
                 let url = settings.address(&mirror.text()?, mirror)?;
@@ -85,6 +90,20 @@ impl Settings {
 }
 
 impl Credential {
+    /// The `Authorization` header for `url`, from the longest prefix that it starts with.
+    pub fn header(credentials: &[(Url, Self)], url: &Url) -> Option<http::HeaderValue> {
+        let matching = credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
+        let text = match &matching.max_by_key(|(prefix, _)| prefix.as_str().len())?.1 {
+            Self::Token(token) => format!("Bearer {token}"),
+            Self::Password { user, password } => {
+                format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
+            }
+        };
+        let mut value = http::HeaderValue::from_str(&text).ok()?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+
     pub fn take_from(url: &mut Url) -> Option<Self> {
         let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));

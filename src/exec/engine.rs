@@ -7,45 +7,45 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, try_join_all};
 
 use super::history::History;
+use super::memo::{Difference, Found, Question};
 use super::reads::Probes;
 use super::sandbox::Mode;
 use super::step::{Place, Producer};
-use super::{Artifact, Budget, Step, View};
-use crate::base::{Digest, Error, Facts, Kind, Result, blocking, files, locked};
+use super::{Artifact, Budget, Step};
+use crate::base::{Error, Kind, Result, blocking, files, locked};
+use crate::cache::Caches;
 use crate::fetch::Fetcher;
-use crate::store::{FileRef, Reads, Record, Store};
+use crate::store::{FileRef, Store};
 
+#[derive(Clone)]
 pub struct Options {
     pub jobs: usize,
     pub memory: u64,
+    /// Run everything again, and compare with the records instead of using or writing them.
+    pub check: bool,
 }
 
 pub struct Engine {
     pub fetcher: Arc<Fetcher>,
     pub store: Arc<Store>,
+    pub caches: Arc<Caches>,
     pub history: History,
     pub options: Options,
     pub cached: AtomicU64,
+    /// What a check found, in the order of finding, so that a cause comes before its effects.
+    pub differences: Mutex<Vec<Difference>>,
     pub(super) budget: Budget,
     pub(super) started: Instant,
     pub(super) mode: tokio::sync::OnceCell<Result<Mode>>,
     pub(super) probes: Mutex<HashMap<PathBuf, Arc<Probes>>>,
 }
 
-/// A record, with what was read to make it.
-#[derive(Clone, Default)]
-pub struct Found {
-    pub record: Record,
-    pub reads: Reads,
-}
-
 pub struct Done {
     pub outputs: BTreeMap<String, Artifact>,
-    pub log: String,
-    pub reads: Reads,
+    pub found: Found,
     pub ran: bool,
 }
 
@@ -56,11 +56,10 @@ impl Done {
             .cloned()
             .ok_or_else(|| failed!("a record lacks {path}").help("run `cudabuild store verify --repair`"))
     }
-}
 
-/// The key of a record that also depends on what was read from a view.
-fn key_with(base: Digest, read: &Facts) -> Digest {
-    Facts::default().add("base", base).add("read", read.key()).key()
+    pub fn log(&self) -> &str {
+        self.found.record.logs.get("").map_or("", String::as_str)
+    }
 }
 
 impl Engine {
@@ -69,7 +68,9 @@ impl Engine {
         Self {
             history: History::new(store.project_file(project, "history")),
             budget: Budget::new(options.jobs, options.memory),
+            caches: fetcher.caches.get().cloned().unwrap_or_default(),
             cached: AtomicU64::new(0),
+            differences: Mutex::default(),
             started: Instant::now(),
             mode: tokio::sync::OnceCell::new(),
             probes: Mutex::default(),
@@ -79,84 +80,65 @@ impl Engine {
         }
     }
 
-    /// The record under `base`. With a view, that is the one whose reads the view answers as it did then.
-    pub async fn lookup(&self, base: Digest, view: Option<&View>) -> Result<Option<Found>> {
-        let Some(view) = view else {
-            return Ok(self.store.record(base).map(|record| Found { record, reads: Reads::default() }));
-        };
-        for reads in self.store.reads(base) {
-            if let Some(record) = view.facts(&reads)?.and_then(|read| self.store.record(key_with(base, &read))) {
-                return Ok(Some(Found { record, reads }));
+    /// Whether the store has the bytes of all these files, once the caches have been asked.
+    pub async fn obtain<'a>(&self, files: impl IntoIterator<Item = &'a FileRef>) -> Result<bool> {
+        let missing: Vec<FileRef> =
+            files.into_iter().filter(|file| !self.store.has_blob(file.digest)).copied().collect();
+        for some in missing.chunks(64) {
+            if try_join_all(some.iter().map(|file| self.caches.blob(&self.store, *file))).await?.contains(&false) {
+                return Ok(false);
             }
         }
-        Ok(None)
-    }
-
-    pub fn remember(&self, base: Digest, view: Option<&View>, found: &Found) -> Result<()> {
-        let Some(view) = view else { return self.store.put_record(base, &found.record) };
-        let read = view.facts(&found.reads)?.ok_or_else(|| failed!("a step read a file outside its view"))?;
-        self.store.put_record(key_with(base, &read), &found.record)?;
-        self.store.add_reads(base, &found.reads)
-    }
-
-    /// Whether the store has the bytes of all these files.
-    pub async fn obtain<'a>(&self, files: impl IntoIterator<Item = &'a FileRef>) -> bool {
-        files.into_iter().all(|file| self.store.has_blob(file.digest))
-    }
-
-    /// A record whose outputs are all at hand: the one under `base`, or else the one that `make` gives.
-    pub async fn memo(
-        &self,
-        base: Digest,
-        view: Option<&View>,
-        make: impl Future<Output = Result<Found>>,
-    ) -> Result<Found> {
-        let mut held = None;
-        loop {
-            if let Some(found) = self.lookup(base, view).await?
-                && self.obtain(found.record.outputs.values()).await
-            {
-                self.cached.fetch_add(1, Relaxed);
-                return Ok(found);
-            }
-            if held.is_some() {
-                let found = make.await?;
-                self.remember(base, view, &found)?;
-                return Ok(found);
-            }
-            held = Some(self.store.lock(base).await?);
-        }
+        Ok(true)
     }
 
     pub async fn run(self: &Arc<Self>, step: Step) -> Result<Done> {
-        let base = step.facts()?.key();
         let producer = Arc::new(Producer { step, transient: Mutex::default(), rerun: tokio::sync::OnceCell::new() });
-        let view = producer.step.view.as_deref();
+        let question = producer.step.question()?;
+        let (mut found, ran) = self.answer(&question, false, self.execute(&producer)).await?;
+        found.record.signers.extend(producer.step.signers());
+        let signers = Arc::new(found.record.signers.clone());
+        let artifact = |(path, file): (&String, &FileRef)| {
+            (
+                path.clone(),
+                Artifact { file: *file, signers: signers.clone(), place: Place::Made(producer.clone(), path.clone()) },
+            )
+        };
+        Ok(Done { outputs: found.record.outputs.iter().map(artifact).collect(), found, ran })
+    }
+
+    /// A record whose outputs are all at hand: the one that answers `question`, or else the one that `make` gives.
+    pub async fn memo(&self, question: &Question<'_>, make: impl Future<Output = Result<Found>>) -> Result<Found> {
+        Ok(self.answer(question, true, make).await?.0)
+    }
+
+    /// Of all the processes on a store, one makes a record while the others wait for it.
+    async fn answer(
+        &self,
+        question: &Question<'_>,
+        needs_bytes: bool,
+        make: impl Future<Output = Result<Found>>,
+    ) -> Result<(Found, bool)> {
         let mut held = None;
-        let (found, ran) = loop {
-            if let Some(found) = self.lookup(base, view).await? {
+        loop {
+            let found = if held.is_some() { self.lookup(question).await? } else { self.lookup_here(question)? };
+            if let Some(found) = found
+                && (!needs_bytes || self.obtain(found.record.outputs.values()).await?)
+            {
                 self.cached.fetch_add(1, Relaxed);
-                break (found, false);
+                return Ok((found, false));
             }
             if held.is_some() {
-                let found = self.execute(&producer).await?;
-                self.remember(base, view, &found)?;
-                break (found, true);
+                return Ok((self.remember(question, make.await?).await?, true));
             }
-            held = Some(self.store.lock(base).await?);
-        };
-        let artifact = |(path, file): (&String, &FileRef)| {
-            (path.clone(), Artifact { file: *file, place: Place::Made(producer.clone(), path.clone()) })
-        };
-        let outputs = found.record.outputs.iter().map(artifact).collect();
-        Ok(Done { outputs, log: found.record.logs.into_values().collect(), reads: found.reads, ran })
+            held = Some(self.store.lock(question.base).await?);
+        }
     }
 
     /// Runs a step again for bytes that its record names but the store no longer has.
     async fn rerun(self: &Arc<Self>, producer: &Arc<Producer>, path: &str, wanted: FileRef) -> Result<()> {
         let again = || async {
-            let found = self.execute(producer).await?;
-            self.remember(producer.step.facts()?.key(), producer.step.view.as_deref(), &found)?;
+            let found = self.remember(&producer.step.question()?, self.execute(producer).await?).await?;
             match found.record.outputs.get(path) {
                 Some(file) if *file == wanted => Ok(()),
                 _ => Err(Error::new(Kind::Stale, format!("{path} came out differently from its record"))),
@@ -165,39 +147,41 @@ impl Engine {
         producer.rerun.get_or_init(again).await.clone()
     }
 
+    async fn copy(&self, artifact: &Artifact, to: &Path) -> Result<bool> {
+        let (store, file, to) = (self.store.clone(), artifact.file, to.to_owned());
+        if let Place::Made(producer, path) = &artifact.place
+            && producer.step.outputs.contains(&(path.clone(), super::Keep::Transient))
+        {
+            let held = locked(&producer.transient);
+            return held.get(path).map_or(Ok(false), |held| files::link_or_copy(held, &to).map(|()| true));
+        }
+        match self.obtain([&file]).await? {
+            true if file.size > 1 << 20 => blocking(move || store.copy_blob(&file, &to)).await,
+            true => store.copy_blob(&file, &to),
+            false => Ok(false),
+        }
+    }
+
     /// Writes an artifact's bytes to a new file.
     pub fn stage<'a>(self: &'a Arc<Self>, artifact: &'a Artifact, to: &'a Path) -> BoxFuture<'a, Result<()>> {
-        let copy = async move || -> Result<bool> {
-            if let Place::Made(producer, path) = &artifact.place
-                && let Some(held) = locked(&producer.transient).get(path)
-            {
-                return files::link_or_copy(held, to).map(|()| true);
-            }
-            let (store, file, to) = (self.store.clone(), artifact.file, to.to_owned());
-            match self.obtain([&file]).await {
-                true if file.size > 1 << 20 => blocking(move || store.copy_blob(&file, &to)).await,
-                true => store.copy_blob(&file, &to),
-                false => Ok(false),
-            }
-        };
         async move {
             match &artifact.place {
                 Place::Inline(bytes) => return Ok(fs_err::write(to, bytes)?),
                 Place::Source(source) => return source.copy_to(to),
-                _ if copy().await? => return Ok(()),
+                _ if self.copy(artifact, to).await? => return Ok(()),
                 Place::Made(producer, path) => self.rerun(producer, path, artifact.file).await?,
                 Place::Stored => {}
             }
             let lost =
                 || Error::new(Kind::Stale, format!("the store's copy of {:.12} was damaged", artifact.file.digest));
-            copy().await?.then_some(()).ok_or_else(lost)
+            self.copy(artifact, to).await?.then_some(()).ok_or_else(lost)
         }
         .boxed()
     }
 
     /// Makes sure that the store has an artifact's bytes.
     pub async fn keep(self: &Arc<Self>, artifact: &Artifact) -> Result<FileRef> {
-        if !self.obtain([&artifact.file]).await {
+        if !self.obtain([&artifact.file]).await? {
             let temp = self.store.temp();
             self.stage(artifact, &temp).await?;
             self.store.put_file(&temp)?;

@@ -4,6 +4,7 @@ mod budget;
 mod engine;
 mod history;
 pub mod limits;
+mod memo;
 mod reads;
 mod run;
 pub mod sandbox;
@@ -11,6 +12,7 @@ mod step;
 mod view;
 
 pub use budget::Budget;
-pub use engine::{Done, Engine, Found, Options};
+pub use engine::{Done, Engine, Options};
+pub use memo::{Found, Question};
 pub use step::{Artifact, Keep, Label, Mount, Step};
 pub use view::{INPUTS, PROJECT, SourceFile, View, Workspace};

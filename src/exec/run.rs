@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::engine::Found;
+use super::Found;
 use super::history::Run;
 use super::reads::{Probes, header_names, parse_depfile, scan};
 use super::sandbox::{self, Job, Mode};
@@ -23,6 +23,19 @@ fn outside(path: &str) -> Error {
     failed!("{path} is outside the locked toolchain and the declared folders")
         .help("for a library of the system, declare its conda-forge package under [libraries] and name it in the target's `deps`")
         .help("for your own files, add their folder to the target's `include`, through [inputs] if it is outside the project")
+}
+
+/// Not every tool notices a failed write, so outputs that may have been cut short are refused.
+fn ensure_room(root: &Path, step: &Step) -> Result<()> {
+    let is_full = rustix::fs::statvfs(root)
+        .is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 16 << 20);
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX);
+    if is_full || step.outputs.iter().any(|(path, _)| root.join(path).metadata().is_ok_and(|file| file.len() >= limit))
+    {
+        return Err(failed!("there was no room for the output of {}", step.label)
+            .help("free some space, as with `cudabuild store gc`"));
+    }
+    Ok(())
 }
 
 impl Engine {
@@ -64,8 +77,13 @@ impl Engine {
         let (engine, producer) = (self.clone(), producer.clone());
         blocking(move || {
             let (step, _folder) = (&producer.step, folder);
-            let mut found = Found { reads: engine.reads(step, &job)?, record: Record::default() };
+            let mut found = Found {
+                reads: engine.reads(step, &job)?,
+                record: Record { signers: step.signers(), ..Record::default() },
+                ids: Vec::new(),
+            };
             found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
+            ensure_room(&job.root, step)?;
             for (path, keep) in &step.outputs {
                 let written = job.root.join(path);
                 if !written.is_file() {
@@ -97,6 +115,9 @@ impl Engine {
             mounts.extend([PROJECT, INPUTS].map(|top| (top.to_owned(), snapshot.join(top))));
         }
         let mode = self.mode.get_or_init(|| sandbox::choose(&self.store)).await.clone()?;
+        // A mirror may lack the shell, and only the portable sandbox can borrow the machine's.
+        let lacks_shell = step.shell && !mounts.iter().any(|(_, folder)| folder.join("bin/bash").exists());
+        let mode = if lacks_shell { Mode::Portable } else { mode };
         let epoch = files::EPOCH.to_string();
         // Tools trust `PWD` when it names the working folder, and this name is the same everywhere.
         let fixed = [

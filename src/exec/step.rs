@@ -1,12 +1,12 @@
 //! The one kind of thing that runs: a command, an environment, inputs by digest, and output paths.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{SourceFile, View};
+use super::{Question, SourceFile, View};
 use crate::base::{Digest, Facts, Platform, Result};
 use crate::fetch::Prefix;
 use crate::store::{FileRef, Temp};
@@ -22,6 +22,13 @@ pub struct Label {
     pub source: String,
     pub kind: String,
     pub arch: String,
+}
+
+impl std::fmt::Display for Label {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let subject = if self.source.is_empty() { &self.target } else { self.source.trim_start_matches("project/") };
+        write!(f, "{} of {subject}{}{}", self.kind, if self.arch.is_empty() { "" } else { " for " }, self.arch)
+    }
 }
 
 /// A locked prefix, at a path in the step's root.
@@ -61,6 +68,8 @@ pub struct Step {
     /// Its depfiles cannot be relied on, so the whole view counts as read.
     pub reads_all: bool,
     pub outputs: Vec<(String, Keep)>,
+    /// Whose word its command rests on, besides its inputs'.
+    pub vouched: BTreeSet<String>,
     /// It calls `/bin/sh`.
     pub shell: bool,
     /// It may take gigabytes, so a first run is scheduled with caution.
@@ -70,6 +79,14 @@ pub struct Step {
 }
 
 impl Step {
+    pub(super) fn question(&self) -> Result<Question<'_>> {
+        Ok(Question { label: self.label.clone(), base: self.facts()?.key(), view: self.view.as_deref() })
+    }
+
+    pub fn signers(&self) -> BTreeSet<String> {
+        self.inputs.iter().flat_map(|(_, artifact)| &*artifact.signers).chain(&self.vouched).cloned().collect()
+    }
+
     /// All but what it reads from its view, which only a run can tell.
     pub fn facts(&self) -> Result<Facts> {
         let mut facts = Facts::default();
@@ -93,6 +110,7 @@ impl Step {
 #[derive(Clone)]
 pub struct Artifact {
     pub file: FileRef,
+    pub(super) signers: Arc<BTreeSet<String>>,
     pub(super) place: Place,
 }
 
@@ -112,18 +130,18 @@ pub(super) struct Producer {
 }
 
 impl Artifact {
-    pub fn stored(file: FileRef) -> Self {
-        Self { file, place: Place::Stored }
+    pub fn stored(file: FileRef, signers: Arc<BTreeSet<String>>) -> Self {
+        Self { file, signers, place: Place::Stored }
     }
 
     pub fn inline(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes: Vec<u8> = bytes.into();
         let file = FileRef { digest: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
-        Self { file, place: Place::Inline(bytes.into()) }
+        Self { file, signers: Arc::default(), place: Place::Inline(bytes.into()) }
     }
 
     pub fn source(source: &Arc<SourceFile>) -> Result<Self> {
         let file = FileRef { digest: source.digest()?, size: source.size(), executable: false };
-        Ok(Self { file, place: Place::Source(source.clone()) })
+        Ok(Self { file, signers: Arc::default(), place: Place::Source(source.clone()) })
     }
 }

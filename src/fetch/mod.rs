@@ -1,5 +1,6 @@
 //! Brings locked packages into the store. No package's install script ever runs.
 
+mod bundle;
 pub mod crates;
 mod folder;
 mod git;
@@ -36,6 +37,7 @@ pub struct Fetcher {
     slots: Semaphore,
     /// The folder that the lock's own paths start from.
     pub project: OnceLock<PathBuf>,
+    pub caches: OnceLock<Arc<crate::cache::Caches>>,
     python_index: OnceLock<Result<Url>>,
     pages: Mutex<HashMap<Url, Option<Arc<[u8]>>>>,
 }
@@ -51,6 +53,7 @@ impl Fetcher {
             downloaded: AtomicU64::new(0),
             slots: Semaphore::new(DOWNLOADS_AT_ONCE),
             project: OnceLock::new(),
+            caches: OnceLock::new(),
             python_index: OnceLock::new(),
             pages: Mutex::default(),
         })
@@ -124,6 +127,13 @@ impl Fetcher {
             return Ok(Archive { path: kept, is_kept: true });
         }
         let path = self.store.path(Shelf::Downloads, package.sha256);
+        self.store.claim(&path);
+        if let Some(caches) = self.caches.get()
+            && caches.package(&self.store, package.sha256, package.size).await?
+        {
+            self.downloaded.fetch_add(1, Relaxed);
+            return Ok(Archive { path, is_kept: false });
+        }
         let (_slot, url) = (self.slots.acquire().await?, self.address(package).await?);
         ui::status("Fetching", format!("{} {} ({})", package.name, package.version, ui::size(package.size)));
         loop {

@@ -5,8 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use base64::Engine;
-use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue, RANGE};
+use reqwest::header::{ACCEPT, AUTHORIZATION, RANGE};
 use reqwest::{Request, Response, StatusCode};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use url::Url;
@@ -32,19 +31,6 @@ pub fn shown(url: &Url) -> String {
     url.into()
 }
 
-pub fn authorization(credentials: &[(Url, Credential)], url: &Url) -> Option<HeaderValue> {
-    let matching = credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
-    let text = match &matching.max_by_key(|(prefix, _)| prefix.as_str().len())?.1 {
-        Credential::Token(token) => format!("Bearer {token}"),
-        Credential::Password { user, password } => {
-            format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
-        }
-    };
-    let mut value = HeaderValue::from_str(&text).ok()?;
-    value.set_sensitive(true);
-    Some(value)
-}
-
 async fn back_off(failures: u32) {
     tokio::time::sleep(Duration::from_millis(200 << failures)).await;
 }
@@ -60,7 +46,7 @@ impl Middleware for Persist {
         extensions: &mut http::Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
-        if let Some(value) = authorization(&self.0.credentials, request.url()) {
+        if let Some(value) = Credential::header(&self.0.credentials, request.url()) {
             request.headers_mut().insert(AUTHORIZATION, value);
         }
         for failures in 0..TRIES - 1 {
@@ -124,7 +110,7 @@ impl Net {
         let request = header
             .into_iter()
             .fold(self.client()?.get(url.clone()), |request, (name, value)| request.header(name, value));
-        let adopted = authorization(&crate::base::locked(&self.adopted), url);
+        let adopted = Credential::header(&crate::base::locked(&self.adopted), url);
         let request = adopted.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value));
         request.send().await.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
     }

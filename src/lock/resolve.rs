@@ -271,5 +271,9 @@ async fn host(query: Query<'_>, cuda: &Version) -> Result<Verdict<Host>> {
     };
     // The tools themselves run on the build platform's sysroot, and nvcc asks a shell about gcc.
     let own = format!("sysroot_{} =={sysroot}", request.build.conda());
-    Ok(Ok(Host { specs: strings![gcc, format!("sysroot_{target} =={sysroot}"), own, "bash"], sysroot }))
+    let shell = query.index.spec(query.fetcher, request.build, "bash", |_| true).await?;
+    Ok(Ok(Host {
+        specs: [gcc, format!("sysroot_{target} =={sysroot}"), own].into_iter().chain(shell).collect(),
+        sysroot,
+    }))
 }

@@ -57,6 +57,7 @@ impl Index {
             return Ok(Vec::new());
         }
         let connect = || async {
+            fetcher.store.claim(&fetcher.store.path(Shelf::Index, "conda"));
             let cache_action =
                 if fetcher.net.offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };
             let config = ChannelConfig {

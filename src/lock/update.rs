@@ -182,10 +182,14 @@ impl<'a> Locker<'a> {
                 }
                 served = true;
             }
+            if !served && !errors.is_empty() {
+                let (_, first) = errors.remove(0);
+                let others = errors.iter().filter(|(_, other)| other.to_string() != first.to_string());
+                return Err(others.fold(first.clone(), |error, (slot, other)| {
+                    error.help(format!("building on {} fails too: {other}\n{}", slot.build, other.output()).trim_end())
+                }));
+            }
             for (slot, error) in errors {
-                if !served {
-                    return Err(error);
-                }
                 ui::warn(invalid!("`{name}` for {platform} cannot be built on {}: {error}", slot.build));
             }
         }

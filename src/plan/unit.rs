@@ -270,7 +270,18 @@ impl Compile {
             (source.clone(), crate::exec::Artifact::inline(format!("#include <{}>\n", unit.source.path))),
         ];
         let outputs = vec![(unit.written(&stem), Keep::Stored)];
-        self.reading(unit, Step { inputs, outputs, shell: true, heavy: true, reads_all: true, ..step })
+        self.reading(
+            unit,
+            Step {
+                inputs,
+                outputs,
+                shell: true,
+                heavy: true,
+                reads_all: true,
+                vouched: [crate::cache::UNSPLIT.to_owned()].into(),
+                ..step
+            },
+        )
     }
 }
 

@@ -14,9 +14,9 @@ use tokio::task::JoinSet;
 use super::messages::{Logs, Messages, merge};
 use super::nvcc::Planned;
 use crate::base::{Digest, Error, Kind, Result, locked, ui};
-use crate::exec::{Artifact, Budget, Engine, Found, Step};
+use crate::exec::{Artifact, Budget, Engine, Found, Label, Question, Step};
 use crate::plan::{Compile, Link, Toolchain, Unit};
-use crate::store::{Reads, Record};
+use crate::store::Record;
 
 pub struct Node {
     pub compile: Compile,
@@ -37,7 +37,7 @@ pub struct Build {
     /// Bounds the sources in flight, and so the preprocessed text on disk.
     pub window: Budget,
     pub progress: indicatif::ProgressBar,
-    pub(super) plans: Mutex<HashMap<Vec<String>, Arc<OnceCell<Result<Planned>>>>>,
+    pub(super) plans: Mutex<HashMap<Vec<String>, Arc<OnceCell<Result<Arc<Planned>>>>>>,
 }
 
 impl Node {
@@ -50,25 +50,32 @@ impl Node {
         self.made.get().cloned()?.ok()
     }
 
-    async fn key(&self, toolchain: &Toolchain) -> Result<Digest> {
-        self.key.get_or_try_init(|| async { self.compile.key(toolchain) }).await.copied()
+    /// Asks for all its objects at once.
+    async fn question(&self, toolchain: &Toolchain) -> Result<Question<'_>> {
+        let base = *self.key.get_or_try_init(|| async { self.compile.key(toolchain) }).await?;
+        let label = Label { target: self.compile.target.clone(), kind: "objects".to_owned(), ..Label::default() };
+        Ok(Question { label, base, view: Some(&self.compile.view) })
     }
 }
 
 /// The files of a link: a target's objects in the order of its sources, and then its dependencies' files.
 fn link_files(node: &Node, objects: &Record, deps: &[Arc<Found>]) -> Vec<(String, Artifact)> {
+    let signers =
+        Arc::new(deps.iter().map(|dep| &dep.record).chain([objects]).flat_map(|one| one.signers.clone()).collect());
     let own = node.compile.units.iter().filter_map(|unit| objects.outputs.get_key_value(&unit.output));
     let mut files: Vec<_> = own.chain(deps.iter().flat_map(|dep| &dep.record.outputs)).collect();
     // An archive's member is taken only for a symbol that no object defines.
     files.sort_by_key(|(path, _)| !path.starts_with("obj/"));
-    files.into_iter().map(|(path, file)| (path.clone(), Artifact::stored(*file))).collect()
+    files.into_iter().map(|(path, file)| (path.clone(), Artifact::stored(*file, Arc::clone(&signers)))).collect()
 }
 
 /// What a linked target gives: the link's output, with the logs and the reads of its compiles.
-fn linked(link: &Link, objects: Found, mut record: Record) -> Found {
-    record.outputs = record.outputs.into_values().map(|file| (link.output.clone(), file)).collect();
-    record.logs.extend(objects.record.logs);
-    Found { record, reads: objects.reads }
+fn linked(link: &Link, objects: &Found, deps: &[Arc<Found>], mut found: Found) -> Found {
+    found.record.outputs = found.record.outputs.into_values().map(|file| (link.output.clone(), file)).collect();
+    found.record.logs.extend(objects.record.logs.clone());
+    found.rely_on(objects);
+    found.record.signers.extend(deps.iter().flat_map(|dep| dep.record.signers.clone()));
+    found
 }
 
 impl Build {
@@ -76,16 +83,14 @@ impl Build {
     pub fn peek<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Found>>>> {
         let node = &self.nodes[name];
         let look = async move {
-            let Some(objects) = self.engine.lookup(node.key(&self.toolchain).await?, Some(&node.compile.view)).await?
-            else {
+            let Some(objects) = self.engine.lookup(&node.question(&self.toolchain).await?).await? else {
                 return Ok(None);
             };
             let Some(link) = &node.link else { return Ok(Some(Arc::new(objects))) };
             let deps = try_join_all(link.deps.iter().map(|(dep, _)| self.peek(dep))).await?;
             let Some(deps) = deps.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
-            let found =
-                self.engine.lookup(link.key(&self.toolchain, &link_files(node, &objects.record, &deps))?, None).await?;
-            Ok(found.map(|found| Arc::new(linked(link, objects, found.record))))
+            let question = self.link_question(link, &link_files(node, &objects.record, &deps))?;
+            Ok(self.engine.lookup(&question).await?.map(|found| Arc::new(linked(link, &objects, &deps, found))))
         };
         async move { node.peeked.get_or_init(|| look).await.clone() }.boxed()
     }
@@ -95,7 +100,7 @@ impl Build {
         let node = &self.nodes[name];
         let make = async move {
             if let Some(found) = self.peek(name).await?
-                && self.engine.obtain(found.record.outputs.values()).await
+                && self.engine.obtain(found.record.outputs.values()).await?
             {
                 self.engine.cached.fetch_add(1, Relaxed);
                 self.replay(name, &found.record);
@@ -107,16 +112,20 @@ impl Build {
             let objects = parts.pop().unwrap_or_default();
             let Some(link) = &node.link else { return Ok(objects) };
             let files = link_files(node, &objects.record, &parts);
-            let key = link.key(&self.toolchain, &files)?;
+            let question = self.link_question(link, &files)?;
             let found = self
                 .engine
-                .memo(key, None, self.link(link, files))
+                .memo(&question, self.link(link, files))
                 .await
                 .map_err(|error| self.failure(name, "", error))?;
             self.replay(name, &found.record);
-            Ok(Arc::new(linked(link, Arc::unwrap_or_clone(objects), found.record)))
+            Ok(Arc::new(linked(link, &objects, &parts, found)))
         };
         async move { node.made.get_or_init(|| make).await.clone() }.boxed()
+    }
+
+    fn link_question(&self, link: &Link, files: &[(String, Artifact)]) -> Result<Question<'static>> {
+        Ok(Question { label: link.label("output", ""), base: link.key(&self.toolchain, files)?, view: None })
     }
 
     /// Waits for all, or only for the first failure unless the user wants to keep going.
@@ -187,7 +196,7 @@ impl Build {
                 Some(joined) = running.join_next() => match joined? {
                     (at, Ok(found)) => {
                         let unit = &compile.units[at];
-                        all.reads.absorb(&found.reads);
+                        all.rely_on(&found);
                         all.record.outputs.extend(found.record.outputs.into_values().map(|file| (unit.output.clone(), file)));
                         for log in found.record.logs.into_values() {
                             let known = all.record.logs.entry(unit.source.path.clone()).or_default();
@@ -200,7 +209,7 @@ impl Build {
             }
         }
         failure.map_or(Ok(()), Err)?;
-        self.engine.remember(node.key(&self.toolchain).await?, Some(&compile.view), &all)?;
+        let all = self.engine.remember(&node.question(&self.toolchain).await?, all).await?;
         self.replay(name, &all.record);
         Ok(all)
     }
@@ -222,13 +231,14 @@ impl Build {
                     announce();
                     self.compile_cuda(compile, unit, weight).await
                 };
-                return self.engine.memo(compile.unit_key(toolchain, unit)?, Some(&compile.view), make).await;
+                let (label, base) = (compile.label(unit, "object", ""), compile.unit_key(toolchain, unit)?);
+                return self.engine.memo(&Question { label, base, view: Some(&compile.view) }, make).await;
             }
             let done = self.engine.run(Step { urgency: weight, ..compile.host_step(toolchain, unit) }).await?;
             if done.ran {
                 announce();
             }
-            self.found(&done.output(&unit.written(&unit.stem()))?, done.log, done.reads).await
+            self.found(&done.output(&unit.written(&unit.stem()))?, done.log().to_owned(), vec![&done.found]).await
         };
         let found = make.await.map_err(|error| self.failure(name, &unit.source.path, error))?;
         found.record.logs.values().for_each(|log| self.messages.show(log));
@@ -237,10 +247,12 @@ impl Build {
     }
 
     /// A record of one output, which goes by the name "".
-    pub(super) async fn found(&self, output: &Artifact, log: String, reads: Reads) -> Result<Found> {
-        let outputs = [(String::new(), self.engine.keep(output).await?)].into();
-        let logs = Some((String::new(), log)).filter(|(_, log)| !log.is_empty()).into_iter().collect();
-        Ok(Found { record: Record { outputs, logs }, reads })
+    pub(super) async fn found(&self, output: &Artifact, log: String, parts: Vec<&Found>) -> Result<Found> {
+        let mut found = Found::default();
+        found.record.outputs.insert(String::new(), self.engine.keep(output).await?);
+        found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
+        parts.into_iter().for_each(|part| found.rely_on(part));
+        Ok(found)
     }
 
     /// nvlink takes every member of an archive, so an object that an archive holds is not given twice.
@@ -255,15 +267,18 @@ impl Build {
 
     async fn link(&self, link: &Link, mut files: Vec<(String, Artifact)>) -> Result<Found> {
         ui::status("Linking", &link.output);
-        let mut device_log = String::new();
+        let mut device = Found::default();
         if let Some(arguments) = link.device_arguments() {
             let inside: Vec<_> = files.iter().filter(|(path, _)| self.is_device_linked(link, path)).cloned().collect();
-            let (object, log) = self.link_device(link, arguments, &inside).await?;
-            files.insert(0, ("obj/device_link.o".to_owned(), object));
-            device_log = log;
+            device = self.link_device(link, arguments, &inside).await?;
+            let object =
+                |file: &crate::store::FileRef| Artifact::stored(*file, Arc::new(device.record.signers.clone()));
+            files
+                .splice(..0, device.record.outputs.values().map(|file| ("obj/device_link.o".to_owned(), object(file))));
         }
         let done =
             self.engine.run(Step { urgency: Duration::from_secs(1), ..link.step(&self.toolchain, files)? }).await?;
-        self.found(&done.output(&link.written())?, merge([device_log.as_str(), &done.log]), Reads::default()).await
+        let log = merge(device.record.logs.values().map(String::as_str).chain([done.log()]));
+        self.found(&done.output(&link.written())?, log, vec![&device, &done.found]).await
     }
 }

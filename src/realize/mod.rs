@@ -1,6 +1,7 @@
 //! `realize`: from a configuration and its lock to `result/`.
 
 mod build;
+mod check;
 mod messages;
 mod nvcc;
 mod result;

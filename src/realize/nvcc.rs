@@ -12,10 +12,14 @@ use super::messages::merge;
 use crate::base::{Result, locked, ui};
 use crate::exec::{Artifact, Done, Found, Keep, Label, Step};
 use crate::plan::{Compile, Link, Names, Phase, Script, Unit};
-use crate::store::Reads;
 
-/// A parsed dry run, or the line that was not understood.
-pub type Planned = Arc<(Result<Script, String>, String)>;
+pub struct Planned {
+    /// The parsed dry run, or the line that was not understood.
+    script: Result<Script, String>,
+    /// nvcc's own warnings about the flags.
+    log: String,
+    found: Found,
+}
 
 /// One nvcc call to be split.
 struct Call<'a> {
@@ -30,14 +34,8 @@ struct Call<'a> {
     weight: Duration,
 }
 
-struct Split {
-    output: Artifact,
-    log: String,
-    reads: Reads,
-}
-
 impl Build {
-    async fn plan(&self, target: &str, arguments: Vec<String>) -> Result<Planned> {
+    async fn plan(&self, target: &str, arguments: Vec<String>) -> Result<Arc<Planned>> {
         let cell = locked(&self.plans).entry(arguments.clone()).or_default().clone();
         let ask = || async {
             let not_plan = |log: &str| {
@@ -51,12 +49,12 @@ impl Build {
                     invalid!("nvcc refuses the flags of target `{target}`").with_output(output)
                 }
             })?;
-            Ok(Arc::new((Script::parse(&done.log), not_plan(&done.log))))
+            Ok(Arc::new(Planned { script: Script::parse(done.log()), log: not_plan(done.log()), found: done.found }))
         };
         cell.get_or_init(ask).await.clone()
     }
 
-    async fn split(&self, script: &Script, call: &Call<'_>) -> Result<Split> {
+    async fn split(&self, planned: &Planned, script: &Script, call: &Call<'_>) -> Result<Found> {
         let (engine, names) = (&self.engine, &call.names);
         let is_heavy = |phase: &Phase| matches!(phase.kind, "cicc" | "ptxas" | "nvlink");
         let remaining = script.remaining(|phase| match engine.history.like(&engine.store, &(call.label)(phase)) {
@@ -96,7 +94,13 @@ impl Build {
                     step.mounts = vec![self.toolchain.tools.clone()];
                     step.env = script.env.clone();
                 }
-                engine.run((call.finish)(phase, Step { urgency, heavy: is_heavy(phase), ..step })).await.map(Arc::new)
+                engine
+                    .run((call.finish)(
+                        phase,
+                        Step { urgency, heavy: is_heavy(phase), vouched: planned.found.record.signers.clone(), ..step },
+                    ))
+                    .await
+                    .map(Arc::new)
             };
             let run = run.boxed().shared();
             makers
@@ -105,16 +109,15 @@ impl Build {
         }
         let done = try_join_all(running).await?;
         let output = done.iter().rev().find_map(|done| done.outputs.get(&call.written));
-        let mut reads = Reads::default();
-        done.iter().for_each(|done| reads.absorb(&done.reads));
-        let output = output.cloned().ok_or_else(|| failed!("nvcc's plan makes no {}", call.written))?;
-        Ok(Split { output, log: merge(done.iter().map(|done| done.log.as_str())), reads })
+        let output = output.ok_or_else(|| failed!("nvcc's plan makes no {}", call.written))?;
+        let log = merge([planned.log.as_str()].into_iter().chain(done.iter().map(|done| done.log())));
+        self.found(output, log, done.iter().map(|done| &done.found).chain([&planned.found]).collect()).await
     }
 
     /// Compiles a CUDA unit. Its output goes by the name "".
     pub(super) async fn compile_cuda(&self, compile: &Compile, unit: &Unit, weight: Duration) -> Result<Found> {
         let (planned, stem) = (self.plan(&compile.target, compile.nvcc_arguments(unit)).await?, unit.stem());
-        let split = match &planned.0 {
+        match &planned.script {
             Ok(script) => {
                 let call = Call {
                     names: Names {
@@ -130,7 +133,7 @@ impl Build {
                     finish: &|phase, step| if phase.kind == "preprocess" { compile.reading(unit, step) } else { step },
                     weight,
                 };
-                self.split(script, &call).await?
+                self.split(&planned, script, &call).await
             }
             Err(line) => {
                 let warning =
@@ -140,10 +143,9 @@ impl Build {
                 );
                 let done =
                     self.engine.run(Step { urgency: weight, ..compile.whole_step(&self.toolchain, unit) }).await?;
-                Split { output: done.output(&unit.written(&stem))?, log: done.log, reads: done.reads }
+                self.found(&done.output(&unit.written(&stem))?, done.log().to_owned(), vec![&done.found]).await
             }
-        };
-        self.found(&split.output, merge([planned.1.as_str(), &split.log]), split.reads).await
+        }
     }
 
     /// Links the relocatable device code in `files` into one more object.
@@ -152,10 +154,12 @@ impl Build {
         link: &Link,
         arguments: Vec<String>,
         files: &[(String, Artifact)],
-    ) -> Result<(Artifact, String)> {
+    ) -> Result<Found> {
         let planned = self.plan(&link.target, arguments).await?;
-        let script =
-            planned.0.as_ref().map_err(|line| failed!("nvcc's plan for the device link is not understood: {line}"))?;
+        let script = planned
+            .script
+            .as_ref()
+            .map_err(|line| failed!("nvcc's plan for the device link is not understood: {line}"))?;
         let objects: Vec<String> = files.iter().map(|(path, _)| path.clone()).collect();
         let call = Call {
             names: Names { stem: "device_link", objects: &objects, ..Names::default() },
@@ -171,7 +175,6 @@ impl Build {
             },
             weight: Duration::from_secs(1),
         };
-        let split = self.split(script, &call).await?;
-        Ok((split.output, split.log))
+        self.split(&planned, script, &call).await
     }
 }

@@ -12,7 +12,7 @@ use crate::exec::{Artifact, Engine};
 use crate::store::Stamps;
 
 /// Lists what cudabuild put in the folder. Anything else there is the user's, and is kept.
-const MARK: &str = ".cudabuild-result";
+pub const MARK: &str = ".cudabuild-result";
 
 #[derive(Clone)]
 pub enum Item {

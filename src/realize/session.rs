@@ -15,7 +15,7 @@ use crate::config::{Config, Target, TargetKind};
 use crate::exec::{Artifact, Budget, Engine, Found, Label, PROJECT, Workspace};
 use crate::lock::{Lock, Resolution};
 use crate::plan::{Compile, Graph, Link, Roots, Toolchain};
-use crate::store::Stamps;
+use crate::store::{Id, Root, Stamps};
 
 /// How often a build starts over when files move under it.
 const ATTEMPTS: usize = 4;
@@ -45,6 +45,9 @@ pub struct Report {
     /// The user's files that the outputs were made from.
     pub inputs: BTreeSet<PathBuf>,
     pub steps: Steps,
+    /// The records of every target that took part.
+    #[serde(skip)]
+    pub records: Vec<Id>,
     /// With `--dry-run`, the targets that are out of date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Vec<String>>,
@@ -92,6 +95,7 @@ pub async fn realize(engine: &Arc<Engine>, lock: &Lock, setups: &[Setup], reques
     let runs = locked(&engine.history.runs);
     runs.iter().for_each(|run| *report.steps.run_by_kind.entry(run.label.kind.clone()).or_default() += 1);
     (report.steps.run, report.steps.cached) = (runs.len(), engine.cached.load(Relaxed));
+    report.steps.downloaded = engine.caches.downloaded.load(Relaxed);
     report.steps.packages_fetched = engine.fetcher.downloaded.load(Relaxed);
     Ok(report)
 }
@@ -123,6 +127,10 @@ async fn attempt(
     }
     let made = all[0].build.all(work().map(|(planned, target)| planned.build.make(target))).await;
     progress.finish_and_clear();
+    if engine.options.check {
+        made?;
+        return super::check::verdict(engine, &setups[0].config.root, &setups[0].out_dir).await.map(|()| report);
+    }
     let mut below = Vec::new();
     for planned in all.iter().filter(|_| made.is_ok()) {
         below.push(planned.replay_below().await?);
@@ -133,13 +141,23 @@ async fn attempt(
         all.iter().flat_map(|planned| locked(&planned.build.logs).clone()).collect(),
     )?;
     let mut made = made?.into_iter();
-    for (planned, below) in all.iter().zip(below) {
+    for (planned, (inputs, records)) in all.iter().zip(below) {
         let found: Vec<Arc<Found>> = made.by_ref().take(planned.wanted.len()).collect();
-        result::write(engine, stamps, &planned.setup.out_dir, &planned.items(&found).await?).await?;
+        let (items, linked) = planned.items(&found).await?;
+        result::write(engine, stamps, &planned.setup.out_dir, &items).await?;
+        report.records.extend(&records);
+        let (toolchain, inputs_pinned) =
+            (&planned.build.toolchain, lock.packages(lock.inputs.values().map(|input| &input.package)));
+        let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.tools]);
+        let toolchain = mounts
+            .map(|mount| mount.id.to_string())
+            .chain(inputs_pinned.iter().map(|one| one.sha256.to_string()))
+            .collect();
+        engine.store.put_root(&Root { mark: planned.setup.out_dir.join(result::MARK), records, linked, toolchain })?;
         for (target, found) in planned.wanted.iter().zip(&found) {
             report.outputs.insert(name(planned, target), planned.output(target, found));
         }
-        report.inputs.extend(below);
+        report.inputs.extend(inputs);
         let edited =
             if locked(&engine.history.runs).is_empty() { Vec::new() } else { planned.roots.workspace.edited() };
         if !edited.is_empty() {
@@ -277,19 +295,20 @@ async fn native_flags(engine: &Arc<Engine>, toolchain: &Toolchain) -> Result<Vec
         "PROCESSOR".to_owned(),
         Facts::default().words("", unique(processor.lines().filter(stable))).key().to_string(),
     );
-    let log = engine.run(step).await?.log;
-    let words = log.lines().find(|line| line.contains("cc1plus")).and_then(shlex::split).unwrap_or_default();
+    let done = engine.run(step).await?;
+    let words = done.log().lines().find(|line| line.contains("cc1plus")).and_then(shlex::split).unwrap_or_default();
     Ok(words.into_iter().filter(|word| word.starts_with("-m")).collect())
 }
 
 impl Planned<'_> {
-    /// Shows the messages of every target, the cached dependencies too, and lists the files that they read.
-    async fn replay_below(&self) -> Result<Vec<PathBuf>> {
-        let mut inputs = Vec::new();
+    /// Shows the messages of every target, the cached dependencies too, and lists their inputs and records.
+    async fn replay_below(&self) -> Result<(Vec<PathBuf>, Vec<Id>)> {
+        let (mut inputs, mut records) = (Vec::new(), Vec::new());
         let store = self.build.engine.store.root();
         for (name, node) in &self.build.nodes {
             let Some(found) = node.known().or(self.build.peek(name).await?) else { continue };
             self.build.replay(name, &found.record);
+            records.extend(&found.ids);
             let read = found.reads.files.iter().filter_map(|path| node.compile.view.file(path));
             let own = read
                 .chain(node.link.iter().flat_map(|link| &link.inputs))
@@ -298,12 +317,13 @@ impl Planned<'_> {
                 file.path.strip_prefix(&format!("{PROJECT}/")).map_or(file.on_disk.clone(), PathBuf::from)
             }));
         }
-        Ok(inputs)
+        Ok((inputs, records))
     }
 
-    async fn items(&self, found: &[Arc<Found>]) -> Result<Items> {
+    /// What the result holds, and the trees that it links into.
+    async fn items(&self, found: &[Arc<Found>]) -> Result<(Items, Vec<String>)> {
         let (toolchain, fetcher) = (&self.build.toolchain, &self.build.engine.fetcher);
-        let mut items = Items::new();
+        let (mut items, mut linked) = (Items::new(), Vec::new());
         let links: Vec<&Link> = self.wanted.iter().filter_map(|name| self.build.nodes[name].link.as_ref()).collect();
         let dynamic = || links.iter().filter(|link| link.is_dynamic);
         let libraries = unique(dynamic().flat_map(|link| &link.libraries))
@@ -312,6 +332,7 @@ impl Planned<'_> {
         let loaded = libraries.filter(|library| !library.is_static).map(|library| &*library.mount.prefix);
         for prefix in loaded.chain(dynamic().next().map(|_| &toolchain.runtime)) {
             let root = fetcher.prefix(prefix).await?;
+            linked.push(prefix.id().to_string());
             for entry in toolchain
                 .lib_folders
                 .iter()
@@ -338,8 +359,8 @@ impl Planned<'_> {
             );
         }
         let built = found.iter().flat_map(|found| &found.record.outputs);
-        items.extend(built.map(|(path, file)| (path.clone(), Item::File(Artifact::stored(*file)))));
-        Ok(items)
+        items.extend(built.map(|(path, file)| (path.clone(), Item::File(Artifact::stored(*file, Arc::default())))));
+        Ok((items, linked))
     }
 
     fn output(&self, target: &str, found: &Found) -> Output {

@@ -55,6 +55,12 @@ impl Store {
         Ok(file)
     }
 
+    /// Takes in a compressed file from elsewhere, if it is the blob that it claims to be.
+    pub fn adopt_blob(&self, compressed: &Path, file: &FileRef) -> Result<bool> {
+        let intact = expand(fs_err::File::open(compressed)?, file.digest, file.size, io::sink())?.is_some();
+        Ok(intact && fs_err::rename(compressed, self.path(Shelf::Blobs, file.digest)).map(|()| true)?)
+    }
+
     /// Writes a blob's content to `to`. False if the blob is missing or damaged.
     pub fn read_blob(&self, file: &FileRef, to: impl Write) -> Result<bool> {
         let path = self.path(Shelf::Blobs, file.digest);

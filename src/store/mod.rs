@@ -1,10 +1,12 @@
 //! The content-addressed store. Entries are immutable, appear by rename, and never hold the store's own path.
 
 mod blobs;
+mod gc;
 mod locks;
 mod records;
 mod stamps;
 mod trees;
+mod verify;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,8 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 pub use blobs::FileRef;
+pub use gc::{Limits, Root, pool};
 use locks::Held;
-pub use records::{Reads, Record};
+pub use records::{Id, Reads, Record, decode, encode};
 pub use stamps::Stamps;
 pub use trees::{Entry, Listing, TreeWriter};
 
@@ -144,10 +147,10 @@ impl Store {
 
     /// Whether an entry exists. If so it is marked as used, which the collector respects.
     pub fn claim(&self, path: &Path) -> bool {
-        std::fs::File::open(path).is_ok_and(|file| {
-            let _ = file.set_modified(SystemTime::now());
-            true
-        })
+        // The collector takes this lock alone, between its last look at an entry's time and the removal.
+        let gate = std::fs::File::open(self.shelf(Shelf::Locks));
+        let _ = gate.as_ref().map(std::fs::File::lock_shared);
+        std::fs::File::open(path).map(|file| file.set_modified(SystemTime::now())).is_ok()
     }
 
     pub fn close(&self) {

@@ -20,6 +20,16 @@ pub struct Record {
     /// What the tools printed, by the source that it concerns.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub logs: BTreeMap<String, String>,
+    /// Who vouched for it, or for any record that it was built from. Empty if all of it was made here.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub signers: BTreeSet<String>,
+}
+
+/// A record's key, and the key of its lists of reads. They are equal if it reads from no view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id {
+    pub base: Digest,
+    pub key: Digest,
 }
 
 /// What a compile asked of the declared folders.
@@ -62,7 +72,12 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 
 impl Store {
     pub fn load<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
-        self.claim(path).then(|| decode(&std::fs::read(path).ok()?))?
+        self.claim(path).then(|| Self::peek(path))?
+    }
+
+    /// Reads a document without marking it as used.
+    pub(super) fn peek<T: DeserializeOwned>(path: &Path) -> Option<T> {
+        decode(&std::fs::read(path).ok()?)
     }
 
     pub fn save(&self, path: &Path, value: &impl Serialize) -> Result<()> {
@@ -73,8 +88,29 @@ impl Store {
         self.load(&self.path(Shelf::Records, key))
     }
 
-    pub fn put_record(&self, key: Digest, record: &Record) -> Result<()> {
-        self.save(&self.path(Shelf::Records, key), record)
+    pub fn put_record(&self, id: Id, record: &Record, reads: &Reads) -> Result<()> {
+        self.save(&self.path(Shelf::Records, id.key), record)?;
+        if id.base == id.key { Ok(()) } else { self.add_reads(id.base, reads) }
+    }
+
+    pub(super) fn parts_path(&self, key: Digest) -> std::path::PathBuf {
+        self.path(Shelf::Records, format!("{key}.parts"))
+    }
+
+    /// Notes the records that one was made from, for pushing and for garbage collection.
+    pub fn put_parts(&self, key: Digest, parts: &[Id]) -> Result<()> {
+        if parts.is_empty() { Ok(()) } else { self.save(&self.parts_path(key), &parts) }
+    }
+
+    /// These records and all that they were made from.
+    pub fn closure(&self, top: &[Id]) -> Vec<Id> {
+        let (mut all, mut pending) = (BTreeSet::new(), top.to_vec());
+        while let Some(id) = pending.pop() {
+            if all.insert(id) {
+                pending.extend(Self::peek::<Vec<Id>>(&self.parts_path(id.key)).unwrap_or_default());
+            }
+        }
+        all.into_iter().collect()
     }
 
     /// Newest first.
@@ -82,7 +118,7 @@ impl Store {
         self.load(&self.path(Shelf::Reads, key)).unwrap_or_default()
     }
 
-    pub fn add_reads(&self, key: Digest, reads: &Reads) -> Result<()> {
+    fn add_reads(&self, key: Digest, reads: &Reads) -> Result<()> {
         let known = self.reads(key);
         if known.contains(reads) {
             return Ok(());

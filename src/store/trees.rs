@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,10 @@ pub enum Entry {
     File(FileRef),
     Link(String),
 }
+
+const BOOT: &str = "boot";
+static THIS_BOOT: LazyLock<Vec<u8>> =
+    LazyLock::new(|| std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
 pub type Listing = BTreeMap<RelPath, Entry>;
 
@@ -30,12 +35,26 @@ impl Store {
     /// The folder of a finished tree.
     pub fn tree(&self, name: impl ToString) -> Option<PathBuf> {
         let tree = self.path(Shelf::Trees, name);
-        self.claim(&tree).then(|| tree.join("root"))
+        (self.claim(&tree) && self.survived(&tree)).then(|| tree.join("root"))
+    }
+
+    /// Syncing a gigabyte of small files would slow every first build. Instead a tree that was written
+    /// before the machine last started is checked once, as a power cut may have torn it.
+    fn survived(&self, tree: &Path) -> bool {
+        let note = tree.join(BOOT);
+        if std::fs::read(&note).is_ok_and(|then| then != *THIS_BOOT) {
+            if !self.is_tree_intact(tree, &mut Default::default()) {
+                let _ = std::fs::rename(tree, &*self.temp());
+                return false;
+            }
+            let _ = std::fs::remove_file(note);
+        }
+        true
     }
 
     pub fn listing(&self, root: &Path) -> Result<Listing> {
         let damaged = || failed!("{} is damaged", root.display()).help("run `cudabuild store verify --repair`");
-        self.load(&root.with_file_name("listing")).ok_or_else(damaged)
+        Self::peek(&root.with_file_name("listing")).ok_or_else(damaged)
     }
 
     pub fn new_tree(&self) -> Result<TreeWriter<'_>> {
@@ -114,6 +133,7 @@ impl TreeWriter<'_> {
             return Err(failed!("the link `{path}` points out of its folder"));
         }
         self.store.save(&self.temp.join("listing"), &self.listing)?;
+        fs_err::write(self.temp.join(BOOT), &*THIS_BOOT)?;
         let tree = self.store.path(Shelf::Trees, name);
         match fs_err::rename(&*self.temp, &tree) {
             Err(error) if !self.store.claim(&tree) => Err(error.into()),

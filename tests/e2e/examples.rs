@@ -28,15 +28,10 @@ fn cudnn_version_prints_the_locked_version_twice() {
 }
 
 #[test]
-fn candle_holds_exactly_what_was_asked() {
-    let project = Project::example("candle-kernels");
-    project.realize(&[
-        "--locked",
-        "modules",
-        "moe",
-        "--set",
-        "targets.modules.exclude.add=['candle:src/quantized.cu']",
-    ]);
+fn candle_holds_exactly_what_was_asked_and_travels_through_caches() {
+    let mut project = Project::example("candle-kernels");
+    let light = ["--locked", "modules", "moe", "--set", "targets.modules.exclude.add=['candle:src/quantized.cu']"];
+    project.realize(&light);
     assert_eq!(
         images(&project.path("result/lib/libmoe.a")),
         ([["80"; 4], ["90"; 4]].concat().iter().map(|s| s.to_string()).collect(), vec!["90".to_owned(); 4])
@@ -44,6 +39,7 @@ fn candle_holds_exactly_what_was_asked() {
     let modules = project.files("result/ptx/modules");
     assert_eq!(modules.len(), 20);
     assert!(String::from_utf8_lossy(&modules["compute_90/affine.ptx"]).contains(".target sm_90"));
+    crate::caches::each_kind_of_cache_serves_a_new_machine(&mut project, &light);
 }
 
 #[test]

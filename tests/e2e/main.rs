@@ -1,5 +1,6 @@
 //! The real program, with real toolchains, in temporary folders.
 
+mod caches;
 mod errors;
 mod examples;
 mod flags;
@@ -12,5 +13,6 @@ mod sandbox;
 mod server;
 mod sources;
 mod split;
+mod store;
 mod support;
 mod targets;

@@ -60,7 +60,9 @@ fn every_real_manifest_locks() {
         let wanted = if product == "cuda" {
             format!("cuda.version = '{release}'\nlibraries.cublas = '*'")
         } else {
-            format!("libraries.{product} = '{release}'")
+            let json: Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+            let entry = ["cudnn", "libcutensor", "libcusparse_lt"].iter().find_map(|name| json.get(name)).unwrap();
+            format!("libraries.{product} = {}", entry["version"])
         };
         // Windows needs no solve, and the tables' zlib is only for Linux's cuDNN.
         let head = "project.platforms = ['x86_64-windows']\ncuda.source = 'nvidia'\ntables.library.cudnn.needs = []";
@@ -186,9 +188,11 @@ fn cudnn_comes_from_each_source() {
     prints("result", "9.20.0");
     let header = project.text("../cudnn/include/cudnn_version.h");
     std::fs::remove_file(project.path("../cudnn/include/cudnn_version.h")).unwrap();
-    project.write("../cudnn/include/cudnn_version.h", header.replace("CUDNN_PATCHLEVEL 0", "CUDNN_PATCHLEVEL 7"));
+    project.write("../cudnn/include/cudnn_version.h", header + "#warning patched\n");
     project.run(&["realize", "--overlay", "local", "--locked"]).fails(1, &["out of date"]);
-    assert!(project.run(&["run", "--overlay", "local"]).ok().stdout.starts_with("compiled against cuDNN 9.20.7"));
+    project
+        .realize(&["--overlay", "local", "--set", "targets.*.cxx-flags=['-Wsystem-headers']"])
+        .says(&["other content", "patched"]);
 }
 
 #[test]

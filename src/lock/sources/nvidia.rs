@@ -152,7 +152,13 @@ impl Catalog for Nvidia {
         let (Some(product), Some(component)) = (&known.product, &known.component) else { return Ok(None) };
         for version in versions {
             let mut package = old_archive(query, toolkit, name, version).await?;
-            for label in crate::base::unique([version.clone(), version.first(3)]) {
+            let mut labels = vec![version.clone(), version.first(3)];
+            if version.precision() > 3 && product != "cuda" {
+                labels.extend(
+                    listed(query, product).await?.into_iter().filter(|label| label.starts_with(&version.first(3))),
+                );
+            }
+            for label in crate::base::unique(labels) {
                 let manifest = match product.as_str() {
                     _ if package.is_some() => break,
                     "cuda" => toolkit_manifest(query, toolkit.cuda).await?,

@@ -1,0 +1,114 @@
+//! Writing to a cache, and pruning one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::SystemTime;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::signing::Envelope;
+use super::{Backend, Caches, LARGEST_DOCUMENT, UNSPLIT};
+use crate::base::{Digest, Result, Sha256, ui};
+use crate::store::{FileRef, Id, Limits, Reads, Record, Shelf, Store, decode, encode};
+
+const AT_ONCE: usize = 8;
+
+#[derive(Default, Serialize)]
+pub struct Pushed {
+    pub records: usize,
+    pub blobs: usize,
+    pub packages: usize,
+    pub bytes: u64,
+}
+
+async fn each<T, F: Future<Output = Result<Option<u64>>>>(
+    items: Vec<T>,
+    send: impl Fn(T) -> F,
+) -> Result<(usize, u64)> {
+    let bar = ui::count_bar("Pushing", items.len() as u64);
+    let sizes: Vec<Option<u64>> =
+        stream::iter(items).map(send).buffer_unordered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?;
+    Ok((sizes.iter().flatten().count(), sizes.iter().flatten().sum()))
+}
+
+impl Backend {
+    pub fn check_can_push(&self) -> Result<()> {
+        if self.key.is_none() && !self.config.unsigned {
+            let error = invalid!("pushing to {self} needs a key to sign with");
+            return Err(error.help("make one with `cudabuild cache keygen FILE`, and pass --key FILE"));
+        }
+        Ok(())
+    }
+
+    async fn send(&self, name: &str, bytes: Vec<u8>) -> Result<Option<u64>> {
+        let size = bytes.len() as u64;
+        self.put(name, bytes).await.map(|()| Some(size))
+    }
+
+    pub async fn push_package(&self, sha256: Sha256, archive: &Path) -> Result<Option<u64>> {
+        self.send(&format!("packages/{sha256}"), fs_err::read(archive)?).await
+    }
+}
+
+impl Caches {
+    /// Pushes these records and all that they were made from. Blobs go first, so that a reader never finds a
+    /// record before its files. Preprocessed text is never in the store, and so is never sent.
+    pub async fn push(&self, backend: &Backend, store: &Store, top: &[Id]) -> Result<Pushed> {
+        let records = store.closure(top).into_iter().filter_map(|id| Some((id, store.record(id.key)?)));
+        let may_go = |(_, record): &(Id, Record)| self.accepts(record) && !record.signers.contains(UNSPLIT);
+        let records: Vec<(Id, Record)> = records.filter(may_go).collect();
+        let files: BTreeMap<Digest, FileRef> =
+            records.iter().flat_map(|(_, record)| record.outputs.values()).map(|file| (file.digest, *file)).collect();
+        let bases: BTreeSet<Digest> =
+            records.iter().filter(|(id, _)| id.base != id.key).map(|(id, _)| id.base).collect();
+
+        let blob = async |file: FileRef| {
+            let name = format!("blobs/{}", file.digest);
+            if !store.has_blob(file.digest) || backend.has(&name).await? || !store.read_blob(&file, std::io::sink())? {
+                return Ok(None);
+            }
+            backend.send(&name, fs_err::read(store.path(Shelf::Blobs, file.digest))?).await
+        };
+        let record = async |(id, record): (Id, Record)| {
+            let (name, mut envelope) = (format!("records/{}", id.key), Envelope::new(id.key, &record)?);
+            let there = backend.try_get(&name, LARGEST_DOCUMENT).await?.and_then(|bytes| decode(&bytes));
+            if envelope.sign(backend.key.as_ref(), there) {
+                backend.send(&name, encode(&envelope)?).await
+            } else {
+                Ok(None)
+            }
+        };
+        let reads = async |base: Digest| {
+            let name = format!("reads/{base}");
+            let there: Vec<Reads> =
+                backend.try_get(&name, LARGEST_DOCUMENT).await?.and_then(|bytes| decode(&bytes)).unwrap_or_default();
+            let new: Vec<Reads> = store.reads(base).into_iter().filter(|list| !there.contains(list)).collect();
+            if new.is_empty() {
+                Ok(None)
+            } else {
+                backend.send(&name, encode(&Vec::from_iter(new.iter().chain(&there).take(32)))?).await
+            }
+        };
+        let blobs = each(files.into_values().collect(), blob).await?;
+        let (records, reads) = (each(records, record).await?, each(Vec::from_iter(bases), reads).await?);
+        Ok(Pushed { records: records.0, blobs: blobs.0, packages: 0, bytes: blobs.1 + records.1 + reads.1 })
+    }
+}
+
+/// Removes the oldest entries until the limits hold. Returns how many went, and their size.
+pub async fn prune(backend: &Backend, limits: &Limits) -> Result<(usize, u64)> {
+    let is_ours = |name: Option<&str>| name.is_some_and(|name| name.parse::<Digest>().is_ok());
+    let mut entries = backend.list().await?;
+    entries.retain(|entry| is_ours(entry.location.filename()));
+    entries.sort_by_key(|entry| entry.last_modified);
+    let mut size: u64 = entries.iter().map(|entry| entry.size).sum();
+    entries.retain(|entry| {
+        let goes = limits.is_exceeded(SystemTime::from(entry.last_modified), size);
+        size -= if goes { entry.size } else { 0 };
+        goes
+    });
+    let (count, bytes) = (entries.len(), entries.iter().map(|entry| entry.size).sum());
+    stream::iter(&entries).map(|entry| backend.delete(entry)).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+    Ok((count, bytes))
+}

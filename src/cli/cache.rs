@@ -1,0 +1,109 @@
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::Context;
+use super::realize::Building;
+use super::store::LimitOptions;
+use crate::base::{Result, ui};
+use crate::cache::{Backend, SecretKey, prune};
+use crate::config::CacheConfig;
+
+#[derive(Subcommand)]
+#[command(
+    after_help = "Examples:\n  cudabuild cache keygen team.key\n  cudabuild cache push s3://bucket/cuda --key team.key\n  \
+    cudabuild realize --cache s3://bucket/cuda --trust ed25519:..."
+)]
+pub enum Cache {
+    /// Build what is missing, and push the results with all that they were made from
+    Push(Push),
+    /// Write a secret key to FILE, and print its public key
+    Keygen { file: PathBuf },
+    /// Remove a cache's oldest entries
+    Prune {
+        url: String,
+        #[command(flatten)]
+        limits: LimitOptions,
+    },
+}
+
+#[derive(Args)]
+pub struct Push {
+    /// A folder, https://HOST/PATH or s3://BUCKET/PATH
+    url: String,
+    /// The targets to push [default: all]
+    targets: Vec<String>,
+    #[command(flatten)]
+    build: Building,
+    /// Also push the locked packages. NVIDIA's licence limits who may receive them
+    #[arg(long)]
+    packages: bool,
+}
+
+impl Cache {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let summary = match self {
+            Self::Keygen { file } => {
+                let public = SecretKey::generate(&file)?.public().to_string();
+                if !context.global.json {
+                    ui::out(&public);
+                }
+                serde_json::json!({ "public_key": public })
+            }
+            Self::Prune { url, limits } => {
+                let (limits, settings) = (limits.limits(), &context.fetcher()?.settings);
+                if limits.is_empty() {
+                    return Err(invalid!("say how much to prune").help("add --max-size or --older-than"));
+                }
+                let named = CacheConfig::merge(
+                    [CacheConfig::new(&url, ".".as_ref())?].into_iter().chain(settings.caches.clone()),
+                );
+                let (removed, freed) = prune(&Backend::new(&named[0], settings)?, &limits).await?;
+                ui::status("Removed", format!("{removed} entries, {}", ui::size(freed)));
+                serde_json::json!({ "removed": removed, "freed": freed })
+            }
+            Self::Push(push) => push.run(context).await?,
+        };
+        if context.global.json { ui::json(&summary) } else { Ok(()) }
+    }
+}
+
+impl Push {
+    async fn run(mut self, context: &Context) -> Result<serde_json::Value> {
+        self.build.sharing.caches.insert(0, self.url);
+        let caches = self.build.sharing.open(context, Some(&context.project()?.configure(&context.selection())?))?;
+        let backend = caches.backends.first().ok_or_else(|| invalid!("--offline forbids pushing to a server"))?;
+        backend.check_can_push()?;
+        let built = self.build.build(context, &[context.selection()], &self.targets, false).await?;
+        let fetcher = context.fetcher()?;
+        let push = async {
+            if backend.is_down() {
+                return Err(failed!("it cannot be read"));
+            }
+            let mut pushed = caches.push(backend, &fetcher.store, &built.report.records).await?;
+            let ids = built
+                .setups
+                .iter()
+                .flat_map(|setup| setup.resolution.package_ids())
+                .chain(built.lock.inputs.values().map(|one| &one.package));
+            for package in built
+                .lock
+                .packages(crate::base::unique(ids))
+                .iter()
+                .filter(|package| self.packages && !package.is_folder())
+            {
+                if !backend.has(&format!("packages/{}", package.sha256)).await? {
+                    pushed.bytes += fetcher
+                        .with_archive(package, async |path| backend.push_package(package.sha256, path).await)
+                        .await?
+                        .unwrap_or(0);
+                    pushed.packages += 1;
+                }
+            }
+            Ok(pushed)
+        };
+        let pushed = push.await.map_err(|error| error.context(format!("cannot push to {backend}")))?;
+        ui::status("Pushed", format!("{} records, {}, to {backend}", pushed.records, ui::size(pushed.bytes)));
+        Ok(serde_json::to_value(pushed)?)
+    }
+}

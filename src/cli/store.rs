@@ -1,0 +1,162 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::Context;
+use crate::base::{Result, ui};
+use crate::lock::{Locker, Update};
+use crate::store::{Limits, Shelf, pool};
+
+#[derive(Subcommand)]
+#[command(after_help = "Examples:\n  cudabuild store gc --max-size 20G\n  cudabuild store export bundle.tar")]
+pub enum Store {
+    /// Remove what no result and no running build needs, or only enough to meet the limits
+    Gc(LimitOptions),
+    /// Check every entry against its digest
+    Verify {
+        /// Remove what is damaged, for the next build to make again
+        #[arg(long)]
+        repair: bool,
+    },
+    /// Print where the store is, and what it holds
+    Info,
+    /// Write all that the lock names to one file, for a machine with no network
+    Export { file: PathBuf },
+    /// Read such a file into the store
+    Import { file: PathBuf },
+}
+
+#[derive(Args)]
+pub struct LimitOptions {
+    /// Remove the oldest entries until this size is met, as in 20G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// Remove entries older than this, as in 30d
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    older_than: Option<Duration>,
+}
+
+impl LimitOptions {
+    pub fn limits(&self) -> Limits {
+        Limits { max_size: self.max_size, older_than: self.older_than }
+    }
+}
+
+/// `K`, `M`, `G` and `T` are powers of 1024, with or without `B` or `iB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let unit = unit.to_lowercase();
+    let power =
+        ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.trim_end_matches('b').trim_end_matches('i'));
+    let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
+    number
+        .zip(power)
+        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64)
+        .ok_or("write a size as in 500M or 20G".to_owned())
+}
+
+impl Store {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let fetcher = context.fetcher()?;
+        let store = &fetcher.store;
+        let report = |json: serde_json::Value, text: String| {
+            if context.global.json {
+                return ui::json(&json);
+            }
+            ui::out(text);
+            Ok(())
+        };
+        match self {
+            Self::Gc(limits) => {
+                let done = store.collect(&limits.limits())?;
+                if limits.max_size.is_some_and(|most| done.size > most) {
+                    ui::warn(
+                        failed!("results and running builds hold more than --max-size")
+                            .help("remove the result folders that you no longer need"),
+                    );
+                }
+                report(
+                    json!(done),
+                    format!(
+                        "removed {} entries, {}; {} remain",
+                        done.removed,
+                        ui::size(done.freed),
+                        ui::size(done.size)
+                    ),
+                )
+            }
+            Self::Verify { repair } => {
+                let (checked, damaged) = store.verify(repair)?;
+                let lines = damaged
+                    .iter()
+                    .map(|path| format!("{} {}\n", if repair { "removed" } else { "damaged" }, path.display()));
+                report(
+                    json!({ "checked": checked, "damaged": damaged }),
+                    format!("{}checked {checked} entries", lines.collect::<String>()),
+                )?;
+                match damaged.len() {
+                    count @ 1.. if !repair => {
+                        Err(failed!("{count} entries are damaged").help("run `cudabuild store verify --repair`"))
+                    }
+                    _ => Ok(()),
+                }
+            }
+            Self::Info => {
+                let (items, roots) = (store.items(), store.roots());
+                let pool = pool(&items);
+                let mut shelves = BTreeMap::from([(
+                    Shelf::Files.name(),
+                    (pool.len(), pool.values().map(|(_, size)| size).sum::<u64>()),
+                )]);
+                for item in &items {
+                    let (count, size) = shelves.entry(item.shelf.name()).or_default();
+                    (*count, *size) = (*count + 1, *size + item.size);
+                }
+                let size: u64 = shelves.values().map(|(_, size)| size).sum();
+                let results: Vec<_> = roots.iter().filter_map(|root| root.mark.parent()).collect();
+                let mut rows = vec![strings!["store", store.root().display()], strings!["size", ui::size(size)]];
+                rows.extend(
+                    shelves.iter().map(|(name, (count, size))| strings![name, format!("{count}, {}", ui::size(*size))]),
+                );
+                rows.extend(results.iter().map(|folder| strings!["result", folder.display()]));
+                let shelves: BTreeMap<_, _> = shelves
+                    .into_iter()
+                    .map(|(name, (count, size))| (name, json!({ "count": count, "size": size })))
+                    .collect();
+                report(
+                    json!({ "path": store.root(), "size": size, "shelves": shelves, "results": results }),
+                    ui::table(&rows),
+                )
+            }
+            Self::Export { file } => {
+                let project = context.project()?;
+                let mut locker = Locker::open(
+                    fetcher,
+                    &project,
+                    if context.global.locked { Update::Never } else { Update::AsNeeded },
+                )
+                .await?;
+                locker.lock_project().await?;
+                locker.save()?;
+                let (lock, global) = (&locker.lock, &context.global);
+                let wanted = lock.resolutions.iter().filter(|one| {
+                    global.platform.map_or(one.slot.platform.can_be_built(), |platform| platform == one.slot.platform)
+                        && global.variant.as_ref().is_none_or(|variant| *variant == one.slot.name)
+                });
+                let ids =
+                    wanted.flat_map(|one| one.package_ids()).chain(lock.inputs.values().map(|input| &input.package));
+                let packages = lock.packages(std::collections::BTreeSet::from_iter(ids));
+                let count = packages.len();
+                fetcher.export(packages, &file).await?;
+                report(json!({ "packages": count }), format!("wrote {count} packages to {}", file.display()))
+            }
+            Self::Import { file } => {
+                let count = fetcher.import(&file).await?;
+                report(json!({ "packages": count }), format!("the store now has the bundle's {count} packages"))
+            }
+        }
+    }
+}

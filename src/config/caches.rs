@@ -1,0 +1,98 @@
+//! `[[caches]]`, in a manifest or in the user's configuration.
+
+use std::path::{Path, PathBuf};
+
+use url::Url;
+
+use super::Credential;
+use crate::base::tree::Node;
+use crate::base::{Result, Set};
+
+#[derive(Clone)]
+pub struct CacheConfig {
+    /// Holds no password.
+    pub url: Url,
+    pub credential: Option<Credential>,
+    pub trust: Vec<Set<String>>,
+    /// The file of the secret key that pushes sign with.
+    pub key: Option<PathBuf>,
+    pub unsigned: bool,
+    pub push: bool,
+    pub instance_credentials: bool,
+}
+
+impl CacheConfig {
+    /// A folder's path starts from `base`.
+    pub fn new(address: &str, base: &Path) -> Result<Self> {
+        let bad = || {
+            invalid!("this is not a cache's address")
+                .help("write a folder, https://HOST/PATH, or s3://BUCKET/PATH?endpoint=URL&region=NAME")
+        };
+        let mut url = match address.contains("://") {
+            true => Url::parse(address).map_err(|_| bad())?,
+            false => Url::from_directory_path(std::path::absolute(base.join(address))?)
+                .map_err(|()| bad())?
+                .as_str()
+                .parse()?,
+        };
+        let is_known = match url.scheme() {
+            "s3" => url.query_pairs().all(|(name, _)| name == "endpoint" || name == "region"),
+            scheme => ["file", "http", "https"].contains(&scheme),
+        };
+        if !is_known {
+            return Err(bad());
+        }
+        url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+        let credential = Credential::take_from(&mut url);
+        Ok(Self {
+            url,
+            credential,
+            trust: Vec::new(),
+            key: None,
+            unsigned: false,
+            push: false,
+            instance_credentials: false,
+        })
+    }
+
+    /// A manifest comes from whoever wrote the project, so it may only name caches and keys to read with.
+    pub(super) fn read_all(tree: &Node, base: &Path, is_users: bool) -> Result<Vec<Self>> {
+        let read = |node: &Node| {
+            node.keys("url trust key unsigned push instance-credentials")?;
+            if let Some(entry) =
+                node.entries()?.find(|entry| !is_users && !["url", "trust"].contains(&entry.key.as_str()))
+            {
+                let error = invalid!("a project cannot set `{}` for a cache", *entry.key).at(&entry.key.origin, "");
+                return Err(error.help("set it in your own cudabuild configuration"));
+            }
+            let address = node.require("url")?.text()?;
+            let flag = |name| node.flag_at(name).map(|flag| flag == Some(true));
+            Ok(Self {
+                trust: node.texts_at("trust")?,
+                key: node.string_at("key")?.map(|path| super::settings::user_path(base, &path)),
+                unsigned: flag("unsigned")?,
+                push: flag("push")?,
+                instance_credentials: flag("instance-credentials")?,
+                ..Self::new(&address, base).map_err(|error| error.context(&address.origin))?
+            })
+        };
+        tree.items_at("caches")?.iter().map(read).collect()
+    }
+
+    /// One entry for each address, where it first appears, with all that any of them says.
+    pub fn merge(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut merged: Vec<Self> = Vec::new();
+        for one in all {
+            let Some(known) = merged.iter_mut().find(|known| known.url == one.url) else {
+                merged.push(one);
+                continue;
+            };
+            known.trust.extend(one.trust);
+            (known.key, known.credential) = (known.key.take().or(one.key), known.credential.take().or(one.credential));
+            known.unsigned |= one.unsigned;
+            known.push |= one.push;
+            known.instance_credentials |= one.instance_credentials;
+        }
+        merged
+    }
+}

@@ -1,0 +1,128 @@
+//! A bundle is a tar file of a lock's packages, for a machine with no network. Each is checked again on the way in.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Archive, Fetcher, Package, Registry, folder, unpack};
+use crate::base::{Result, Sha256, files};
+use crate::store::Entry;
+
+const CONTENTS: &str = "cudabuild-bundle.json";
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u32,
+    packages: Vec<Package>,
+}
+
+impl Package {
+    /// Whether it was pinned as a folder, and so has no archive of its own.
+    pub fn is_folder(&self) -> bool {
+        matches!(self.source, Registry::Git | Registry::Path)
+    }
+}
+
+fn append(
+    builder: &mut tar::Builder<impl std::io::Write>,
+    name: &str,
+    mode: u32,
+    size: u64,
+    content: impl Read,
+) -> Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(size);
+    header.set_mode(mode);
+    Ok(builder.append_data(&mut header, name, content)?)
+}
+
+impl Fetcher {
+    /// Lends a package's archive to `take`.
+    pub async fn with_archive<T>(&self, package: &Package, take: impl AsyncFnOnce(&Path) -> Result<T>) -> Result<T> {
+        if !package.is_folder() {
+            let _held = self.store.lock(package.sha256).await?;
+            return take(&self.archive(package).await?.path).await;
+        }
+        let (root, temp) = (self.unpacked(package).await?, self.store.temp());
+        let mut builder = tar::Builder::new(zstd::Encoder::new(fs_err::File::create(&*temp)?, 1)?);
+        for (path, entry) in self.store.listing(&root)? {
+            match entry {
+                Entry::File(file) => append(
+                    &mut builder,
+                    path.as_str(),
+                    if file.executable { 0o755 } else { 0o644 },
+                    file.size,
+                    fs_err::File::open(root.join(&path))?,
+                )?,
+                Entry::Link(target) => {
+                    let mut header = tar::Header::new_gnu();
+                    header.set_entry_type(tar::EntryType::Symlink);
+                    header.set_size(0);
+                    builder.append_link(&mut header, &path, target)?;
+                }
+            }
+        }
+        builder.into_inner()?.finish()?;
+        take(&temp).await
+    }
+
+    pub async fn export(&self, packages: Vec<Package>, to: &Path) -> Result<()> {
+        let to = std::path::absolute(to)?;
+        files::create_parent(&to)?;
+        let mut builder = tar::Builder::new(tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to))?);
+        let contents = Contents { version: 1, packages };
+        let json = serde_json::to_vec(&contents)?;
+        append(&mut builder, CONTENTS, 0o644, json.len() as u64, json.as_slice())?;
+        for package in &contents.packages {
+            let add = async |path: &Path| {
+                append(
+                    &mut builder,
+                    &package.sha256.to_string(),
+                    0o644,
+                    fs_err::metadata(path)?.len(),
+                    fs_err::File::open(path)?,
+                )
+            };
+            self.with_archive(package, add).await?;
+        }
+        builder.into_inner()?.persist(&to)?;
+        files::set_mode(&to, 0o644)
+    }
+
+    /// Returns how many packages the bundle holds.
+    pub async fn import(&self, from: &Path) -> Result<usize> {
+        let foreign = || {
+            invalid!("{} is not a bundle of this cudabuild", from.display())
+                .help("make one with `cudabuild store export`")
+        };
+        let mut archive = tar::Archive::new(fs_err::File::open(from).map_err(|error| invalid!("{error}"))?);
+        let mut entries = archive.entries()?;
+        let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *CONTENTS.as_bytes());
+        let contents = first
+            .and_then(|entry| serde_json::from_reader::<_, Contents>(entry).ok())
+            .filter(|one| one.version == 1)
+            .ok_or_else(foreign)?;
+        for package in &contents.packages {
+            let damaged =
+                || failed!("{} is cut short or damaged at {}", from.display(), package.name).help("copy it again");
+            let mut entry = entries.next().and_then(Result::ok).ok_or_else(damaged)?;
+            if self.store.tree(package.sha256).is_some() {
+                continue;
+            }
+            let temp = self.store.temp();
+            std::io::copy(&mut entry, &mut fs_err::File::create(&*temp)?)?;
+            if package.is_folder() {
+                let tree = unpack::unpack(&temp, package, self.store.new_tree()?)?;
+                (folder::measure(&tree.listing).0 == package.sha256)
+                    .then(|| tree.finish(package.sha256))
+                    .ok_or_else(damaged)??;
+            } else if Sha256::of_file(&temp)? == package.sha256 {
+                self.unpack(package, Archive { path: temp.clone(), is_kept: false }).await?;
+            } else {
+                return Err(damaged());
+            }
+        }
+        Ok(contents.packages.len())
+    }
+}
