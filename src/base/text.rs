@@ -38,7 +38,8 @@ impl Text {
                 invalid!("{name}:{line}: this line is not UTF-8").help("save the file as UTF-8")
             })?,
         };
-        Ok(Self::new(name, body))
+        // A file with carriage returns alone ends its lines with them.
+        Ok(Self::new(name, if body.contains('\n') { body } else { body.replace('\r', "\n") }))
     }
 
     pub fn origin(self: &Arc<Self>, span: Range<usize>) -> Origin {

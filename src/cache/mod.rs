@@ -78,7 +78,7 @@ impl Caches {
 
     /// Brings a blob into the store from the first cache that has it intact. Its digest is all the proof needed.
     pub async fn blob(&self, store: &Arc<Store>, file: FileRef) -> Result<bool> {
-        if self.backends.is_empty() {
+        if self.backends.is_empty() || file.private {
             return Ok(false);
         }
         let (_held, name) = (store.lock(file.digest).await?, format!("blobs/{}", file.digest));

@@ -53,13 +53,17 @@ impl Backend {
 
 impl Caches {
     /// Pushes these records and all that they were made from. Blobs go first, so that a reader never finds a
-    /// record before its files. Preprocessed text is never in the store, and so is never sent.
+    /// record before its files. Preprocessed text is never sent.
     pub async fn push(&self, backend: &Backend, store: &Store, top: &[Id]) -> Result<Pushed> {
         let records = store.closure(top).into_iter().filter_map(|id| Some((id, store.record(id.key)?)));
         let may_go = |(_, record): &(Id, Record)| self.accepts(record) && !record.signers.contains(UNSPLIT);
         let records: Vec<(Id, Record)> = records.filter(may_go).collect();
-        let files: BTreeMap<Digest, FileRef> =
-            records.iter().flat_map(|(_, record)| record.outputs.values()).map(|file| (file.digest, *file)).collect();
+        let files: BTreeMap<Digest, FileRef> = records
+            .iter()
+            .flat_map(|(_, record)| record.outputs.values())
+            .filter(|file| !file.private)
+            .map(|file| (file.digest, *file))
+            .collect();
         let bases: BTreeSet<Digest> =
             records.iter().filter(|(id, _)| id.base != id.key).map(|(id, _)| id.base).collect();
 

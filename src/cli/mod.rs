@@ -4,6 +4,7 @@ mod cache;
 mod context;
 mod fetch;
 mod flags;
+mod graph;
 mod init;
 mod lock;
 mod log;
@@ -94,7 +95,9 @@ enum Command {
     Flags(flags::Flags),
     /// Print the merged configuration, and where each value was set
     Show(show::Show),
-    /// Say why a version was chosen
+    /// Print the targets and what they depend on
+    Graph(graph::Graph),
+    /// Say why a version was chosen, or why a target's steps ran
     Why(why::Why),
     /// Print which CUDA, cuDNN, GPUs, drivers and compilers work together
     Versions(versions::Versions),
@@ -123,6 +126,7 @@ impl Command {
             Self::Versions(command) => command.run(context),
             Self::Cache(command) => command.run(context).await,
             Self::Store(command) => command.run(context).await,
+            Self::Graph(command) => command.run(context).await,
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }
@@ -135,6 +139,7 @@ pub fn main() -> ExitCode {
     if arguments.get(1).is_some_and(|first| first == sandbox::HELPER) {
         return sandbox::helper_main(&arguments[2..]);
     }
+    sandbox::jobserver::inherit();
     let cli = Cli::parse_from(arguments);
     ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
     execute(cli).unwrap_or_else(|error| {

@@ -34,6 +34,12 @@ pub struct Building {
     /// How many steps run at once [default: the cores]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    /// How much memory the running steps may take, as in 16G [default: 85% of the machine's or container's]
+    #[arg(long, value_name = "SIZE", value_parser = super::store::parse_size)]
+    memory: Option<u64>,
+    /// Write timings.html and a Chrome trace beside the results
+    #[arg(long)]
+    timings: bool,
     /// Build all that can be built after a failure
     #[arg(short, long)]
     keep_going: bool,
@@ -77,12 +83,18 @@ impl Building {
         if let Some(folder) = &self.out_dir {
             setups[0].out_dir = std::path::absolute(folder)?;
         }
-        let options =
-            Options { jobs: self.jobs.map_or_else(limits::cores, usize::from), memory: limits::memory(), check: false };
+        let options = Options {
+            jobs: self.jobs.map_or_else(limits::cores, usize::from),
+            memory: self.memory.unwrap_or_else(limits::memory),
+            check: false,
+        };
         let engine = Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, options.clone()));
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
         let request = Request { targets: targets.to_vec(), keep_going: self.keep_going, dry_run, here, module_id };
         let report = realize(&engine, &lock, &setups, &request).await?;
+        if self.timings && !dry_run {
+            crate::realize::write_timings(crate::base::locked(&engine.history.runs).clone(), &setups[0].out_dir)?;
+        }
         if self.check && !dry_run {
             let again =
                 Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, Options { check: true, ..options }));

@@ -21,6 +21,7 @@ pub struct Config {
     pub source: Set<Source>,
     pub capabilities: CapabilityList,
     pub shared_runtime: bool,
+    pub share_ptx: bool,
     pub driver: Option<Set<Version>>,
     pub gcc: Set<VersionReq>,
     pub glibc: Set<Version>,
@@ -70,7 +71,7 @@ impl Config {
         let empty = Node::default();
         let section = |name: &str, keys: &str| tree.get(name).unwrap_or(&empty).keys(keys);
         let project = section("project", "name platforms overlays exclude-newer")?;
-        let cuda = section("cuda", "version capabilities forward-compat driver runtime source jetpack")?;
+        let cuda = section("cuda", "version capabilities forward-compat driver runtime source jetpack share-ptx")?;
         let host = section("host", "gcc glibc")?;
         let tables = Tables::load(tree.get("tables"))?;
         let pack = jetpack::find(cuda, &tables)?;
@@ -100,6 +101,7 @@ impl Config {
             root: root.to_owned(),
             exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
             imported: Vec::new(),
+            share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
             caches: super::CacheConfig::read_all(&tree, root, false)?,
             name: project.string_at("name")?.unwrap_or_default(),
             platforms: unique(project.values_at("platforms")?),

@@ -7,7 +7,7 @@ use crate::cuda::{CapabilityList, Tables};
 
 pub(super) const KEYS: &str = "kind sources exclude include public-include defines public-defines std c-std \
     nvcc-flags cxx-flags c-flags link-flags link-inputs file-name soname rdc lto deps \
-    capabilities only-capabilities forward-compat";
+    capabilities only-capabilities forward-compat share-ptx";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {
@@ -31,6 +31,10 @@ const KINDS: [(&str, TargetKind); 7] = [
 ];
 
 impl TargetKind {
+    pub fn name(self) -> &'static str {
+        KINDS.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    }
+
     pub fn is_program(self) -> bool {
         matches!(self, Self::Executable)
     }
@@ -65,6 +69,7 @@ pub struct Target {
     pub soname: Option<String>,
     pub rdc: bool,
     pub lto: bool,
+    pub share_ptx: Option<bool>,
     pub deps: Vec<Set<String>>,
     pub capabilities: CapabilityList,
 }
@@ -109,6 +114,7 @@ impl Target {
             soname: file_name("soname")?,
             rdc: lto || node.flag_at("rdc")?.unwrap_or(false),
             lto,
+            share_ptx: node.flag_at("share-ptx")?,
             deps: node.texts_at("deps")?,
             capabilities: read_capabilities(project, node, tables)?,
         })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Label;
-use crate::base::{Result, locked};
+use crate::base::{Digest, Result, locked};
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +19,30 @@ pub struct Run {
     pub duration: Duration,
     pub cpu: Duration,
     pub memory: u64,
+    /// What its key was made from, and what it made, each by the start of its digest.
+    pub facts: Vec<(String, u64)>,
+    pub outputs: Vec<u64>,
+    /// Why it ran, if that was in the last build that ran anything.
+    pub because: Vec<String>,
+}
+
+pub fn short(digest: Digest) -> u64 {
+    u64::from_le_bytes(*digest.0.first_chunk().unwrap_or(&[0; 8]))
+}
+
+/// How a step's facts differ from those of its last run.
+pub fn differences(old: &[(String, u64)], new: &[(String, u64)]) -> Vec<String> {
+    let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) = (old.iter().cloned().collect(), new.iter().cloned().collect());
+    let line = |name: &String| {
+        let shown = name.trim_start_matches("project/").trim_start_matches("out/");
+        match (old.get(name), new.get(name)) {
+            (old, new) if old == new => None,
+            (None, _) => Some(format!("{shown} is new")),
+            (_, None) => Some(format!("{shown} is gone")),
+            _ => Some(format!("{shown} changed")),
+        }
+    };
+    new.keys().chain(old.keys().filter(|name| !new.contains_key(*name))).filter_map(line).collect()
 }
 
 pub struct History {
@@ -33,7 +57,7 @@ impl History {
     }
 
     /// Read on first use, as a build with no change has no need of it.
-    fn past(&self, store: &Store) -> &BTreeMap<Label, Run> {
+    pub fn past(&self, store: &Store) -> &BTreeMap<Label, Run> {
         let load = || store.load::<Vec<Run>>(&self.path).unwrap_or_default();
         self.past.get_or_init(|| load().into_iter().map(|run| (run.label.clone(), run)).collect())
     }
@@ -57,8 +81,9 @@ impl History {
         if runs.is_empty() {
             return Ok(());
         }
-        let all: BTreeMap<&Label, &Run> =
-            self.past(store).values().chain(runs.iter()).map(|run| (&run.label, run)).collect();
+        let earlier = self.past(store).values().map(|run| Run { because: Vec::new(), ..run.clone() });
+        let all: BTreeMap<Label, Run> =
+            earlier.chain(runs.iter().cloned()).map(|run| (run.label.clone(), run)).collect();
         store.save(&self.path, &Vec::from_iter(all.into_values()))
     }
 }

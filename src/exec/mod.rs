@@ -13,6 +13,7 @@ mod view;
 
 pub use budget::Budget;
 pub use engine::{Done, Engine, Options};
+pub use history::{History, Run};
 pub use memo::{Found, Question};
 pub use step::{Artifact, Keep, Label, Mount, Step};
 pub use view::{INPUTS, PROJECT, SourceFile, View, Workspace};

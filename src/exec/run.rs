@@ -6,18 +6,20 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::Found;
-use super::history::Run;
+use super::history::{Run, differences, short};
 use super::reads::{Probes, header_names, parse_depfile, scan};
 use super::sandbox::{self, Job, Mode};
 use super::step::Producer;
 use super::view::last_part;
 use super::{Engine, INPUTS, Keep, PROJECT, Step};
 use crate::base::{Error, RelPath, Result, blocking, files, locked, ui};
-use crate::store::{FileRef, Reads, Record};
+use crate::store::{FileRef, Reads, Record, Temp};
 
 /// What a step is assumed to need before it has ever run.
 const HEAVY_MEMORY: u64 = 3 << 30;
 const LIGHT_MEMORY: u64 = 600 << 20;
+/// How the kernel's killer, or a failed allocation, shows in a tool's end or in its words.
+const OUT_OF_MEMORY: [&str; 5] = ["signal 9", "Killed signal", "out of memory", "memory exhausted", "bad_alloc"];
 
 fn outside(path: &str) -> Error {
     failed!("{path} is outside the locked toolchain and the declared folders")
@@ -39,8 +41,8 @@ fn ensure_room(root: &Path, step: &Step) -> Result<()> {
 }
 
 impl Engine {
-    pub(super) async fn execute(self: &Arc<Self>, producer: &Arc<Producer>) -> Result<Found> {
-        let step = &producer.step;
+    /// Runs a step within `memory`, and returns its folder, how it ended, and what it printed.
+    async fn launch(self: &Arc<Self>, step: &Step, memory: u64) -> Result<(Temp, Job, Run, Option<String>, String)> {
         let (folder, mut job) = (self.store.temp(), self.job(step).await?);
         job.root = folder.join("root");
         for path in ["tmp", "out"] {
@@ -52,25 +54,45 @@ impl Engine {
             .try_for_each(fs_err::create_dir_all)?;
         try_join_all(step.inputs.iter().zip(&places).map(|((_, artifact), place)| self.stage(artifact, place))).await?;
 
-        let guess = if step.heavy { HEAVY_MEMORY } else { LIGHT_MEMORY };
-        let memory = self.history.like(&self.store, &step.label).map_or(guess, |run| run.memory + run.memory / 4);
         let permit = self.budget.acquire(step.urgency, memory).await?;
+        let token = sandbox::jobserver::token().await?;
         if ui::verbose() {
             ui::status("Running", shlex::try_join(step.argv.iter().map(String::as_str)).unwrap_or_default());
         }
         let start = self.started.elapsed();
         let outcome = sandbox::run(&job, &folder).await?;
-        drop(permit);
         let duration = self.started.elapsed() - start;
-        locked(&self.history.runs).push(Run {
+        drop((token, permit));
+        let run = Run {
             label: step.label.clone(),
             start,
             duration,
             cpu: outcome.cpu,
             memory: outcome.memory,
-        });
+            ..Run::default()
+        };
         let log = String::from_utf8_lossy(&fs_err::read(folder.join(sandbox::LOG))?).into_owned();
-        if let Some(how) = outcome.failure() {
+        Ok((folder, job, run, outcome.failure(), log))
+    }
+
+    pub(super) async fn execute(self: &Arc<Self>, producer: &Arc<Producer>) -> Result<Found> {
+        let step = &producer.step;
+        let guess = if step.heavy { HEAVY_MEMORY } else { LIGHT_MEMORY };
+        let memory = self.history.like(&self.store, &step.label).map_or(guess, |run| run.memory + run.memory / 4);
+        let (mut folder, mut job, mut run, mut failure, mut log) = self.launch(step, memory).await?;
+        if failure
+            .iter()
+            .chain([&log])
+            .take_while(|_| failure.is_some())
+            .any(|text| OUT_OF_MEMORY.iter().any(|sign| text.contains(sign)))
+        {
+            ui::warn(
+                failed!("{} seems to have run out of memory, so it runs again alone", step.label)
+                    .help("a lower --memory or -j avoids this"),
+            );
+            (folder, job, run, failure, log) = self.launch(step, u64::MAX).await?;
+        }
+        if let Some(how) = failure {
             return Err(failed!("{} {how}", step.label.kind).with_output(log));
         }
 
@@ -91,6 +113,7 @@ impl Engine {
                 }
                 let file = match keep {
                     Keep::Stored => engine.store.put_file(&written)?,
+                    Keep::Private => FileRef { private: true, ..engine.store.put_file(&written)? },
                     Keep::Transient => {
                         let held = engine.store.temp();
                         fs_err::rename(&written, &*held)?;
@@ -101,9 +124,28 @@ impl Engine {
                 };
                 found.record.outputs.insert(path.clone(), file);
             }
+            engine.note(step, run, &found)?;
             Ok(found)
         })
         .await
+    }
+
+    /// Adds a run to the history. Its reasons come from the very facts that its key is made of.
+    fn note(&self, step: &Step, mut run: Run, found: &Found) -> Result<()> {
+        let read = step.view.as_ref().map(|view| view.facts(&found.reads)).transpose()?.flatten();
+        let facts = [step.facts()?].into_iter().chain(read).flat_map(|facts| facts.0);
+        run.facts = facts.map(|(name, digest)| (name, short(digest))).collect();
+        run.outputs = found.record.outputs.values().map(|file| short(file.digest)).collect();
+        run.because =
+            match self.history.past(&self.store).get(&step.label).map(|last| differences(&last.facts, &run.facts)) {
+                None => strings!["it had not run in this project"],
+                Some(changes) if changes.is_empty() => {
+                    strings!["its output was needed again, and was not in the store"]
+                }
+                Some(changes) => changes,
+            };
+        locked(&self.history.runs).push(run);
+        Ok(())
     }
 
     async fn job(&self, step: &Step) -> Result<Job> {

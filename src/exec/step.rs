@@ -24,9 +24,16 @@ pub struct Label {
     pub arch: String,
 }
 
+impl Label {
+    /// The source as the user names it, or else the target.
+    pub fn subject(&self) -> &str {
+        if self.source.is_empty() { &self.target } else { self.source.strip_prefix("project/").unwrap_or(&self.source) }
+    }
+}
+
 impl std::fmt::Display for Label {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let subject = if self.source.is_empty() { &self.target } else { self.source.trim_start_matches("project/") };
+        let subject = self.subject();
         write!(f, "{} of {subject}{}{}", self.kind, if self.arch.is_empty() { "" } else { " for " }, self.arch)
     }
 }
@@ -48,6 +55,8 @@ impl Mount {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Keep {
     Stored,
+    /// Stored, but never pushed.
+    Private,
     /// Remembered by digest alone. Its bytes last while an artifact refers to them.
     Transient,
 }
@@ -136,12 +145,17 @@ impl Artifact {
 
     pub fn inline(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes: Vec<u8> = bytes.into();
-        let file = FileRef { digest: Digest::of(&bytes), size: bytes.len() as u64, executable: false };
+        let file = FileRef { digest: Digest::of(&bytes), size: bytes.len() as u64, executable: false, private: false };
         Self { file, signers: Arc::default(), place: Place::Inline(bytes.into()) }
     }
 
+    /// For bytes that were derived from another artifact's.
+    pub fn vouched_as(self, other: &Self) -> Self {
+        Self { signers: other.signers.clone(), ..self }
+    }
+
     pub fn source(source: &Arc<SourceFile>) -> Result<Self> {
-        let file = FileRef { digest: source.digest()?, size: source.size(), executable: false };
+        let file = FileRef { digest: source.digest()?, size: source.size(), executable: false, private: false };
         Ok(Self { file, signers: Arc::default(), place: Place::Source(source.clone()) })
     }
 }

@@ -33,8 +33,12 @@ fn list(
             (Some(_), _) if !follow => {}
             (_, Ok(found)) if found.is_dir() => list(root, &path, follow, digest, listing)?,
             (_, Ok(found)) if found.is_file() => {
-                let file =
-                    FileRef { digest: digest(&on_disk)?, size: found.len(), executable: files::is_executable(&found) };
+                let file = FileRef {
+                    digest: digest(&on_disk)?,
+                    size: found.len(),
+                    executable: files::is_executable(&found),
+                    private: false,
+                };
                 listing.insert(path, Entry::File(file));
             }
             _ => {}

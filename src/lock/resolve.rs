@@ -191,14 +191,20 @@ async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins
     let is_default = |version: &Version| {
         wanted.version.is_any() && known.is_some_and(|known| known.is_default(version, toolkit.cuda))
     };
-    if versions.iter().any(is_default) {
-        versions.retain(|version| is_default(version) || pinned(version));
-    }
     versions.sort_by_key(|version| !pinned(version));
     if let Some((clash, ())) = best.filter(|_| versions.is_empty()) {
         return Ok(Err(clash));
     }
-    if let Some(mut supply) = source.library(query, toolkit, name, &versions).await? {
+    // The tables' default may have no build for this platform, and then the newest that fits will do.
+    let preferred: Vec<Version> =
+        versions.iter().filter(|version| is_default(version) || pinned(version)).cloned().collect();
+    let mut found = None;
+    for choices in [preferred, versions.clone()].into_iter().skip(usize::from(!versions.iter().any(is_default))) {
+        if found.is_none() {
+            found = source.library(query, toolkit, name, &choices).await?;
+        }
+    }
+    if let Some(mut supply) = found {
         // conda-forge's packages record what they need, and an installed copy is taken as it is.
         if matches!(*wanted.source, Source::Nvidia | Source::Pypi) {
             add_needs(query, toolkit, name, &*source, &mut supply).await?;

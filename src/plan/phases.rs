@@ -218,7 +218,7 @@ mod tests {
             #$ ptxas -arch=compute_80 out/CUDABUILD_FILE.compute_80.ptx\n";
         let script = Script::parse(plan).unwrap();
         let names =
-            Names { source: "project/$(a b).cu", stem: "k", defines: &strings!["-DX=`a`,b"], ..Names::default() };
+            Names { source: "project/$(a b).cu", stem: "k", defines: &["-DX=`a`,b".to_owned()], ..Names::default() };
         assert_eq!(
             names.command(&script.phases[0]),
             ["g++", "-E", "-DX=`a`,b", "-D__CUDA_ARCH__=800", "project/$(a b).cu", "-o", "out/k.ii"]

@@ -108,7 +108,7 @@ impl Toolchain {
     /// Asks nvcc what it would run.
     pub fn dry_run(&self, target: &str, arguments: &[String]) -> Step {
         let label = Label { target: target.to_owned(), kind: "plan".to_owned(), ..Label::default() };
-        let step = self.step(label, [&self.nvcc(), arguments, &strings!["--dryrun"]].concat());
+        let step = self.step(label, [&self.nvcc(), arguments, &["--dryrun".to_owned()]].concat());
         Step { shell: true, urgency: std::time::Duration::MAX, ..step }
     }
 }

@@ -21,6 +21,7 @@ pub struct Compile {
     pub defines: Vec<String>,
     pub includes: Vec<String>,
     pub libraries: Vec<Mount>,
+    pub share_ptx: bool,
     nvcc: Vec<String>,
     cxx: Vec<String>,
     c: Vec<String>,
@@ -129,6 +130,7 @@ impl Compile {
             nvcc: [strings!["-Xcompiler", common.join(",")], std.filter(|_| !has_std).collect(), nvcc].concat(),
             cxx: host(&target.std, &target.cxx_flags)?,
             c: host(&target.c_std, &target.c_flags)?,
+            share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
             view: sources.view,
             project: config.name.clone(),
             fixed_module_id: None,
@@ -163,6 +165,9 @@ impl Compile {
             .words("the defines", &self.defines)
             .words("the include folders", &self.includes)
             .words("the nvcc flags", &self.nvcc);
+        if self.share_ptx {
+            facts.words("share-ptx", ["on"]);
+        }
         for library in &self.libraries {
             facts.add(&library.path, library.id);
         }

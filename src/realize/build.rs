@@ -18,6 +18,9 @@ use crate::exec::{Artifact, Budget, Engine, Found, Label, Question, Step};
 use crate::plan::{Compile, Link, Toolchain, Unit};
 use crate::store::Record;
 
+/// One dry run, for all the units with its flags.
+type Plan = OnceCell<Result<Arc<Planned>>>;
+
 pub struct Node {
     pub compile: Compile,
     pub link: Option<Link>,
@@ -37,7 +40,7 @@ pub struct Build {
     /// Bounds the sources in flight, and so the preprocessed text on disk.
     pub window: Budget,
     pub progress: indicatif::ProgressBar,
-    pub(super) plans: Mutex<HashMap<Vec<String>, Arc<OnceCell<Result<Arc<Planned>>>>>>,
+    pub(super) plans: Mutex<HashMap<Vec<String>, Arc<Plan>>>,
 }
 
 impl Node {

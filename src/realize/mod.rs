@@ -6,6 +6,9 @@ mod messages;
 mod nvcc;
 mod result;
 mod session;
+mod share;
+mod timings;
 
 pub use messages::Logs;
 pub use session::{Report, Request, Setup, realize};
+pub use timings::write_timings;

@@ -9,6 +9,7 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 
 use super::build::Build;
 use super::messages::merge;
+use super::share;
 use crate::base::{Result, locked, ui};
 use crate::exec::{Artifact, Done, Found, Keep, Label, Step};
 use crate::plan::{Compile, Link, Names, Phase, Script, Unit};
@@ -32,6 +33,7 @@ struct Call<'a> {
     finish: &'a (dyn Fn(&Phase, Step) -> Step + Sync),
     /// A first guess at how long the heaviest phase takes.
     weight: Duration,
+    share_ptx: bool,
 }
 
 impl Build {
@@ -64,24 +66,52 @@ impl Build {
         });
         type Running<'a> = Shared<BoxFuture<'a, Result<Arc<Done>>>>;
         let mut makers = BTreeMap::<&str, (Running, String)>::new();
-        let mut running = Vec::new();
-        for (phase, urgency) in script.phases.iter().zip(remaining) {
-            let awaited: Vec<_> = phase
-                .inputs
+        let mut running: Vec<Running> = Vec::new();
+        // Some plans list the highest architecture first, but it may want to share a lower one's PTX.
+        let mut ordered: Vec<(&Phase, Duration)> = script.phases.iter().zip(remaining).collect();
+        ordered.sort_by_key(|(phase, _)| match phase.kind {
+            "preprocess" => (0, ""),
+            "cicc" => (1, phase.arch.as_str()),
+            _ => (2, ""),
+        });
+        for &(phase, urgency) in &ordered {
+            let inputs_of = |phase: &Phase| {
+                let awaited = phase
+                    .inputs
+                    .iter()
+                    .filter_map(|port| Some((names.fill(&port.local), makers.get(&*port.name)?.clone())));
+                try_join_all(
+                    awaited
+                        .map(|(path, (maker, made))| {
+                            maker.map(move |done| Result::<_>::Ok((path, done?.output(&made)?)))
+                        })
+                        .collect::<Vec<_>>(),
+                )
+            };
+            let inputs = inputs_of(phase);
+            let earlier = ordered
                 .iter()
-                .filter_map(|port| Some((names.fill(&port.local), makers.get(&*port.name)?.clone())))
-                .collect();
+                .map(|(phase, _)| *phase)
+                .zip(&running)
+                .filter(|(lower, _)| call.share_ptx && share::may_share(lower, phase));
+            let mut lowers: Vec<_> = earlier.map(|(lower, run)| (lower, inputs_of(lower), run.clone())).collect();
+            lowers.sort_by_key(|(lower, ..)| &lower.arch);
             let run = async move {
-                let mut step = self.toolchain.step((call.label)(phase), names.command(phase));
-                for (path, (maker, made)) in awaited {
-                    step.inputs.push((path, maker.await?.output(&made)?));
+                let mut step =
+                    Step { inputs: inputs.await?, ..self.toolchain.step((call.label)(phase), names.command(phase)) };
+                for (lower, inputs, run) in lowers {
+                    if inputs.await?.iter().map(|(_, one)| one.file).eq(step.inputs.iter().map(|(_, one)| one.file)) {
+                        return share::adopt(engine, (lower, &*run.await?), phase).await.map(Arc::new);
+                    }
                 }
                 step.inputs.extend(
                     phase.module_id.iter().map(|path| (names.fill(path), Artifact::inline(call.module_id.as_str()))),
                 );
-                // Preprocessed text holds NVIDIA's headers, and a fatbin only repeats its cubins.
+                // Preprocessed text is large, and a fatbin only repeats its cubins. cudafe++'s output is kept, as
+                // any change of architectures needs it for the host compile.
                 let keep = |path: &str| match phase.kind {
-                    "preprocess" | "cudafe++" | "fatbinary" if path != call.written => Keep::Transient,
+                    "preprocess" | "fatbinary" if path != call.written => Keep::Transient,
+                    "cudafe++" => Keep::Private,
                     _ => Keep::Stored,
                 };
                 step.outputs = phase
@@ -132,6 +162,7 @@ impl Build {
                     label: &|phase| compile.label(unit, phase.kind, &phase.arch),
                     finish: &|phase, step| if phase.kind == "preprocess" { compile.reading(unit, step) } else { step },
                     weight,
+                    share_ptx: compile.share_ptx,
                 };
                 self.split(&planned, script, &call).await
             }
@@ -174,6 +205,7 @@ impl Build {
                 step
             },
             weight: Duration::from_secs(1),
+            share_ptx: false,
         };
         self.split(&planned, script, &call).await
     }

@@ -14,12 +14,20 @@ pub struct FileRef {
     pub size: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub executable: bool,
+    /// It holds NVIDIA's headers, and stays on this machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 impl FileRef {
     pub fn of(path: &Path) -> Result<Self> {
         let metadata = fs_err::metadata(path)?;
-        Ok(Self { digest: Digest::of_file(path)?, size: metadata.len(), executable: files::is_executable(&metadata) })
+        Ok(Self {
+            digest: Digest::of_file(path)?,
+            size: metadata.len(),
+            executable: files::is_executable(&metadata),
+            private: false,
+        })
     }
 }
 

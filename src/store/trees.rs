@@ -95,7 +95,7 @@ impl TreeWriter<'_> {
                 fs_err::rename(&*link, &place)?;
             }
         }
-        let file = FileRef { digest, size, executable };
+        let file = FileRef { digest, size, executable, private: false };
         self.listing.insert(path.clone(), Entry::File(file));
         Ok(file)
     }

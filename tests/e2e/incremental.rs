@@ -29,7 +29,7 @@ fn a_second_build_starts_no_process() {
         .program("strace")
         .args(["-f", "-e", "trace=execve,connect", "-o"])
         .arg(&trace)
-        .args([BINARY, "realize"])
+        .args([binary(), "realize"])
         .output()
     {
         Ok(output) if output.status.success() => {

@@ -12,6 +12,7 @@ mod reproducible;
 mod sandbox;
 mod server;
 mod sources;
+mod speed;
 mod split;
 mod store;
 mod support;

@@ -46,7 +46,7 @@ fn same_bytes_anywhere(cuda: &str) {
     run(second.program("touch").args(["-d", "2001-02-03", "half.cuh", "main.cu", "hidden.cu", "when.cpp"])).ok();
     // In a user namespace the same files belong to another user, with no need of a second account.
     let user = if modes().len() == 2 { "unshare --map-user=4242 --map-group=4242" } else { "" };
-    run(second.program("sh").args(["-c", &format!("umask 077; exec {user} \"$0\" realize"), BINARY])).ok();
+    run(second.program("sh").args(["-c", &format!("umask 077; exec {user} \"$0\" realize"), binary()])).ok();
     assert_eq!(first.result(), second.result());
     assert_eq!(second.path("result/bin/plain").metadata().unwrap().mode() & 0o777, 0o755);
 

@@ -49,7 +49,7 @@ fn falls_back_where_namespaces_are_refused() {
     let project = Project::single("object", "", KERNEL);
     // A process with no mapped user may not make a namespace of its own.
     let confined = |mode: &str| match modes().len() {
-        2 => run(project.program("unshare").args(["-U", BINARY, "realize", "-v"]).env("CUDABUILD_SANDBOX", mode)),
+        2 => run(project.program("unshare").args(["-U", binary(), "realize", "-v"]).env("CUDABUILD_SANDBOX", mode)),
         _ => run(project.command(&["realize", "-v"]).env("CUDABUILD_SANDBOX", mode)),
     };
     confined("namespaces").fails(1, &["user namespaces do not work here", "unset CUDABUILD_SANDBOX"]);

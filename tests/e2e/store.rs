@@ -141,7 +141,7 @@ fn a_tool_that_cannot_write_leaves_no_record() {
     let project = Project::single("object", "", &format!("{KERNEL}__device__ char table[3000000] = {{1}};"));
     for blocks in [1000, 4000, 12000] {
         let limited = format!("trap '' XFSZ; ulimit -f {blocks}; exec \"$0\" realize");
-        assert_eq!(run(project.program("sh").args(["-c", &limited, BINARY])).code, Some(1));
+        assert_eq!(run(project.program("sh").args(["-c", &limited, binary()])).code, Some(1));
     }
     project.realize(&[]);
     project.assert_equals_clean_build(&[]);

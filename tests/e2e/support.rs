@@ -7,8 +7,13 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_cudabuild");
 pub const KERNEL: &str = "__global__ void k(float *x) { x[threadIdx.x] *= 2; }\n";
+
+/// `CUDABUILD_TEST_BINARY` points the tests at another build, such as a release.
+pub fn binary() -> &'static str {
+    static PATH: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+    PATH.get_or_init(|| std::env::var("CUDABUILD_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_cudabuild").to_owned()))
+}
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -224,7 +229,7 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(binary());
         command.args(arguments);
         command
     }

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod helper;
+pub mod jobserver;
 mod namespaces;
 mod portable;
 

@@ -1,0 +1,189 @@
+#!/usr/bin/env python3
+"""Times cudabuild beside ninja with plain nvcc, with ccache and with sccache, and prints the ratios.
+
+Needs ninja, ccache, sccache and pixi on PATH. See docs/performance.md for the method.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload, run
+
+Times = dict[str, float]
+TWO = Settings(("80", "86"))
+
+GGML = Workload(
+    "ggml-cuda",
+    "inputs/llama",
+    "llama.cpp/ggml",
+    tuple(f"src/ggml-cuda/{name}.cu" for name in ("rope", "norm", "scale", "pad")),
+    ("include", "src"),
+    ("-O3", "--use_fast_math", "--extended-lambda", "-DNDEBUG"),
+    "src/ggml-cuda/common.cuh",
+)
+CANDLE = Workload(
+    "candle-kernels",
+    "inputs/candle",
+    "src/moe",
+    ("moe_gguf.cu", "moe_wmma.cu", "moe_wmma_gguf.cu"),
+    (),
+    ("-O3", "--expt-relaxed-constexpr"),
+    "gguf.cuh",
+)
+
+
+def report(case: str, times: Times) -> None:
+    ours = times["cudabuild"]
+    peers = "".join(
+        f"  {name} {value:.3f} ({value / ours:.2f}x)" for name, value in times.items() if name != "cudabuild"
+    )
+    print(f"{case:34} cudabuild {ours:.3f}{peers}", flush=True)
+
+
+def best(action: Callable[[], float], count: int = 15) -> float:
+    return min(action() for _ in range(count))
+
+
+def size_of(*folders: Path) -> int:
+    return sum(path.stat().st_size for folder in folders for path in folder.rglob("*") if path.is_file())
+
+
+def history(bench: Bench, workload: Workload, tool: Tool) -> Times:
+    """One tool through every case, in the order that a developer might meet them."""
+    first, times = bench.check_out(workload), Times()
+
+    def case(name: str, settings: Settings, folder: Path = first) -> None:
+        times[name] = tool.build(folder, workload, settings)
+        bench.check_architectures(tool.output(folder), settings, len(workload.sources))
+
+    case("cold", TWO)
+    time.sleep(3)  # Files under three seconds old are read again.
+    times["nothing changed"] = best(lambda: tool.build(first, workload, TWO))
+    case("fresh clone", TWO, bench.check_out(workload))
+    case("add an architecture", Settings(("80", "86", "90")))
+    case("go back", TWO)
+    case("drop an architecture", Settings(("86",)))
+    case("switch forward-compat PTX", replace(TWO, ptx=True))
+
+    with (first / workload.sources[0]).open("a") as source:
+        source.write('\nextern "C" int added_by_the_benchmark() { return 1; }\n')
+    case("edit host code", replace(TWO, ptx=True))
+    if b"added_by_the_benchmark" not in tool.output(first).read_bytes():
+        raise SystemExit(f"{tool.name} missed the edit")
+    with (first / workload.header).open("a") as header:
+        header.write("// A comment.\n")
+    case("edit a comment in a header", replace(TWO, ptx=True))
+    return times
+
+
+def rebuilds(bench: Bench, workload: Workload) -> None:
+    tools: list[Tool] = [Cudabuild(bench), *(Ninja(bench, launcher) for launcher in ("", "ccache", "sccache"))]
+    results = {}
+    for tool in tools:
+        results[tool.name] = history(bench, workload, tool)
+        tool.close()
+    for case in results["cudabuild"]:
+        report(f"{workload.example}: {case}", {name: times[case] for name, times in results.items()})
+
+
+def cold(bench: Bench) -> None:
+    """The cases that need only a first build."""
+    shared = replace(CANDLE, sources=CANDLE.sources[:1])
+    ours, plain = Cudabuild(bench), Ninja(bench, "")
+    times = {"cudabuild": ours.build(bench.check_out(shared), shared, replace(TWO, share_ptx=True))}
+    # One file leaves ninja a core idle, so the peer gets its threads.
+    threaded = replace(shared, flags=(*shared.flags, "--threads=0"))
+    report("share-ptx", times | {"nvcc --threads 0": plain.build(bench.check_out(shared), threaded, TWO)})
+
+    heavy, four = replace(GGML, sources=GGML.sources[:1]), Settings(("75", "80", "86", "90"))
+    threaded = replace(heavy, flags=(*heavy.flags, "--threads=0"))
+    times = {"cudabuild": Cudabuild(bench).build(bench.check_out(heavy), heavy, four)}
+    report(
+        "one file, four architectures",
+        times | {"nvcc --threads 0": plain.build(bench.check_out(heavy), threaded, four)},
+    )
+
+    ours, folder = Cudabuild(bench), bench.check_out(GGML)
+    wall = ours.build(folder, GGML, TWO, "--timings")
+    cpu = sum(
+        event["args"]["cpu_us"] for event in json.loads((folder / "result/trace.json").read_text())["traceEvents"]
+    )
+    print(f"cold build over CPU time per core: {wall / (cpu / 1e6 / bench.jobs):.3f}")
+    grown = size_of(*(ours.store / "v1" / shelf for shelf in ("blobs", "records", "reads")))
+    print(f"store growth over the size of the objects: {grown / ours.output(folder).stat().st_size:.2f}")
+
+
+def engine(bench: Bench) -> None:
+    """Tiny C files, so that the time is the build tool's own."""
+    for count in (1_000, 10_000):
+        folder, sources = bench.folder(), tuple(f"src/{at // 100}/f{at}.c" for at in range(count))
+        for at, name in enumerate(sources):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(f'#include "../shared.h"\nint f{at}(void) {{ return N + {at}; }}\n')
+        (folder / "src/shared.h").write_text("#define N 1\n")
+        workload, ours, ninja = Workload("saxpy", "", "", sources, ("src",), (), ""), Cudabuild(bench), Ninja(bench, "")
+        tools: list[Tool] = [ours, ninja] if count == 1_000 else [ours]
+        report(f"{count} sources: cold", {tool.name: tool.build(folder, workload, TWO) for tool in tools})
+        print(f"{count} sources: cudabuild's own peak memory {ours.peak_memory / 1e6:.0f} MB")
+        time.sleep(3)
+        idle = {tool.name: min(tool.build(folder, workload, TWO) for _ in range(15)) for tool in tools}
+        report(f"{count} sources: nothing changed", idle)
+
+
+def first_binary(bench: Bench) -> None:
+    """From no package at all to saxpy. Both download the same versions."""
+    folder = bench.folder()
+    shutil.copytree(REPOSITORY / "examples/saxpy", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result*"))
+    (folder / "empty.toml").write_text("")
+    fresh = {"CUDABUILD_STORE": str(bench.folder()), "CUDABUILD_CONFIG": str(folder / "empty.toml")}
+    ours = run([bench.binary, "realize", "--locked"], folder, fresh)
+    workload = Workload("saxpy", "", "", ("main.cu",), (), (), "")
+    build = Ninja(bench, "").build(folder, workload, Settings(("75", "80", "90"), ptx=True))
+    link = run([*bench.nvcc, "libkernels.a", "-o", "saxpy"], folder)
+    report("empty machine to first binary", {"cudabuild": ours, "pixi and ninja": bench.pixi_install + build + link})
+
+    (folder / "cudabuild.lock").unlink()
+    ours = run([bench.binary, "lock"], folder, fresh | {"CUDABUILD_STORE": str(bench.folder())})
+    report("a fresh lock", {"cudabuild": ours, "pixi": bench.pixi_lock})
+    report(
+        "a lock that is up to date",
+        {"cudabuild": best(lambda: run([bench.binary, "lock", "--offline"], folder, fresh))},
+    )
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Bench], None]] = {
+        "first-binary": first_binary,
+        "candle": lambda bench: rebuilds(bench, CANDLE),
+        "ggml": lambda bench: rebuilds(bench, GGML),
+        "cold": cold,
+        "engine": engine,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} [default: all]")
+    parser.add_argument("--binary", type=Path, help="the cudabuild to time [default: a new release build]")
+    parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+    if unknown := [part for part in options.parts if part not in parts]:
+        parser.error(f"there is no part {unknown[0]}")
+    if missing := [tool for tool in ("ninja", "ccache", "sccache", "pixi") if not shutil.which(tool)]:
+        parser.error(f"put these on PATH: {', '.join(missing)}")
+    if not options.binary:
+        subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=True)
+    with tempfile.TemporaryDirectory(prefix="bench") as work:
+        bench = Bench((options.binary or REPOSITORY / "target/release/cudabuild").resolve(), Path(work), options.jobs)
+        print("Seconds, and each peer's time over cudabuild's. Above 1x, cudabuild is faster.")
+        for part in options.parts or parts:
+            parts[part](bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+//! Where a build's time went: a page that needs nothing else, and a Chrome trace.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::base::{Result, files, ui};
+use crate::exec::{Label, Run};
+
+const STYLE: &str = include_str!("timings.css");
+const WIDTH: f64 = 1200.0;
+const LANE: usize = 30;
+const ROWS: usize = 200;
+
+fn escape(text: impl ToString) -> String {
+    text.to_string().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// For each run, the first lane that is free when it starts. `runs` are in the order of their starts.
+fn lanes(runs: &[Run]) -> Vec<usize> {
+    let mut free_at: Vec<Duration> = Vec::new();
+    let place = |run: &Run| {
+        let lane = free_at.iter().position(|time| *time <= run.start).unwrap_or(free_at.len());
+        free_at.resize(free_at.len().max(lane + 1), Duration::ZERO);
+        free_at[lane] = run.start + run.duration;
+        lane
+    };
+    runs.iter().map(place).collect()
+}
+
+/// The longest chain of steps in which each needs an output of the one before. No number of cores beats it.
+fn critical_path(runs: &[Run]) -> Vec<usize> {
+    let (mut makers, mut chains) = (HashMap::new(), Vec::<(Duration, Option<usize>)>::new());
+    for (at, run) in runs.iter().enumerate() {
+        let before = run
+            .facts
+            .iter()
+            .filter_map(|(_, digest)| makers.get(digest).copied())
+            .max_by_key(|maker: &usize| chains[*maker].0);
+        chains.push((before.map_or(Duration::ZERO, |maker| chains[maker].0) + run.duration, before));
+        makers.extend(run.outputs.iter().map(|digest| (*digest, at)));
+    }
+    let last = (0..runs.len()).max_by_key(|at| chains[*at].0);
+    let mut path: Vec<usize> = std::iter::successors(last, |at| chains[*at].1).collect();
+    path.reverse();
+    path
+}
+
+fn class(label: &Label) -> String {
+    label.kind.chars().filter(char::is_ascii_alphabetic).collect()
+}
+
+fn table(title: &str, rows: impl Iterator<Item = (String, usize, Duration, u64)>) -> String {
+    let row = |(name, steps, time, memory): (String, usize, Duration, u64)| {
+        format!("<tr><td>{}<td>{steps}<td>{:.2} s<td>{}", escape(name), time.as_secs_f64(), ui::size(memory))
+    };
+    format!(
+        "<section><h2>{title}</h2><table><tr><th><th>steps<th>time<th>peak memory{}</table></section>",
+        rows.take(ROWS).map(row).collect::<String>()
+    )
+}
+
+fn totals(title: &str, runs: &[Run], name: impl Fn(&Label) -> String) -> String {
+    let mut groups = BTreeMap::<String, (usize, Duration, u64)>::new();
+    for run in runs {
+        let (steps, time, memory) = groups.entry(name(&run.label)).or_default();
+        (*steps, *time, *memory) = (*steps + 1, *time + run.duration, run.memory.max(*memory));
+    }
+    let mut rows: Vec<_> =
+        groups.into_iter().map(|(name, (steps, time, memory))| (name, steps, time, memory)).collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.2));
+    table(title, rows.into_iter())
+}
+
+fn page(runs: &[Run], lanes: &[usize]) -> String {
+    let (critical, seconds) = (critical_path(runs), Duration::as_secs_f64);
+    let end = runs.iter().map(|run| seconds(&(run.start + run.duration))).fold(0.001, f64::max);
+    let height = lanes.iter().max().map_or(0, |last| last + 1) * LANE;
+    let bar = |(at, run): (usize, &Run)| {
+        let (x, y, width) =
+            (seconds(&run.start) / end * WIDTH, lanes[at] * LANE + 2, seconds(&run.duration) / end * WIDTH);
+        let name: String =
+            run.label.subject().rsplit('/').next().unwrap_or_default().chars().take((width / 7.5) as usize).collect();
+        format!(
+            "<g><title>{}: {:.2} s, {}</title><rect class=\"{}{}\" x=\"{x:.1}\" y=\"{y}\" width=\"{:.1}\" height=\"{}\"/><text x=\"{:.1}\" y=\"{}\">{}</text></g>",
+            escape(&run.label),
+            seconds(&run.duration),
+            ui::size(run.memory),
+            class(&run.label),
+            if critical.contains(&at) { " critical" } else { "" },
+            width.max(0.5),
+            LANE - 4,
+            x + 3.0,
+            y + 17,
+            escape(if name.len() > 3 { name.as_str() } else { "" }),
+        )
+    };
+    let tick = |at: u32| {
+        format!(
+            "<text class=\"tick\" x=\"{}\" y=\"{}\">| {:.1} s</text>",
+            WIDTH * f64::from(at) / 8.0,
+            height + 15,
+            end * f64::from(at) / 8.0
+        )
+    };
+    let kinds: BTreeMap<&str, String> = runs.iter().map(|run| (run.label.kind.as_str(), class(&run.label))).collect();
+    let legend: String =
+        kinds.iter().map(|(kind, class)| format!("<span class=\"{class}\">{}</span>", escape(kind))).collect();
+    let arch = |label: &Label| {
+        Some(label.arch.replace("compute_", "sm_"))
+            .filter(|arch| !arch.is_empty())
+            .unwrap_or("shared by all".to_owned())
+    };
+    let path = critical.iter().map(|at| (runs[*at].label.to_string(), 1, runs[*at].duration, runs[*at].memory));
+    format!(
+        "<!doctype html><html lang=\"en\"><meta charset=\"utf-8\"><title>cudabuild timings</title><style>{STYLE}</style><h1>Build timings</h1>\
+         <p>{} steps ran in {end:.1} s, and used {:.1} s of CPU time. The critical path, outlined, is {:.1} s: more cores cannot beat that.\
+         <p class=\"legend\">{legend}</p><svg viewBox=\"0 0 {WIDTH} {}\">{}{}</svg><main>{}{}{}{}</main></html>\n",
+        runs.len(),
+        runs.iter().map(|run| seconds(&run.cpu)).sum::<f64>().abs(),
+        critical.iter().map(|at| seconds(&runs[*at].duration)).sum::<f64>().abs(),
+        height + 20,
+        runs.iter().enumerate().map(bar).collect::<String>(),
+        (0..8).map(tick).collect::<String>(),
+        table("Critical path", path),
+        totals("By file", runs, |label| label.subject().to_owned()),
+        totals("By phase", runs, |label| label.kind.clone()),
+        totals("By architecture", runs, arch),
+    )
+}
+
+pub fn write_timings(mut runs: Vec<Run>, folder: &Path) -> Result<()> {
+    runs.sort_by_key(|run| run.start);
+    let lanes = lanes(&runs);
+    let event = |(run, lane): (&Run, &usize)| {
+        let about = json!({ "target": run.label.target, "source": run.label.subject(), "arch": run.label.arch, "memory": run.memory, "cpu_us": run.cpu.as_micros() });
+        json!({ "name": run.label.to_string(), "cat": run.label.kind, "ph": "X", "pid": 1, "tid": lane, "ts": run.start.as_micros(), "dur": run.duration.as_micros(), "args": about })
+    };
+    let trace = json!({ "traceEvents": runs.iter().zip(&lanes).map(event).collect::<Vec<_>>() });
+    files::replace(&folder.join("trace.json"), trace.to_string().as_bytes())?;
+    files::replace(&folder.join("timings.html"), page(&runs, &lanes).as_bytes())?;
+    ui::status("Wrote", format!("{} and trace.json", folder.join("timings.html").display()));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_critical_path_follows_outputs_and_not_lanes() {
+        let run = |start, length, needs: &[u64], makes: u64| Run {
+            start: Duration::from_secs(start),
+            duration: Duration::from_secs(length),
+            facts: needs.iter().map(|digest| (String::new(), *digest)).collect(),
+            outputs: vec![makes],
+            ..Run::default()
+        };
+        let runs = [run(0, 1, &[], 1), run(0, 4, &[], 2), run(1, 5, &[1], 3), run(6, 1, &[2, 3], 4)];
+        assert_eq!((critical_path(&runs), lanes(&runs)), (vec![0, 2, 3], vec![0, 1, 0, 0]));
+    }
+}
