@@ -151,6 +151,8 @@ def first_binary(bench: Bench) -> None:
     report("empty machine to first binary", {"cudabuild": ours, "pixi and ninja": bench.pixi_install + build + link})
 
     (folder / "cudabuild.lock").unlink()
+    shutil.rmtree(folder / "overlays")
+    (folder / "cudabuild.toml").write_text('cuda.version = "12.9"\n')
     ours = run([bench.binary, "lock"], folder, fresh | {"CUDABUILD_STORE": str(bench.folder())})
     report("a fresh lock", {"cudabuild": ours, "pixi": bench.pixi_lock})
     report(

@@ -60,7 +60,8 @@ class Bench:
         self.store = work / "store"
         self.fetched("saxpy")
         lock = json.loads((REPOSITORY / "examples/saxpy/cudabuild.lock").read_text())
-        packages = [one for one in lock["packages"].values() if one["name"].startswith(ROOTS)]
+        toolchain = (lock["packages"][name] for name in lock["resolutions"][0]["toolchain"])
+        packages = [one for one in toolchain if one["name"].startswith(ROOTS)]
         platform = next(one["path"].split("/")[0] for one in packages if not one["path"].startswith("noarch"))
         pins = "".join(f'{one["name"]} = "=={one["version"]}"\n' for one in packages)
         self.pixi_lock, _ = self.pixi(platform, pins, "lock")

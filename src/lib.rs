@@ -11,6 +11,7 @@ mod config;
 mod cuda;
 mod exec;
 mod fetch;
+mod inspect;
 mod lock;
 mod plan;
 mod realize;

@@ -16,7 +16,7 @@ use crate::config::CacheConfig;
 )]
 pub enum Cache {
     /// Build what is missing, and push the results with all that they were made from
-    Push(Push),
+    Push(Box<Push>),
     /// Write a secret key to FILE, and print its public key
     Keygen { file: PathBuf },
     /// Remove a cache's oldest entries

@@ -47,6 +47,11 @@ impl Context {
         Project::find()?.ok_or_else(missing)
     }
 
+    /// The project's tables, or outside a project the built-in ones.
+    pub fn tables(&self) -> Result<crate::cuda::Tables> {
+        Ok(Project::find()?.map_or_else(Project::empty, Ok)?.configure(&self.selection())?.tables)
+    }
+
     pub fn selection(&self) -> Selection {
         let global = &self.global;
         Selection {

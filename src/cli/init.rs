@@ -80,6 +80,14 @@ fn is_header(path: &str) -> bool {
 fn manifest(context: &Context, root: &Path, texts: &[(String, String)]) -> String {
     let name = plain(&root.file_name().unwrap_or_default().to_string_lossy());
     let mut text = format!("[project]\nname = \"{name}\"\n\n[cuda]\n");
+    if let Some(installed) = crate::inspect::Machine::toolkits().first() {
+        // conda-forge, the default source, starts at CUDA 12.
+        let off = if installed.version.major() < 12 { "# " } else { "" };
+        text += &format!(
+            "# The version that was installed here. Without this line, the newest that fits is locked.\n{off}version = \"{}\"\n",
+            installed.version.first(2)
+        );
+    }
     text += &match &context.global.capabilities {
         Some(list) => {
             format!("capabilities = {}\n", quoted(list.split([',', ';', ' ']).filter(|word| !word.is_empty())))

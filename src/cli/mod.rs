@@ -2,17 +2,21 @@
 
 mod cache;
 mod context;
+mod doctor;
 mod fetch;
 mod flags;
 mod graph;
 mod init;
+mod inspect;
 mod lock;
 mod log;
 mod realize;
 mod run;
+mod sbom;
 mod sharing;
 mod show;
 mod store;
+mod test;
 mod versions;
 mod why;
 
@@ -91,6 +95,14 @@ enum Command {
     Realize(realize::Realize),
     /// Build a program and run it
     Run(run::Run),
+    /// Build the test targets and run them
+    Test(test::Test),
+    /// List the device code in a binary, and the GPUs that it runs on
+    Inspect(inspect::Inspect),
+    /// Check this machine's GPUs, driver and cuDNN against the lock or a binary
+    Doctor(doctor::Doctor),
+    /// Print a CycloneDX bill of materials from the lock
+    Sbom(sbom::Sbom),
     /// Print nvcc's flags for the chosen GPUs
     Flags(flags::Flags),
     /// Print the merged configuration, and where each value was set
@@ -127,6 +139,10 @@ impl Command {
             Self::Cache(command) => command.run(context).await,
             Self::Store(command) => command.run(context).await,
             Self::Graph(command) => command.run(context).await,
+            Self::Test(command) => command.run(context).await,
+            Self::Inspect(command) => command.run(context),
+            Self::Doctor(command) => command.run(context).await,
+            Self::Sbom(command) => command.run(context).await,
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }

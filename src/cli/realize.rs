@@ -24,7 +24,7 @@ pub struct Realize {
     #[arg(long)]
     dry_run: bool,
     /// Build the manifest and each of its variants
-    #[arg(long, conflicts_with_all = ["variant", "out_dir"])]
+    #[arg(long, conflicts_with_all = ["variant", "out_dir", "copy_to"])]
     all_variants: bool,
 }
 
@@ -46,6 +46,9 @@ pub struct Building {
     /// Write the results to DIR instead of result/
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
+    /// Also write a folder that runs elsewhere with only a driver
+    #[arg(long, value_name = "DIR")]
+    copy_to: Option<PathBuf>,
     /// Use this module id, to compare an object with plain nvcc's
     #[arg(long, hide = true)]
     module_id: Option<String>,
@@ -90,7 +93,14 @@ impl Building {
         };
         let engine = Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, options.clone()));
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
-        let request = Request { targets: targets.to_vec(), keep_going: self.keep_going, dry_run, here, module_id };
+        let request = Request {
+            targets: targets.to_vec(),
+            keep_going: self.keep_going,
+            dry_run,
+            here,
+            module_id,
+            copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,
+        };
         let report = realize(&engine, &lock, &setups, &request).await?;
         if self.timings && !dry_run {
             crate::realize::write_timings(crate::base::locked(&engine.history.runs).clone(), &setups[0].out_dir)?;

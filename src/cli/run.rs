@@ -1,15 +1,22 @@
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::Args;
 
 use super::Context;
 use super::realize::Building;
-use crate::base::{Result, list};
+use crate::base::{Platform, Result, list, ui};
+use crate::config::{Config, Selection, TargetKind};
+use crate::inspect::Cudnn;
+use crate::plan::Toolchain;
 
 #[derive(Args)]
-#[command(after_help = "Examples:\n  cudabuild run\n  cudabuild run demo -- --size 1024")]
+#[command(
+    after_help = "Examples:\n  cudabuild run\n  cudabuild run demo -- --size 1024\n  cudabuild run demo --overlay newer-cudnn\n\n\
+    An overlay that sets only cuDNN does not rebuild: the same binary runs on that library."
+)]
 pub struct Run {
     /// The program [default: the project's only one]
     target: Option<String>,
@@ -20,14 +27,95 @@ pub struct Run {
     arguments: Vec<OsString>,
 }
 
+/// How to start built programs on this machine.
+pub struct Launcher {
+    /// What to build: the user's selection, less the overlays that only swap cuDNN.
+    pub selection: Selection,
+    pub config: Config,
+    /// The other cuDNN's version and folders.
+    swapped: Option<(crate::base::Version, Vec<PathBuf>)>,
+}
+
+impl Launcher {
+    pub async fn new(context: &Context) -> Result<Self> {
+        let (project, asked) = (context.project()?, context.selection());
+        let overlays = asked.overlays.iter().filter(|name| !project.only_sets_cudnn(name)).cloned().collect();
+        let mut selection = Selection { overlays, ..asked.clone() };
+        if !project.configure(&selection)?.libraries.contains_key("cudnn") {
+            selection = asked.clone();
+        }
+        let config = project.configure(&selection)?;
+        let platform = context.platform(&config);
+        if platform != Platform::here() {
+            return Err(invalid!("a program for {platform} cannot run here")
+                .help("build it with `realize --copy-to DIR`, and run it there or under qemu"));
+        }
+        let mut swapped = None;
+        if selection.overlays != asked.overlays {
+            let (lock, setups) = context.setups(&project, &[selection.clone(), asked]).await?;
+            let (built, other) = (setups[0].resolution.cudnn(), &setups[1]);
+            let version = other.resolution.cudnn().cloned().unwrap_or_default();
+            if let Some(why) = built.and_then(|built| Cudnn::mismatch(built, &version)) {
+                return Err(failed!("cuDNN mismatch: {why}")
+                    .help("to build against that cuDNN, use `realize --overlay`, or a variant"));
+            }
+            let toolchain = Toolchain::new(&other.config, &lock, &other.resolution);
+            let root = context.fetcher()?.prefix(&toolchain.libraries["cudnn"].mount.prefix).await?;
+            swapped = Some((
+                version,
+                toolchain.lib_folders.iter().map(|folder| root.join(folder)).filter(|folder| folder.is_dir()).collect(),
+            ));
+        }
+        Ok(Self { selection, config, swapped })
+    }
+
+    /// Refuses a program whose cuDNN would not fit, before it starts.
+    pub fn command(&self, program: &Path) -> Result<Command> {
+        let (mut command, folders) =
+            (Command::new(program), self.swapped.as_ref().map_or(&[][..], |(_, folders)| folders));
+        let Some(cudnn) =
+            self.config.libraries.contains_key("cudnn").then(|| Cudnn::of(program, folders)).transpose()?.flatten()
+        else {
+            return Ok(command);
+        };
+        if !cudnn.problems.is_empty() {
+            return Err(failed!("cuDNN mismatch: {}", cudnn.problems.join("; "))
+                .help("check LD_LIBRARY_PATH; `cudabuild doctor` lists each part"));
+        }
+        if let Some((version, _)) = &self.swapped {
+            let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
+            command.env(
+                "LD_LIBRARY_PATH",
+                std::env::join_paths(folders.iter().cloned().chain(inherited.iter().flat_map(std::env::split_paths)))?,
+            );
+            if Platform::here() == Platform::ArmLinux {
+                // There a program has an RPATH, which would win over the variable above.
+                command.envs(
+                    folders
+                        .iter()
+                        .map(|folder| folder.join(&cudnn.parts[0].name))
+                        .find(|path| path.exists())
+                        .map(|path| ("LD_PRELOAD", path)),
+                );
+            }
+            ui::status("Running", format!("on cuDNN {}, built against {}", version.first(3), list(&cudnn.built.cudnn)));
+        }
+        Ok(command)
+    }
+}
+
 impl Run {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let config = context.project()?.configure(&context.selection())?;
-        let programs: Vec<&str> =
-            config.targets.values().filter(|one| one.kind.is_program()).map(|one| one.name.as_str()).collect();
+        let launcher = Launcher::new(context).await?;
+        let named = |wanted: fn(TargetKind) -> bool| {
+            launcher.config.targets.values().filter(move |one| wanted(one.kind)).map(|one| one.name.as_str())
+        };
+        let programs: Vec<&str> = named(|kind| kind == TargetKind::Executable).collect();
         let target = match (self.target, programs.as_slice()) {
-            (Some(name), _) if programs.contains(&name.as_str()) => name,
-            (Some(name), _) => return Err(invalid!("there is no program `{name}`").suggest(&name, programs)),
+            (Some(name), _) if named(TargetKind::is_program).any(|known| known == name) => name,
+            (Some(name), _) => {
+                return Err(invalid!("there is no program `{name}`").suggest(&name, named(TargetKind::is_program)));
+            }
             (None, [only]) => only.to_string(),
             (None, []) => {
                 return Err(invalid!("the project has no program").help("add a target with kind = \"executable\""));
@@ -36,14 +124,18 @@ impl Run {
                 return Err(invalid!("say which program to run").help(format!("choose from: {}", list(programs))));
             }
         };
-        let super::realize::Built { report, .. } =
-            self.build.build(context, &[context.selection()], std::slice::from_ref(&target), false).await?;
+        let report = self
+            .build
+            .build(context, std::slice::from_ref(&launcher.selection), std::slice::from_ref(&target), false)
+            .await?
+            .report;
         let program = &report
             .outputs
             .get(&target)
             .ok_or_else(|| invalid!("`{target}` is not built for these capabilities"))?
             .path;
+        let mut command = launcher.command(program)?;
         context.close();
-        Err(failed!("cannot start {}: {}", program.display(), Command::new(program).args(self.arguments).exec()))
+        Err(failed!("cannot start {}: {}", program.display(), command.args(self.arguments).exec()))
     }
 }

@@ -3,7 +3,6 @@ use serde_json::json;
 
 use super::Context;
 use crate::base::{Result, Version, list, ui};
-use crate::config::Project;
 use crate::cuda::{Suffix, Tables};
 
 #[derive(Args)]
@@ -33,7 +32,7 @@ fn text(value: Option<impl ToString>) -> String {
 
 impl Versions {
     pub fn run(self, context: &Context) -> Result<()> {
-        let tables = &Project::find()?.map_or_else(Project::empty, Ok)?.configure(&context.selection())?.tables;
+        let tables = &context.tables()?;
         let describe = |cuda: &Version| {
             let (row, (cudnn, default)) = (tables.nearest_toolkit(cuda), cudnn(tables, cuda));
             json!({

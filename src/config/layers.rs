@@ -79,6 +79,12 @@ impl Project {
         names
     }
 
+    pub fn only_sets_cudnn(&self, overlay: &str) -> bool {
+        let only = |node: &Node, key: &str| node.keys(key).ok()?.get(key).cloned();
+        let overlay = self.overlay(&Set::by_default(overlay.to_owned()), Path::new(".")).ok();
+        overlay.and_then(|overlay| only(&only(&overlay, "libraries")?, "cudnn")).is_some()
+    }
+
     /// Whether a variant uses this overlay.
     pub fn stacks(&self, overlay: &str) -> bool {
         let names = |variant: &Node| variant.get("overlays").unwrap_or(variant).texts().unwrap_or_default();

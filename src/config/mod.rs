@@ -10,7 +10,7 @@ mod settings;
 mod target;
 
 pub use caches::CacheConfig;
-pub use gpus::detect_gpus;
+pub use gpus::{detect_gpus, query_gpus};
 pub use layers::{MANIFEST, Project, Selection};
 pub use model::{Config, Input, Library, Source, parse_date};
 pub use settings::{Credential, Settings};

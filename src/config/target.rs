@@ -12,6 +12,7 @@ pub(super) const KEYS: &str = "kind sources exclude include public-include defin
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {
     Executable,
+    Test,
     StaticLibrary,
     SharedLibrary,
     Object,
@@ -20,8 +21,9 @@ pub enum TargetKind {
     Fatbin,
 }
 
-const KINDS: [(&str, TargetKind); 7] = [
+const KINDS: [(&str, TargetKind); 8] = [
     ("executable", TargetKind::Executable),
+    ("test", TargetKind::Test),
     ("static-library", TargetKind::StaticLibrary),
     ("shared-library", TargetKind::SharedLibrary),
     ("object", TargetKind::Object),
@@ -36,7 +38,7 @@ impl TargetKind {
     }
 
     pub fn is_program(self) -> bool {
-        matches!(self, Self::Executable)
+        matches!(self, Self::Executable | Self::Test)
     }
 
     pub fn is_device_only(self) -> bool {

@@ -1,7 +1,8 @@
-//! What is known of GPUs and CUDA releases. Everything here is pure.
+//! What is known of GPUs and CUDA releases. All but `headers` is pure.
 
 mod capability;
 mod flags;
+pub mod headers;
 mod list;
 pub mod tables;
 

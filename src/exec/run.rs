@@ -204,6 +204,13 @@ impl Engine {
         };
         let mut reads = Reads::default();
         reads.names.extend(step.argv.iter().flat_map(|argument| header_names(argument)));
+        // A flag can name a file that no depfile lists, as `@file` and `-fprofile-use=` do.
+        let parts = step
+            .argv
+            .iter()
+            .flat_map(|argument| argument.split(['=', ',', '@']))
+            .filter_map(|part| part.parse::<RelPath>().ok());
+        reads.files.extend(parts.map(|path| path.to_string()).filter(|path| view.file(path).is_some()));
         for spelt in &listed {
             let path: RelPath = spelt.parse().map_err(|_| outside(spelt))?;
             let within = |(name, folder): &(String, PathBuf)| {

@@ -47,6 +47,11 @@ impl SourceFile {
         Ok(*self.digest.get_or_init(|| digest))
     }
 
+    /// Whether it is no longer what the build read.
+    pub fn is_edited(&self) -> bool {
+        self.digest.get().is_some_and(|seen| self.stamps.digest(&self.on_disk).ok() != Some(*seen))
+    }
+
     pub fn size(&self) -> u64 {
         std::fs::metadata(&self.on_disk).map_or(0, |metadata| metadata.len())
     }
@@ -146,14 +151,6 @@ impl Workspace {
         above.pop();
         Ok(())
     }
-
-    /// The files that are no longer what the build read.
-    pub fn edited(&self) -> Vec<PathBuf> {
-        let differs = |file: &&Arc<SourceFile>| {
-            file.digest.get().is_some_and(|seen| self.stamps.digest(&file.on_disk).ok() != Some(*seen))
-        };
-        locked(&self.files).values().filter(differs).map(|file| file.on_disk.clone()).collect()
-    }
 }
 
 /// The files that one target may include.
@@ -181,6 +178,11 @@ impl View {
 
     pub fn file(&self, path: &str) -> Option<&Arc<SourceFile>> {
         self.files.get(path)
+    }
+
+    /// A file with this name, in any folder.
+    pub fn named(&self, name: &str) -> Option<&Arc<SourceFile>> {
+        self.by_name.get(name)?.iter().find_map(|path| self.files.get(path))
     }
 
     /// How this view answers what a compile once asked. `None` if a file that it read is gone.

@@ -8,6 +8,7 @@ use crate::base::{Digest, Facts, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
 use crate::exec::{Artifact, Keep, Label, SourceFile, Step};
+use crate::inspect::Built;
 
 const LIST: &str = "tmp/inputs";
 
@@ -24,6 +25,8 @@ pub struct Link {
     pub device: Option<Vec<String>>,
     /// Whether it loads anything beyond glibc. If not, it carries its own C++ runtime.
     pub is_dynamic: bool,
+    /// The cuDNN headers that it is built against, for `doctor` and `run` to read back.
+    pub built: Built,
     flags: Vec<String>,
     pub inputs: Vec<Arc<SourceFile>>,
 }
@@ -126,6 +129,7 @@ impl Link {
             deps: below.iter().filter(takes).map(|dep| (dep.name.clone(), is_inside(dep))).collect(),
             libraries: libraries.to_vec(),
             device: device.transpose()?,
+            built: Built::default(),
             is_dynamic: !is_archive
                 && (toolchain.shared_runtime
                     || libraries.iter().any(loads)
@@ -192,6 +196,13 @@ impl Link {
             None if self.is_dynamic => strings!["-Wl,-rpath,$ORIGIN/../lib,--allow-shlib-undefined"],
             None => strings!["-static-libstdc++", "-static-libgcc"],
         });
+        if self.built.cudnn.is_some() {
+            argv.extend(strings!["-Xlinker", format!("--package-metadata={}", serde_json::to_string(&self.built)?)]);
+            // An ARM build of cuDNN has parts with no RUNPATH. They inherit an RPATH, and so find their siblings.
+            argv.extend(
+                (toolchain.platform == crate::base::Platform::ArmLinux).then(|| "-Wl,--disable-new-dtags".to_owned()),
+            );
+        }
         let folders: Vec<&String> = libraries().flat_map(|library| &library.lib).chain(&toolchain.cuda_lib).collect();
         argv.extend(folders.iter().flat_map(|folder| [format!("-L{folder}"), format!("-Wl,-rpath-link,{folder}")]));
         // Stubs come last, or they would stand in for the real libraries.

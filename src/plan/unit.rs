@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::flags::checked;
 use super::phases::{DEFINES, INCLUDES, SOURCE, STEM};
 use super::sources::short_names;
 use super::{Names, PLANNER, Sources, Toolchain};
@@ -36,59 +37,6 @@ pub struct Unit {
     pub output: String,
     /// For CUDA, what nvcc is to make, as in `-c` and the `-gencode` flags.
     pub mode: Option<Arc<[String]>>,
-}
-
-/// Refuses flags that cudabuild sets itself or that would name a path outside the sandbox.
-fn checked(flags: &[Set<String>], is_nvcc: bool) -> Result<Vec<String>> {
-    let mut kept: Vec<String> = Vec::new();
-    let mut flags = flags.iter();
-    while let Some(flag) = flags.next() {
-        let name = flag.split('=').next().unwrap_or_default();
-        let is_value = is_nvcc
-            && kept
-                .last()
-                .is_some_and(|last| last.starts_with("-X") && !last.contains('=') || last.ends_with("-options"));
-        let instead = match name {
-            _ if is_value => None,
-            "-gencode" | "--generate-code" | "-arch" | "--gpu-architecture" | "-code" | "--gpu-code" if is_nvcc => {
-                Some("`capabilities`")
-            }
-            "-rdc" | "--relocatable-device-code" | "-dc" if is_nvcc => Some("`rdc = true`"),
-            "-dlto" | "--dlink-time-opt" if is_nvcc => Some("`lto = true`"),
-            "-ccbin" | "--compiler-bindir" if is_nvcc => Some("`gcc` under [host]"),
-            "-c" | "-o" | "-E" | "-ptx" | "--ptx" | "-cubin" | "--cubin" | "-fatbin" | "--fatbin" | "-shared" => {
-                Some("the target's `kind`")
-            }
-            "-isystem" | "--include-path" => Some("`include`"),
-            _ if name.starts_with("-I") => Some("`include`"),
-            // Phases are scheduled one by one, so this would only multiply the memory.
-            "-t" | "--threads" if is_nvcc => {
-                flags.by_ref().take(usize::from(name == flag.value)).for_each(drop);
-                continue;
-            }
-            _ => None,
-        };
-        if let Some(instead) = instead {
-            return Err(invalid!("`{}` cannot be given as a flag", flag.value)
-                .at(&flag.origin, "")
-                .help(format!("use {instead}")));
-        }
-        // nvcc warns of a second level, which overlays are bound to add.
-        if is_nvcc && !is_value && is_level(flag) {
-            let is_own = |at: usize| {
-                is_level(&kept[at]) && (at == 0 || !kept[at - 1].starts_with("-X") || kept[at - 1].contains('='))
-            };
-            if let Some(at) = (0..kept.len()).find(|at| is_own(*at)) {
-                kept.remove(at);
-            }
-        }
-        kept.push(flag.value.clone());
-    }
-    Ok(kept)
-}
-
-fn is_level(flag: &str) -> bool {
-    flag.strip_prefix("-O").or(flag.strip_prefix("--optimize=")).is_some_and(|level| level.parse::<u8>().is_ok())
 }
 
 impl Compile {

@@ -232,7 +232,11 @@ impl Build {
             if unit.mode.is_some() {
                 let make = async {
                     announce();
-                    self.compile_cuda(compile, unit, weight).await
+                    let found = self.compile_cuda(compile, unit, weight).await?;
+                    for file in found.record.outputs.values() {
+                        self.audit(unit, &Artifact::stored(*file, Arc::default())).await?;
+                    }
+                    Ok(found)
                 };
                 let (label, base) = (compile.label(unit, "object", ""), compile.unit_key(toolchain, unit)?);
                 return self.engine.memo(&Question { label, base, view: Some(&compile.view) }, make).await;

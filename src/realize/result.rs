@@ -18,6 +18,8 @@ pub const MARK: &str = ".cudabuild-result";
 pub enum Item {
     File(Artifact),
     Link(PathBuf),
+    /// A file of a package, unchanged.
+    Copy(PathBuf),
 }
 
 pub type Items = BTreeMap<String, Item>;
@@ -35,6 +37,10 @@ fn is_in_place(item: &Item, path: &Path, stamps: &Stamps) -> bool {
                 |found: std::fs::Metadata| found.is_file() && files::is_executable(&found) == artifact.file.executable;
             std::fs::symlink_metadata(path).is_ok_and(is_like)
                 && stamps.digest(path).is_ok_and(|digest| digest == artifact.file.digest)
+        }
+        Item::Copy(from) => {
+            !path.is_symlink()
+                && stamps.digest(path).is_ok_and(|digest| stamps.digest(from).is_ok_and(|wanted| wanted == digest))
         }
         Item::Link(target) => std::fs::read_link(path).is_ok_and(|found| found == *target),
     }
@@ -67,7 +73,14 @@ pub async fn write(engine: &Arc<Engine>, stamps: &Stamps, folder: &Path, items: 
             match item {
                 Item::Link(target) => fs_err::os::unix::fs::symlink(target, &to)?,
                 // An unchanged file keeps its time, for the tools that watch it.
-                Item::File(_) if is_in_place(item, &from, stamps) => files::link_or_copy(&from, &to)?,
+                _ if is_in_place(item, &from, stamps) => files::link_or_copy(&from, &to)?,
+                Item::Copy(original) => {
+                    fs_err::copy(original, &to)?;
+                    files::set_mode(
+                        &to,
+                        if files::is_executable(&fs_err::metadata(original)?) { 0o755 } else { 0o644 },
+                    )?;
+                }
                 Item::File(artifact) => engine.stage(artifact, &to).await?,
             }
         }

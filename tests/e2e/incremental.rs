@@ -181,3 +181,13 @@ fn messages_come_once_with_the_users_paths_and_again_when_cached() {
     assert_eq!(project.run(&["realize", "--keep-going"]).fails(1, &[]).stderr.matches("src/k.cu(1): error").count(), 1);
     assert!(project.run(&["log", "k"]).ok().stdout.contains("\"oops\" is undefined"));
 }
+
+#[test]
+fn a_file_that_only_a_flag_names_is_followed() {
+    let project = printer("");
+    project.edit("cudabuild.toml", "include =", "c-flags = ['@project/src/flags.txt']\ninclude =");
+    for value in ["4", "5"] {
+        project.write("src/flags.txt", format!("-DVALUE={value}"));
+        prints(&project, value);
+    }
+}

@@ -2,7 +2,7 @@ use crate::support::*;
 
 /// Each folder of `src/` may import only from those before it.
 const LAYERS: &[&str] =
-    &["base", "cuda", "config", "store", "cache", "fetch", "lock", "exec", "plan", "realize", "cli"];
+    &["base", "cuda", "config", "inspect", "store", "cache", "fetch", "lock", "exec", "plan", "realize", "cli"];
 
 #[test]
 fn imports_point_one_way() {

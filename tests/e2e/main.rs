@@ -11,6 +11,7 @@ mod matrix;
 mod reproducible;
 mod sandbox;
 mod server;
+mod shipping;
 mod sources;
 mod speed;
 mod split;

@@ -131,3 +131,20 @@ pub async fn choose(store: &Store) -> Result<Mode> {
         other => Err(invalid!("CUDABUILD_SANDBOX cannot be `{other}`").suggest(other, ["namespaces", "portable"])),
     }
 }
+
+/// The mode that builds use here, and why.
+pub async fn describe(store: &Store) -> Result<(&'static str, String)> {
+    let forced = std::env::var_os("CUDABUILD_SANDBOX").is_some_and(|mode| !mode.is_empty());
+    let why = match try_namespaces(store).await {
+        _ if forced => "CUDABUILD_SANDBOX says so".to_owned(),
+        Ok(()) => "user namespaces work here".to_owned(),
+        Err(error) => format!("user namespaces do not work here ({error})"),
+    };
+    Ok(match choose(store).await? {
+        Mode::Namespaces => ("namespaces", why),
+        Mode::Portable if portable::has_landlock() => ("portable", format!("{why}; Landlock confines each step")),
+        Mode::Portable => {
+            ("portable", format!("{why}; with no Landlock, reads from outside are found only afterwards"))
+        }
+    })
+}

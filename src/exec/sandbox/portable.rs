@@ -28,3 +28,8 @@ pub fn enter(job: &Job) -> Result<()> {
         .restrict_self()?;
     Ok(())
 }
+
+pub fn has_landlock() -> bool {
+    let strict = landlock::Compatible::set_compatibility(Ruleset::default(), landlock::CompatLevel::HardRequirement);
+    strict.handle_access(AccessFs::from_all(ABI::V1)).and_then(Ruleset::create).is_ok()
+}

@@ -1,0 +1,10 @@
+//! `cargo fuzz run inspect CORPUS`, with some objects, archives, fatbins and cubins in that folder to start from.
+#![no_main]
+
+#[path = "../src/inspect/parse.rs"]
+#[allow(dead_code)]
+mod parse;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let _ = parse::units(&bytes, bytes.len() as u64, "");
+});

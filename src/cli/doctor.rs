@@ -1,0 +1,165 @@
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde_json::json;
+
+use super::Context;
+use crate::base::{Platform, Result, Version, ui};
+use crate::config::Project;
+use crate::cuda::Tables;
+use crate::exec::sandbox;
+use crate::inspect::{self, Cudnn, Form, Image, Judge, Machine, Verdict};
+use crate::lock::{Lock, Request, Resolution};
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  cudabuild doctor\n  cudabuild doctor result/bin/demo")]
+pub struct Doctor {
+    /// A program or a library to check against this machine [default: the programs in result/]
+    file: Option<PathBuf>,
+}
+
+#[derive(Default)]
+struct Findings {
+    rows: Vec<Vec<String>>,
+    problems: Vec<String>,
+    cudnn: Vec<(PathBuf, Cudnn)>,
+}
+
+fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or("unknown".to_owned(), |value| value.to_string())
+}
+
+impl Findings {
+    fn machine(&mut self, machine: &Machine) {
+        self.rows.extend(
+            machine.gpus.iter().map(|(name, capability)| strings!["GPU", format!("{name}, capability {capability}")]),
+        );
+        self.rows.extend(machine.gpus.is_empty().then(|| strings!["GPU", "none; building needs none"]));
+        let library =
+            machine.driver_library.iter().map(|path| format!(", with {}", path.display())).collect::<String>();
+        self.rows
+            .push(strings!["driver", machine.driver.as_ref().map_or("none".to_owned(), Version::to_string) + &library]);
+        let toolkit = |one: &inspect::Installed| {
+            strings![
+                "installed",
+                format!("CUDA {} in {}, by {}; builds ignore it", one.version, one.path.display(), one.found_by)
+            ]
+        };
+        self.rows.extend(machine.toolkits.iter().map(toolkit));
+    }
+
+    fn lock(&mut self, machine: &Machine, request: Request, locked: &Resolution) {
+        let (tables, drivers) = (&request.config.tables, &locked.drivers);
+        self.rows.push(strings![
+            "lock",
+            format!("{}; cubins need driver {}, and PTX {}", locked.summary(), drivers.cubin, drivers.ptx)
+        ]);
+        let arches = request.config.capabilities.expand(tables, &locked.cuda);
+        let isa = tables.nearest_toolkit(&locked.cuda).map_or((0, 0), |row| (row.ptx.major(), row.ptx.part(1)));
+        let forms = arches
+            .cubins()
+            .into_iter()
+            .map(|one| (Form::Cubin, one))
+            .chain(arches.ptx().into_iter().map(|one| (Form::Ptx, one)));
+        let images: Vec<Image> = forms
+            .map(|(form, one)| Image {
+                form,
+                number: one.number,
+                suffix: one.compact().chars().last().filter(char::is_ascii_alphabetic),
+                size: 0,
+                version: isa,
+            })
+            .collect();
+        for (name, gpu) in &machine.gpus {
+            let needed = match images.iter().map(|image| Judge::new(tables, &[]).image(image, *gpu, None)).min() {
+                Some(Verdict::Native) => &drivers.cubin,
+                Some(Verdict::Jit(_)) => &drivers.ptx,
+                _ => {
+                    self.problems.push(format!("the project has no code for {name}: add capability {gpu}"));
+                    continue;
+                }
+            };
+            if let Some(driver) = machine.driver.as_ref().filter(|driver| *driver < needed) {
+                let bridge = match name.contains("GeForce") {
+                    true => "NVIDIA's cuda_compat package does not serve GeForce cards",
+                    false => "NVIDIA's cuda_compat package can bridge that on data-centre GPUs and Jetsons",
+                };
+                self.problems.push(format!("{name} needs driver {needed} for this lock, and has {driver}: set cuda.driver = \"{}\", or update it; {bridge}", driver.major()));
+            }
+        }
+    }
+
+    fn file(&mut self, machine: &Machine, tables: &Tables, file: &Path) -> Result<()> {
+        let units = inspect::read(file)?;
+        self.rows.push(strings!["file", file.display()]);
+        for (name, gpu) in &machine.gpus {
+            let judged = Judge::new(tables, &units).judge(*gpu, machine.driver.as_ref());
+            self.rows.push(strings![format!("  on {gpu}"), judged]);
+            self.problems.extend(
+                (judged.verdict == Verdict::No)
+                    .then(|| format!("{} on {name} with this driver: {judged}", file.display())),
+            );
+        }
+        let Some(cudnn) = Cudnn::of(file, &[])? else { return Ok(()) };
+        self.rows.push(strings!["  cuDNN headers", or_unknown(cudnn.built.cudnn.as_ref())]);
+        self.rows.extend(cudnn.built.cudnn_frontend.iter().map(|frontend| strings!["  cuDNN frontend", frontend]));
+        for part in &cudnn.parts {
+            let found =
+                part.path.as_ref().map(|path| format!("{}, {}", or_unknown(part.version.as_ref()), path.display()));
+            self.rows.push(strings![format!("  {}", part.name), found.unwrap_or("not found".to_owned())]);
+        }
+        self.problems
+            .extend(cudnn.problems.iter().map(|problem| format!("cuDNN mismatch in {}: {problem}", file.display())));
+        self.cudnn.push((file.to_owned(), cudnn));
+        Ok(())
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let (machine, store, mut findings) = (Machine::look(), &context.fetcher()?.store, Findings::default());
+        findings.machine(&machine);
+        let (mode, why) = sandbox::describe(store).await?;
+        findings.rows.push(strings!["sandbox", format!("{mode}: {why}")]);
+        let mut files = Vec::from_iter(self.file);
+        if let Some(project) = Project::find()? {
+            let config = project.configure(&context.selection())?;
+            let request = Request { config: &config, platform: Platform::here(), build: Platform::here() };
+            let lock = Lock::read(&project.root)?.unwrap_or_default();
+            match lock
+                .resolutions
+                .iter()
+                .filter(|one| request.is_met_by(one))
+                .min_by_key(|one| one.slot.name != context.selection().name())
+            {
+                Some(locked) => findings.lock(&machine, request, locked),
+                None => findings.rows.push(strings!["lock", "nothing in it fits this machine; run `cudabuild lock`"]),
+            }
+            if files.is_empty() {
+                files.extend(
+                    std::fs::read_dir(project.root.join("result/bin"))
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .map(|entry| entry.path()),
+                );
+            }
+        }
+        let tables = context.tables()?;
+        files.iter().try_for_each(|file| findings.file(&machine, &tables, file))?;
+        if context.global.json {
+            let cudnn: serde_json::Map<_, _> =
+                findings.cudnn.iter().map(|(file, cudnn)| (file.display().to_string(), json!(cudnn))).collect();
+            ui::json(
+                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "problems": findings.problems }),
+            )?;
+        } else {
+            ui::out(ui::table(&findings.rows) + if findings.problems.is_empty() { "\n\nEverything fits." } else { "" });
+        }
+        if findings.problems.is_empty() {
+            Ok(())
+        } else {
+            Err(failed!("not everything fits").with_output(findings.problems.join("\n")))
+        }
+    }
+}

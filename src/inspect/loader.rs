@@ -1,0 +1,81 @@
+//! Which file glibc's loader would pick for a name, worked out without running anything of the program's.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::Unit;
+
+/// Besides the usual folders, those where WSL2, Jetsons and containers keep the driver.
+const SYSTEM: [&str; 10] = [
+    "/usr/lib/wsl/lib",
+    "/usr/lib/aarch64-linux-gnu/nvidia",
+    "/usr/lib/aarch64-linux-gnu/tegra",
+    "/usr/local/nvidia/lib64",
+    "/run/opengl-driver/lib",
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+    "/lib64",
+];
+
+pub struct Loader {
+    library_path: Vec<PathBuf>,
+    cache: std::sync::OnceLock<String>,
+}
+
+/// A file that asks for a library.
+pub struct Caller<'a> {
+    pub path: &'a Path,
+    pub unit: &'a Unit,
+}
+
+impl Caller<'_> {
+    fn folders(&self, list: &Option<String>) -> Vec<PathBuf> {
+        let origin = self.path.parent().unwrap_or(Path::new(".")).to_string_lossy();
+        list.iter()
+            .flat_map(|list| list.split(':'))
+            .map(|folder| folder.replace("${ORIGIN}", "$ORIGIN").replace("$ORIGIN", &origin).into())
+            .collect()
+    }
+}
+
+impl Loader {
+    /// `first` goes before this process's `LD_LIBRARY_PATH`.
+    pub fn new(first: &[PathBuf]) -> Self {
+        let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let inherited = std::env::split_paths(&inherited).filter(|folder| !folder.as_os_str().is_empty());
+        Self { library_path: first.iter().cloned().chain(inherited).collect(), cache: std::sync::OnceLock::new() }
+    }
+
+    /// `callers` starts with the file that asks, and goes on to those that loaded it. An `RPATH` is inherited; a
+    /// `RUNPATH` is not, and switches every `RPATH` off.
+    pub fn find(&self, name: &str, callers: &[&Caller]) -> Option<PathBuf> {
+        let runpath = callers.first().map(|caller| caller.folders(&caller.unit.runpath)).unwrap_or_default();
+        let rpaths = callers
+            .iter()
+            .filter(|caller| runpath.is_empty() && caller.unit.runpath.is_none())
+            .flat_map(|caller| caller.folders(&caller.unit.rpath));
+        let named: Vec<PathBuf> = rpaths.chain(self.library_path.iter().cloned()).chain(runpath.clone()).collect();
+        let within = |folder: &Path| Some(folder.join(name)).filter(|path| path.is_file());
+        let cached = || {
+            let list = || {
+                Command::new("/sbin/ldconfig")
+                    .arg("-p")
+                    .output()
+                    .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+            };
+            let mut lines = self.cache.get_or_init(|| list().unwrap_or_default()).lines();
+            lines
+                .find(|line| line.split_whitespace().next() == Some(name) && line.contains("64"))?
+                .rsplit(" => ")
+                .next()
+                .map(PathBuf::from)
+        };
+        named
+            .iter()
+            .find_map(|folder| within(folder))
+            .or_else(cached)
+            .or_else(|| SYSTEM.iter().find_map(|folder| within(folder.as_ref())))
+    }
+}

@@ -1,0 +1,67 @@
+//! What this machine has: GPUs, a driver, and installed toolkits.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::loader::Loader;
+use crate::base::{Version, unique};
+use crate::config::{detect_gpus, query_gpus};
+use crate::cuda::{Capability, headers};
+
+#[derive(Serialize)]
+pub struct Machine {
+    pub gpus: Vec<(String, Capability)>,
+    pub driver: Option<Version>,
+    pub driver_library: Option<PathBuf>,
+    pub toolkits: Vec<Installed>,
+}
+
+#[derive(Serialize)]
+pub struct Installed {
+    pub version: Version,
+    pub path: PathBuf,
+    pub found_by: &'static str,
+}
+
+impl Machine {
+    pub fn look() -> Self {
+        let rows = query_gpus("compute_cap,driver_version,name");
+        let rows: Vec<Vec<&str>> =
+            rows.iter().map(|row| row.splitn(3, ", ").collect()).filter(|row: &Vec<&str>| row.len() == 3).collect();
+        let mut gpus: Vec<_> = rows.iter().filter_map(|row| Some((row[2].to_owned(), row[0].parse().ok()?))).collect();
+        if gpus.is_empty() {
+            gpus.extend(detect_gpus().unwrap_or_default().into_iter().map(|capability| ("GPU".to_owned(), capability)));
+        }
+        let kernel = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
+        let driver = rows
+            .iter()
+            .map(|row| row[1])
+            .chain(kernel.split_whitespace())
+            .find_map(|word| word.parse::<Version>().ok().filter(|one| one.precision() > 1));
+        Self { gpus, driver, driver_library: Loader::new(&[]).find("libcuda.so.1", &[]), toolkits: Self::toolkits() }
+    }
+
+    /// The one that a plain `nvcc` would be comes first.
+    pub fn toolkits() -> Vec<Installed> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let on_path = std::env::split_paths(&path).filter_map(|folder| {
+            Some((folder.join("nvcc").canonicalize().ok()?.ancestors().nth(2)?.to_owned(), "PATH"))
+        });
+        let named = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"]
+            .into_iter()
+            .filter_map(|name| Some((PathBuf::from(std::env::var_os(name)?), name)));
+        let entries =
+            ["/usr/local", "/opt"].into_iter().filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
+        let usual = entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda"))
+            .map(|entry| (entry.path(), "the usual folders"));
+        let found: Vec<(PathBuf, &str)> =
+            on_path.chain(named).chain(usual).filter_map(|(path, by)| Some((path.canonicalize().ok()?, by))).collect();
+        let first = |path: &Path| found.iter().find(|(other, _)| other == path).map_or("", |(_, by)| by);
+        let installed = |path: &PathBuf| {
+            Some(Installed { version: headers::cuda_in(path)?, path: path.clone(), found_by: first(path) })
+        };
+        unique(found.iter().map(|(path, _)| path)).into_iter().filter_map(installed).collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads binaries, ours or not, with no toolkit: what device code they hold, and where they run.
+
+mod cudnn;
+mod loader;
+mod machine;
+mod parse;
+mod verdict;
+
+use std::io::{Read, Seek};
+use std::path::Path;
+
+pub use cudnn::{Built, Cudnn};
+pub use machine::{Installed, Machine};
+pub use parse::{Form, Image, Unit};
+pub use verdict::{Judge, Verdict};
+
+use crate::base::Result;
+use crate::cuda::{Capability, Suffix};
+
+/// The most that is unpacked of one member of a wheel.
+const LARGEST_MEMBER: u64 = 16 << 30;
+
+impl Image {
+    pub fn capability(&self) -> Capability {
+        let suffix = match self.suffix {
+            Some('a') => Suffix::Arch,
+            Some('f') => Suffix::Family,
+            _ => Suffix::None,
+        };
+        Capability { number: self.number, suffix }
+    }
+
+    /// As nvcc names it: `sm_90a`, `compute_80` or `lto_80`.
+    pub fn name(&self) -> String {
+        match self.form {
+            Form::Cubin => self.capability().real(),
+            Form::Ptx => self.capability().virtual_(),
+            Form::Lto => format!("lto_{}", self.capability().compact()),
+        }
+    }
+}
+
+pub fn images(units: &[Unit]) -> impl Iterator<Item = &Image> {
+    units.iter().flat_map(|unit| &unit.fatbins).flat_map(|fatbin| &fatbin.images)
+}
+
+/// Every executable, library, object, fatbin, cubin or PTX module in a file.
+pub fn read(path: &Path) -> Result<Vec<Unit>> {
+    let bad = |why: std::io::Error| invalid!("cannot inspect {}: {why}", path.display());
+    let mut file = std::fs::File::open(path).map_err(bad)?;
+    let mut magic = [0; 4];
+    if file.read_exact(&mut magic).is_err() || magic != *b"PK\x03\x04" {
+        return parse::units(&file, file.metadata()?.len(), "").map_err(bad);
+    }
+    file.rewind()?;
+    let (mut wheel, mut units) = (zip::ZipArchive::new(file).map_err(|error| bad(error.into()))?, Vec::new());
+    for index in 0..wheel.len() {
+        let member = wheel.by_index(index).map_err(|error| bad(error.into()))?;
+        let (name, mut member) = (String::from_utf8_lossy(member.name_raw()).into_owned(), member.take(LARGEST_MEMBER));
+        let mut head = Vec::new();
+        member.by_ref().take(8).read_to_end(&mut head).map_err(bad)?;
+        if parse::is_binary(&head) || name.ends_with(".ptx") {
+            let mut copy = tempfile::tempfile()?;
+            let length = std::io::copy(&mut head.chain(member), &mut copy).map_err(bad)?;
+            units.extend(parse::units(&copy, length, &name).map_err(|error| bad(error).context(&name))?);
+        }
+    }
+    Ok(units)
+}

@@ -1,0 +1,70 @@
+//! Looks inside what was built and what it will load, so that a missing architecture shows before shipping.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::build::Build;
+use crate::base::{Result, Set, ui};
+use crate::cuda::{Code, Tables};
+use crate::exec::Artifact;
+use crate::inspect::{self, Form, Image, Judge, Verdict};
+use crate::plan::{Library, Unit};
+use crate::store::{Shelf, Store};
+
+impl Build {
+    /// Fails unless a fresh output holds each code that its flags asked for.
+    pub(super) async fn audit(&self, unit: &Unit, output: &Artifact) -> Result<()> {
+        let temp = self.engine.store.temp();
+        self.engine.stage(output, &temp).await?;
+        let units = inspect::read(&temp).map_err(|error| failed!("{error}"))?;
+        // A bare cubin or an older fatbin may not record its suffix.
+        let plain = |name: &str| name.trim_end_matches(['a', 'f']).to_owned();
+        let held: BTreeSet<String> = inspect::images(&units).map(|image| plain(&image.name())).collect();
+        let mut asked =
+            unit.mode.iter().flat_map(|mode| mode.iter()).filter_map(|flag| Some(flag.split_once(",code=")?.1));
+        match asked.find(|code| !held.contains(&plain(code))) {
+            Some(code) => Err(failed!("its output holds no {code}")
+                .help("check the target's nvcc-flags for one that changes what nvcc generates")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The architectures of a library's own cubins, as numbers with any suffix. Read once for each version.
+fn cubins(store: &Store, library: &Library, root: &Path, folders: &[String]) -> Result<BTreeSet<(u32, Option<char>)>> {
+    let note = store.path(Shelf::Index, format!("{}.cubins", library.mount.id));
+    if let Some(known) = store.load(&note) {
+        return Ok(known);
+    }
+    let entries = folders.iter().filter_map(|folder| std::fs::read_dir(root.join(folder)).ok()).flatten().flatten();
+    let is_own =
+        |name: &str| name.contains(".so") && library.link.iter().any(|link| name.starts_with(&format!("lib{link}")));
+    let files: BTreeSet<_> = entries
+        .filter(|entry| is_own(&entry.file_name().to_string_lossy()))
+        .filter_map(|entry| entry.path().canonicalize().ok())
+        .collect();
+    let units: Vec<_> = files.iter().filter_map(|file| inspect::read(file).ok()).flatten().collect();
+    let found = inspect::images(&units)
+        .filter(|image| image.form == Form::Cubin)
+        .map(|image| (image.number, image.suffix))
+        .collect();
+    store.save(&note, &found).map(|()| found)
+}
+
+/// Warns of each capability for which a library that has cubins has none that runs.
+pub fn audit_library(build: &Build, tables: &Tables, name: &str, root: &Path, codes: &[Set<Code>]) -> Result<()> {
+    let cubins = cubins(&build.engine.store, &build.toolchain.libraries[name], root, &build.toolchain.lib_folders)?;
+    let images: Vec<Image> = cubins
+        .into_iter()
+        .map(|(number, suffix)| Image { form: Form::Cubin, number, suffix, size: 0, version: (0, 0) })
+        .collect();
+    let judge = Judge::new(tables, &[]);
+    for code in codes.iter().filter(|_| !images.is_empty()) {
+        if !images.iter().any(|image| judge.image(image, code.capability.plain(), None) == Verdict::Native) {
+            let warning = failed!("the locked {} has no cubin for capability {}", tables.title(name), code.capability)
+                .at(&code.origin, "");
+            ui::warn(warning.help("there it fails, or starts slowly from any PTX that it has; `cudabuild inspect` on its files shows which"));
+        }
+    }
+    Ok(())
+}

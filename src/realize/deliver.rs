@@ -1,0 +1,119 @@
+//! What a finished build hands over: `result/`, any copy to ship, and an account of what went into them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Request;
+use super::audit::audit_library;
+use super::prepare::Prepared;
+use super::result::{self, Item, Items};
+use super::session::Output;
+use super::ship::shippable;
+use crate::base::{Facts, Result, list, locked, ui, unique};
+use crate::exec::{Artifact, Found, PROJECT};
+use crate::lock::Lock;
+use crate::plan::Link;
+use crate::store::{Id, Root};
+
+/// What is wanted of the runtime's packages. An installed toolkit is one package, and holds much more.
+const RUNTIMES: [&str; 5] = ["libcudart.", "libstdc++.", "libgcc_s.", "libgomp.", "libatomic."];
+
+impl Prepared<'_> {
+    /// Shows the messages of every target, the cached dependencies too, and lists their inputs and records.
+    pub async fn account(&self, here: &Path) -> Result<(Vec<PathBuf>, Vec<Id>)> {
+        let (mut read, mut records, engine) = (Vec::new(), Vec::new(), &self.build.engine);
+        for (name, node) in &self.build.nodes {
+            let Some(found) = node.known().or(self.build.peek(name).await?) else { continue };
+            self.build.replay(name, &found.record);
+            records.extend(&found.ids);
+            let files = found.reads.files.iter().filter_map(|path| node.compile.view.file(path));
+            read.extend(files.chain(node.link.iter().flat_map(|link| &link.inputs)));
+        }
+        let (own, has_run) = (format!("{PROJECT}/"), !locked(&engine.history.runs).is_empty());
+        read.retain(|file| file.path.starts_with(&own) || !file.on_disk.starts_with(engine.store.root()));
+        let edited = unique(read.iter().filter(|file| has_run && file.is_edited()).map(|file| &file.on_disk));
+        if !edited.is_empty() {
+            let names = list(edited.iter().map(|path| path.strip_prefix(here).unwrap_or(path).display()));
+            let warning = failed!("{names} changed during the build, and the result holds the earlier text");
+            ui::warn(warning.help("run `cudabuild realize` again"));
+        }
+        let inputs =
+            read.iter().map(|file| file.path.strip_prefix(&own).map_or_else(|| file.on_disk.clone(), PathBuf::from));
+        Ok((inputs.collect(), records))
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Link> {
+        self.wanted.iter().filter_map(|name| self.build.nodes[name].link.as_ref())
+    }
+
+    /// Links to the shared libraries of a prefix.
+    fn link_to(&self, root: &Path, is_wanted: impl Fn(&str) -> bool, items: &mut Items) {
+        let folders =
+            self.build.toolchain.lib_folders.iter().filter_map(|folder| std::fs::read_dir(root.join(folder)).ok());
+        for entry in folders.flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if is_wanted(&name) && (name.ends_with(".so") || name.contains(".so.")) && entry.path().is_file() {
+                items.entry(format!("lib/{name}")).or_insert(Item::Link(entry.path()));
+            }
+        }
+    }
+
+    /// The locked libraries that the results load, and the trees that hold them.
+    async fn loaded(&self) -> Result<(Items, Vec<String>)> {
+        let (toolchain, fetcher) = (&self.build.toolchain, &self.build.engine.fetcher);
+        let (config, locked) = (&self.setup.config, &self.setup.resolution);
+        let (mut items, mut trees) = (Items::new(), Vec::new());
+        let dynamic = || self.links().filter(|link| link.is_dynamic);
+        for name in unique(dynamic().flat_map(|link| &link.libraries)) {
+            let Some(library) = toolchain.libraries.get(name).filter(|library| !library.is_static) else { continue };
+            let root = fetcher.prefix(&library.mount.prefix).await?;
+            let request = crate::lock::Request { config, platform: locked.slot.platform, build: locked.slot.build };
+            audit_library(&self.build, &config.tables, name, &root, &request.chosen(&locked.cuda))?;
+            self.link_to(&root, |_| true, &mut items);
+            trees.push(library.mount.id.to_string());
+        }
+        if dynamic().next().is_some() {
+            let root = fetcher.prefix(&toolchain.runtime).await?;
+            self.link_to(&root, |name| RUNTIMES.iter().any(|start| name.starts_with(start)), &mut items);
+            trees.push(toolchain.runtime.id().to_string());
+        }
+        Ok((items, trees))
+    }
+
+    pub async fn deliver(&self, lock: &Lock, request: &Request, found: &[Arc<Found>], records: &[Id]) -> Result<()> {
+        let (engine, toolchain, stamps) = (&self.build.engine, &self.build.toolchain, &self.roots.workspace.stamps);
+        let (mut items, linked) = self.loaded().await?;
+        for link in self.links() {
+            let file = link.output.rsplit('/').next().unwrap_or_default();
+            let alias = link.soname.iter().filter(|soname| *soname != file);
+            items.extend(alias.map(|soname| (format!("lib/{soname}"), Item::Link(file.into()))));
+        }
+        let built = found.iter().flat_map(|found| &found.record.outputs);
+        items.extend(built.map(|(path, file)| (path.clone(), Item::File(Artifact::stored(*file, Arc::default())))));
+        result::write(engine, stamps, &self.setup.out_dir, &items).await?;
+
+        let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.tools]);
+        let inputs = lock.inputs.values().map(|input| lock.packages[&input.package].sha256.to_string());
+        let trees = mounts.map(|mount| mount.id.to_string()).chain(inputs).collect();
+        let mark = self.setup.out_dir.join(result::MARK);
+        engine.store.put_root(&Root { mark, records: records.to_vec(), linked, toolchain: trees })?;
+
+        let Some(folder) = &request.copy_to else { return Ok(()) };
+        let libraries = unique(self.links().flat_map(|link| &link.libraries));
+        let shipped = shippable(&engine.fetcher, lock, self.setup, toolchain, &libraries, &items).await?;
+        result::write(engine, stamps, folder, &shipped).await
+    }
+
+    pub fn output(&self, target: &str, found: &Found) -> Output {
+        let (out_dir, outputs, link) = (&self.setup.out_dir, &found.record.outputs, &self.build.nodes[target].link);
+        let facts = Facts(outputs.iter().map(|(path, file)| (path.clone(), file.digest)).collect());
+        let folder =
+            || outputs.keys().next().map(|path| path.split('/').take(2).collect::<PathBuf>()).unwrap_or_default();
+        Output {
+            path: out_dir.join(link.as_ref().map_or_else(folder, |link| link.output.as_str().into())),
+            digest: outputs.values().next().filter(|_| link.is_some()).map_or(facts.key(), |file| file.digest),
+            files: outputs.keys().map(|path| out_dir.join(path)).collect(),
+            link: link.iter().flat_map(|link| link.library_flags(&self.build.toolchain)).collect(),
+        }
+    }
+}

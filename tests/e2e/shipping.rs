@@ -1,0 +1,254 @@
+//! Knowing where a binary runs before it is shipped.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::support::*;
+
+/// Checks the count of each kind of image against cuobjdump's. Suffixes are checked apart: it prints no `f`,
+/// drops the `a` after a device link on 12.0, and finds an `sm_50a` in cuBLAS.
+#[track_caller]
+fn agrees_with_cuobjdump(project: &Project, file: &Path) {
+    let found = project.run(&["inspect", "--json", file.to_str().unwrap()]).ok().json();
+    let (mut ours, mut theirs) = (BTreeMap::<String, u64>::new(), BTreeMap::new());
+    for (name, image) in found["images"].as_object().unwrap() {
+        *ours.entry(name.trim_end_matches(['a', 'f']).to_owned()).or_default() += image["count"].as_u64().unwrap();
+    }
+    let (cubins, ptx) = images(file);
+    let names = cubins.iter().map(|arch| format!("sm_{arch}")).chain(ptx.iter().map(|arch| format!("compute_{arch}")));
+    names.for_each(|name| *theirs.entry(name.trim_end_matches(['a', 'f']).to_owned()).or_default() += 1);
+    assert_eq!(ours, theirs, "{}", file.display());
+}
+
+fn runs(project: &Project, file: &str, gpu: &str) -> String {
+    let ran = project.run(&["inspect", file, "--gpu", gpu, "--json"]);
+    let verdict = ran.json()["gpus"][gpu]["runs"].as_str().unwrap().to_owned();
+    assert_eq!(ran.code, Some(i32::from(verdict.starts_with("no"))));
+    verdict
+}
+
+#[test]
+fn inspect_agrees_with_cuobjdump_on_our_outputs() {
+    let targets = "[targets.'*']\nsources = ['k.cu']\n[targets.a]\nkind = 'static-library'\n[targets.b]\nkind = 'shared-library'\nrdc = true\n\
+        nvcc-flags = ['-Xfatbin=-compress-all']\n[targets.c]\nkind = 'fatbin'\nnvcc-flags = ['--no-compress']\n[targets.d]\nkind = 'cubin'\n[targets.e]\nkind = 'ptx'\n";
+    for (cuda, capabilities) in [("12.0", "8.0+PTX,9.0a"), ("12.9", "8.0+PTX,10.0f"), ("13.0", "8.0+PTX,10.0f")] {
+        let project = Project::with(cuda, capabilities, targets);
+        project.write("k.cu", KERNEL);
+        project.realize(&[]);
+        let special = capabilities.rsplit(',').next().unwrap().replace('.', "");
+        for file in ["lib/liba.a", "lib/libb.so", "fatbin/c/k.fatbin"].map(|file| format!("result/{file}")) {
+            agrees_with_cuobjdump(&project, &project.path(&file));
+            assert_eq!(
+                project.run(&["inspect", &file, "--json"]).json()["cubins"][1],
+                format!("sm_{special}"),
+                "{cuda} {file}"
+            );
+            assert_eq!(
+                ["7.5", "8.6", "8.7", "12.0"].map(|gpu| runs(&project, &file, gpu)),
+                ["no", "native", "jit", "jit"],
+                "{cuda} {file}"
+            );
+        }
+        assert_eq!(
+            runs(&project, "result/cubin/d/sm_80/k.cubin", "8.7"),
+            if cuda == "13.0" { "not-guaranteed" } else { "no" }
+        );
+        assert_eq!(
+            runs(&project, &format!("result/cubin/d/sm_{special}/k.cubin"), "10.7"),
+            if cuda == "12.0" { "no" } else { "native" }
+        );
+        let old_driver = project.run(&["inspect", "result/ptx/e/compute_80/k.ptx", "--gpu", "9.0", "--driver", "550"]);
+        assert_eq!(old_driver.code, Some(i32::from(cuda != "12.0")));
+    }
+}
+
+#[test]
+fn one_object_without_the_architecture_fails_a_wheel() {
+    let targets = "[targets.old]\nkind = 'object'\nsources = ['old.cu']\ncapabilities = '7.5'\n[targets.k]\nkind = 'static-library'\nsources = ['k.cu']\ndeps = ['old']\n";
+    let project = Project::with("12.9", "7.5,8.0", &format!("forward-compat = false\n{targets}"));
+    project.write("k.cu", KERNEL);
+    project.write("old.cu", KERNEL.replace(" k(", " old("));
+    project.realize(&[]);
+    let library = &project.files("result")["lib/libk.a"];
+    let mut wheel = zip::ZipWriter::new(std::fs::File::create(project.path("k.whl")).unwrap());
+    wheel.start_file("k/libk.a", zip::write::SimpleFileOptions::default()).unwrap();
+    std::io::Write::write_all(&mut wheel, library).unwrap();
+    wheel.finish().unwrap();
+    assert_eq!(runs(&project, "k.whl", "7.5"), "native");
+    project.run(&["inspect", "k.whl", "--gpu", "8.0"]).fails(1, &["1 of 2 fatbins lack it", "k/libk.a(old.o)"]);
+
+    project.write("cut.a", &library[..library.len() / 2 + 1]);
+    project.run(&["inspect", "cut.a"]).fails(2, &["cut.a", "cut short or damaged"]);
+    project.run(&["inspect", "k.cu"]).fails(2, &["is not an ELF file"]);
+}
+
+#[test]
+fn a_program_that_nvcc_linked_is_not_failed_for_its_empty_fatbin() {
+    let project = Project::single("object", "", &format!("{KERNEL}int main() {{}}"));
+    let toolchain = project.fetched("toolchain");
+    ["toolchain", "tools"].iter().for_each(|name| std::os::unix::fs::symlink(&toolchain, project.path(name)).unwrap());
+    let nvcc = format!("toolchain/bin/nvcc -ccbin toolchain/bin/{}-conda-linux-gnu-g++", std::env::consts::ARCH);
+    run(project.program("sh").args(["-c", &format!("{nvcc} -arch=sm_80 -c k.cu && {nvcc} k.o -o theirs")])).ok();
+    assert_eq!(["8.0", "9.0"].map(|gpu| runs(&project, "theirs", gpu)), ["native", "jit"]);
+}
+
+#[test]
+fn saxpy_cross_builds_for_arm_servers_and_jetsons() {
+    let project = Project::example("saxpy");
+    for (variant, code) in [("arm", "sm_90"), ("orin", "sm_87")] {
+        let built = project.realize(&["--locked", "--variant", variant]).json()["outputs"]["saxpy"]["path"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        assert_eq!(project.run(&["inspect", &built, "--json"]).ok().json()["cubins"], serde_json::json!([code]));
+        let toolchain = project.run(&["fetch", "--json", "--variant", variant]).ok().json()["toolchain"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        match project
+            .program("qemu-aarch64-static")
+            .args(["-L", &format!("{toolchain}/aarch64-conda-linux-gnu/sysroot"), &built])
+            .output()
+        {
+            Ok(output) => {
+                assert!(Ran::from(output).ok().stdout.starts_with("saxpy: built with CUDA 13.0, but there is no GPU"))
+            }
+            Err(_) => skip("there is no qemu-aarch64-static"),
+        }
+    }
+}
+
+#[test]
+fn cudnn_is_checked_before_a_program_starts() {
+    let mut project = Project::example("cudnn-version");
+    project.write("overlays/newer.toml", "libraries.cudnn = { version = '9.20', source = 'pypi' }");
+    project.write("include/cudnn_frontend_version.h", "#define CUDNN_FRONTEND_MAJOR_VERSION 1\n#define CUDNN_FRONTEND_MINOR_VERSION 12\n#define CUDNN_FRONTEND_PATCH_VERSION 0\n");
+    project.realize(&[]);
+    let built = project.result();
+    assert_eq!(
+        project.run(&["run", "--overlay", "newer"]).ok().stdout,
+        "compiled against cuDNN 9.10.2\nrunning with cuDNN 9.20.0\n"
+    );
+    assert_eq!(project.result(), built);
+    assert_eq!(
+        project.run(&["run", "--overlay", "cudnn8"]).fails(1, &["cuDNN mismatch", "9.10.2", "not 8.9.7"]).stdout,
+        ""
+    );
+    project.write("overlays/older.toml", "libraries.cudnn = { version = '9.3', source = 'pypi' }");
+    project
+        .run(&["run", "--overlay", "older"])
+        .fails(1, &["cuDNN mismatch", "needs 9.10 or a later 9.x, and not 9.3.0"]);
+
+    let report = project.run(&["doctor", "--json"]).ok().json();
+    let cudnn = report["cudnn"].as_object().unwrap().values().next().unwrap();
+    assert_eq!(cudnn["built"].to_string(), r#"{"cudnn":"9.10.2","cudnn_frontend":"1.12.0"}"#);
+    assert!(
+        cudnn["parts"].as_array().unwrap().len() >= 8
+            && cudnn["parts"].as_array().unwrap().iter().all(|part| part["version"] == "9.10.2")
+    );
+    let library = project.fetched("libraries/cudnn");
+    ["lib/libcudnn_ops.so.9", "lib/libcudnn_engines_precompiled.so.9", "lib/libcublas.so.12"]
+        .iter()
+        .for_each(|file| agrees_with_cuobjdump(&project, &library.join(file)));
+
+    // Another copy's main library on the loader's path finds some parts there, and the rest elsewhere.
+    let other = project.run(&["fetch", "--json", "--overlay", "newer"]).ok().json()["libraries/cudnn"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let mix = "mkdir ../mix && ln -s \"$0\"/lib/libcudnn.so.9 \"$0\"/lib/libcudnn_graph.so.9 ../mix";
+    run(project.program("sh").args(["-c", mix, &other])).ok();
+    project.set(
+        "LD_LIBRARY_PATH",
+        &format!("{}:{}", project.home.path().join("mix").display(), library.join("lib").display()),
+    );
+    project
+        .run(&["doctor", "result/bin/cudnn-version"])
+        .fails(1, &["libcudnn_ops is 9.10.2", "but libcudnn is 9.20.0"]);
+    project.run(&["run"]).fails(1, &["cuDNN mismatch"]);
+}
+
+#[test]
+fn a_library_that_lacks_a_capability_is_named() {
+    let project = Project::example("cudnn-version");
+    assert!(!project.realize(&[]).stderr.contains("no cubin"));
+    project
+        .realize(&[
+            "--variant",
+            "cudnn8",
+            "--capabilities",
+            "12.0",
+            "--set",
+            "tables.library.cudnn.rows.\"8.9\".gpus='*'",
+        ])
+        .says(&["cuDNN has no cubin for capability 12.0"]);
+}
+
+#[test]
+fn a_copied_folder_needs_no_store() {
+    let project = Project::example("cudnn-version");
+    project.edit("main.cpp", "int main() {", "#include <dlfcn.h>\nint main(int count, char **names) {\nwhile (--count) if (!dlopen(names[count], RTLD_NOW)) return puts(dlerror());");
+    project.realize(&["--copy-to", "../shipped"]);
+    let (shipped, library) = (project.home.path().join("shipped"), project.fetched("libraries/cudnn"));
+    let graph = "lib/libcudnn_graph.so.9";
+    assert!(std::fs::read(shipped.join(graph)).unwrap() == std::fs::read(library.join(graph)).unwrap());
+    assert!(shipped.join("share/licenses/libcudnn").read_dir().unwrap().count() > 0);
+    std::fs::remove_dir_all(&project.store).unwrap();
+    let parts = ["graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"]
+        .map(|part| format!("libcudnn_{part}.so.9"));
+    let ran = run(project
+        .program(shipped.join("bin/cudnn-version"))
+        .args(parts)
+        .args(["libcublasLt.so.12", "libnvrtc.so.12"]))
+    .ok();
+    assert!(ran.stdout.ends_with("running with cuDNN 9.10.2\n"));
+}
+
+#[test]
+fn tests_are_counted_and_77_is_a_skip() {
+    let targets = ["good", "bad", "gpu"]
+        .map(|name| format!("[targets.{name}]\nkind = 'test'\nsources = ['{name}.c']\n"))
+        .concat();
+    let project = Project::with("12.9", "8.0", &targets);
+    for (name, status) in [("good", 0), ("bad", 3), ("gpu", 77)] {
+        project.write(
+            format!("{name}.c"),
+            format!("#include <stdio.h>\nint main() {{ puts(\"said {status}\"); return {status}; }}"),
+        );
+    }
+    assert_eq!(
+        project.run(&["test"]).fails(1, &["bad: failed\n  said 3", "gpu: skipped"]).stdout,
+        "1 passed, 1 failed, 1 skipped\n"
+    );
+    assert_eq!(project.run(&["test", "good", "gpu"]).ok().stdout, "1 passed, 0 failed, 1 skipped\n");
+}
+
+#[test]
+fn doctor_holds_the_driver_against_the_lock_and_init_proposes_what_is_installed() {
+    let mut project = Project::with("13.0", "8.0", "");
+    project.write("../cuda/bin/nvcc", "");
+    project.write("../cuda/include/cuda_runtime_api.h", "#define CUDART_VERSION 12060\n");
+    project.write(
+        "../cuda/bin/nvidia-smi",
+        "#!/bin/sh\necho '8.0, 550.54.15, NVIDIA A100'; echo '7.5, 550.54.15, Tesla T4'\n",
+    );
+    run(project.program("chmod").args(["+x", "../cuda/bin/nvidia-smi"])).ok();
+    project.set("PATH", &project.home.path().join("cuda/bin").display().to_string());
+    let ran =
+        project.run(&["doctor"]).fails(1, &["NVIDIA A100 needs driver 580", "cuda_compat", "no code for Tesla T4"]);
+    assert!(ran.stdout.contains("CUDA 12.6 in") && ran.stdout.contains("sandbox"), "{}", ran.stdout);
+    std::fs::remove_file(project.path("cudabuild.toml")).unwrap();
+    project.run(&["init"]).ok();
+    assert!(project.text("cudabuild.toml").contains("\nversion = \"12.6\""));
+}
+
+#[test]
+fn the_sbom_tells_what_ships_from_what_only_builds() {
+    let sbom = Project::example("cudnn-version").run(&["sbom", "--locked"]).ok().json();
+    let of = |name: &str| sbom["components"].as_array().unwrap().iter().find(|one| one["name"] == name).unwrap();
+    assert_eq!(
+        [&sbom["bomFormat"], &of("libcudnn")["scope"], &of("cuda-nvcc-tools")["scope"]],
+        ["CycloneDX", "required", "excluded"]
+    );
+    assert!(of("libcudnn")["purl"].as_str().unwrap().starts_with("pkg:conda/libcudnn@9.10.2.21?build="));
+}
