@@ -48,7 +48,7 @@ impl Context {
     }
 
     /// The project's tables, or outside a project the built-in ones.
-    pub fn tables(&self) -> Result<crate::cuda::Tables> {
+    pub fn tables(&self) -> Result<Arc<crate::cuda::Tables>> {
         Ok(Project::find()?.map_or_else(Project::empty, Ok)?.configure(&self.selection())?.tables)
     }
 

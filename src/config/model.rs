@@ -31,7 +31,7 @@ pub struct Config {
     pub targets: BTreeMap<String, Target>,
     pub variants: Vec<String>,
     pub caches: Vec<super::CacheConfig>,
-    pub tables: Tables,
+    pub tables: std::sync::Arc<Tables>,
     pub tree: Node,
     pub(super) layers: Vec<Node>,
     pub(super) imported: Vec<String>,

@@ -1,6 +1,7 @@
 //! The compatibility tables of `lock/`, with a project's own rows merged over them.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use serde::Serialize;
 
@@ -122,7 +123,13 @@ impl Tables {
         Ok(root)
     }
 
-    pub fn load(project: Option<&Node>) -> Result<Self> {
+    /// Parsing the built-in rows is a tenth of a build with no change, so it is done once.
+    pub fn load(project: Option<&Node>) -> Result<Arc<Self>> {
+        static PLAIN: LazyLock<Result<Arc<Tables>>> = LazyLock::new(|| Tables::read(None).map(Arc::new));
+        if project.is_none() { PLAIN.clone() } else { Self::read(project).map(Arc::new) }
+    }
+
+    fn read(project: Option<&Node>) -> Result<Self> {
         let mut root = Self::built_in()?;
         if let Some(rows) = project {
             root.merge(rows.keys("gpu cuda library jetpack fault")?);

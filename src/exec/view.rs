@@ -105,8 +105,18 @@ impl Workspace {
         if let Some(files) = locked(&self.folders).get(path) {
             return Ok(files.clone());
         }
-        let mut files = Vec::new();
-        self.walk(path, on_disk, &mut Vec::new(), &mut files)?;
+        let (start, folders) = (format!("{path}/"), locked(&self.folders));
+        let above =
+            path.rmatch_indices('/').find_map(|(at, _)| folders.get(&path[..at])).map_or(&[][..], |files| files);
+        let within = above[above.partition_point(|file| file.path < start)..]
+            .iter()
+            .take_while(|file| file.path.starts_with(&start));
+        let mut files: Vec<_> = within.cloned().collect();
+        drop(folders);
+        // The listing of a folder above has this one's files, unless it left them out.
+        if files.is_empty() {
+            self.walk(path, on_disk, &mut Vec::new(), &mut files)?;
+        }
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(locked(&self.folders).entry(path.to_owned()).or_insert(Arc::new(files)).clone())
     }

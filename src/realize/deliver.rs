@@ -20,7 +20,7 @@ const RUNTIMES: [&str; 5] = ["libcudart.", "libstdc++.", "libgcc_s.", "libgomp."
 
 impl Prepared<'_> {
     /// Shows the messages of every target, the cached dependencies too, and lists their inputs and records.
-    pub async fn account(&self, here: &Path) -> Result<(Vec<PathBuf>, Vec<Id>)> {
+    pub async fn account(&self, here: &Path) -> Result<(Vec<String>, Vec<Id>)> {
         let (mut read, mut records, engine) = (Vec::new(), Vec::new(), &self.build.engine);
         for (name, node) in &self.build.nodes {
             let Some(found) = node.known().or(self.build.peek(name).await?) else { continue };
@@ -37,8 +37,9 @@ impl Prepared<'_> {
             let warning = failed!("{names} changed during the build, and the result holds the earlier text");
             ui::warn(warning.help("run `cudabuild realize` again"));
         }
-        let inputs =
-            read.iter().map(|file| file.path.strip_prefix(&own).map_or_else(|| file.on_disk.clone(), PathBuf::from));
+        let inputs = read
+            .iter()
+            .map(|file| file.path.strip_prefix(&own).map_or_else(|| file.on_disk.display().to_string(), str::to_owned));
         Ok((inputs.collect(), records))
     }
 

@@ -41,7 +41,7 @@ pub struct Report {
     /// By target. Where several variants are built, a variant's are under `VARIANT/TARGET`.
     pub outputs: BTreeMap<String, Output>,
     /// The user's files that the outputs were made from.
-    pub inputs: BTreeSet<PathBuf>,
+    pub inputs: BTreeSet<String>,
     pub steps: Steps,
     /// The records of every target that took part.
     #[serde(skip)]
