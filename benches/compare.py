@@ -5,6 +5,7 @@ Needs ninja, ccache, sccache and pixi on PATH. See docs/performance.md for the m
 """
 
 import argparse
+import copy
 import json
 import os
 import shutil
@@ -24,7 +25,7 @@ GGML = Workload(
     "ggml-cuda",
     "inputs/llama",
     "llama.cpp/ggml",
-    tuple(f"src/ggml-cuda/{name}.cu" for name in ("rope", "norm", "scale", "pad")),
+    tuple(f"src/ggml-cuda/{name}.cu" for name in ("concat", "pad")),
     ("include", "src"),
     ("-O3", "--use_fast_math", "--extended-lambda", "-DNDEBUG"),
     "src/ggml-cuda/common.cuh",
@@ -33,7 +34,7 @@ CANDLE = Workload(
     "candle-kernels",
     "inputs/candle",
     "src/moe",
-    ("moe_gguf.cu", "moe_wmma.cu", "moe_wmma_gguf.cu"),
+    ("moe_gguf.cu",),
     (),
     ("-O3", "--expt-relaxed-constexpr"),
     "gguf.cuh",
@@ -85,6 +86,9 @@ def history(bench: Bench, workload: Workload, tool: Tool) -> Times:
 
 
 def rebuilds(bench: Bench, workload: Workload) -> None:
+    # With more cores than files, only cudabuild could use the spare ones.
+    bench = copy.copy(bench)
+    bench.jobs = min(bench.jobs, len(workload.sources))
     tools: list[Tool] = [Cudabuild(bench), *(Ninja(bench, launcher) for launcher in ("", "ccache", "sccache"))]
     results = {}
     for tool in tools:
@@ -96,14 +100,13 @@ def rebuilds(bench: Bench, workload: Workload) -> None:
 
 def cold(bench: Bench) -> None:
     """The cases that need only a first build."""
-    shared = replace(CANDLE, sources=CANDLE.sources[:1])
-    ours, plain = Cudabuild(bench), Ninja(bench, "")
-    times = {"cudabuild": ours.build(bench.check_out(shared), shared, replace(TWO, share_ptx=True))}
-    # One file leaves ninja a core idle, so the peer gets its threads.
-    threaded = replace(shared, flags=(*shared.flags, "--threads=0"))
-    report("share-ptx", times | {"nvcc --threads 0": plain.build(bench.check_out(shared), threaded, TWO)})
+    one_core = copy.copy(bench)
+    one_core.jobs = 1
+    times = {"cudabuild": Cudabuild(one_core).build(bench.check_out(CANDLE), CANDLE, replace(TWO, share_ptx=True))}
+    report("share-ptx", times | {"nvcc": Ninja(one_core, "").build(bench.check_out(CANDLE), CANDLE, TWO)})
 
-    heavy, four = replace(GGML, sources=GGML.sources[:1]), Settings(("75", "80", "86", "90"))
+    plain = Ninja(bench, "")
+    heavy, four = replace(GGML, sources=("src/ggml-cuda/rope.cu",)), Settings(("75", "80", "86", "90"))
     threaded = replace(heavy, flags=(*heavy.flags, "--threads=0"))
     times = {"cudabuild": Cudabuild(bench).build(bench.check_out(heavy), heavy, four)}
     report(

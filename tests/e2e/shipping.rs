@@ -193,6 +193,9 @@ fn a_copied_folder_needs_no_store() {
     let graph = "lib/libcudnn_graph.so.9";
     assert!(std::fs::read(shipped.join(graph)).unwrap() == std::fs::read(library.join(graph)).unwrap());
     assert!(shipped.join("share/licenses/libcudnn").read_dir().unwrap().count() > 0);
+    // The tests share their unpacked packages, which outlive this store, so no link may leave the folder.
+    let mut entries = walkdir::WalkDir::new(&shipped).into_iter().flatten();
+    assert!(entries.all(|entry| entry.path().canonicalize().unwrap().starts_with(shipped.canonicalize().unwrap())));
     std::fs::remove_dir_all(&project.store).unwrap();
     let parts = ["graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"]
         .map(|part| format!("libcudnn_{part}.so.9"));
