@@ -25,7 +25,7 @@ GGML = Workload(
     "ggml-cuda",
     "inputs/llama",
     "llama.cpp/ggml",
-    tuple(f"src/ggml-cuda/{name}.cu" for name in ("concat", "pad")),
+    tuple(f"src/ggml-cuda/{name}.cu" for name in ("rope", "norm", "scale", "pad")),
     ("include", "src"),
     ("-O3", "--use_fast_math", "--extended-lambda", "-DNDEBUG"),
     "src/ggml-cuda/common.cuh",
@@ -98,21 +98,28 @@ def rebuilds(bench: Bench, workload: Workload) -> None:
         report(f"{workload.example}: {case}", {name: times[case] for name, times in results.items()})
 
 
+def race(case: str, bench: Bench, ours: tuple[Workload, Settings], plain: tuple[Workload, Settings]) -> None:
+    """First builds by turns, since a shared machine's speed drifts by more than the difference."""
+    rounds = [
+        (
+            Cudabuild(bench).build(bench.check_out(ours[0]), *ours),
+            Ninja(bench, "").build(bench.check_out(plain[0]), *plain),
+        )
+        for _ in range(3)
+    ]
+    report(f"{case}, best of 3", dict(zip(("cudabuild", "nvcc"), map(min, zip(*rounds, strict=True)), strict=True)))
+
+
 def cold(bench: Bench) -> None:
     """The cases that need only a first build."""
     one_core = copy.copy(bench)
     one_core.jobs = 1
-    times = {"cudabuild": Cudabuild(one_core).build(bench.check_out(CANDLE), CANDLE, replace(TWO, share_ptx=True))}
-    report("share-ptx", times | {"nvcc": Ninja(one_core, "").build(bench.check_out(CANDLE), CANDLE, TWO)})
-
-    plain = Ninja(bench, "")
+    race("candle-kernels: cold", one_core, (CANDLE, TWO), (CANDLE, TWO))
+    race("candle-kernels: share-ptx", one_core, (CANDLE, replace(TWO, share_ptx=True)), (CANDLE, TWO))
+    race("ggml-cuda: cold", bench, (GGML, TWO), (GGML, TWO))
     heavy, four = replace(GGML, sources=("src/ggml-cuda/rope.cu",)), Settings(("75", "80", "86", "90"))
     threaded = replace(heavy, flags=(*heavy.flags, "--threads=0"))
-    times = {"cudabuild": Cudabuild(bench).build(bench.check_out(heavy), heavy, four)}
-    report(
-        "one file, four architectures",
-        times | {"nvcc --threads 0": plain.build(bench.check_out(heavy), threaded, four)},
-    )
+    race("one file, four architectures", bench, (heavy, four), (threaded, four))
 
     ours, folder = Cudabuild(bench), bench.check_out(GGML)
     wall = ours.build(folder, GGML, TWO, "--timings")
