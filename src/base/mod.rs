@@ -28,6 +28,21 @@ pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
+/// A glob in which `*` stays within one folder.
+pub fn glob(pattern: &str, origin: &Origin) -> Result<globset::GlobMatcher> {
+    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build();
+    Ok(glob.map_err(|error| invalid!("this is not a glob: {}", error.kind()).at(origin, ""))?.compile_matcher())
+}
+
+pub fn replaced(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
+    let (mut done, mut from) = (Vec::with_capacity(bytes.len()), 0);
+    for at in memchr::memmem::find_iter(bytes, old) {
+        done.extend([&bytes[from..at], new].concat());
+        from = at + old.len();
+    }
+    [&done, &bytes[from..]].concat()
+}
+
 /// Joins values for a message: `a, b, c`.
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")

@@ -17,7 +17,7 @@ use crate::base::{Digest, Result, Sha256, blocking, files};
 use crate::config::{CacheConfig, Settings};
 use crate::store::{FileRef, Reads, Record, Shelf, Store, decode};
 
-/// Vouches for what one nvcc call made. Such a record is used on this machine, and never pushed.
+/// Vouches for what one nvcc call, or a command with no sandbox, made. Such a record is used on this machine, and never pushed.
 pub const UNSPLIT: &str = "unsplit";
 const LARGEST_DOCUMENT: u64 = 32 << 20;
 

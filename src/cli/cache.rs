@@ -16,10 +16,13 @@ use crate::config::CacheConfig;
 )]
 pub enum Cache {
     /// Build what is missing, and push the results with all that they were made from
+    #[command(after_help = "Example:\n  cudabuild cache push s3://bucket/cache --key team.key")]
     Push(Box<Push>),
     /// Write a secret key to FILE, and print its public key
+    #[command(after_help = "Example:\n  cudabuild cache keygen team.key")]
     Keygen { file: PathBuf },
     /// Remove a cache's oldest entries
+    #[command(after_help = "Example:\n  cudabuild cache prune /shared/cache --max-size 50G")]
     Prune {
         url: String,
         #[command(flatten)]

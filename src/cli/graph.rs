@@ -25,8 +25,10 @@ impl Graph {
         let (config, locked) = (&setup.config, &setup.resolution);
         let graph = plan::Graph::new(config)?;
         let targets = graph.closure(&graph.select(&self.targets)?);
-        let edges: Vec<(&str, &str)> =
-            targets.iter().flat_map(|one| one.deps.iter().map(|dep| (one.name.as_str(), dep.as_str()))).collect();
+        let edges: Vec<(&str, &str)> = unique(targets.iter().flat_map(|one| {
+            let needs = one.deps.iter().map(|dep| dep.as_str()).chain(plan::commands_read(config, one));
+            needs.map(|need| (one.name.as_str(), need))
+        }));
         let names = unique(targets.iter().map(|one| one.name.as_str()).chain(edges.iter().map(|(_, dep)| *dep)));
         // Names hold no quotes, so they need no escaping in either format.
         let about = |name: &str| match (config.targets.get(name), locked.libraries.get(name)) {

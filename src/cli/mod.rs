@@ -1,16 +1,21 @@
 //! The command line: a file for each command.
 
 mod cache;
+mod compile_commands;
 mod context;
+mod develop;
 mod doctor;
 mod fetch;
 mod flags;
+mod flake;
 mod graph;
 mod init;
 mod inspect;
 mod lock;
 mod log;
+mod nvcc;
 mod realize;
+mod reference;
 mod run;
 mod sbom;
 mod sharing;
@@ -23,7 +28,7 @@ mod why;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use context::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -33,6 +38,7 @@ use crate::exec::sandbox;
 /// Locked, hermetic, cached CUDA builds.
 #[derive(Parser)]
 #[command(name = "cudabuild", version, max_term_width = 100)]
+#[command(after_help = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -97,6 +103,8 @@ enum Command {
     Run(run::Run),
     /// Build the test targets and run them
     Test(test::Test),
+    /// Start a shell or a command with the locked toolchain
+    Develop(develop::Develop),
     /// List the device code in a binary, and the GPUs that it runs on
     Inspect(inspect::Inspect),
     /// Check this machine's GPUs, driver and cuDNN against the lock or a binary
@@ -123,6 +131,19 @@ enum Command {
     /// Look after the local store
     #[command(subcommand)]
     Store(store::Store),
+    /// Write a Nix flake for the lock, or start from one
+    #[command(subcommand)]
+    Flake(flake::Flake),
+    /// Write compile_commands.json for clangd
+    CompileCommands(compile_commands::CompileCommands),
+    /// Print a shell's completion script
+    Completions(reference::Completions),
+    /// Print the man page
+    Man(reference::Man),
+    /// Print the JSON Schema of the manifest or the lock
+    Schema(reference::Schema),
+    #[command(name = "__nvcc", hide = true)]
+    Nvcc(nvcc::Nvcc),
 }
 
 impl Command {
@@ -143,6 +164,13 @@ impl Command {
             Self::Inspect(command) => command.run(context),
             Self::Doctor(command) => command.run(context).await,
             Self::Sbom(command) => command.run(context).await,
+            Self::Develop(command) => command.run(context).await,
+            Self::Nvcc(command) => command.run(context).await,
+            Self::Flake(command) => command.run(context).await,
+            Self::CompileCommands(command) => command.run(context).await,
+            Self::Completions(command) => command.run(&Cli::command()),
+            Self::Man(command) => command.run(&Cli::command()),
+            Self::Schema(command) => command.run(),
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }
@@ -156,7 +184,11 @@ pub fn main() -> ExitCode {
         return sandbox::helper_main(&arguments[2..]);
     }
     sandbox::jobserver::inherit();
-    let cli = Cli::parse_from(arguments);
+    let mut cli = Cli::parse_from(arguments);
+    if let Some(settings) = matches!(cli.command, Command::Nvcc(_)).then(nvcc::Settings::read).flatten() {
+        (cli.global.offline, cli.global.verbose, cli.global.quiet) =
+            (settings.offline, settings.verbose, !settings.verbose);
+    }
     ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
     execute(cli).unwrap_or_else(|error| {
         ui::error(&error);

@@ -49,6 +49,9 @@ pub struct Building {
     /// Also write a folder that runs elsewhere with only a driver
     #[arg(long, value_name = "DIR")]
     copy_to: Option<PathBuf>,
+    /// Add the locked libraries that a link against the result needs, for a machine with no CUDA
+    #[arg(long)]
+    with_libraries: bool,
     /// Use this module id, to compare an object with plain nvcc's
     #[arg(long, hide = true)]
     module_id: Option<String>,
@@ -99,6 +102,7 @@ impl Building {
             dry_run,
             here,
             module_id,
+            with_libraries: self.with_libraries,
             copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,
         };
         let report = realize(&engine, &lock, &setups, &request).await?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use serde::{Deserialize, Serialize};
 
 use super::Context;
 use crate::base::{Result, ui};
@@ -11,7 +12,8 @@ use crate::cache::{Backend, Caches, PublicKey, SecretKey};
 use crate::config::{CacheConfig, Config};
 use crate::store::Id;
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Caches")]
 pub struct Sharing {
     /// Read from a cache: a folder, https://HOST/PATH or s3://BUCKET/PATH
@@ -32,6 +34,15 @@ pub struct Sharing {
 }
 
 impl Sharing {
+    /// The same, with whole paths.
+    pub fn for_any_folder(&self) -> Result<Self> {
+        let mut whole = Self { key: self.key.as_ref().map(std::path::absolute).transpose()?, ..self.clone() };
+        for folder in whole.caches.iter_mut().chain(&mut whole.allow_unsigned).filter(|one| !one.contains("://")) {
+            *folder = std::path::absolute(&folder)?.display().to_string();
+        }
+        Ok(whole)
+    }
+
     /// The command line's caches come first, then the project's, then the user's.
     pub fn open(&self, context: &Context, config: Option<&Config>) -> Result<Arc<Caches>> {
         let fetcher = context.fetcher()?;

@@ -14,18 +14,23 @@ use crate::store::{Limits, Shelf, pool};
 #[command(after_help = "Examples:\n  cudabuild store gc --max-size 20G\n  cudabuild store export bundle.tar")]
 pub enum Store {
     /// Remove what no result and no running build needs, or only enough to meet the limits
+    #[command(after_help = "Example:\n  cudabuild store gc --older-than 30d")]
     Gc(LimitOptions),
     /// Check every entry against its digest
+    #[command(after_help = "Example:\n  cudabuild store verify --repair")]
     Verify {
         /// Remove what is damaged, for the next build to make again
         #[arg(long)]
         repair: bool,
     },
     /// Print where the store is, and what it holds
+    #[command(after_help = "Example:\n  cudabuild store info --json")]
     Info,
     /// Write all that the lock names to one file, for a machine with no network
+    #[command(after_help = "Example:\n  cudabuild store export toolchain.bundle")]
     Export { file: PathBuf },
     /// Read such a file into the store
+    #[command(after_help = "Example:\n  cudabuild store import toolchain.bundle")]
     Import { file: PathBuf },
 }
 

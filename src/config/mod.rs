@@ -1,6 +1,7 @@
 //! The manifest and its overlays, merged and checked; and the user's own settings.
 
 mod caches;
+mod command;
 mod gpus;
 mod imports;
 mod jetpack;
@@ -10,6 +11,7 @@ mod settings;
 mod target;
 
 pub use caches::CacheConfig;
+pub use command::Command;
 pub use gpus::{detect_gpus, query_gpus};
 pub use layers::{MANIFEST, Project, Selection};
 pub use model::{Config, Input, Library, Source, parse_date};

@@ -1,5 +1,6 @@
 //! One entry of `[targets]`.
 
+use super::Command;
 use super::model::read_capabilities;
 use crate::base::tree::{Node, Value};
 use crate::base::{Origin, Result, Set};
@@ -7,7 +8,7 @@ use crate::cuda::{CapabilityList, Tables};
 
 pub(super) const KEYS: &str = "kind sources exclude include public-include defines public-defines std c-std \
     nvcc-flags cxx-flags c-flags link-flags link-inputs file-name soname rdc lto deps \
-    capabilities only-capabilities forward-compat share-ptx";
+    capabilities only-capabilities forward-compat share-ptx run tools env outputs";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {
@@ -19,9 +20,10 @@ pub enum TargetKind {
     Ptx,
     Cubin,
     Fatbin,
+    Command,
 }
 
-const KINDS: [(&str, TargetKind); 8] = [
+const KINDS: [(&str, TargetKind); 9] = [
     ("executable", TargetKind::Executable),
     ("test", TargetKind::Test),
     ("static-library", TargetKind::StaticLibrary),
@@ -30,6 +32,7 @@ const KINDS: [(&str, TargetKind); 8] = [
     ("ptx", TargetKind::Ptx),
     ("cubin", TargetKind::Cubin),
     ("fatbin", TargetKind::Fatbin),
+    ("command", TargetKind::Command),
 ];
 
 impl TargetKind {
@@ -74,9 +77,15 @@ pub struct Target {
     pub share_ptx: Option<bool>,
     pub deps: Vec<Set<String>>,
     pub capabilities: CapabilityList,
+    pub command: Option<Command>,
 }
 
 impl Target {
+    /// Every path that it names in the project or in an input.
+    pub fn paths(&self) -> impl Iterator<Item = &Set<String>> {
+        [&self.sources, &self.exclude, &self.include, &self.public_include, &self.link_inputs].into_iter().flatten()
+    }
+
     pub(super) fn read(node: &Node, project: &CapabilityList, tables: &Tables) -> Result<Self> {
         let names = KINDS.map(|(name, _)| name);
         let kind =
@@ -94,6 +103,10 @@ impl Target {
             let bare = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
             Ok(node.string_at(key)?.map(|text| if bare(&text) { format!("{language}{text}") } else { text }))
         };
+        if let Some(stray) = node.get("run").or(node.get("outputs")).filter(|_| kind != TargetKind::Command) {
+            let error = invalid!("only a command has `{}`", *stray.key).at(&stray.key.origin, "");
+            return Err(error.help("move it to a target of its own, with kind = \"command\""));
+        }
         let lto = node.flag_at("lto")?.unwrap_or(false);
         Ok(Self {
             name: node.key.value.clone(),
@@ -119,6 +132,7 @@ impl Target {
             share_ptx: node.flag_at("share-ptx")?,
             deps: node.texts_at("deps")?,
             capabilities: read_capabilities(project, node, tables)?,
+            command: (kind == TargetKind::Command).then(|| Command::read(node)).transpose()?,
         })
     }
 }

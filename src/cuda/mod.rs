@@ -1,6 +1,7 @@
 //! What is known of GPUs and CUDA releases. All but `headers` is pure.
 
 mod capability;
+mod dialects;
 mod flags;
 pub mod headers;
 mod list;
@@ -9,4 +10,4 @@ pub mod tables;
 pub use capability::{Capability, Code, Suffix};
 pub use flags::{Flags, Redist};
 pub use list::{Arches, CapabilityList};
-pub use tables::Tables;
+pub use tables::{Gpu, Tables};

@@ -36,9 +36,9 @@ pub struct Gpu {
     pub jetson: bool,
     pub default: bool,
     pub renamed: Option<Capability>,
-    arch: Option<Version>,
-    family: Option<Version>,
-    default_until: Option<Version>,
+    pub arch: Option<Version>,
+    pub family: Option<Version>,
+    pub default_until: Option<Version>,
 }
 
 #[derive(Debug, Serialize)]

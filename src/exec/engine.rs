@@ -167,7 +167,10 @@ impl Engine {
         async move {
             match &artifact.place {
                 Place::Inline(bytes) => return Ok(fs_err::write(to, bytes)?),
-                Place::Source(source) => return source.copy_to(to),
+                Place::Source(source) => {
+                    source.copy_to(to)?;
+                    return files::set_mode(to, if artifact.file.executable { 0o755 } else { 0o644 });
+                }
                 _ if self.copy(artifact, to).await? => return Ok(()),
                 Place::Made(producer, path) => self.rerun(producer, path, artifact.file).await?,
                 Place::Stored => {}

@@ -2,6 +2,7 @@
 
 mod budget;
 mod engine;
+mod freeform;
 mod history;
 pub mod limits;
 mod memo;
@@ -15,5 +16,5 @@ pub use budget::Budget;
 pub use engine::{Done, Engine, Options};
 pub use history::{History, Run};
 pub use memo::{Found, Question};
-pub use step::{Artifact, Keep, Label, Mount, Step};
-pub use view::{INPUTS, PROJECT, SourceFile, View, Workspace};
+pub use step::{Artifact, Freeform, Keep, Label, Mount, ROOT, Step};
+pub use view::{INPUTS, Kinds, PROJECT, SourceFile, View, Workspace};

@@ -28,12 +28,11 @@ fn outside(path: &str) -> Error {
 }
 
 /// Not every tool notices a failed write, so outputs that may have been cut short are refused.
-fn ensure_room(root: &Path, step: &Step) -> Result<()> {
+fn ensure_room(root: &Path, step: &Step, outputs: &[(String, Keep)]) -> Result<()> {
     let is_full = rustix::fs::statvfs(root)
         .is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < 16 << 20);
     let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current.unwrap_or(u64::MAX);
-    if is_full || step.outputs.iter().any(|(path, _)| root.join(path).metadata().is_ok_and(|file| file.len() >= limit))
-    {
+    if is_full || outputs.iter().any(|(path, _)| root.join(path).metadata().is_ok_and(|file| file.len() >= limit)) {
         return Err(failed!("there was no room for the output of {}", step.label)
             .help("free some space, as with `cudabuild store gc`"));
     }
@@ -53,6 +52,7 @@ impl Engine {
             .into_iter()
             .try_for_each(fs_err::create_dir_all)?;
         try_join_all(step.inputs.iter().zip(&places).map(|((_, artifact), place)| self.stage(artifact, place))).await?;
+        step.freeform.iter().try_for_each(|freeform| freeform.arrange(&job.root, &places))?;
 
         let permit = self.budget.acquire(step.urgency, memory).await?;
         let token = sandbox::jobserver::token().await?;
@@ -105,8 +105,12 @@ impl Engine {
                 ids: Vec::new(),
             };
             found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
-            ensure_room(&job.root, step)?;
-            for (path, keep) in &step.outputs {
+            let outputs = step.freeform.as_ref().map_or(Ok(step.outputs.clone()), |own| own.written(&job.root))?;
+            ensure_room(&job.root, step, &outputs)?;
+            // Nothing saw what such a command read, so its outputs stay on this machine.
+            let is_unchecked = step.freeform.is_some() && !sandbox::confines(job.mode);
+            found.record.signers.extend(is_unchecked.then(|| crate::cache::UNSPLIT.to_owned()));
+            for (path, keep) in &outputs {
                 let written = job.root.join(path);
                 if !written.is_file() {
                     return Err(failed!("{} did not write {path}", step.label.kind));
@@ -175,7 +179,8 @@ impl Engine {
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .chain(step.env.clone())
             .collect();
-        Ok(Job { mode, root: PathBuf::new(), mounts, argv: step.argv.clone(), env, shell: step.shell })
+        let folder = step.freeform.as_ref().map(|freeform| freeform.folder.clone());
+        Ok(Job { mode, root: PathBuf::new(), mounts, argv: step.argv.clone(), env, shell: step.shell, folder })
     }
 
     fn probes(&self, path: &Path) -> Result<Arc<Probes>> {

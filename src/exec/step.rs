@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Question, SourceFile, View};
-use crate::base::{Digest, Facts, Platform, Result};
+use crate::base::{Digest, Facts, Platform, Result, Set};
 use crate::fetch::Prefix;
 use crate::store::{FileRef, Temp};
 
@@ -61,6 +61,18 @@ pub enum Keep {
     Transient,
 }
 
+/// In a step's environment, stands for the absolute path of its root. No user's text can hold it.
+pub const ROOT: &str = "\0";
+
+/// What sets a user's command apart from a compiler's: it may change folders, and its outputs are not known before.
+#[derive(Clone)]
+pub struct Freeform {
+    /// Where it starts.
+    pub folder: String,
+    /// Globs under `out/`. With none, all that it writes there counts.
+    pub outputs: Vec<Set<String>>,
+}
+
 #[derive(Clone, Default)]
 pub struct Step {
     pub label: Label,
@@ -77,6 +89,7 @@ pub struct Step {
     /// Its depfiles cannot be relied on, so the whole view counts as read.
     pub reads_all: bool,
     pub outputs: Vec<(String, Keep)>,
+    pub freeform: Option<Freeform>,
     /// Whose word its command rests on, besides its inputs'.
     pub vouched: BTreeSet<String>,
     /// It calls `/bin/sh`.
@@ -88,7 +101,7 @@ pub struct Step {
 }
 
 impl Step {
-    pub(super) fn question(&self) -> Result<Question<'_>> {
+    pub fn question(&self) -> Result<Question<'_>> {
         Ok(Question { label: self.label.clone(), base: self.facts()?.key(), view: self.view.as_deref() })
     }
 
@@ -102,6 +115,9 @@ impl Step {
         facts.words("format", [FORMAT, Platform::here().name()]).words("the command", &self.argv);
         facts.words("the environment", self.env.iter().flat_map(|(name, value)| [name, value]));
         facts.words("the outputs", self.outputs.iter().map(|(path, _)| path));
+        if let Some(Freeform { folder, outputs }) = &self.freeform {
+            facts.words("the folder", [folder]).words("the output globs", outputs.iter().map(|glob| glob.as_str()));
+        }
         for mount in &self.mounts {
             facts.add(format!("{}/", mount.path), mount.id);
         }
@@ -157,5 +173,12 @@ impl Artifact {
     pub fn source(source: &Arc<SourceFile>) -> Result<Self> {
         let file = FileRef { digest: source.digest()?, size: source.size(), executable: false, private: false };
         Ok(Self { file, signers: Arc::default(), place: Place::Source(source.clone()) })
+    }
+
+    /// The same, with its right to be run.
+    pub fn source_as_it_is(source: &Arc<SourceFile>) -> Result<Self> {
+        let mut artifact = Self::source(source)?;
+        artifact.file.executable = crate::base::files::is_executable(&fs_err::metadata(&source.on_disk)?);
+        Ok(artifact)
     }
 }

@@ -1,6 +1,6 @@
 //! The user's files as steps see them: listed once, digested once, and copied before any tool reads them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -81,16 +81,26 @@ impl SourceFile {
 
 type Files = Arc<Vec<Arc<SourceFile>>>;
 
+/// Which files a listing holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kinds {
+    /// Those that a compile may include.
+    Text,
+    All,
+}
+
 /// Lists each folder at most once in a build.
 pub struct Workspace {
     pub stamps: Arc<Stamps>,
     files: Mutex<HashMap<String, Arc<SourceFile>>>,
     folders: Mutex<HashMap<String, Files>>,
+    /// The folders that were listed. A new file in or under one may change the build.
+    pub listed: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Workspace {
     pub fn new(stamps: Arc<Stamps>) -> Self {
-        Self { stamps, files: Mutex::default(), folders: Mutex::default() }
+        Self { stamps, files: Mutex::default(), folders: Mutex::default(), listed: Mutex::default() }
     }
 
     pub fn file(&self, path: String, on_disk: PathBuf) -> Arc<SourceFile> {
@@ -115,16 +125,27 @@ impl Workspace {
         drop(folders);
         // The listing of a folder above has this one's files, unless it left them out.
         if files.is_empty() {
-            self.walk(path, on_disk, &mut Vec::new(), &mut files)?;
+            self.walk(path, on_disk, Kinds::Text, &mut Vec::new(), &mut files)?;
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(locked(&self.folders).entry(path.to_owned()).or_insert(Arc::new(files)).clone())
+    }
+
+    pub fn files(&self, path: &str, on_disk: &Path, kinds: Kinds) -> Result<Files> {
+        if kinds == Kinds::Text {
+            return self.folder(path, on_disk);
+        }
+        let mut files = Vec::new();
+        self.walk(path, on_disk, kinds, &mut Vec::new(), &mut files)?;
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(Arc::new(files))
     }
 
     fn walk(
         &self,
         path: &str,
         on_disk: &Path,
+        kinds: Kinds,
         above: &mut Vec<(u64, u64)>,
         files: &mut Vec<Arc<SourceFile>>,
     ) -> Result<()> {
@@ -141,6 +162,9 @@ impl Workspace {
         if above.contains(&identity) || is_generated && !above.is_empty() {
             return Ok(());
         }
+        if above.is_empty() {
+            locked(&self.listed).insert(on_disk.to_owned());
+        }
         above.push(identity);
         for (name, kind) in entries {
             let (is_code, place) = (has_extension(&name, CODE), on_disk.join(&name));
@@ -153,8 +177,8 @@ impl Workspace {
                 !has_extension(&name, BINARY) && std::fs::metadata(&place).is_ok_and(|file| file.len() <= LARGEST_OTHER)
             };
             if kind.is_dir() && !name.starts_with('.') && name != "node_modules" {
-                self.walk(&format!("{path}/{name}"), &place, above, files)?;
-            } else if kind.is_file() && (is_code || !name.starts_with('.') && is_small()) {
+                self.walk(&format!("{path}/{name}"), &place, kinds, above, files)?;
+            } else if kind.is_file() && (is_code || !name.starts_with('.') && (kinds == Kinds::All || is_small())) {
                 files.push(self.file(format!("{path}/{name}"), place));
             }
         }

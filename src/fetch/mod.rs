@@ -5,6 +5,7 @@ pub mod crates;
 mod folder;
 mod git;
 mod net;
+pub mod open;
 mod package;
 mod prefix;
 mod seal;
@@ -16,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub use net::Net;
+pub use net::{Net, shown};
 pub use package::{Package, Registry};
 pub use prefix::{Flavour, Prefix};
 pub use seal::LOADER;
@@ -87,11 +88,13 @@ impl Fetcher {
         Ok(package)
     }
 
-    /// The user's mirror, or the address that the registry's own client library gives.
+    /// The user's mirror, or else the registry's home.
     pub fn base(&self, registry: Registry) -> Result<Url> {
-        if let Some(mirror) = self.settings.mirrors.get(registry.name()) {
-            return Ok(mirror.clone());
-        }
+        self.settings.mirrors.get(registry.name()).cloned().map_or_else(|| self.home(registry), Ok)
+    }
+
+    /// The address that the registry's own client gives.
+    pub fn home(&self, registry: Registry) -> Result<Url> {
         Ok(match registry {
             Registry::CondaForge => {
                 let alias = rattler_conda_types::ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias;
@@ -104,7 +107,7 @@ impl Fetcher {
         })
     }
 
-    async fn address(&self, package: &Package) -> Result<Url> {
+    pub async fn address(&self, package: &Package) -> Result<Url> {
         match package.source {
             Registry::Crates => crates::address(self, package).await,
             Registry::Pypi => wheels::address(self, package).await,

@@ -1,22 +1,26 @@
 //! Lays a set of packages over one another as a single folder.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
 
+use super::open::{self, Layout};
 use super::{Fetcher, Package, Registry, seal};
-use crate::base::{Digest, Facts, Platform, RelPath, Result, blocking};
-use crate::store::{Entry, TreeWriter};
+use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking};
+use crate::store::{Entry, Shelf, Store, TreeWriter};
 
 /// Raise this when the same packages would be laid out differently.
 const LAYOUT: &str = "1";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Flavour {
     /// The packages' files as they are.
     Plain,
     /// A toolchain whose programs run on its own loader and libc, from a step's root.
     Sealed(Platform),
+    /// A toolchain with its libraries and tools, for other build systems.
+    Open(Layout),
 }
 
 #[derive(Clone, Debug)]
@@ -42,13 +46,24 @@ impl Prefix {
             format!("{}{}", self.home(), parts.get(skipped..).filter(|rest| !rest.is_empty())?.join("/")).parse().ok()
         };
         match package.source {
-            Registry::CondaForge => Some(path.clone()).filter(|path| !path.as_str().starts_with("info/")),
+            Registry::CondaForge if parts[0] == "info" => None,
+            // A package of pure Python leaves it to the installer to say which Python.
+            Registry::CondaForge if parts[0] == "site-packages" => match self.python() {
+                Some(python) => format!("lib/python{python}/{path}").parse().ok(),
+                None => Some(path.clone()),
+            },
+            Registry::CondaForge => Some(path.clone()),
             Registry::Nvidia => within(1),
             // `nvidia/cudnn/lib` and `cutensor/lib` both become `lib`.
             Registry::Pypi if parts[0].ends_with(".dist-info") => None,
             Registry::Pypi => within(if parts[0] == "nvidia" { 2 } else { 1 }),
             _ => within(0),
         }
+    }
+
+    fn python(&self) -> Option<Version> {
+        let python = self.packages.iter().find(|package| package.name == "python")?;
+        Some(Version::leading(&python.version).first(2))
     }
 
     /// Where packages from outside conda-forge go. A toolkit keeps apart from gcc, whose `lib` its nvcc would search.
@@ -87,11 +102,52 @@ impl Prefix {
         }
         Ok(())
     }
+
+    /// `roots` are the unpacked packages, and `location` is where the tree will lie.
+    fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
+        let (mut tree, mut nvidias) = (store.new_tree()?, BTreeSet::new());
+        for (package, root) in self.packages.iter().zip(roots) {
+            let is_open = matches!(self.flavour, Flavour::Open(_));
+            let placeholders = if is_open { open::placeholders(root) } else { Default::default() };
+            for (path, entry) in store.listing(root)? {
+                let (Some(place), from) = (self.place(package, &path), root.join(&path)) else { continue };
+                nvidias.extend((is_open && open::is_nvidias(package)).then(|| place.clone()));
+                let file = match entry {
+                    Entry::File(file) => file,
+                    Entry::Link(target) => {
+                        tree.add_link(&place, &target)?;
+                        continue;
+                    }
+                };
+                let rewritten = match &self.flavour {
+                    Flavour::Plain => None,
+                    Flavour::Sealed(_) => seal::rewrite(package, &from, file)?,
+                    Flavour::Open(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
+                };
+                match rewritten {
+                    Some(bytes) => drop(tree.add_file(&place, bytes.as_slice(), file.executable)?),
+                    None => tree.share_file(&place, &from, file)?,
+                }
+            }
+        }
+        self.complete(&mut tree)?;
+        match &self.flavour {
+            Flavour::Plain => {}
+            Flavour::Sealed(platform) => seal::add_loader(&mut tree, *platform)?,
+            Flavour::Open(layout) => layout.furnish(&mut tree, &nvidias, location)?,
+        }
+        Ok(tree)
+    }
 }
 
 impl Fetcher {
     pub async fn prefix(&self, prefix: &Prefix) -> Result<PathBuf> {
-        let id = prefix.id();
+        let (mut id, mut location) = (prefix.id(), PathBuf::new());
+        if matches!(&prefix.flavour, Flavour::Open(layout) if layout.note.is_some()) {
+            let shelf = fs_err::canonicalize(self.store.shelf(Shelf::Trees))?;
+            id = Facts::default().add("prefix", id).words("shelf", [shelf.as_os_str().as_encoded_bytes()]).key();
+            location = shelf.join(id.to_string()).join("root");
+        }
         if let Some(tree) = self.store.tree(id) {
             return Ok(tree);
         }
@@ -104,26 +160,6 @@ impl Fetcher {
         try_join_all(largest_first.into_iter().map(|package| self.unpacked(package))).await?;
         let roots = try_join_all(prefix.packages.iter().map(|package| self.unpacked(package))).await?;
         let (store, prefix) = (self.store.clone(), prefix.clone());
-        blocking(move || {
-            let mut tree = store.new_tree()?;
-            for (package, root) in prefix.packages.iter().zip(roots) {
-                for (path, entry) in store.listing(&root)? {
-                    let Some(place) = prefix.place(package, &path) else { continue };
-                    match entry {
-                        Entry::Link(target) => tree.add_link(&place, &target)?,
-                        Entry::File(file) => match seal::rewrite(prefix.flavour, package, &root.join(&path), file)? {
-                            Some(bytes) => drop(tree.add_file(&place, bytes.as_slice(), file.executable)?),
-                            None => tree.share_file(&place, &root.join(&path), file)?,
-                        },
-                    }
-                }
-            }
-            prefix.complete(&mut tree)?;
-            if let Flavour::Sealed(platform) = prefix.flavour {
-                seal::add_loader(&mut tree, platform)?;
-            }
-            tree.finish(id)
-        })
-        .await
+        blocking(move || prefix.assemble(&store, &roots, &location)?.finish(id)).await
     }
 }

@@ -9,19 +9,19 @@ use object::Endianness;
 use object::elf::{DT_RPATH, DT_RUNPATH, FileHeader64, PT_INTERP, SHT_DYNAMIC};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 
-use super::{Flavour, Package};
+use super::Package;
 use crate::base::{Platform, RelPath, Result};
 use crate::store::{FileRef, TreeWriter};
 
 /// The folder of the loader and the tools' libraries, as a step sees it. Short enough to overwrite `$ORIGIN/../lib`.
 pub const LOADER: &str = "tools/loader";
 
-/// The new content of a file that the flavour changes.
-pub fn rewrite(flavour: Flavour, package: &Package, path: &Path, file: FileRef) -> Result<Option<Vec<u8>>> {
+/// The new content of a file that sealing changes.
+pub fn rewrite(package: &Package, path: &Path, file: FileRef) -> Result<Option<Vec<u8>>> {
     let is_gcc =
         ["gcc_impl_", "gxx_impl_", "binutils_impl_", "ld_impl_"].iter().any(|name| package.name.starts_with(name));
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    if flavour == Flavour::Plain || !is_gcc {
+    if !is_gcc {
         Ok(None)
     } else if name == "specs" {
         Ok(Some(without_rpath(&fs_err::read_to_string(path)?).into_bytes()))
@@ -33,7 +33,7 @@ pub fn rewrite(flavour: Flavour, package: &Package, path: &Path, file: FileRef) 
 }
 
 /// conda's gcc would write its install prefix into every result.
-fn without_rpath(specs: &str) -> String {
+pub fn without_rpath(specs: &str) -> String {
     let mut parts = specs.split("-rpath /");
     let first = parts.next().unwrap_or_default();
     [first]

@@ -4,16 +4,24 @@ use std::collections::BTreeMap;
 
 use petgraph::algo::{astar, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, Walker};
+use petgraph::visit::{Dfs, EdgeFiltered, EdgeRef, Walker};
 
-use crate::base::{Result, unique};
+use super::Roots;
+use crate::base::{Result, Set, unique};
 use crate::config::{Config, Target, TargetKind};
 
 /// In `deps`, the stub of the driver's library.
 pub const DRIVER: &str = "cuda-driver";
 
+#[derive(Clone, Copy, PartialEq)]
+enum Edge {
+    Dep,
+    /// A path names the other's output.
+    Reads,
+}
+
 pub struct Graph<'a> {
-    graph: DiGraph<&'a Target, ()>,
+    graph: DiGraph<&'a Target, Edge>,
     nodes: BTreeMap<&'a str, NodeIndex>,
     /// Dependants first.
     order: Vec<NodeIndex>,
@@ -25,6 +33,10 @@ impl<'a> Graph<'a> {
         let nodes: BTreeMap<&str, NodeIndex> =
             config.targets.iter().map(|(name, target)| (name.as_str(), graph.add_node(target))).collect();
         for (name, target) in &config.targets {
+            check_command(config, target)?;
+            for maker in commands_read(config, target) {
+                graph.update_edge(nodes[name.as_str()], nodes[maker], Edge::Reads);
+            }
             for dep in &target.deps {
                 let is_library = config.libraries.contains_key(&dep.value) || dep.value == DRIVER;
                 match nodes.get(dep.as_str()) {
@@ -35,7 +47,7 @@ impl<'a> Graph<'a> {
                             .at(&dep.origin, "this is not a library or an object");
                         return Err(error.help("remove it from `deps`; `realize` builds every target"));
                     }
-                    Some(node) => drop(graph.update_edge(nodes[name.as_str()], *node, ())),
+                    Some(node) => drop(graph.update_edge(nodes[name.as_str()], *node, Edge::Dep)),
                     None if is_library => {}
                     None => {
                         let error = invalid!("`{name}` depends on `{}`, which is no target or library", dep.value)
@@ -93,20 +105,52 @@ impl<'a> Graph<'a> {
 
     /// All below a target, dependants first.
     pub fn below(&self, target: &Target) -> Vec<&'a Target> {
-        self.closure(&[target]).into_iter().skip(1).collect()
+        self.reach(target, |_| true)
+    }
+
+    /// Follows `deps` through the kinds that `is_open` accepts.
+    fn reach(&self, target: &Target, is_open: impl Fn(TargetKind) -> bool) -> Vec<&'a Target> {
+        let open = EdgeFiltered::from_fn(&self.graph, |edge| {
+            *edge.weight() == Edge::Dep && is_open(self.graph[edge.target()].kind)
+        });
+        self.in_order(&Dfs::new(&open, self.nodes[target.name.as_str()]).iter(&open).skip(1).collect::<Vec<_>>())
     }
 
     /// The targets whose code ends up inside this one: those that no shared library has taken in.
     pub fn absorbed(&self, target: &Target) -> Vec<&'a Target> {
-        let is_open = |node: NodeIndex| matches!(self.graph[node].kind, TargetKind::StaticLibrary | TargetKind::Object);
-        let open = petgraph::visit::EdgeFiltered::from_fn(&self.graph, |edge| {
-            is_open(petgraph::visit::EdgeRef::target(&edge))
-        });
-        self.in_order(&Dfs::new(&open, self.nodes[target.name.as_str()]).iter(&open).skip(1).collect::<Vec<_>>())
+        self.reach(target, |kind| matches!(kind, TargetKind::StaticLibrary | TargetKind::Object | TargetKind::Command))
     }
 }
 
-fn cycle(graph: &DiGraph<&Target, ()>) -> crate::base::Error {
+/// The commands whose outputs a target names. A command's own `public-include` is for its dependants.
+pub fn commands_read<'a>(config: &Config, target: &'a Target) -> Vec<&'a str> {
+    let is_offered = |path: &&Set<String>| {
+        Roots::split(path).0 == target.name && target.public_include.iter().any(|own| std::ptr::eq(own, *path))
+    };
+    let names = target.paths().filter(|path| !is_offered(path)).map(|path| Roots::split(path).0);
+    unique(names.filter(|name| config.targets.get(*name).is_some_and(|maker| maker.command.is_some())))
+}
+
+fn check_command(config: &Config, target: &Target) -> Result<()> {
+    let Some(command) = &target.command else { return Ok(()) };
+    if let Some(input) = config.inputs.get(&target.name) {
+        let error = invalid!("`{}` is both an input and a command", target.name);
+        return Err(error.at(&input.origin, "").at(&target.origin, "").help("rename one of them"));
+    }
+    if let Some(tool) = command.tools.iter().find(|tool| !config.tools.contains_key(tool.as_str())) {
+        let error = invalid!("`{}` is not a locked tool", **tool).at(&tool.origin, "");
+        return Err(error.help(format!("add {} = \"*\" under [tools]", **tool)));
+    }
+    let is_compiled = |dep: &&Set<String>| config.targets.get(dep.as_str()).is_some_and(|dep| dep.command.is_none());
+    match target.deps.iter().find(is_compiled) {
+        Some(dep) => Err(invalid!("a command cannot depend on the compiled target `{}`", **dep)
+            .at(&dep.origin, "")
+            .help("commands run before any compile; give it the sources, and have it call the compiler")),
+        None => Ok(()),
+    }
+}
+
+fn cycle(graph: &DiGraph<&Target, Edge>) -> crate::base::Error {
     let back = |edge| {
         let (from, to) = graph.edge_endpoints(edge)?;
         Some([vec![from], astar(graph, to, |node| node == from, |_| 1, |_| 0)?.1].concat())
@@ -115,7 +159,10 @@ fn cycle(graph: &DiGraph<&Target, ()>) -> crate::base::Error {
         graph.edge_indices().find_map(back).unwrap_or_default().into_iter().map(|node| graph[node]).collect();
     let names: Vec<&str> = path.iter().map(|target| target.name.as_str()).collect();
     let error = invalid!("the targets form a cycle: {}", names.join(" -> "));
-    let edges = path.windows(2).filter_map(|pair| pair[0].deps.iter().find(|dep| dep.value == pair[1].name));
+    let edges = path.windows(2).filter_map(|pair| {
+        let reads = || pair[0].paths().find(|path| Roots::split(path).0 == pair[1].name);
+        pair[0].deps.iter().find(|dep| dep.value == pair[1].name).or_else(reads)
+    });
     edges
         .fold(error, |error, dep| error.at(&dep.origin, ""))
         .help("remove one of these, or move what they share into a new target")

@@ -7,7 +7,7 @@ use super::{DRIVER, PLANNER, Roots, Toolchain};
 use crate::base::{Digest, Facts, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
-use crate::exec::{Artifact, Keep, Label, SourceFile, Step};
+use crate::exec::{Artifact, Keep, Kinds, Label, SourceFile, Step};
 use crate::inspect::Built;
 
 const LIST: &str = "tmp/inputs";
@@ -115,8 +115,18 @@ impl Link {
         });
         let mut inputs = Vec::new();
         for pattern in parts().flat_map(|one| &one.link_inputs) {
-            inputs.extend(roots.expand(pattern)?);
+            inputs.extend(roots.expand(pattern, Kinds::All)?);
         }
+        let made = |dep: &Target| roots.linkable.get(&dep.name).into_iter().flatten();
+        let shared = below.iter().flat_map(|dep| made(dep)).filter(|file| file.path.ends_with(".so"));
+        let fixed = absorbed.iter().flat_map(|dep| made(dep)).filter(|file| !file.path.ends_with(".so"));
+        let generated: Vec<Arc<SourceFile>> = fixed.chain(shared).filter(|_| !is_archive).cloned().collect();
+        // A library with no soname would be recorded under the path that it was given by.
+        let named = generated.iter().flat_map(|file| match file.path.rsplit_once('/') {
+            Some((folder, name)) if name.ends_with(".so") => strings![format!("-L{folder}"), format!("-l:{name}")],
+            _ => strings![file.path],
+        });
+        inputs.extend(generated.iter().cloned());
         inputs.sort_by(|a, b| a.path.cmp(&b.path));
         inputs.dedup_by(|a, b| a.path == b.path);
         let loads = |name: &String| toolchain.libraries.get(name).is_some_and(|library| !library.is_static);
@@ -133,8 +143,12 @@ impl Link {
             is_dynamic: !is_archive
                 && (toolchain.shared_runtime
                     || libraries.iter().any(loads)
+                    || generated.iter().any(|file| file.path.ends_with(".so"))
                     || below.iter().chain([&target]).any(is_shared)),
-            flags: parts().flat_map(|one| one.link_flags.iter().map(|flag| relocated(flag, one, &inputs))).collect(),
+            flags: parts()
+                .flat_map(|one| one.link_flags.iter().map(|flag| relocated(flag, one, &inputs)))
+                .chain(named)
+                .collect(),
             inputs,
         }))
     }

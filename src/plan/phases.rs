@@ -67,6 +67,11 @@ fn without_arch(text: &str) -> String {
     format!("{before}{STEM}{}", parts.join("."))
 }
 
+fn is_compiler(program: &str) -> bool {
+    let name = program.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c));
+    ["g++", "c++", "cc"].iter().any(|end| name.ends_with(end))
+}
+
 fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str> {
     let joined = argv.iter().find_map(|argument| argument.strip_prefix(flag)?.strip_prefix('='));
     joined.or_else(|| Some(argv.get(argv.iter().position(|argument| argument == flag)? + 1)?.as_str()))
@@ -96,8 +101,8 @@ impl Script {
                 "ptxas" => "ptxas",
                 "fatbinary" => "fatbinary",
                 "nvlink" => "nvlink",
-                name if name.ends_with("g++") && has("-E") => "preprocess",
-                name if name.ends_with("g++") && has("-c") => "host",
+                name if is_compiler(name) && has("-E") => "preprocess",
+                name if is_compiler(name) && has("-c") => "host",
                 _ => return Err(unknown()),
             };
             if !matches!(kind, "preprocess" | "host") {

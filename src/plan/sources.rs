@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use globset::GlobBuilder;
-
 use crate::base::{RelPath, Result, Set, nearest, unique};
 use crate::config::Target;
-use crate::exec::{INPUTS, PROJECT, SourceFile, View, Workspace};
+use crate::exec::{INPUTS, Kinds, PROJECT, SourceFile, View, Workspace};
 
 /// The folders that paths in a manifest start from: the project's, under the name "", and each input's.
 pub struct Roots {
     pub folders: BTreeMap<String, PathBuf>,
     pub workspace: Workspace,
+    /// The objects and libraries that each command made.
+    pub linkable: BTreeMap<String, Vec<Arc<SourceFile>>>,
 }
 
 /// A path of the manifest, as steps see it and as it lies on disk.
@@ -67,16 +67,13 @@ impl Roots {
     }
 
     fn matcher(root: &Located, pattern: &str, written: &Set<String>) -> Result<impl Fn(&SourceFile) -> bool + use<>> {
-        let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-        let glob = glob
-            .map_err(|error| invalid!("this is not a glob: {}", error.kind()).at(&written.origin, ""))?
-            .compile_matcher();
+        let glob = crate::base::glob(pattern, &written.origin)?;
         let start = format!("{}/", root.path);
         Ok(move |file: &SourceFile| file.path.strip_prefix(&start).is_some_and(|rest| glob.is_match(rest)))
     }
 
     /// The files that one entry of a list names. That there are none is an error.
-    pub fn expand(&self, written: &Set<String>) -> Result<Vec<Arc<SourceFile>>> {
+    pub fn expand(&self, written: &Set<String>, kinds: Kinds) -> Result<Vec<Arc<SourceFile>>> {
         let (root, pattern) = self.locate(written)?;
         let literal = root.join(pattern.as_str());
         if literal.on_disk.is_file() {
@@ -84,8 +81,10 @@ impl Roots {
         }
         let fixed = pattern.as_str().find(['*', '?', '[', '{']).map_or(pattern.as_str(), |at| &pattern.as_str()[..at]);
         let base = root.join(fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
-        let candidates =
-            if base.on_disk.is_dir() { self.workspace.folder(&base.path, &base.on_disk)? } else { Arc::default() };
+        let candidates = match base.on_disk.is_dir() {
+            true => self.workspace.files(&base.path, &base.on_disk, kinds)?,
+            false => Arc::default(),
+        };
         let matches = Self::matcher(&root, pattern.as_str(), written)?;
         let found: Vec<_> = candidates.iter().filter(|file| matches(file)).cloned().collect();
         if !found.is_empty() {
@@ -111,11 +110,18 @@ impl Roots {
         Ok(folder)
     }
 
-    /// `below` are the targets whose public folders reach this one.
-    pub fn sources(&self, target: &Target, below: &[&Target]) -> Result<Sources> {
-        let mut files = Vec::new();
+    /// The files in a folder of the manifest, by their paths within it.
+    pub fn within(&self, written: &Set<String>) -> Result<Vec<(String, Arc<SourceFile>)>> {
+        let folder = self.folder(written)?;
+        let files = self.workspace.folder(&folder.path, &folder.on_disk)?;
+        Ok(files.iter().map(|file| (file.path[folder.path.len() + 1..].to_owned(), file.clone())).collect())
+    }
+
+    /// A target's `sources`, less its `exclude`.
+    pub fn matched(&self, target: &Target) -> Result<Vec<Arc<SourceFile>>> {
+        let (mut files, kinds) = (Vec::new(), if target.command.is_some() { Kinds::All } else { Kinds::Text });
         for pattern in &target.sources {
-            files.extend(self.expand(pattern)?);
+            files.extend(self.expand(pattern, kinds)?);
         }
         for written in &target.exclude {
             let (root, pattern) = self.locate(written)?;
@@ -125,6 +131,12 @@ impl Roots {
         }
         let mut seen = BTreeSet::new();
         files.retain(|file| seen.insert(Arc::as_ptr(file)));
+        Ok(files)
+    }
+
+    /// `below` are the targets whose public folders reach this one.
+    pub fn sources(&self, target: &Target, below: &[&Target]) -> Result<Sources> {
+        let files = self.matched(target)?;
         if files.is_empty()
             && (!target.sources.is_empty() || target.deps.is_empty() && target.public_include.is_empty())
         {

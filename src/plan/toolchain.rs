@@ -70,7 +70,7 @@ impl Toolchain {
             platform: resolution.slot.platform,
             headers: Mount { path: "toolchain".to_owned(), ..tools.clone() },
             runtime: Prefix { packages: lock.packages(&resolution.runtime), flavour: Flavour::Plain },
-            nvcc: format!("{top}/bin/nvcc"),
+            nvcc: format!("toolchain/{}", super::environment::nvcc_path(resolution)),
             cuda_include: within(["include", "include/cccl"]),
             cuda_lib: within(["lib64", "lib"]),
             libraries: config.libraries.iter().filter_map(library).collect(),

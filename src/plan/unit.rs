@@ -148,12 +148,8 @@ impl Compile {
 
     /// Differs between the objects of a link, and stays the same across edits and architectures.
     pub fn module_id(&self, unit: &Unit) -> String {
-        let hash = Facts::default().words("", [&self.project, &self.target, &unit.source.path]).key().to_string();
-        let name: String =
-            format!("{}_cu", unit.stem()).chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-        self.fixed_module_id
-            .clone()
-            .unwrap_or_else(|| format!("_{}_{}_{name}_{}", &hash[..8], name.len(), &hash[8..16]))
+        let own = || module_id(&unit.stem(), &[&self.project, &self.target, &unit.source.path]);
+        self.fixed_module_id.clone().unwrap_or_else(own)
     }
 
     pub fn label(&self, unit: &Unit, kind: &str, arch: &str) -> Label {
@@ -177,6 +173,19 @@ impl Compile {
         step.depfiles.push(DEPFILE.to_owned());
         step.mounts.extend(self.libraries.iter().cloned());
         Step { view: Some(self.view.clone()), source: Some(unit.source.clone()), ..step }
+    }
+
+    /// The flags that say how a unit is to be read.
+    pub fn language_flags(&self, unit: &Unit) -> Vec<String> {
+        let own = if unit.mode.is_some() {
+            &self.nvcc
+        } else if unit.source.path.ends_with(".c") {
+            &self.c
+        } else {
+            &self.cxx
+        };
+        let defines = self.defines.iter().filter(|flag| !TIMESTAMP.contains(&flag.as_str()));
+        defines.chain(&self.includes).chain(own).cloned().collect()
     }
 
     /// The compiler and flags of a C or C++ unit.
@@ -238,12 +247,23 @@ impl Compile {
     }
 }
 
+/// An id in nvcc's form, which differs wherever `identity` does.
+pub fn module_id(stem: &str, identity: &[&str]) -> String {
+    let hash = Facts::default().words("", identity).key().to_string();
+    let name: String = format!("{stem}_cu").chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    format!("_{}_{}_{name}_{}", &hash[..8], name.len(), &hash[8..16])
+}
+
+/// A source's stem, in characters that are safe in nvcc's generated code.
+pub fn stem_of(source: &str) -> String {
+    let name = source.rsplit('/').next().unwrap_or_default();
+    let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+    stem.chars().map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect()
+}
+
 impl Unit {
-    /// The source's stem, in characters that are safe in nvcc's generated code.
     pub fn stem(&self) -> String {
-        let name = self.source.path.rsplit('/').next().unwrap_or_default();
-        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
-        stem.chars().map(|c| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' }).collect()
+        stem_of(&self.source.path)
     }
 
     /// Where its last step writes.

@@ -24,6 +24,7 @@ type Plan = OnceCell<Result<Arc<Planned>>>;
 pub struct Node {
     pub compile: Compile,
     pub link: Option<Link>,
+    pub is_command: bool,
     key: OnceCell<Digest>,
     peeked: OnceCell<Result<Option<Arc<Found>>>>,
     made: OnceCell<Result<Arc<Found>>>,
@@ -45,7 +46,14 @@ pub struct Build {
 
 impl Node {
     pub fn new(compile: Compile, link: Option<Link>) -> Self {
-        Self { compile, link, key: OnceCell::new(), peeked: OnceCell::new(), made: OnceCell::new() }
+        Self { compile, link, is_command: false, key: OnceCell::new(), peeked: OnceCell::new(), made: OnceCell::new() }
+    }
+
+    /// A command, which has already run.
+    pub fn generated(compile: Compile, found: Found) -> Self {
+        let found = Arc::new(found);
+        let (peeked, made) = (Ok(Some(found.clone())).into(), Ok(found).into());
+        Self { is_command: true, peeked, made, ..Self::new(compile, None) }
     }
 
     /// Its record, if this build has made it.
@@ -147,7 +155,9 @@ impl Build {
 
     /// Shows what the tools said, whether they ran now or earlier.
     pub fn replay(&self, target: &str, record: &Record) {
-        record.logs.values().for_each(|log| self.messages.show(log));
+        // A command prints its progress too, which `log` keeps.
+        let is_shown = !self.nodes[target].is_command || ui::verbose();
+        record.logs.values().filter(|_| is_shown).for_each(|log| self.messages.show(log));
         let logs =
             record.logs.iter().map(|(source, log)| (self.messages.localize(source), self.messages.localize(log)));
         locked(&self.logs).entry(target.to_owned()).or_default().extend(logs);

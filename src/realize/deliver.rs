@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Request;
 use super::audit::audit_library;
+use super::export::Export;
 use super::prepare::Prepared;
 use super::result::{self, Item, Items};
 use super::session::Output;
@@ -17,6 +18,10 @@ use crate::store::{Id, Root};
 
 /// What is wanted of the runtime's packages. An installed toolkit is one package, and holds much more.
 const RUNTIMES: [&str; 5] = ["libcudart.", "libstdc++.", "libgcc_s.", "libgomp.", "libatomic."];
+
+fn is_shared(name: &str) -> bool {
+    name.ends_with(".so") || name.contains(".so.")
+}
 
 impl Prepared<'_> {
     /// Shows the messages of every target, the cached dependencies too, and lists their inputs and records.
@@ -47,13 +52,13 @@ impl Prepared<'_> {
         self.wanted.iter().filter_map(|name| self.build.nodes[name].link.as_ref())
     }
 
-    /// Links to the shared libraries of a prefix.
+    /// Links to the libraries of a prefix.
     fn link_to(&self, root: &Path, is_wanted: impl Fn(&str) -> bool, items: &mut Items) {
         let folders =
             self.build.toolchain.lib_folders.iter().filter_map(|folder| std::fs::read_dir(root.join(folder)).ok());
         for entry in folders.flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
-            if is_wanted(&name) && (name.ends_with(".so") || name.contains(".so.")) && entry.path().is_file() {
+            if is_wanted(&name) && entry.path().is_file() {
                 items.entry(format!("lib/{name}")).or_insert(Item::Link(entry.path()));
             }
         }
@@ -70,20 +75,55 @@ impl Prepared<'_> {
             let root = fetcher.prefix(&library.mount.prefix).await?;
             let request = crate::lock::Request { config, platform: locked.slot.platform, build: locked.slot.build };
             audit_library(&self.build, &config.tables, name, &root, &request.chosen(&locked.cuda))?;
-            self.link_to(&root, |_| true, &mut items);
+            self.link_to(&root, is_shared, &mut items);
             trees.push(library.mount.id.to_string());
         }
         if dynamic().next().is_some() {
             let root = fetcher.prefix(&toolchain.runtime).await?;
-            self.link_to(&root, |name| RUNTIMES.iter().any(|start| name.starts_with(start)), &mut items);
+            self.link_to(
+                &root,
+                |name| is_shared(name) && RUNTIMES.iter().any(|start| name.starts_with(start)),
+                &mut items,
+            );
             trees.push(toolchain.runtime.id().to_string());
         }
         Ok((items, trees))
     }
 
+    /// What a linker outside cudabuild needs for the wanted libraries, and the trees that hold it.
+    async fn linkable(&self, items: &mut Items) -> Result<Vec<String>> {
+        let (toolchain, engine) = (&self.build.toolchain, &self.build.engine);
+        let named = unique(self.links().flat_map(|link| &link.libraries));
+        let libraries: Vec<_> = named.into_iter().filter_map(|name| toolchain.libraries.get(name)).collect();
+        for library in &libraries {
+            let root = engine.fetcher.prefix(&library.mount.prefix).await?;
+            let ending = |name: &str| if library.is_static { name.ends_with(".a") } else { is_shared(name) };
+            self.link_to(&root, ending, items);
+        }
+        let root = engine.fetcher.prefix(&toolchain.tools.prefix).await?;
+        for path in engine.store.listing(&root)?.keys() {
+            let is_in = |folder: &str| {
+                toolchain.cuda_lib.iter().any(|lib| format!("{lib}{folder}") == format!("toolchain/{}", path.parent()))
+            };
+            let folder = match path.name() {
+                "libstdc++.a" if path.as_str().contains(toolchain.platform.triple()) => "lib/cxx",
+                "libcuda.so" if is_in("/stubs") => "lib/stubs",
+                name if is_in("")
+                    && ["libcudart", "libcudadevrt", "libculibos"].iter().any(|start| name.starts_with(start)) =>
+                {
+                    "lib"
+                }
+                _ => continue,
+            };
+            items.entry(format!("{folder}/{}", path.name())).or_insert(Item::Link(root.join(path)));
+        }
+        let mounts = libraries.iter().map(|library| &library.mount).chain([&toolchain.tools]);
+        Ok(mounts.map(|mount| mount.id.to_string()).collect())
+    }
+
     pub async fn deliver(&self, lock: &Lock, request: &Request, found: &[Arc<Found>], records: &[Id]) -> Result<()> {
         let (engine, toolchain, stamps) = (&self.build.engine, &self.build.toolchain, &self.roots.workspace.stamps);
-        let (mut items, linked) = self.loaded().await?;
+        let (mut items, mut linked) = self.loaded().await?;
         for link in self.links() {
             let file = link.output.rsplit('/').next().unwrap_or_default();
             let alias = link.soname.iter().filter(|soname| *soname != file);
@@ -91,7 +131,19 @@ impl Prepared<'_> {
         }
         let built = found.iter().flat_map(|found| &found.record.outputs);
         items.extend(built.map(|(path, file)| (path.clone(), Item::File(Artifact::stored(*file, Arc::default())))));
-        result::write(engine, stamps, &self.setup.out_dir, &items).await?;
+        let generated =
+            found.iter().flat_map(|found| found.record.outputs.keys()).filter(|path| path.starts_with("gen/"));
+        for (path, name) in
+            generated.filter_map(|path| Some((path, path.rsplit('/').next().filter(|name| is_shared(name))?)))
+        {
+            items.entry(format!("lib/{name}")).or_insert(Item::Link(format!("../{path}").into()));
+        }
+        let mut whole = items.clone();
+        whole.extend(self.exports.values().flat_map(Export::items));
+        if request.with_libraries {
+            linked.extend(self.linkable(&mut whole).await?);
+        }
+        result::write(engine, stamps, &self.setup.out_dir, &whole).await?;
 
         let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.tools]);
         let inputs = lock.inputs.values().map(|input| lock.packages[&input.package].sha256.to_string());
@@ -114,6 +166,13 @@ impl Prepared<'_> {
             path: out_dir.join(link.as_ref().map_or_else(folder, |link| link.output.as_str().into())),
             digest: outputs.values().next().filter(|_| link.is_some()).map_or(facts.key(), |file| file.digest),
             files: outputs.keys().map(|path| out_dir.join(path)).collect(),
+            libraries: self
+                .exports
+                .get(target)
+                .into_iter()
+                .flat_map(|one| &one.libraries)
+                .map(|path| out_dir.join(path))
+                .collect(),
             link: link.iter().flat_map(|link| link.library_flags(&self.build.toolchain)).collect(),
         }
     }

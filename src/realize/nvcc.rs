@@ -1,18 +1,14 @@
-//! Runs nvcc's plan as steps, each as soon as its inputs exist.
+//! Compiles and device links: asks nvcc for its plan, and has that run phase by phase.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, Shared, try_join_all};
-
 use super::build::Build;
 use super::messages::merge;
-use super::share;
+use super::split::Call;
 use crate::base::{Result, locked, ui};
-use crate::exec::{Artifact, Done, Found, Keep, Label, Step};
-use crate::plan::{Compile, Link, Names, Phase, Script, Unit};
+use crate::exec::{Artifact, Found, Step};
+use crate::plan::{Compile, Link, Names, Script, Unit};
 
 pub struct Planned {
     /// The parsed dry run, or the line that was not understood.
@@ -20,20 +16,6 @@ pub struct Planned {
     /// nvcc's own warnings about the flags.
     log: String,
     found: Found,
-}
-
-/// One nvcc call to be split.
-struct Call<'a> {
-    names: Names<'a>,
-    module_id: String,
-    /// The file that the call is for.
-    written: String,
-    label: &'a (dyn Fn(&Phase) -> Label + Sync),
-    /// Adds what only the caller knows to a phase's step.
-    finish: &'a (dyn Fn(&Phase, Step) -> Step + Sync),
-    /// A first guess at how long the heaviest phase takes.
-    weight: Duration,
-    share_ptx: bool,
 }
 
 impl Build {
@@ -57,91 +39,9 @@ impl Build {
     }
 
     async fn split(&self, planned: &Planned, script: &Script, call: &Call<'_>) -> Result<Found> {
-        let (engine, names) = (&self.engine, &call.names);
-        let is_heavy = |phase: &Phase| matches!(phase.kind, "cicc" | "ptxas" | "nvlink");
-        let remaining = script.remaining(|phase| match engine.history.like(&engine.store, &(call.label)(phase)) {
-            Some(run) => run.duration,
-            None if is_heavy(phase) => call.weight,
-            None => call.weight / 4,
-        });
-        type Running<'a> = Shared<BoxFuture<'a, Result<Arc<Done>>>>;
-        let mut makers = BTreeMap::<&str, (Running, String)>::new();
-        let mut running: Vec<Running> = Vec::new();
-        // Some plans list the highest architecture first, but it may want to share a lower one's PTX.
-        let mut ordered: Vec<(&Phase, Duration)> = script.phases.iter().zip(remaining).collect();
-        ordered.sort_by_key(|(phase, _)| match phase.kind {
-            "preprocess" => (0, ""),
-            "cicc" => (1, phase.arch.as_str()),
-            _ => (2, ""),
-        });
-        for &(phase, urgency) in &ordered {
-            let inputs_of = |phase: &Phase| {
-                let awaited = phase
-                    .inputs
-                    .iter()
-                    .filter_map(|port| Some((names.fill(&port.local), makers.get(&*port.name)?.clone())));
-                try_join_all(
-                    awaited
-                        .map(|(path, (maker, made))| {
-                            maker.map(move |done| Result::<_>::Ok((path, done?.output(&made)?)))
-                        })
-                        .collect::<Vec<_>>(),
-                )
-            };
-            let inputs = inputs_of(phase);
-            let earlier = ordered
-                .iter()
-                .map(|(phase, _)| *phase)
-                .zip(&running)
-                .filter(|(lower, _)| call.share_ptx && share::may_share(lower, phase));
-            let mut lowers: Vec<_> = earlier.map(|(lower, run)| (lower, inputs_of(lower), run.clone())).collect();
-            lowers.sort_by_key(|(lower, ..)| &lower.arch);
-            let run = async move {
-                let mut step =
-                    Step { inputs: inputs.await?, ..self.toolchain.step((call.label)(phase), names.command(phase)) };
-                for (lower, inputs, run) in lowers {
-                    if inputs.await?.iter().map(|(_, one)| one.file).eq(step.inputs.iter().map(|(_, one)| one.file)) {
-                        return share::adopt(engine, (lower, &*run.await?), phase).await.map(Arc::new);
-                    }
-                }
-                step.inputs.extend(
-                    phase.module_id.iter().map(|path| (names.fill(path), Artifact::inline(call.module_id.as_str()))),
-                );
-                // Preprocessed text is large, and a fatbin only repeats its cubins. cudafe++'s output is kept, as
-                // any change of architectures needs it for the host compile.
-                let keep = |path: &str| match phase.kind {
-                    "preprocess" | "fatbinary" if path != call.written => Keep::Transient,
-                    "cudafe++" => Keep::Private,
-                    _ => Keep::Stored,
-                };
-                step.outputs = phase
-                    .outputs
-                    .iter()
-                    .map(|port| names.fill(&port.local))
-                    .map(|path| (path.clone(), keep(&path)))
-                    .collect();
-                if !matches!(phase.kind, "preprocess" | "host") {
-                    step.mounts = vec![self.toolchain.tools.clone()];
-                    step.env = script.env.clone();
-                }
-                engine
-                    .run((call.finish)(
-                        phase,
-                        Step { urgency, heavy: is_heavy(phase), vouched: planned.found.record.signers.clone(), ..step },
-                    ))
-                    .await
-                    .map(Arc::new)
-            };
-            let run = run.boxed().shared();
-            makers
-                .extend(phase.outputs.iter().map(|port| (port.name.as_str(), (run.clone(), names.fill(&port.local)))));
-            running.push(run);
-        }
-        let done = try_join_all(running).await?;
-        let output = done.iter().rev().find_map(|done| done.outputs.get(&call.written));
-        let output = output.ok_or_else(|| failed!("nvcc's plan makes no {}", call.written))?;
+        let (output, done) = call.run(&self.engine, &self.toolchain, script).await?;
         let log = merge([planned.log.as_str()].into_iter().chain(done.iter().map(|done| done.log())));
-        self.found(output, log, done.iter().map(|done| &done.found).chain([&planned.found]).collect()).await
+        self.found(&output, log, done.iter().map(|done| &done.found).chain([&planned.found]).collect()).await
     }
 
     /// Compiles a CUDA unit. Its output goes by the name "".
@@ -163,6 +63,8 @@ impl Build {
                     finish: &|phase, step| if phase.kind == "preprocess" { compile.reading(unit, step) } else { step },
                     weight,
                     share_ptx: compile.share_ptx,
+                    vouched: &planned.found.record.signers,
+                    host: None,
                 };
                 self.split(&planned, script, &call).await
             }
@@ -206,6 +108,8 @@ impl Build {
             },
             weight: Duration::from_secs(1),
             share_ptx: false,
+            vouched: &planned.found.record.signers,
+            host: None,
         };
         self.split(&planned, script, &call).await
     }

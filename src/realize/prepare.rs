@@ -5,23 +5,28 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::build::{Build, Node};
+use super::export::Export;
+use super::generate::{Generated, generate, result_folder};
 use super::messages::Messages;
 use super::{Request, Setup};
 use crate::base::{Facts, Platform, Result, ui, unique};
 use crate::config::{Config, Target, TargetKind};
 use crate::cuda::headers;
-use crate::exec::{Budget, Engine, Label, Workspace};
+use crate::exec::{Budget, Engine, Label, View, Workspace};
 use crate::inspect::Built;
 use crate::lock::{Lock, Resolution};
-use crate::plan::{Compile, Graph, Link, Roots, Toolchain};
+use crate::plan::{Compile, Graph, Link, Roots, Sources, Toolchain};
 use crate::store::Stamps;
 
 pub struct Prepared<'a> {
     pub setup: &'a Setup,
     pub build: Arc<Build>,
     pub roots: Roots,
-    /// What the result holds: the targets asked for, and the shared libraries that they load.
+    /// What the result holds: the targets asked for, and the libraries that they load or must be linked with.
     pub wanted: Vec<String>,
+    /// In a dry run, the targets that wait for a command that is out of date.
+    pub blocked: Vec<String>,
+    pub exports: BTreeMap<String, Export>,
 }
 
 async fn roots(
@@ -31,11 +36,7 @@ async fn roots(
     targets: &[&Target],
     stamps: &Arc<Stamps>,
 ) -> Result<Roots> {
-    let paths = targets
-        .iter()
-        .flat_map(|one| [&one.sources, &one.exclude, &one.include, &one.public_include, &one.link_inputs])
-        .flatten();
-    let used: BTreeSet<&str> = paths.map(|path| Roots::split(path).0).collect();
+    let used: BTreeSet<&str> = targets.iter().flat_map(|one| one.paths()).map(|path| Roots::split(path).0).collect();
     let mut folders = BTreeMap::from([(String::new(), config.root.clone())]);
     for name in config.inputs.keys() {
         let folder = if used.contains(name.as_str()) {
@@ -45,7 +46,7 @@ async fn roots(
         };
         folders.insert(name.clone(), folder);
     }
-    Ok(Roots { folders, workspace: Workspace::new(stamps.clone()) })
+    Ok(Roots { folders, workspace: Workspace::new(stamps.clone()), linkable: BTreeMap::new() })
 }
 
 pub async fn prepare<'a>(
@@ -71,14 +72,30 @@ pub async fn prepare<'a>(
         ui::status("Skipping", format!("{}: none of its `only-capabilities` is being built", target.name));
     }
     let needed: Vec<&Target> = graph.closure(&selected).into_iter().filter(is_built).collect();
-    let roots = roots(engine, lock, config, &needed, stamps).await?;
-    let mut nodes = BTreeMap::new();
+    let mut roots = roots(engine, lock, config, &needed, stamps).await?;
+    let mut generated = generate(engine, (lock, setup, request), (&graph, &needed), &mut roots).await?;
+    let is_ready = |target: &&Target| {
+        graph
+            .closure(&[target])
+            .iter()
+            .filter(|one| one.command.is_some())
+            .all(|one| !is_built(one) || roots.folders.contains_key(&one.name))
+    };
+    let (selected, blocked): (Vec<&Target>, Vec<&Target>) = selected.into_iter().partition(is_ready);
+    let needed: Vec<&Target> = needed.into_iter().filter(is_ready).collect();
+    let (mut nodes, mut exports) = (BTreeMap::<String, Node>::new(), BTreeMap::new());
     for target in needed.iter().rev() {
         let below: Vec<&Target> = graph.below(target).into_iter().filter(is_built).collect();
         let absorbed: Vec<&Target> = graph.absorbed(target).into_iter().filter(is_built).collect();
         let named = [target].into_iter().chain(&below).flat_map(|one| &one.deps).map(|dep| dep.value.clone());
         let libraries =
             unique(named.filter(|name| toolchain.libraries.contains_key(name) || name == crate::plan::DRIVER));
+        if let Some(Generated { found, sources }) = generated.remove(&target.name) {
+            let sources = Sources { files: Vec::new(), include: Vec::new(), view: Arc::new(View::new(sources)) };
+            let compile = Compile::new(config, &toolchain, target, &[], &[], &arches(target), sources)?;
+            nodes.insert(target.name.clone(), Node::generated(compile, found));
+            continue;
+        }
         if !matches!(target.kind, TargetKind::Ptx | TargetKind::Cubin) {
             arches(target).surprise().into_iter().for_each(ui::warn);
         }
@@ -100,18 +117,24 @@ pub async fn prepare<'a>(
             let below = below.iter().filter_map(|dep| nodes.get(&dep.name)).map(|node: &Node| &node.compile);
             link.built = cudnn_headers(resolution, &libraries, [&compile].into_iter().chain(below));
         }
+        let is_offered = !target.kind.is_program() && selected.iter().any(|one| one.name == target.name);
+        if let Some(link) = link.as_ref().filter(|_| is_offered && !target.name.contains(':')) {
+            let is_absorbed = |dep: &Target| absorbed.iter().any(|one| one.name == dep.name);
+            let below: Vec<_> =
+                below.iter().map(|dep| (*dep, nodes[&dep.name].link.as_ref(), is_absorbed(dep))).collect();
+            exports.insert(target.name.clone(), Export::new(&roots, &toolchain, (target, link), &below)?);
+        }
         nodes.insert(target.name.clone(), Node::new(compile, link));
     }
-    let mut outputs = BTreeMap::new();
-    for link in nodes.values().filter_map(|node| node.link.as_ref()) {
-        if let Some(other) = outputs.insert(&link.output, &link.target) {
-            let error = invalid!("targets `{other}` and `{}` both make {}", link.target, link.output);
-            return Err(error
-                .at(&config.targets[&link.target].origin, "")
-                .help("give one of them another `file-name`"));
-        }
-    }
-    let loaded = needed.iter().filter(|target| target.kind == TargetKind::SharedLibrary);
+    check_distinct(config, &nodes)?;
+    let is_carried = |target: &&&Target| {
+        let (link, folder) = (&nodes[&target.name].link, result_folder(&target.name) + "/");
+        let is_its = |path: &String| link.as_ref().map_or(path.starts_with(&folder), |link| link.output == *path);
+        target.kind == TargetKind::SharedLibrary
+            || roots.linkable.get(&target.name).into_iter().flatten().any(|file| file.path.ends_with(".so"))
+            || exports.values().flat_map(|export: &Export| &export.libraries).any(is_its)
+    };
+    let wanted = unique(selected.iter().chain(needed.iter().filter(is_carried)).map(|target| target.name.clone()));
     let build = Build {
         engine: engine.clone(),
         messages: Messages::new(&roots, engine.store.root(), &request.here),
@@ -123,8 +146,21 @@ pub async fn prepare<'a>(
         toolchain,
         nodes,
     };
-    let wanted = unique(selected.iter().chain(loaded).map(|target| target.name.clone()));
-    Ok(Prepared { setup, build: Arc::new(build), roots, wanted })
+    let blocked = blocked.iter().map(|target| target.name.clone()).collect();
+    Ok(Prepared { setup, build: Arc::new(build), roots, wanted, blocked, exports })
+}
+
+fn check_distinct(config: &Config, nodes: &BTreeMap<String, Node>) -> Result<()> {
+    let mut outputs = BTreeMap::new();
+    for link in nodes.values().filter_map(|node| node.link.as_ref()) {
+        if let Some(other) = outputs.insert(&link.output, &link.target) {
+            let error = invalid!("targets `{other}` and `{}` both make {}", link.target, link.output);
+            return Err(error
+                .at(&config.targets[&link.target].origin, "")
+                .help("give one of them another `file-name`"));
+        }
+    }
+    Ok(())
 }
 
 /// What `-march=native` means on this machine, according to the locked gcc.

@@ -13,6 +13,7 @@ use crate::base::{Digest, Kind, Result, locked, ui};
 use crate::config::Config;
 use crate::exec::{Budget, Engine, Found};
 use crate::lock::{Lock, Resolution};
+use crate::plan::Roots;
 use crate::store::{Id, Stamps};
 
 /// How often a build starts over when files move under it.
@@ -26,6 +27,7 @@ pub struct Setup {
     pub out_dir: PathBuf,
 }
 
+#[derive(Default)]
 pub struct Request {
     pub targets: Vec<String>,
     pub keep_going: bool,
@@ -34,6 +36,8 @@ pub struct Request {
     pub here: PathBuf,
     pub copy_to: Option<PathBuf>,
     pub module_id: Option<String>,
+    /// Whether the result gets the locked libraries that a link against it needs.
+    pub with_libraries: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -42,6 +46,8 @@ pub struct Report {
     pub outputs: BTreeMap<String, Output>,
     /// The user's files that the outputs were made from.
     pub inputs: BTreeSet<String>,
+    /// The user's folders in which a new file may change them.
+    pub folders: BTreeSet<PathBuf>,
     pub steps: Steps,
     /// The records of every target that took part.
     #[serde(skip)]
@@ -56,6 +62,8 @@ pub struct Output {
     pub path: PathBuf,
     pub digest: Digest,
     pub files: Vec<PathBuf>,
+    /// For a library, the files of the result that a program links, before the flags in `link`.
+    pub libraries: Vec<PathBuf>,
     pub link: Vec<String>,
 }
 
@@ -109,7 +117,8 @@ async fn attempt(
     let work = || all.iter().flat_map(|prepared| prepared.wanted.iter().map(move |target| (prepared, target)));
     let mut report = Report::default();
     if request.dry_run {
-        let pending = report.pending.insert(Vec::new());
+        let blocked = all.iter().flat_map(|prepared| prepared.blocked.iter().map(|target| name(prepared, target)));
+        let pending = report.pending.insert(blocked.collect());
         for (prepared, target) in work() {
             pending.extend(prepared.build.peek(target).await?.is_none().then(|| name(prepared, target)));
         }
@@ -137,10 +146,41 @@ async fn attempt(
         for (target, found) in prepared.wanted.iter().zip(&found) {
             report.outputs.insert(name(prepared, target), prepared.output(target, found));
         }
+        let listed = locked(&prepared.roots.workspace.listed);
+        report.folders.extend(listed.iter().filter(|folder| !folder.starts_with(engine.store.root())).cloned());
         report.inputs.extend(inputs);
         report.records.extend(records);
     }
     Ok(report)
+}
+
+/// Each source on disk, with the flags that say how to read it. `top` is a prefix that holds the locked libraries.
+pub async fn source_flags(
+    engine: &Arc<Engine>,
+    lock: &Lock,
+    setup: &Setup,
+    top: &Path,
+) -> Result<BTreeMap<PathBuf, Vec<String>>> {
+    let (stamps, shared) =
+        (Arc::new(Stamps::load(&engine.store, &setup.config.root)), (&Budget::new(1, 0), &ui::count_bar("", 0)));
+    let request = Request { targets: setup.config.targets.keys().cloned().collect(), ..Request::default() };
+    let prepared = prepare(engine, lock, setup, &request, &stamps, shared).await?;
+    let mut places: Vec<(String, &Path)> =
+        prepared.roots.folders.iter().map(|(name, folder)| (Roots::top(name), folder.as_path())).collect();
+    places.extend(prepared.build.toolchain.libraries.values().map(|library| (library.mount.path.clone(), top)));
+    let on_disk = |flag: String| {
+        let (option, path) = flag.split_at(if flag.starts_with("-I") { 2 } else { 0 });
+        let moved =
+            places.iter().find_map(|(inside, folder)| Some(folder.join(Path::new(path).strip_prefix(inside).ok()?)));
+        moved.map_or(flag.clone(), |path| format!("{option}{}", path.display()))
+    };
+    let units =
+        prepared.build.nodes.values().flat_map(|node| node.compile.units.iter().map(|unit| (&node.compile, unit)));
+    Ok(units
+        .map(|(compile, unit)| {
+            (unit.source.on_disk.clone(), compile.language_flags(unit).into_iter().map(on_disk).collect())
+        })
+        .collect())
 }
 
 fn save_logs(engine: &Engine, project: &Path, logs: Logs) -> Result<()> {

@@ -74,6 +74,15 @@ impl Store {
         if self.load::<Root>(&path).as_ref() == Some(root) { Ok(()) } else { self.save(&path, root) }
     }
 
+    /// Holds one more tree for as long as `mark` exists, beside the last few that it held.
+    pub fn add_to_root(&self, mark: PathBuf, tree: String) -> Result<()> {
+        let mut linked = self.load::<Root>(&self.project_file(&mark, "root")).unwrap_or_default().linked;
+        linked.retain(|old| *old != tree);
+        linked.insert(0, tree);
+        linked.truncate(4);
+        self.put_root(&Root { mark, linked, ..Root::default() })
+    }
+
     pub fn entries(&self, shelf: Shelf) -> Vec<PathBuf> {
         std::fs::read_dir(self.shelf(shelf)).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
     }

@@ -1,8 +1,10 @@
 use crate::support::*;
 
 /// Each folder of `src/` may import only from those before it.
-const LAYERS: &[&str] =
-    &["base", "cuda", "config", "inspect", "store", "cache", "fetch", "lock", "exec", "plan", "realize", "cli"];
+const LAYERS: &[&str] = &[
+    "base", "cuda", "config", "inspect", "store", "cache", "fetch", "lock", "exec", "plan", "realize", "develop",
+    "nix", "cli",
+];
 
 #[test]
 fn imports_point_one_way() {

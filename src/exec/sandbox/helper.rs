@@ -28,7 +28,9 @@ fn supervise(folder: &Path, parent: &str) -> Result<Outcome> {
     let log = fs_err::File::create(folder.join(LOG))?.into_parts().0;
     let program = job.argv.first().map_or("", String::as_str);
     let mut command = Command::new(program);
-    command.args(job.argv.iter().skip(1)).envs(&job.env).stdout(log.try_clone()?).stderr(log);
+    let root = if job.mode == Mode::Namespaces { "/work".into() } else { job.root.to_string_lossy() };
+    let env = job.env.iter().map(|(name, value)| (name, value.replace(crate::exec::ROOT, &root)));
+    command.args(job.argv.iter().skip(1)).envs(env).stdout(log.try_clone()?).stderr(log);
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match job.mode {
         Mode::Namespaces => namespaces::enter(&job, folder, &mut command)?,

@@ -47,6 +47,8 @@ pub struct Job {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub shell: bool,
+    /// For a user's command, where in the root it starts.
+    pub folder: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -106,12 +108,25 @@ pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
     }
 }
 
+/// Whether a command in this mode is kept from the machine's files.
+pub fn confines(mode: Mode) -> bool {
+    mode == Mode::Namespaces || portable::has_landlock()
+}
+
 /// Why namespaces do not work here, if they do not.
 pub async fn try_namespaces(store: &Store) -> Result<()> {
     let folder = store.temp();
     let (root, mounts) = (folder.join("root"), vec![("probe".to_owned(), store.root().to_owned())]);
     fs_err::create_dir_all(&root)?;
-    let job = Job { mode: Mode::Namespaces, root, mounts, argv: Vec::new(), env: BTreeMap::new(), shell: false };
+    let job = Job {
+        mode: Mode::Namespaces,
+        root,
+        mounts,
+        argv: Vec::new(),
+        env: BTreeMap::new(),
+        shell: false,
+        folder: None,
+    };
     run(&job, &folder).await?.failure().map_or(Ok(()), |how| Err(failed!("the sandbox {how}")))
 }
 

@@ -1,6 +1,6 @@
 //! User, mount, PID and network namespaces over a root that holds only the step's own files.
 
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -12,6 +12,13 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use super::Job;
 use crate::base::Result;
 use crate::fetch::LOADER;
+
+/// Serves `#!/usr/bin/env python` where coreutils is not among the tools.
+const ENV: &str = r#"#!/bin/sh
+[ -x /work/tools/bin/env ] && exec /work/tools/bin/env "$@"
+case $1 in "-S "*) words=${1#-S }; shift; exec $words "$@" ;; esac
+exec "$@"
+"#;
 
 pub fn enter(job: &Job, folder: &Path, command: &mut Command) -> Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
@@ -26,12 +33,12 @@ pub fn enter(job: &Job, folder: &Path, command: &mut Command) -> Result<()> {
     let jail = folder.join("jail");
     fs_err::create_dir(&jail)?;
     furnish(job, &jail).map_err(|error| failed!("mount: {error}"))?;
-    let is_probe = job.argv.is_empty();
+    let (is_probe, start) = (job.argv.is_empty(), Path::new("/work").join(job.folder.as_deref().unwrap_or_default()));
     let in_child = move || {
         let hidden = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
         mount("proc", jail.join("proc"), "proc", hidden, None)?;
         chroot(&jail)?;
-        chdir("/work")?;
+        chdir(&start)?;
         if is_probe {
             std::process::exit(0);
         }
@@ -62,6 +69,12 @@ fn furnish(job: &Job, jail: &Path) -> std::io::Result<()> {
     for device in ["dev/null", "dev/zero", "dev/urandom"] {
         std::fs::File::create(jail.join(device))?;
         mount_bind_recursive(Path::new("/").join(device), jail.join(device))?;
+    }
+    if job.folder.is_some() {
+        std::fs::create_dir_all(jail.join("usr/bin"))?;
+        std::fs::write(jail.join("usr/bin/env"), ENV)?;
+        std::fs::set_permissions(jail.join("usr/bin/env"), PermissionsExt::from_mode(0o755))?;
+        symlink("sh", jail.join("bin/bash"))?;
     }
     let loader = format!("/work/{LOADER}");
     let links =

@@ -1,0 +1,3 @@
+fn main() -> Result<(), cudabuild_build::Error> {
+    cudabuild_build::Build::new().run()
+}

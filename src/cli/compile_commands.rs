@@ -1,0 +1,57 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::Context;
+use super::sharing::Sharing;
+use crate::base::{Result, Text, files, ui};
+use crate::develop::editor::{Clang, Entry};
+use crate::exec::{Engine, Options, limits};
+use crate::realize::source_flags;
+
+const FILE: &str = "compile_commands.json";
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  cudabuild compile-commands\n  cudabuild compile-commands --from build/compile_commands.json"
+)]
+pub struct CompileCommands {
+    /// Translate another build system's file, instead of describing the manifest's targets
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+}
+
+impl CompileCommands {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        Sharing::default().open(context, Some(&context.project()?.configure(&context.selection())?))?;
+        let (lock, setup) = context.setup().await?;
+        let (root, top) = (&setup.config.root, super::develop::prefix(context, &lock, &setup).await?);
+        let entries: Vec<Entry> = match &self.from {
+            Some(path) => {
+                let text = Text::read(path, &path.display().to_string())?;
+                serde_json::from_str(&text.body).map_err(|error| {
+                    invalid!("this is not a compilation database").at(&text.line(error.line()), error.to_string())
+                })?
+            }
+            None => {
+                let options = Options { jobs: limits::cores(), memory: limits::memory(), check: false };
+                let engine = Arc::new(Engine::new(context.fetcher()?.clone(), root, options));
+                let entry = |(file, arguments)| Entry { directory: root.clone(), file, arguments, command: None };
+                source_flags(&engine, &lock, &setup, &top).await?.into_iter().map(entry).collect()
+            }
+        };
+        let clang = Clang::new(&top, setup.resolution.slot.platform)?;
+        let entries: Vec<Entry> = entries.into_iter().map(|entry| clang.translate(entry)).collect::<Result<_>>()?;
+        if context.global.json {
+            return ui::json(&entries);
+        }
+        // A link here is another build system's, and its file stays as it is.
+        if root.join(FILE).is_symlink() {
+            files::remove(&root.join(FILE))?;
+        }
+        files::replace(&root.join(FILE), (serde_json::to_string_pretty(&entries)? + "\n").as_bytes())?;
+        ui::status("Wrote", format!("{FILE}, with {} sources", entries.len()));
+        Ok(())
+    }
+}

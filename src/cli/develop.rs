@@ -1,0 +1,106 @@
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use clap::Args;
+
+use super::Context;
+use super::nvcc::{SETTINGS, Settings};
+use super::sharing::Sharing;
+use crate::base::{Platform, Result, ui};
+use crate::config::MANIFEST;
+use crate::develop::Note;
+use crate::lock::Lock;
+use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
+use crate::realize::Setup;
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  cudabuild develop\n  cudabuild develop -- cmake -B build\n  \
+    eval \"$(cudabuild develop --print-env)\"")]
+pub struct Develop {
+    /// Print the variables as shell commands, and start nothing
+    #[arg(long, conflicts_with = "command")]
+    print_env: bool,
+    #[command(flatten)]
+    sharing: Sharing,
+    /// The command to run [default: your shell]
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+/// The toolchain with every library and tool. The collector keeps it for as long as the project exists.
+pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
+    let (locked, fetcher) = (&setup.resolution, context.fetcher()?);
+    let (libraries, tools) =
+        (Vec::from_iter(locked.libraries.keys().cloned()), Vec::from_iter(locked.tools.keys().cloned()));
+    let prefix = open_prefix(lock, locked, &libraries, &tools, Some(Note::text(lock, locked)?));
+    let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
+    let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
+    fetcher.store.add_to_root(setup.config.root.join(MANIFEST), name)?;
+    Ok(top)
+}
+
+impl Develop {
+    async fn variables(&self, context: &Context) -> Result<BTreeMap<String, String>> {
+        let config = context.project()?.configure(&context.selection())?;
+        if context.platform(&config) != Platform::here() {
+            return Err(invalid!(
+                "`develop` builds for this machine's platform, not for {}",
+                context.platform(&config)
+            )
+            .help("for a cross build, run the other build system as a `command` target"));
+        }
+        self.sharing.open(context, Some(&config))?;
+        let (lock, setup) = context.setup().await?;
+        let top = prefix(context, &lock, &setup).await?.display().to_string();
+        if top.contains([':', ' ']) {
+            return Err(
+                invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon")
+            );
+        }
+        let arches = setup.config.capabilities.expand(&setup.config.tables, &setup.resolution.cuda);
+        for one in arches.spellings().iter().filter(|one| !one.losses.is_empty()) {
+            ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
+        }
+        let mut all = variables(&setup.resolution, &arches, &top);
+        for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
+            list.extend(std::env::var(name).ok().filter(|old| !old.is_empty()).map(|old| format!(":{old}")));
+        }
+        let settings = Settings {
+            project: setup.config.root.clone(),
+            sharing: self.sharing.for_any_folder()?,
+            offline: context.global.offline,
+            verbose: context.global.verbose,
+        };
+        let configuration = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty());
+        let paths =
+            [("CUDABUILD", std::env::current_exe()?), ("CUDABUILD_STORE", context.fetcher()?.settings.store.clone())];
+        let paths = paths.into_iter().chain(configuration.map(|path| ("CUDABUILD_CONFIG", context.here.join(path))));
+        all.extend(paths.map(|(name, path)| (name.to_owned(), path.display().to_string())));
+        all.insert(SETTINGS.to_owned(), serde_json::to_string(&settings)?);
+        Ok(all)
+    }
+
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let variables = self.variables(context).await?;
+        if self.print_env && context.global.json {
+            return ui::json(&variables);
+        }
+        if self.print_env {
+            for (name, value) in &variables {
+                ui::out(format!("export {name}={}", shlex::try_quote(value)?));
+            }
+            return Ok(());
+        }
+        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into());
+        let program = self.command.first().unwrap_or(&shell);
+        if self.command.is_empty() {
+            ui::status("Entering", "a shell with the locked toolchain; `exit` leaves it");
+        }
+        context.close();
+        let error = Command::new(program).args(self.command.iter().skip(1)).envs(variables).exec();
+        Err(invalid!("cannot start `{}`: {error}", program.display()).help("install it, or add it under [tools]"))
+    }
+}

@@ -1,0 +1,81 @@
+use std::path::Path;
+
+use clap::Subcommand;
+
+use super::Context;
+use super::init::{Found, new_project};
+use crate::base::{Result, Text, files, list, ui};
+use crate::config::{MANIFEST, Selection};
+use crate::nix::{self, Imported};
+
+#[derive(Subcommand)]
+#[command(after_help = "Examples:\n  cudabuild flake export\n  cudabuild flake import")]
+pub enum Flake {
+    /// Write flake.nix and nix/cudabuild/, which read the lock
+    #[command(after_help = "Example:\n  cudabuild flake export && git add flake.nix nix && nix build .#cuda-cudart")]
+    Export {
+        /// Write nothing, and fail if they are out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Write a manifest from the flake.nix and flake.lock here
+    #[command(after_help = "Example:\n  cudabuild flake import && cudabuild lock")]
+    Import,
+}
+
+async fn export(context: &Context, check: bool) -> Result<()> {
+    let project = context.project()?;
+    if !context.selection().is_plain() || context.selection().variant.is_some() {
+        return Err(invalid!("a flake holds the manifest and all of its variants, and nothing else")
+            .help("put these settings in a variant"));
+    }
+    let variants = project.configure(&Selection::default())?.variants.into_iter().map(Some);
+    let selections: Vec<_> =
+        [None].into_iter().chain(variants).map(|variant| Selection { variant, ..Selection::default() }).collect();
+    let (lock, setups) = context.setups(&project, &selections).await?;
+    let mut files = nix::files(context.fetcher()?, &lock, &setups).await?;
+    let now = |path: &str| std::fs::read(project.root.join(path)).ok();
+    if now("flake.nix").is_some_and(|text| !text.starts_with(nix::MARK.as_bytes())) {
+        files.remove("flake.nix");
+        ui::status("Keeping", "your flake.nix; it can use `import ./nix/cudabuild { inherit system; }`");
+    }
+    files.retain(|path, text| now(path).is_none_or(|old| old != text.as_bytes()));
+    if check && !files.is_empty() {
+        return Err(failed!("out of date: {}", list(files.keys())).help("run `cudabuild flake export`"));
+    }
+    for (path, text) in &files {
+        files::replace(&project.root.join(path), text.as_bytes())?;
+        ui::status("Wrote", path);
+    }
+    if context.global.json { ui::json(&serde_json::json!({ "written": Vec::from_iter(files.keys()) })) } else { Ok(()) }
+}
+
+fn import(context: &Context) -> Result<()> {
+    let root = new_project()?;
+    let read = |name: &str| Path::new(name).exists().then(|| Text::read(Path::new(name), name)).transpose();
+    let missing =
+        || invalid!("there is no flake.nix here").help("run this in the flake's folder, or use `cudabuild init`");
+    let mut imported =
+        Imported::read(&read("flake.nix")?.ok_or_else(missing)?, read("flake.lock")?.as_ref(), &*context.tables()?)?;
+    let found = Found::scan(context, &root)?;
+    imported.sections.entry("project").or_default().insert("name".to_owned(), found.name.clone().into());
+    for library in found.libraries() {
+        imported.sections.entry("libraries").or_default().entry(library).or_insert("*".into());
+    }
+    files::replace(&root.join(MANIFEST), (imported.text() + &found.targets()).as_bytes())?;
+    ui::status("Wrote", MANIFEST);
+    if context.global.json {
+        return ui::json(&serde_json::json!({ "manifest": root.join(MANIFEST), "left": imported.left }));
+    }
+    imported.left.iter().for_each(|what| ui::out(format!("not carried over: {what}")));
+    Ok(())
+}
+
+impl Flake {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Export { check } => export(context, check).await,
+            Self::Import => import(context),
+        }
+    }
+}

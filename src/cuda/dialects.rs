@@ -1,0 +1,66 @@
+//! One list of capabilities, as other tools spell it. Each grammar leaves something out.
+
+use super::{Arches, Capability, Suffix};
+use crate::base::{list, unique};
+
+/// The numbers that PyTorch's fixed list lacks.
+const UNKNOWN_TO_TORCH: [u32; 2] = [88, 101];
+
+pub struct Spelling {
+    pub variable: &'static str,
+    /// Empty if none of the list can be said.
+    pub value: String,
+    /// How it differs from the list.
+    pub losses: Vec<String>,
+}
+
+fn without_family(capability: Capability) -> Capability {
+    if capability.suffix == Suffix::Family { capability.plain() } else { capability }
+}
+
+impl Arches {
+    pub fn spellings(&self) -> [Spelling; 3] {
+        [self.for_cmake(), self.for_torch(), self.for_candle()]
+    }
+
+    fn for_cmake(&self) -> Spelling {
+        let word = |one: Capability| match (self.cubins().contains(&one), self.ptx().contains(&one)) {
+            (true, true) => one.compact(),
+            (true, false) => format!("{}-real", one.compact()),
+            (false, _) => format!("{}-virtual", one.compact()),
+        };
+        let words: Vec<String> = self.capabilities().into_iter().map(word).collect();
+        Spelling { variable: "CUDAARCHS", value: words.join(";"), losses: Vec::new() }
+    }
+
+    fn for_torch(&self) -> Spelling {
+        let (mut words, mut losses) = (Vec::new(), Vec::new());
+        for one in self.capabilities() {
+            if UNKNOWN_TO_TORCH.contains(&one.number) {
+                losses.push(format!("PyTorch refuses {one}, so it is left out"));
+                continue;
+            }
+            let said = without_family(one);
+            losses.extend((said != one).then(|| format!("PyTorch refuses {one}, so it becomes {said}")));
+            let is_virtual = !self.cubins().contains(&one);
+            losses.extend(is_virtual.then(|| format!("PyTorch has no form for PTX alone, so {one} gets a cubin too")));
+            words.push(format!("{said}{}", if self.ptx().contains(&one) { "+PTX" } else { "" }));
+        }
+        Spelling { variable: "TORCH_CUDA_ARCH_LIST", value: unique(words).join(";"), losses }
+    }
+
+    /// The lowest, since its PTX also runs on the others.
+    fn for_candle(&self) -> Spelling {
+        let (all, mut losses) = (self.capabilities(), Vec::new());
+        let lowest = all.iter().copied().min();
+        if let Some(lowest) = lowest {
+            let others = list(all.iter().filter(|one| **one != lowest));
+            losses.extend((!others.is_empty()).then(|| format!("it takes one value, so it leaves out {others}")));
+            if lowest.number >= 90 && lowest.suffix != Suffix::Arch {
+                losses.push(format!("candle chooses the suffix itself, and may not build {lowest} as written"));
+            }
+        }
+        let value = lowest.map(|one| without_family(one).compact()).unwrap_or_default();
+        Spelling { variable: "CUDA_COMPUTE_CAP", value, losses }
+    }
+}

@@ -1,0 +1,182 @@
+//! A toolchain for other build systems: its programs run from any folder, beside a `CUDA_HOME` made of links.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::{Package, Registry, seal};
+use crate::base::{Platform, RelPath, Result, Version, replaced};
+use crate::store::TreeWriter;
+
+/// The folder that is laid out as NVIDIA's installer would.
+pub const HOME: &str = "cuda-home";
+/// In `HOME`, the file that holds `Layout::note`.
+pub const NOTE: &str = "cudabuild.json";
+/// In `HOME`, empty stand-ins for the headers that clang includes and a toolkit may lack.
+pub const FOR_CLANG: &str = "clang";
+
+const NVIDIA_PACKAGES: [&str; 8] = ["cuda-", "cudnn", "cutensor", "cusparselt", "nccl", "libcu", "libnv", "libnpp"];
+const OTHER_PACKAGES: [&str; 2] = ["libcurl", "libcups"];
+const GCC_PROGRAMS: &str = "cc c++ gcc g++ cpp ar as ld nm objcopy objdump ranlib readelf strip";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layout {
+    pub platform: Platform,
+    pub build: Platform,
+    /// The toolkit's folder under `targets/`.
+    pub target: &'static str,
+    pub cuda: Version,
+    /// The real nvcc.
+    pub nvcc: &'static str,
+    /// What `develop`'s nvcc needs to know. A prefix with a note stays where it was made, and holds that path.
+    pub note: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Placeholder {
+    #[serde(rename = "_path")]
+    path: String,
+    prefix_placeholder: Option<String>,
+    file_mode: Option<String>,
+}
+
+/// The files of a conda package that name the folder it was built in.
+pub fn placeholders(root: &Path) -> BTreeMap<String, Placeholder> {
+    #[derive(Deserialize)]
+    struct Paths {
+        paths: Vec<Placeholder>,
+    }
+    let read = || serde_json::from_slice::<Paths>(&std::fs::read(root.join("info/paths.json")).ok()?).ok();
+    let paths = read().into_iter().flat_map(|listed| listed.paths).filter(|one| one.prefix_placeholder.is_some());
+    paths.map(|one| (one.path.clone(), one)).collect()
+}
+
+pub fn is_nvidias(package: &Package) -> bool {
+    let is_among = |starts: &[&str]| starts.iter().any(|start| package.name.starts_with(start));
+    package.source != Registry::CondaForge || is_among(&NVIDIA_PACKAGES) && !is_among(&OTHER_PACKAGES)
+}
+
+/// Each C string keeps its length, so that nothing in a binary moves.
+fn replaced_in_strings(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
+    let mut done = Vec::with_capacity(bytes.len());
+    for string in bytes.split_inclusive(|byte| *byte == 0) {
+        let end = done.len() + string.len();
+        let fits = string.len() > old.len() && new.len() <= old.len();
+        if fits {
+            done.extend(replaced(string, old, new))
+        } else {
+            done.extend(string)
+        }
+        done.resize(end, 0);
+    }
+    done
+}
+
+impl Layout {
+    /// The new content of a file that changes. `location` is where the prefix will lie.
+    pub fn rewrite(&self, path: &Path, placeholder: Option<&Placeholder>, location: &Path) -> Result<Option<Vec<u8>>> {
+        if path.ends_with("specs") && path.to_string_lossy().contains("/lib/gcc/") {
+            return Ok(Some(self.specs(&fs_err::read_to_string(path)?).into_bytes()));
+        }
+        let Some((old, mode)) = placeholder.and_then(|one| Some((one.prefix_placeholder.as_ref()?, &one.file_mode)))
+        else {
+            return Ok(None);
+        };
+        let (mut bytes, new) = (fs_err::read(path)?, location.as_os_str().as_encoded_bytes());
+        // The kernel cuts a long first line short, and a sandbox has no fixed path to put there.
+        if let Some(script) = bytes.strip_prefix(format!("#!{old}/bin/").as_bytes()) {
+            let has_flags = script.iter().take_while(|byte| **byte != b'\n').any(|byte| *byte == b' ');
+            bytes = [if has_flags { "#!/usr/bin/env -S " } else { "#!/usr/bin/env " }.as_bytes(), script].concat();
+        }
+        Ok(Some(match mode.as_deref() {
+            _ if self.note.is_none() => bytes,
+            Some("binary") => replaced_in_strings(&bytes, old, new),
+            _ => replaced(&bytes, old, new),
+        }))
+    }
+
+    /// Has gcc search the locked libraries, as it would a system's. `%R` is its sysroot.
+    fn specs(&self, specs: &str) -> String {
+        let (top, home) = ("%R/../..", format!("%R/../../{HOME}"));
+        let rpath = format!("%{{!static:%{{!r:-rpath {top}/lib}}}}");
+        let (include, lib) = match self.platform == self.build {
+            true => (format!("-idirafter {top}/include"), format!("-L{top}/lib -rpath-link {top}/lib")),
+            false => Default::default(),
+        };
+        format!(
+            "{}\n\n*cpp:\n+ -idirafter {home}/include {include}\n\n\
+             *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {}\n\n",
+            seal::without_rpath(specs).trim_end(),
+            if self.note.is_some() { &rpath } else { "" }
+        )
+    }
+
+    /// Where a file of NVIDIA's belongs in `HOME`.
+    fn at_home(&self, path: &str, is_nvidias: bool) -> Option<String> {
+        let within = path.strip_prefix("cuda/").unwrap_or(path);
+        let within = within.strip_prefix(&format!("targets/{}/", self.target)).unwrap_or(within);
+        match within.split_once('/').filter(|_| is_nvidias || within != path)? {
+            ("bin", "nvcc" | "nvcc.profile") => None,
+            ("lib" | "lib64", rest) => Some(format!("lib64/{rest}")),
+            ("bin" | "include" | "nvvm" | "extras", _) => Some(within.to_owned()),
+            _ => None,
+        }
+    }
+
+    /// Calls cudabuild inside `develop`, and anywhere else the real nvcc with the locked gcc.
+    fn nvcc_script(&self, location: &Path) -> Result<String> {
+        let top = match self.note {
+            Some(_) => shlex::try_quote(&location.to_string_lossy())?.into_owned(),
+            None => "${0%/*}/../..".to_owned(),
+        };
+        Ok(format!(
+            "#!/bin/sh\ntop={top}\n\
+             if [ -n \"${{CUDABUILD_DEVELOP-}}\" ] && [ -x \"${{CUDABUILD-}}\" ]; then\n  \
+             exec \"$CUDABUILD\" __nvcc \"$top\" -- \"$@\"\nfi\n\
+             PATH=$top/{HOME}/bin:$PATH exec \"$top/{}\" \"$@\"\n",
+            self.nvcc
+        ))
+    }
+
+    /// `nvidias` are the files that came from NVIDIA's packages.
+    pub fn furnish(&self, tree: &mut TreeWriter, nvidias: &BTreeSet<RelPath>, location: &Path) -> Result<()> {
+        let up = |place: &str| "../".repeat(place.matches('/').count() + 1);
+        let mut links = Vec::new();
+        for path in tree.listing.keys() {
+            let place = self.at_home(path.as_str(), nvidias.contains(path));
+            links.extend(place.map(|place| (format!("{}{path}", up(&place)), place)));
+        }
+        let gcc = |name| (format!("../../bin/{}-{name}", self.platform.triple()), format!("bin/{name}"));
+        links.extend(GCC_PROGRAMS.split(' ').filter(|_| self.platform == self.build).map(gcc));
+        links.push(("lib64".to_owned(), "lib".to_owned()));
+        links.extend(
+            ["include", "lib"].map(|name| (format!("../../{name}"), format!("targets/{}/{name}", self.target))),
+        );
+        for (target, place) in links {
+            tree.add_link(&format!("{HOME}/{place}").parse()?, &target)?;
+        }
+        let version = serde_json::json!({ "cuda": { "name": "CUDA SDK", "version": self.cuda } });
+        let mut texts = vec![("bin/nvcc".to_owned(), self.nvcc_script(location)?)];
+        texts.push(("version.json".to_owned(), version.to_string()));
+        texts.extend(self.note.clone().map(|note| (NOTE.to_owned(), note)));
+        let missed = ["curand_mtgp32_kernel.h", "texture_fetch_functions.h"];
+        texts.extend(missed.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
+        for (place, text) in texts {
+            tree.add_file(&format!("{HOME}/{place}").parse()?, text.as_bytes(), place.starts_with("bin/"))?;
+        }
+        seal::add_loader(tree, self.build)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_keeps_its_size_and_its_strings_their_tails() {
+        let new = replaced_in_strings(b"a\0/long/old/lib:/long/old/x\0b", "/long/old", b"/new");
+        assert_eq!(new, b"a\0/new/lib:/new/x\0\0\0\0\0\0\0\0\0\0\0b");
+        assert_eq!(replaced_in_strings(b"/old/x\0", "/old", b"/much/longer"), b"/old/x\0");
+    }
+}

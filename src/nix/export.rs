@@ -1,0 +1,103 @@
+//! The files of an exported flake. The project's own text goes into JSON, where Nix cannot take it for code.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::base::{Result, ui};
+use crate::fetch::{Fetcher, Registry};
+use crate::lock::Lock;
+use crate::realize::Setup;
+
+/// Starts a `flake.nix` that may be written over.
+pub const MARK: &str = "# Written by `cudabuild flake export`.";
+const FOLDER: &str = "nix/cudabuild";
+
+macro_rules! sources {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../flake-compat/", $name)))),*] };
+}
+
+const OUTPUTS: &str = r#"
+  outputs =
+    { self }:
+    let
+      cudabuild = import ./nix/cudabuild;
+      lock = builtins.fromJSON (builtins.readFile ./cudabuild.lock);
+      bySystem = pick: builtins.listToAttrs (map (one: { name = one.build; value = pick (cudabuild { system = one.build; }); }) own);
+      own = builtins.filter (one: one.name == "default") lock.resolutions;
+    in
+    {
+      lib = { inherit cudabuild; flags = bySystem (one: one.flags); config = bySystem (one: one.config); };
+      packages = bySystem (one: one.packages);
+      overlays.default = final: prev: (cudabuild { system = prev.stdenv.buildPlatform.system; }).overlay final prev;
+    };
+}
+"#;
+
+fn nix_string(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace("${", "\\${");
+    format!("\"{}\"", escaped.replace('\n', "\\n").replace('\r', "\\r"))
+}
+
+fn variant(setup: &Setup) -> Value {
+    let (config, locked) = (&setup.config, &setup.resolution);
+    let arches = config.capabilities.expand(&config.tables, &locked.cuda);
+    let with_ptx = |cubin: bool| {
+        arches
+            .codes
+            .iter()
+            .filter(|code| code.ptx && code.cubin == cubin)
+            .map(|code| code.capability)
+            .collect::<Vec<_>>()
+    };
+    let mut settings = json!({
+        "resolution": locked.slot.name, "capabilities": arches.capabilities(), "forwardCompat": arches.forward_compat,
+        "withPtx": with_ptx(true), "onlyPtx": with_ptx(false),
+    });
+    if let [only] = config.platforms[..] {
+        settings["platform"] = json!(only);
+    }
+    settings
+}
+
+/// Where each archive of PyPI and crates.io lies, which only their indexes know.
+async fn addresses(fetcher: &Fetcher, lock: &Lock) -> BTreeMap<String, String> {
+    let mut found = BTreeMap::new();
+    for (id, package) in lock.packages.iter().filter(|(_, one)| matches!(one.source, Registry::Pypi | Registry::Crates))
+    {
+        match fetcher.address(package).await {
+            Ok(url) => drop(found.insert(id.clone(), crate::fetch::shown(&url))),
+            Err(error) => ui::warn(error.context(format!("the flake cannot fetch {}", package.name))),
+        }
+    }
+    found
+}
+
+/// By their paths in the project. The first setup is the manifest's own.
+pub async fn files(fetcher: &Fetcher, lock: &Lock, setups: &[Setup]) -> Result<BTreeMap<String, String>> {
+    let config = &setups[0].config;
+    let row = |(capability, gpu): (_, &crate::cuda::Gpu)| {
+        let mut row = json!({
+            "name": gpu.name, "first": gpu.first, "last": gpu.last, "jetson": gpu.jetson, "default": gpu.default,
+            "arch": gpu.arch, "family": gpu.family, "default-until": gpu.default_until,
+        });
+        row.as_object_mut().into_iter().for_each(|row| row.retain(|_, value| !value.is_null()));
+        (capability, row)
+    };
+    let home = |source: Registry| Ok((source.name(), fetcher.home(source)?.to_string()));
+    let sources: BTreeMap<_, _> =
+        [Registry::CondaForge, Registry::Nvidia].into_iter().map(home).collect::<Result<_>>()?;
+    let project = json!({
+        "version": 1,
+        "variants": setups.iter().map(|setup| (&setup.name, variant(setup))).collect::<BTreeMap<_, _>>(),
+        "sources": sources,
+        "addresses": addresses(fetcher, lock).await,
+        "gpus": config.tables.gpus.iter().map(row).collect::<BTreeMap<_, _>>(),
+    });
+    let description = nix_string(format!("{} CUDA toolchain, as cudabuild.lock pins it", config.name).trim_start());
+    let code = sources!("default.nix" "flags.nix" "nixpkgs.nix" "packages.nix");
+    let mut files = BTreeMap::from(code.map(|(name, text)| (format!("{FOLDER}/{name}"), text.to_owned())));
+    files.insert(format!("{FOLDER}/project.json"), serde_json::to_string_pretty(&project)? + "\n");
+    files.insert("flake.nix".to_owned(), format!("{MARK}\n{{\n  description = {description};\n{OUTPUTS}"));
+    Ok(files)
+}

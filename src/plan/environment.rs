@@ -1,0 +1,60 @@
+//! The locked toolchain as other build systems expect it: one prefix, and the variables that lead to it.
+
+use std::collections::BTreeMap;
+
+use crate::base::unique;
+use crate::cuda::Arches;
+use crate::fetch::open::{HOME, Layout};
+use crate::fetch::{Flavour, Prefix};
+use crate::lock::{Lock, Resolution};
+
+/// The variables that are lists of folders, and go before what the user has in them.
+pub const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"];
+
+/// The real nvcc, within a toolchain.
+pub fn nvcc_path(resolution: &Resolution) -> &'static str {
+    if resolution.source == "conda-forge" { "bin/nvcc" } else { "cuda/bin/nvcc" }
+}
+
+/// The toolchain, with these libraries and tools. Another platform's libraries cannot share its folders.
+pub fn open_prefix(
+    lock: &Lock,
+    resolution: &Resolution,
+    libraries: &[String],
+    tools: &[String],
+    note: Option<String>,
+) -> Prefix {
+    let (platform, build) = (resolution.slot.platform, resolution.slot.build);
+    let libraries = libraries.iter().filter_map(|name| resolution.libraries.get(name)).flat_map(|one| &one.packages);
+    let tools = tools.iter().filter_map(|name| resolution.tools.get(name)).flat_map(|one| &one.packages);
+    let for_target = resolution.runtime.iter().chain(libraries).filter(|_| platform == build);
+    let (target, cuda, nvcc) = (resolution.redist.folder(), resolution.cuda.clone(), nvcc_path(resolution));
+    Prefix {
+        packages: lock.packages(unique(resolution.toolchain.iter().chain(for_target).chain(tools))),
+        flavour: Flavour::Open(Layout { platform, build, target, cuda, nvcc, note }),
+    }
+}
+
+/// For such a prefix at `top`.
+pub fn variables(resolution: &Resolution, arches: &Arches, top: &str) -> BTreeMap<String, String> {
+    let home = format!("{top}/{HOME}");
+    let gcc = |name: &str| match resolution.slot.platform == resolution.slot.build {
+        true => format!("{home}/bin/{name}"),
+        false => format!("{top}/bin/{}-{name}", resolution.slot.platform.triple()),
+    };
+    let settings = [
+        ("CUDA_HOME CUDA_PATH CUDA_ROOT", home.clone()),
+        ("CUDNN_PATH", resolution.cudnn().map(|_| home.clone()).unwrap_or_default()),
+        ("CUDACXX NVCC", format!("{home}/bin/nvcc")),
+        ("CUDAHOSTCXX NVCC_CCBIN CXX", gcc("g++")),
+        ("CC", gcc("gcc")),
+        ("AR", gcc("ar")),
+        ("PATH", format!("{home}/bin:{top}/bin")),
+        ("LD_LIBRARY_PATH", format!("{home}/lib64")),
+        ("CMAKE_PREFIX_PATH", top.to_owned()),
+        ("PKG_CONFIG_PATH", format!("{top}/lib/pkgconfig:{top}/share/pkgconfig")),
+    ];
+    let lists = arches.spellings().map(|one| (one.variable, one.value));
+    let all = settings.into_iter().chain(lists).filter(|(_, value)| !value.is_empty());
+    all.flat_map(|(names, value)| names.split(' ').map(move |name| (name.to_owned(), value.clone()))).collect()
+}

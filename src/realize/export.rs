@@ -1,0 +1,128 @@
+//! What another build system needs to use a library of `result/`: its headers, a CMake package and a pkg-config file.
+
+use std::collections::BTreeMap;
+
+use super::generate::result_folder;
+use super::result::{Item, Items};
+use crate::base::Result;
+use crate::config::{Target, TargetKind};
+use crate::exec::Artifact;
+use crate::plan::{Link, Roots, Toolchain};
+
+const HEADERS: [&str; 11] = ["h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tcc", "tpp"];
+
+pub struct Export {
+    name: String,
+    /// Under `result/`, in the order of a link: the library, and those of the project that it needs.
+    pub libraries: Vec<String>,
+    flags: Vec<String>,
+    defines: Vec<String>,
+    headers: BTreeMap<String, Artifact>,
+    is_relocatable: bool,
+}
+
+/// A quoted argument in which nothing is a variable, a list or a generator expression.
+fn for_cmake(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace(';', "\\\\;");
+    escaped.replace("$<", "$<1:$><").replace('$', "\\$")
+}
+
+fn for_pkg_config(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_=+/.,:@".contains(c);
+    text.chars().flat_map(|c| (!is_plain(c)).then_some('\\').into_iter().chain([c])).collect()
+}
+
+impl Export {
+    /// `below` are the targets that it depends on, each with the library that it makes and whether that is absorbed.
+    pub fn new(
+        roots: &Roots,
+        toolchain: &Toolchain,
+        (target, link): (&Target, &Link),
+        below: &[(&Target, Option<&Link>, bool)],
+    ) -> Result<Self> {
+        let is_archive = target.kind == TargetKind::StaticLibrary;
+        let (mut libraries, mut headers) = (vec![link.output.clone()], BTreeMap::new());
+        for (dep, link, is_absorbed) in below {
+            let (top, folder) = (Roots::top(&dep.name), result_folder(&dep.name));
+            let made = roots.linkable.get(&dep.name).into_iter().flatten();
+            let made = made.map(|file| (file.path.replacen(&top, &folder, 1), file.path.ends_with(".so")));
+            let own = link.map(|link| (link.output.clone(), link.soname.is_some()));
+            let is_needed = |(_, is_shared): &(String, bool)| *is_shared || is_archive && *is_absorbed;
+            libraries.extend(own.into_iter().chain(made).filter(is_needed).map(|(path, _)| path));
+        }
+        let all = || [target].into_iter().chain(below.iter().map(|(dep, ..)| *dep));
+        for folder in all().flat_map(|one| &one.public_include) {
+            for (path, file) in roots.within(folder)? {
+                let extension = std::path::Path::new(&path).extension().and_then(|end| end.to_str());
+                if extension.is_none_or(|end| HEADERS.contains(&end)) && !headers.contains_key(&path) {
+                    headers.insert(path, Artifact::source(&file)?);
+                }
+            }
+        }
+        let defines: BTreeMap<_, _> = all().rev().flat_map(|one| one.public_defines.iter().cloned()).collect();
+        Ok(Self {
+            name: target.name.clone(),
+            flags: if is_archive { link.library_flags(toolchain) } else { Vec::new() },
+            defines: defines.iter().map(|(name, text)| format!("{name}={text}")).collect(),
+            is_relocatable: is_archive && target.rdc,
+            libraries,
+            headers,
+        })
+    }
+
+    fn cmake(&self) -> String {
+        let name = &self.name;
+        let list = |items: &mut dyn Iterator<Item = String>| items.collect::<Vec<_>>().join(";");
+        let path = |path: &String| format!("${{_top}}/{}", for_cmake(path));
+        let kind = if self.flags.is_empty() { "SHARED" } else { "STATIC" };
+        let libraries = &mut self.libraries[1..].iter().map(path).chain(self.flags.iter().map(|flag| for_cmake(flag)));
+        let properties = [
+            ("IMPORTED_LOCATION", path(&self.libraries[0])),
+            ("INTERFACE_INCLUDE_DIRECTORIES", list(&mut self.include().iter().map(path))),
+            ("INTERFACE_COMPILE_DEFINITIONS", list(&mut self.defines.iter().map(|define| for_cmake(define)))),
+            ("INTERFACE_LINK_LIBRARIES", list(libraries)),
+            ("INTERFACE_LINK_DIRECTORIES", "${_top}/lib;${_cuda}".to_owned()),
+            ("CUDA_SEPARABLE_COMPILATION", self.is_relocatable.to_string()),
+            ("IMPORTED_LINK_INTERFACE_LANGUAGES", if self.is_relocatable { "CUDA" } else { "" }.to_owned()),
+        ];
+        let properties: String = properties.iter().map(|(key, value)| format!("\n    {key} \"{value}\"")).collect();
+        let toolkit = "if(NOT EXISTS \"${_top}/lib/libcudart_static.a\")\n  include(CMakeFindDependencyMacro)\n  \
+            find_dependency(CUDAToolkit)\n  set(_cuda \"${CUDAToolkit_LIBRARY_DIR}\")\nendif()\n";
+        format!(
+            "get_filename_component(_top \"${{CMAKE_CURRENT_LIST_DIR}}/../../..\" ABSOLUTE)\nset(_cuda)\n{}\
+             if(NOT TARGET {name}::{name})\n  add_library({name}::{name} {kind} IMPORTED)\n  \
+             set_target_properties({name}::{name} PROPERTIES{properties})\nendif()\n",
+            if self.flags.is_empty() { "" } else { toolkit }
+        )
+    }
+
+    fn pkg_config(&self) -> String {
+        let path = |path: &String| format!("${{prefix}}/{}", for_pkg_config(path));
+        let include = self.include().into_iter().map(|folder| format!("-I{}", path(&folder)));
+        let compile: Vec<String> =
+            include.chain(self.defines.iter().map(|define| format!("-D{}", for_pkg_config(define)))).collect();
+        let link: Vec<String> =
+            self.libraries.iter().map(path).chain(self.flags.iter().map(|flag| for_pkg_config(flag))).collect();
+        format!(
+            "prefix=${{pcfiledir}}/../..\n\nName: {0}\nDescription: {0}, built by cudabuild\nVersion: 0\n\
+             Cflags: {1}\nLibs: -L${{prefix}}/lib {2}\n",
+            self.name,
+            compile.join(" "),
+            link.join(" ")
+        )
+    }
+
+    fn include(&self) -> Option<String> {
+        (!self.headers.is_empty()).then(|| format!("include/{}", self.name))
+    }
+
+    pub fn items(&self) -> Items {
+        let name = &self.name;
+        let headers = self.headers.iter().map(|(path, file)| (format!("include/{name}/{path}"), file.clone()));
+        let packages = [
+            (format!("lib/cmake/{name}/{name}Config.cmake"), Artifact::inline(self.cmake())),
+            (format!("lib/pkgconfig/{name}.pc"), Artifact::inline(self.pkg_config())),
+        ];
+        headers.chain(packages).map(|(path, file)| (path, Item::File(file))).collect()
+    }
+}

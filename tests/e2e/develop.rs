@@ -1,0 +1,164 @@
+use crate::support::*;
+
+fn shell(project: &Project, script: &str) -> Ran {
+    project.run(&["develop", "--", "sh", "-ec", script])
+}
+
+/// Runs a script under `develop`, and counts the starts of `cicc` and `ptxas`.
+#[track_caller]
+pub fn heavy_phases(project: &Project, options: &[&str], script: &str) -> usize {
+    let (trace, mut strace) = (project.home.path().join("trace"), project.program("strace"));
+    strace.args(["-f", "--seccomp-bpf", "-qq", "-e", "trace=execve", "-s", "200", "-o"]).arg(&trace);
+    run(strace.args([binary(), "develop"]).args(options).args(["--", "sh", "-ec", script])).ok();
+    let starts = |line: &&str| !line.contains("ENOENT") && ["cicc\"", "ptxas\""].iter().any(|name| line.contains(name));
+    std::fs::read_to_string(trace).unwrap().lines().filter(starts).count()
+}
+
+#[test]
+fn cmake_and_make_build_unchanged_and_then_from_the_store() {
+    let project = Project::example("cmake");
+    let multi = ("cmake -G 'Ninja Multi-Config' -B build", "cmake --build build --config Debug", "build/Debug/scale");
+    for (configure, build, program) in
+        [("cmake -B build", "cmake --build build", "build/scale"), multi, ("true", "make", "build/scale")]
+    {
+        for is_first in [true, false] {
+            shell(&project, &format!("rm -rf build; {configure}")).ok();
+            assert_eq!(heavy_phases(&project, &[], build) > 0, is_first, "{build}");
+        }
+        assert!(images(&project.path(program)).0.contains(&"80".to_owned()));
+        assert!(run(&mut project.program(project.path(program))).ok().stdout.contains("GPU"));
+    }
+    // The depfile of a hit names the header, and nvcc still works once `develop` has ended.
+    project.edit("include/scale.h", "#pragma once", "#pragma once\n#error edited");
+    shell(&project, "make build/scale.o").fails(2, &["edited"]);
+    let nvcc = project.run(&["develop", "--print-env", "--json"]).ok().json()["NVCC"].as_str().unwrap().to_owned();
+    project.write("k.cu", KERNEL);
+    run(project.program(nvcc).args(["-c", "k.cu"])).ok();
+}
+
+#[test]
+fn the_calls_that_broke_other_wrappers_build_and_then_hit() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("inc a/n.h", "#define N 1\n");
+    project.write("b/n.h", "#define N 2\n");
+    project.write("k.cu", "#include <n.h>\n__global__ void k(int *x) { *x = N; }\nint main() { return N; }\n");
+    project.write("options", "-I\"inc a\"");
+    let calls = [
+        r#"-diag-suppress 1407 -Xcompiler ,"-Wall","-O3" -Xcompiler -DX -Xcompiler -fPIC -Ib -c k.cu"#,
+        "--generate-dependencies-with-compile --dependency-output long.d --options-file options -c k.cu -o long.o",
+        "-MMD -MP -MT t -Ib --threads 2 -gencode arch=compute_90,code=compute_90 -gencode arch=compute_86,code=sm_86 -c k.cu -o short.o",
+        "-Ib --ptx --output-directory b k.cu",
+        "-Ib -g -G k.cu -o whole",
+    ];
+    let script: String = calls.iter().map(|call| format!("nvcc -Wno-deprecated-gpu-targets {call}\n")).collect();
+    assert!(heavy_phases(&project, &[], &script) > 0);
+    // The real nvcc's link writes its process id into a program.
+    let compiled = || project.files("").into_iter().filter(|(name, _)| name != "whole").collect::<Vec<_>>();
+    let first = compiled();
+    shell(&project, "rm *.o *.d b/k.ptx whole").ok();
+    assert_eq!(heavy_phases(&project, &[], &script), 0);
+    assert!(compiled() == first);
+    assert!(project.text("long.d").starts_with("long.o : k.cu \\\n") && project.text("long.d").contains("inc\\ a/n.h"));
+    assert!(project.text("short.d").starts_with("t : k.cu") && project.text("short.d").contains("\nb/n.h:\n"));
+    assert_eq!(images(&project.path("short.o")), (vec!["86".to_owned()], vec!["90".to_owned()]));
+    assert_eq!(shell(&project, "./whole").code, Some(2));
+
+    let by_options = "nvcc -arch=sm_80 --options-file options k.cu -o p && ./p";
+    assert_eq!(shell(&project, by_options).code, Some(1));
+    project.write("options", "-Ib");
+    assert_eq!(shell(&project, by_options).code, Some(2));
+    let plain =
+        "nvcc -arch=sm_80 -Ib -ptx k.cu -o ours.ptx; CUDABUILD= nvcc -arch=sm_80 -Ib -ptx k.cu; cmp k.ptx ours.ptx";
+    shell(&project, plain).ok();
+}
+
+#[test]
+fn what_no_key_covers_is_never_served_from_the_store() {
+    let project = Project::with("12.9", "8.0", "");
+    let embedded = format!(".data\\n.global byte\\nbyte: .incbin \\\"{}\\\"\\n.text", project.path("byte").display());
+    project.write("k.cu", format!("asm(\"{embedded}\");\nextern \"C\" char byte;\nint main() {{ return byte; }}\n"));
+    project.write("host.cu", "#ifndef __CUDA_ARCH__\nint main() { return N; }\n#endif\n");
+    for (value, mode) in [1, 2].into_iter().zip(["portable", ""]) {
+        project.write("byte", [value]);
+        let script = format!("export CUDABUILD_SANDBOX={mode}; nvcc -arch=sm_80 k.cu; ./a.out");
+        assert_eq!(shell(&project, &script).code, Some(value.into()));
+        let script = format!("NVCC_APPEND_FLAGS=-DN={value} nvcc -arch=sm_80 host.cu; ./a.out");
+        assert_eq!(shell(&project, &script).code, Some(value.into()));
+    }
+    shell(&project, "nvcc -arch=sm_80 -DN=0 -Xcompiler --coverage -c host.cu; test -s host.gcno").ok();
+    shell(&project, "nvcc -arch=sm_80 -DN=0 --keep -c host.cu; test -s host.ptx").ok();
+    assert!(shell(&project, "nvcc --version").ok().stdout.contains("release 12.9"));
+    shell(&project, "nvcc -arch=sm_80 -c host.cu").fails(2, &["host.cu(2)", "\"N\" is undefined"]);
+    shell(&project, "nvcc --no-such-flag -c host.cu").fails(1, &["Unknown option"]);
+}
+
+#[test]
+fn relocatable_objects_that_differ_only_in_their_names_link() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("k.cu", "static __global__ void k() {}\n");
+    project.write("main.cpp", "int main() {}");
+    let script = "export NVCC_APPEND_FLAGS=-arch=sm_80; mkdir a b; (cd a; nvcc -dc ../k.cu); (cd b; nvcc -dc ../k.cu); nvcc a/k.o b/k.o main.cpp";
+    shell(&project, script).ok();
+}
+
+#[test]
+fn another_store_gets_its_phases_from_a_cache() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("k.cu", KERNEL);
+    let (options, script) =
+        (["--allow-unsigned", "../cache", "--push"], "cd /; nvcc -arch=sm_80 -c \"$OLDPWD/k.cu\" -o \"$OLDPWD/k.o\"");
+    assert!(heavy_phases(&project, &options, script) > 0);
+    project.empty_store();
+    assert_eq!(heavy_phases(&project, &options[..2], script), 0);
+    assert!(heavy_phases(&project, &[], script) > 0, "an untrusted record was used");
+}
+
+#[test]
+fn each_variable_has_its_own_grammar_and_says_what_it_loses() {
+    let project = Project::with("12.9", "8.0", "");
+    for (list, values, words) in [
+        ("8.6", ["86", "8.6+PTX", "86"], &[][..]),
+        ("8.6,8.0", ["86-real;80", "8.6;8.0+PTX", "80"], &["CUDA_COMPUTE_CAP=80", "leaves out 8.6"]),
+        ("9.0a,80-virtual", ["90a-real;80-virtual", "9.0a;8.0+PTX", "80"], &["no form for PTX alone"]),
+        ("10.0f+PTX", ["100f", "10.0+PTX", "100"], &["PyTorch refuses 10.0f", "suffix itself"]),
+    ] {
+        let ran = project.run(&["develop", "-q", "--print-env", "--json", "--capabilities", list]).ok().says(words);
+        assert_eq!(
+            ["CUDAARCHS", "TORCH_CUDA_ARCH_LIST", "CUDA_COMPUTE_CAP"].map(|name| ran.json()[name].clone()),
+            values
+        );
+        assert_eq!(ran.stderr.is_empty(), words.is_empty());
+    }
+    let script = "eval \"$(\"$0\" develop --print-env)\"; echo \"$PATH\"; cd \"$CUDA_HOME\"; ls include/cuda_runtime.h lib64/libcudart.so bin/ptxas; \
+        echo '#include <math.h>' | \"$CUDAHOSTCXX\" -M -x c++ - | grep -c sysroot/usr/include/math.h";
+    let path = format!("{}:/it's $(here)", std::env::var("PATH").unwrap());
+    assert!(run(project.program("sh").args(["-ec", script, binary()]).env("PATH", &path)).ok().stdout.contains(&path));
+}
+
+#[test]
+fn cudnn_loads_by_both_names_from_every_source() {
+    for variant in [&[][..], &["--variant", "wheels"]] {
+        let project = Project::example("cudnn-version");
+        project.write(
+            "open.c",
+            "#include <dlfcn.h>\nint main() { return !dlopen(\"libcudnn.so\", 1) || !dlopen(\"libcudnn.so.9\", 1); }",
+        );
+        project.write("k.cu", KERNEL);
+        let script = "/usr/bin/cc open.c -ldl; ./a.out; test -f $CUDNN_PATH/include/cudnn.h; nvcc -arch=sm_80 k.cu main.cpp -lcudnn; ./a.out";
+        assert!(
+            project
+                .run(&[&["develop"], variant, &["--", "sh", "-ec", script]].concat())
+                .ok()
+                .stdout
+                .contains("running with cuDNN 9")
+        );
+    }
+}
+
+#[test]
+#[ignore = "downloads PyTorch, about 3 GB"]
+fn a_pytorch_extension_builds_and_imports() {
+    let project = Project::example("torch-extension");
+    let script = "python -m venv .venv; .venv/bin/pip install -q -r requirements.txt; .venv/bin/python check.py";
+    assert!(shell(&project, script).ok().stdout.contains("imported twice"));
+}
