@@ -17,6 +17,7 @@ mod lock;
 mod nix;
 mod plan;
 mod realize;
+mod remote;
 mod store;
 
 /// Runs the command line of this process.

@@ -1,4 +1,4 @@
-//! One cache: a folder, a web server or an S3 bucket. A cache that misbehaves costs one warning, and is dropped.
+//! One cache: a folder, a web server, an S3 bucket or a cluster. One that misbehaves costs a warning, and is dropped.
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -16,9 +16,10 @@ use object_store::{ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, Retry
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::SecretKey;
+use super::{SecretKey, cluster};
 use crate::base::{Error, Result, locked, ui};
-use crate::config::{CacheConfig, Credential, Settings};
+use crate::config::{CacheConfig, Credential, RemoteConfig, Settings};
+use crate::remote::Client;
 use crate::store::FORMAT;
 
 const AT_ONCE: usize = 16;
@@ -32,6 +33,7 @@ const SLOW_ANSWERS: u32 = 3;
 pub struct Backend {
     pub config: CacheConfig,
     pub key: Option<SecretKey>,
+    pub cluster: Option<Arc<Client>>,
     authorization: Option<http::HeaderValue>,
     store: OnceLock<Result<Arc<dyn ObjectStore>>>,
     slots: Semaphore,
@@ -55,12 +57,19 @@ fn path(name: &str) -> object_store::path::Path {
 impl Backend {
     pub fn new(config: &CacheConfig, settings: &Settings) -> Result<Self> {
         let own = config.credential.iter().map(|credential| (config.url.clone(), credential.clone()));
+        let credentials: Vec<_> = settings.credentials.iter().cloned().chain(own).collect();
+        let authorization = Credential::header(&credentials, &config.url);
+        let cluster = || {
+            let instance = percent_encoding::percent_decode_str(config.url.path().trim_matches('/'))
+                .decode_utf8_lossy()
+                .into_owned();
+            let as_cache = || RemoteConfig { instance, ..settings.remote.aimed_at(&config.url) };
+            Client::new(config.remote.clone().unwrap_or_else(as_cache), authorization.as_ref()).map(Arc::new)
+        };
         Ok(Self {
             key: config.key.as_deref().map(SecretKey::read).transpose()?,
-            authorization: Credential::header(
-                &settings.credentials.iter().cloned().chain(own).collect::<Vec<_>>(),
-                &config.url,
-            ),
+            cluster: config.url.scheme().starts_with("grpc").then(cluster).transpose()?,
+            authorization,
             config: config.clone(),
             store: OnceLock::new(),
             slots: Semaphore::new(AT_ONCE),
@@ -147,7 +156,7 @@ impl Backend {
     }
 
     pub fn is_down(&self) -> bool {
-        self.is_down.load(Relaxed)
+        self.is_down.load(Relaxed) || self.cluster.as_ref().is_some_and(|client| client.is_down())
     }
 
     pub fn reject(&self, name: &str, why: &str) {
@@ -163,6 +172,12 @@ impl Backend {
     /// Streams an entry to `sink`. The outer error is the sink's, and the inner one the cache's.
     async fn stream(&self, name: &str, limit: u64, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<Result<bool>> {
         let _slot = self.slots.acquire().await?;
+        if let Some(client) = &self.cluster {
+            return match if self.is_down() { Ok(None) } else { cluster::get(client, name, limit).await } {
+                Ok(Some(bytes)) => sink(&bytes).map(|()| Ok(true)),
+                answer => Ok(answer.map(|_| false)),
+            };
+        }
         let (store, started) = match self.store() {
             Ok(store) if !self.is_down() => (store, Instant::now()),
             Ok(_) => return Ok(Ok(false)),
@@ -232,14 +247,23 @@ impl Backend {
     /// Whether an entry is there, and has not been seen to be bad.
     pub async fn has(&self, name: &str) -> Result<bool> {
         let is_rejected = locked(&self.rejected).contains(name);
+        if let Some(client) = &self.cluster {
+            return Ok(!is_rejected && cluster::has(client, name).await?);
+        }
         Ok(!is_rejected && self.request(0, self.store()?.head(&path(name))).await?.is_some())
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        if let Some(client) = &self.cluster {
+            return cluster::put(client, name, bytes).await;
+        }
         self.request(bytes.len().max(1), self.store()?.put(&path(name), bytes.into())).await.map(drop)
     }
 
     pub async fn list(&self) -> Result<Vec<ObjectMeta>> {
+        if self.cluster.is_some() {
+            return Err(invalid!("{self} cannot be listed").help("a cluster evicts its own entries"));
+        }
         let listing = self.store()?.list(Some(&FORMAT.into())).try_collect().await;
         listing.map_err(|error| {
             self.error(error)

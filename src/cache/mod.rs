@@ -1,6 +1,7 @@
 //! Binary caches: records, blobs and packages that other machines made.
 
 mod backend;
+mod cluster;
 mod push;
 mod signing;
 

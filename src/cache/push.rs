@@ -52,10 +52,14 @@ impl Backend {
 }
 
 impl Caches {
-    /// Pushes these records and all that they were made from. Blobs go first, so that a reader never finds a
-    /// record before its files. Preprocessed text is never sent.
+    /// Pushes these records and all that they were made from.
     pub async fn push(&self, backend: &Backend, store: &Store, top: &[Id]) -> Result<Pushed> {
-        let records = store.closure(top).into_iter().filter_map(|id| Some((id, store.record(id.key)?)));
+        self.push_only(backend, store, store.closure(top)).await
+    }
+
+    /// Blobs go first, so that a reader never finds a record before its files. Preprocessed text is never sent.
+    pub async fn push_only(&self, backend: &Backend, store: &Store, ids: Vec<Id>) -> Result<Pushed> {
+        let records = ids.into_iter().filter_map(|id| Some((id, store.record(id.key)?)));
         let may_go = |(_, record): &(Id, Record)| self.accepts(record) && !record.signers.contains(UNSPLIT);
         let records: Vec<(Id, Record)> = records.filter(may_go).collect();
         let files: BTreeMap<Digest, FileRef> = records

@@ -16,6 +16,7 @@ mod log;
 mod nvcc;
 mod realize;
 mod reference;
+mod remote;
 mod run;
 mod sbom;
 mod sharing;

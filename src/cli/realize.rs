@@ -105,7 +105,7 @@ impl Building {
             with_libraries: self.with_libraries,
             copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,
         };
-        let report = realize(&engine, &lock, &setups, &request).await?;
+        let mut report = realize(&engine, &lock, &setups, &request).await?;
         if self.timings && !dry_run {
             crate::realize::write_timings(crate::base::locked(&engine.history.runs).clone(), &setups[0].out_dir)?;
         }
@@ -117,8 +117,11 @@ impl Building {
         }
         if !dry_run {
             self.sharing.push(context, &report.records).await?;
+            report.steps.uploaded = super::remote::share(&engine).await;
             let (steps, seconds) = (&report.steps, started.elapsed().as_secs_f64());
-            ui::status("Finished", format!("{} run, {} cached, in {seconds:.2} s", steps.run, steps.cached));
+            let remote =
+                if engine.cluster.is_some() { format!(" ({} on the cluster)", steps.remote) } else { String::new() };
+            ui::status("Finished", format!("{} run{remote}, {} cached, in {seconds:.2} s", steps.run, steps.cached));
         }
         Ok(Built { report, lock, setups })
     }

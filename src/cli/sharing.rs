@@ -16,7 +16,7 @@ use crate::store::Id;
 #[serde(default)]
 #[command(next_help_heading = "Caches")]
 pub struct Sharing {
-    /// Read from a cache: a folder, https://HOST/PATH or s3://BUCKET/PATH
+    /// Read from a cache: a folder, https://HOST/PATH, s3://BUCKET/PATH or grpcs://HOST/INSTANCE
     #[arg(long = "cache", value_name = "URL")]
     pub caches: Vec<String>,
     /// Accept records that this public key signed
@@ -31,6 +31,8 @@ pub struct Sharing {
     /// Push the results to the first cache
     #[arg(long)]
     push: bool,
+    #[command(flatten)]
+    remote: super::remote::Remote,
 }
 
 impl Sharing {
@@ -43,7 +45,7 @@ impl Sharing {
         Ok(whole)
     }
 
-    /// The command line's caches come first, then the project's, then the user's.
+    /// The command line's caches come first, then the project's, then the user's, and last a cluster's.
     pub fn open(&self, context: &Context, config: Option<&Config>) -> Result<Arc<Caches>> {
         let fetcher = context.fetcher()?;
         if let Some(caches) = fetcher.caches.get() {
@@ -54,7 +56,8 @@ impl Sharing {
             .map(|(url, unsigned)| Ok(CacheConfig { unsigned, ..CacheConfig::new(url, ".".as_ref())? }))
             .collect::<Result<_>>()?;
         let project = config.into_iter().flat_map(|config| config.caches.clone());
-        let mut all = CacheConfig::merge(named.into_iter().chain(project).chain(fetcher.settings.caches.clone()));
+        let users = fetcher.settings.caches.iter().cloned().chain(self.remote.as_cache(&fetcher.settings.remote)?);
+        let mut all = CacheConfig::merge(named.into_iter().chain(project).chain(users));
         for (at, cache) in all.iter_mut().enumerate() {
             cache.key = self.key.clone().or(cache.key.take());
             cache.push |= self.push && at == 0;

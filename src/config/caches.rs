@@ -19,6 +19,8 @@ pub struct CacheConfig {
     pub unsigned: bool,
     pub push: bool,
     pub instance_credentials: bool,
+    /// Set where the same server also runs steps.
+    pub remote: Option<super::RemoteConfig>,
 }
 
 impl CacheConfig {
@@ -26,7 +28,7 @@ impl CacheConfig {
     pub fn new(address: &str, base: &Path) -> Result<Self> {
         let bad = || {
             invalid!("this is not a cache's address")
-                .help("write a folder, https://HOST/PATH, or s3://BUCKET/PATH?endpoint=URL&region=NAME")
+                .help("write a folder, https://HOST/PATH, grpcs://HOST/INSTANCE, or s3://BUCKET/PATH?endpoint=URL&region=NAME")
         };
         let mut url = match address.contains("://") {
             true => Url::parse(address).map_err(|_| bad())?,
@@ -37,7 +39,7 @@ impl CacheConfig {
         };
         let is_known = match url.scheme() {
             "s3" => url.query_pairs().all(|(name, _)| name == "endpoint" || name == "region"),
-            scheme => ["file", "http", "https"].contains(&scheme),
+            scheme => ["file", "http", "https", "grpc", "grpcs"].contains(&scheme),
         };
         if !is_known {
             return Err(bad());
@@ -52,6 +54,7 @@ impl CacheConfig {
             unsigned: false,
             push: false,
             instance_credentials: false,
+            remote: None,
         })
     }
 
@@ -89,6 +92,7 @@ impl CacheConfig {
             };
             known.trust.extend(one.trust);
             (known.key, known.credential) = (known.key.take().or(one.key), known.credential.take().or(one.credential));
+            known.remote = known.remote.take().or(one.remote);
             known.unsigned |= one.unsigned;
             known.push |= one.push;
             known.instance_credentials |= one.instance_credentials;

@@ -7,6 +7,7 @@ mod imports;
 mod jetpack;
 mod layers;
 mod model;
+mod remote;
 mod settings;
 mod target;
 
@@ -15,5 +16,6 @@ pub use command::Command;
 pub use gpus::{detect_gpus, query_gpus};
 pub use layers::{MANIFEST, Project, Selection};
 pub use model::{Config, Input, Library, Source, parse_date};
+pub use remote::RemoteConfig;
 pub use settings::{Credential, Settings};
 pub use target::{Target, TargetKind};

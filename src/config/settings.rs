@@ -21,6 +21,7 @@ pub struct Settings {
     /// Keeps downloaded archives, for several stores to share.
     pub downloads: Option<PathBuf>,
     pub caches: Vec<super::CacheConfig>,
+    pub remote: super::RemoteConfig,
     pub mirrors: BTreeMap<String, Url>,
     /// By URL prefix.
     pub credentials: Vec<(Url, Credential)>,
@@ -50,7 +51,7 @@ impl Settings {
             Some(path) => read_private(path)?,
             None => Node::default(),
         };
-        tree.keys("store downloads mirrors credentials caches")?;
+        tree.keys("store downloads mirrors credentials caches remote")?;
         let beside = path.as_ref().and_then(|path| path.parent()).unwrap_or("".as_ref());
         let folder = |key: &str| tree.string_at(key).map(|text| text.map(|text| user_path(beside, &text)));
         let store =
@@ -59,6 +60,9 @@ impl Settings {
             store.ok_or_else(|| invalid!("there is no home folder for the store").help("set CUDABUILD_STORE"))?;
         let mut settings = Self { store: here.join(store), downloads: folder("downloads")?, ..Self::default() };
         settings.caches = super::CacheConfig::read_all(&tree, beside, true)?;
+        if let Some(remote) = tree.get("remote") {
+            settings.remote = super::RemoteConfig::read(remote, beside)?;
+        }
         if let Some(mirrors) = tree.get("mirrors") {
             for mirror in mirrors.keys("conda-forge nvidia pypi crates")?.entries()? {
                 let url = settings.address(&mirror.text()?, mirror)?;

@@ -9,6 +9,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
+use super::cluster::Cluster;
 use super::history::History;
 use super::memo::{Difference, Found, Question};
 use super::reads::Probes;
@@ -18,7 +19,7 @@ use super::{Artifact, Budget, Step};
 use crate::base::{Error, Kind, Result, blocking, files, locked};
 use crate::cache::Caches;
 use crate::fetch::Fetcher;
-use crate::store::{FileRef, Store};
+use crate::store::{FileRef, Id, Store};
 
 #[derive(Clone)]
 pub struct Options {
@@ -37,6 +38,9 @@ pub struct Engine {
     pub cached: AtomicU64,
     /// What a check found, in the order of finding, so that a cause comes before its effects.
     pub differences: Mutex<Vec<Difference>>,
+    pub cluster: Option<Cluster>,
+    /// The records of the objects and targets that this engine made.
+    pub finished: Mutex<Vec<Id>>,
     pub(super) budget: Budget,
     pub(super) started: Instant,
     pub(super) mode: tokio::sync::OnceCell<Result<Mode>>,
@@ -64,11 +68,13 @@ impl Done {
 
 impl Engine {
     pub fn new(fetcher: Arc<Fetcher>, project: &Path, options: Options) -> Self {
-        let store = fetcher.store.clone();
+        let (store, caches) = (fetcher.store.clone(), fetcher.caches.get().cloned().unwrap_or_default());
         Self {
             history: History::new(store.project_file(project, "history")),
             budget: Budget::new(options.jobs, options.memory),
-            caches: fetcher.caches.get().cloned().unwrap_or_default(),
+            cluster: Cluster::among(&caches, options.jobs).filter(|_| !options.check),
+            finished: Mutex::default(),
+            caches,
             cached: AtomicU64::new(0),
             differences: Mutex::default(),
             started: Instant::now(),
@@ -93,6 +99,16 @@ impl Engine {
     }
 
     pub async fn run(self: &Arc<Self>, step: Step) -> Result<Done> {
+        // A user's command has no fixed outputs, and an unsplit call no reliable list of reads.
+        let may_travel = !step.is_local && step.freeform.is_none() && !step.reads_all;
+        match self.cluster.as_ref().filter(|_| may_travel) {
+            Some(cluster) => Box::pin(self.run_anywhere(cluster, step)).await,
+            None => self.run_here(step).await,
+        }
+    }
+
+    pub(super) async fn run_here(self: &Arc<Self>, step: Step) -> Result<Done> {
+        let step = self.with_inputs_here(step).await?;
         let producer = Arc::new(Producer { step, transient: Mutex::default(), rerun: tokio::sync::OnceCell::new() });
         let question = producer.step.question()?;
         let (mut found, ran) = self.answer(&question, false, self.execute(&producer)).await?;
@@ -171,6 +187,8 @@ impl Engine {
                     source.copy_to(to)?;
                     return files::set_mode(to, if artifact.file.executable { 0o755 } else { 0o644 });
                 }
+                Place::Held(held) => return files::link_or_copy(held, to),
+                Place::Distant(_) => return self.stage(&self.brought_here(artifact).await?, to).await,
                 _ if self.copy(artifact, to).await? => return Ok(()),
                 Place::Made(producer, path) => self.rerun(producer, path, artifact.file).await?,
                 Place::Stored => {}
@@ -184,7 +202,8 @@ impl Engine {
 
     /// Makes sure that the store has an artifact's bytes.
     pub async fn keep(self: &Arc<Self>, artifact: &Artifact) -> Result<FileRef> {
-        if !self.obtain([&artifact.file]).await? {
+        let artifact = &self.brought_here(artifact).await?;
+        if matches!(artifact.place, Place::Held(_)) || !self.obtain([&artifact.file]).await? {
             let temp = self.store.temp();
             self.stage(artifact, &temp).await?;
             self.store.put_file(&temp)?;

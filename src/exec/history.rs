@@ -19,6 +19,9 @@ pub struct Run {
     pub duration: Duration,
     pub cpu: Duration,
     pub memory: u64,
+    /// It ran on a cluster, which tells nothing of its memory.
+    #[serde(default)]
+    pub is_remote: bool,
     /// What its key was made from, and what it made, each by the start of its digest.
     pub facts: Vec<(String, u64)>,
     pub outputs: Vec<u64>,

@@ -93,6 +93,8 @@ impl Engine {
         if !self.options.check {
             self.store.put_parts(id.key, &made.ids)?;
             self.store.put_record(id, &made.record, &made.reads)?;
+            let is_intermediate = made.record.outputs.keys().any(|path| path.starts_with("out/"));
+            locked(&self.finished).extend((!is_intermediate).then_some(id));
         } else if let Some(old) = self.anywhere(question).await?.filter(|old| old.record.outputs != made.record.outputs)
         {
             locked(&self.differences).push(Difference {

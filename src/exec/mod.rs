@@ -1,6 +1,9 @@
 //! Runs steps: keys, the scheduler and the sandbox. Nothing here knows of CUDA.
 
+mod action;
 mod budget;
+mod cluster;
+mod distant;
 mod engine;
 mod freeform;
 mod history;

@@ -78,7 +78,11 @@ impl Engine {
     pub(super) async fn execute(self: &Arc<Self>, producer: &Arc<Producer>) -> Result<Found> {
         let step = &producer.step;
         let guess = if step.heavy { HEAVY_MEMORY } else { LIGHT_MEMORY };
-        let memory = self.history.like(&self.store, &step.label).map_or(guess, |run| run.memory + run.memory / 4);
+        let memory = self
+            .history
+            .like(&self.store, &step.label)
+            .filter(|run| !run.is_remote)
+            .map_or(guess, |run| run.memory + run.memory / 4);
         let (mut folder, mut job, mut run, mut failure, mut log) = self.launch(step, memory).await?;
         if failure
             .iter()
@@ -99,8 +103,12 @@ impl Engine {
         let (engine, producer) = (self.clone(), producer.clone());
         blocking(move || {
             let (step, _folder) = (&producer.step, folder);
+            let mut listed = Vec::new();
+            for depfile in &step.depfiles {
+                listed.extend(parse_depfile(&String::from_utf8_lossy(&fs_err::read(job.root.join(depfile))?)));
+            }
             let mut found = Found {
-                reads: engine.reads(step, &job)?,
+                reads: engine.reads(step, &job, &listed)?,
                 record: Record { signers: step.signers(), ..Record::default() },
                 ids: Vec::new(),
             };
@@ -135,7 +143,7 @@ impl Engine {
     }
 
     /// Adds a run to the history. Its reasons come from the very facts that its key is made of.
-    fn note(&self, step: &Step, mut run: Run, found: &Found) -> Result<()> {
+    pub(super) fn note(&self, step: &Step, mut run: Run, found: &Found) -> Result<()> {
         let read = step.view.as_ref().map(|view| view.facts(&found.reads)).transpose()?.flatten();
         let facts = [step.facts()?].into_iter().chain(read).flat_map(|facts| facts.0);
         run.facts = facts.map(|(name, digest)| (name, short(digest))).collect();
@@ -152,7 +160,7 @@ impl Engine {
         Ok(())
     }
 
-    async fn job(&self, step: &Step) -> Result<Job> {
+    pub(super) async fn job(&self, step: &Step) -> Result<Job> {
         let prefixes = try_join_all(step.mounts.iter().map(|mount| self.fetcher.prefix(&mount.prefix))).await?;
         let mut mounts: Vec<(String, PathBuf)> =
             step.mounts.iter().map(|mount| mount.path.clone()).zip(prefixes).collect();
@@ -193,17 +201,15 @@ impl Engine {
     }
 
     /// Checks that a step read nothing from outside, and lists what it asked of its view.
-    fn reads(&self, step: &Step, job: &Job) -> Result<Reads> {
-        let mut listed = Vec::new();
-        for depfile in &step.depfiles {
-            listed.extend(parse_depfile(&String::from_utf8_lossy(&fs_err::read(job.root.join(depfile))?)));
-        }
+    pub(super) fn reads(&self, step: &Step, job: &Job, listed: &[String]) -> Result<Reads> {
         let Some(view) = &step.view else {
             let folders = job.mounts.iter().map(|(_, folder)| folder).chain([&job.root]);
             let folders: Vec<PathBuf> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
             let own = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
             let strays = |path: &&String| {
-                job.mode == Mode::Portable && job.root.join(path).canonicalize().is_ok_and(|real| !own(&real))
+                job.mode == Mode::Portable
+                    && job.root.is_absolute()
+                    && job.root.join(path).canonicalize().is_ok_and(|real| !own(&real))
             };
             return listed.iter().find(strays).map_or(Ok(Reads::default()), |path| Err(outside(path)));
         };
@@ -216,7 +222,7 @@ impl Engine {
             .flat_map(|argument| argument.split(['=', ',', '@']))
             .filter_map(|part| part.parse::<RelPath>().ok());
         reads.files.extend(parts.map(|path| path.to_string()).filter(|path| view.file(path).is_some()));
-        for spelt in &listed {
+        for spelt in listed {
             let path: RelPath = spelt.parse().map_err(|_| outside(spelt))?;
             let within = |(name, folder): &(String, PathBuf)| {
                 Some(folder.join(path.as_str().strip_prefix(name)?.strip_prefix('/')?))
@@ -232,7 +238,14 @@ impl Engine {
                 // `a/../b.h` finds b.h only while the folder `a` exists.
                 reads.names.extend(spelt.match_indices("/../").map(|(at, _)| last_part(&spelt[..at]).to_owned()));
             }
-            let probes = self.probes(&if on_disk.exists() { on_disk } else { job.root.join(spelt) })?;
+            // After a link, `..` leads elsewhere than the text suggests.
+            let as_spelt = || {
+                job.mounts
+                    .iter()
+                    .find_map(|(name, folder)| Some(folder.join(Path::new(spelt).strip_prefix(name).ok()?)))
+            };
+            let probes =
+                self.probes(&Some(on_disk).filter(|path| path.exists()).or_else(as_spelt).unwrap_or_default())?;
             reads.names.extend(probes.names.iter().cloned());
             reads.any_name |= is_own && probes.indirect;
         }

@@ -94,6 +94,8 @@ pub struct Step {
     pub vouched: BTreeSet<String>,
     /// It calls `/bin/sh`.
     pub shell: bool,
+    /// Its answer is about this machine.
+    pub is_local: bool,
     /// It may take gigabytes, so a first run is scheduled with caution.
     pub heavy: bool,
     /// The longest path from its start to the end of the build.
@@ -146,6 +148,9 @@ pub(super) enum Place {
     Source(Arc<SourceFile>),
     /// An output of a step, which runs again if the bytes are gone.
     Made(Arc<Producer>, String),
+    Distant(Arc<super::distant::Distant>),
+    /// Fetched from the cluster.
+    Held(Arc<Temp>),
 }
 
 pub(super) struct Producer {

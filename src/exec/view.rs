@@ -192,6 +192,7 @@ pub struct View {
     pub(super) files: BTreeMap<String, Arc<SourceFile>>,
     /// Files and folders, by the last part of their paths.
     by_name: HashMap<String, Vec<String>>,
+    twins: OnceLock<BTreeSet<String>>,
     snapshot: tokio::sync::OnceCell<Result<Temp>>,
 }
 
@@ -207,7 +208,7 @@ impl View {
             }
             last = path;
         }
-        Self { files, by_name, snapshot: tokio::sync::OnceCell::new() }
+        Self { files, by_name, twins: OnceLock::new(), snapshot: tokio::sync::OnceCell::new() }
     }
 
     pub fn file(&self, path: &str) -> Option<&Arc<SourceFile>> {
@@ -217,6 +218,20 @@ impl View {
     /// A file with this name, in any folder.
     pub fn named(&self, name: &str) -> Option<&Arc<SourceFile>> {
         self.by_name.get(name)?.iter().find_map(|path| self.files.get(path))
+    }
+
+    /// Whether a file may have `#pragma once`, and another has the same bytes. Only their times tell gcc which is which.
+    pub(super) fn is_twin(&self, path: &str) -> bool {
+        let find = || {
+            let mut alike = HashMap::<_, Vec<&Arc<SourceFile>>>::new();
+            self.files.values().for_each(|file| alike.entry(file.digest().ok()).or_default().push(file));
+            let has_once = |file: &SourceFile| {
+                std::fs::read(&file.on_disk).map_or(true, |text| memchr::memmem::find(&text, b"once").is_some())
+            };
+            let twins = alike.into_values().filter(|files| files.len() > 1 && has_once(files[0]));
+            twins.flatten().map(|file| file.path.clone()).collect()
+        };
+        self.twins.get_or_init(find).contains(path)
     }
 
     /// How this view answers what a compile once asked. `None` if a file that it read is gone.

@@ -181,7 +181,7 @@ async fn native_flags(engine: &Arc<Engine>, toolchain: &Toolchain) -> Result<Vec
         "PROCESSOR".to_owned(),
         Facts::default().words("", unique(processor.lines().filter(stable))).key().to_string(),
     );
-    let done = engine.run(step).await?;
+    let done = engine.run(crate::exec::Step { is_local: true, ..step }).await?;
     let words = done.log().lines().find(|line| line.contains("cc1plus")).and_then(shlex::split).unwrap_or_default();
     Ok(words.into_iter().filter(|word| word.starts_with("-m")).collect())
 }

@@ -70,6 +70,9 @@ pub struct Output {
 #[derive(Default, Serialize)]
 pub struct Steps {
     pub run: usize,
+    /// How many of those ran on a cluster, and how many bytes of blobs were sent to it.
+    pub remote: usize,
+    pub uploaded: u64,
     pub cached: u64,
     pub downloaded: u64,
     pub packages_fetched: u64,
@@ -93,6 +96,7 @@ pub async fn realize(engine: &Arc<Engine>, lock: &Lock, setups: &[Setup], reques
     let runs = locked(&engine.history.runs);
     runs.iter().for_each(|run| *report.steps.run_by_kind.entry(run.label.kind.clone()).or_default() += 1);
     (report.steps.run, report.steps.cached) = (runs.len(), engine.cached.load(Relaxed));
+    report.steps.remote = runs.iter().filter(|run| run.is_remote).count();
     report.steps.downloaded = engine.caches.downloaded.load(Relaxed);
     report.steps.packages_fetched = engine.fetcher.downloaded.load(Relaxed);
     Ok(report)
@@ -105,7 +109,8 @@ async fn attempt(
     request: &Request,
     stamps: &Arc<Stamps>,
 ) -> Result<Report> {
-    let (window, progress) = (Budget::new(2 * engine.options.jobs + 2, 0), ui::count_bar("Compiling", 0));
+    let elsewhere = engine.cluster.as_ref().map_or(0, |cluster| cluster.client.config.jobs);
+    let (window, progress) = (Budget::new(2 * engine.options.jobs + 2 + elsewhere, 0), ui::count_bar("Compiling", 0));
     let mut all = Vec::new();
     for setup in setups {
         all.push(prepare(engine, lock, setup, request, stamps, (&window, &progress)).await?);

@@ -87,7 +87,12 @@ impl Call<'_> {
                 let mut step =
                     Step { inputs: inputs.await?, ..toolchain.step((self.label)(phase), names.command(phase)) };
                 for (lower, inputs, run) in lowers {
-                    if inputs.await?.iter().map(|(_, one)| one.file).eq(step.inputs.iter().map(|(_, one)| one.file)) {
+                    let theirs = inputs.await?;
+                    let mut is_same = theirs.len() == step.inputs.len();
+                    for ((_, one), (_, other)) in theirs.iter().zip(&step.inputs) {
+                        is_same = is_same && engine.are_equal(one, other).await?;
+                    }
+                    if is_same {
                         return share::adopt(engine, (lower, &*run.await?), phase).await.map(Arc::new);
                     }
                 }

@@ -1,3 +1,6 @@
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
 use crate::support::*;
 
 #[test]
@@ -27,11 +30,23 @@ fn cudnn_version_prints_the_locked_version_twice() {
     assert!(dynamic.contains("runpath: [$ORIGIN/../lib]"), "{dynamic}");
 }
 
+pub const LIGHT: [&str; 5] =
+    ["--locked", "modules", "moe", "--set", "targets.modules.exclude.add=['candle:src/quantized.cu']"];
+
+/// candle's light targets, built and checked once for all the tests that need their digests.
+pub fn light_candle() -> &'static BTreeMap<String, String> {
+    static RESULT: OnceLock<BTreeMap<String, String>> = OnceLock::new();
+    RESULT.get_or_init(build_light_candle)
+}
+
 #[test]
 fn candle_holds_exactly_what_was_asked_and_travels_through_caches() {
+    assert!(light_candle().contains_key("lib/libmoe.a"));
+}
+
+fn build_light_candle() -> BTreeMap<String, String> {
     let mut project = Project::example("candle-kernels");
-    let light = ["--locked", "modules", "moe", "--set", "targets.modules.exclude.add=['candle:src/quantized.cu']"];
-    project.realize(&light);
+    project.realize(&LIGHT);
     assert_eq!(
         images(&project.path("result/lib/libmoe.a")),
         ([["80"; 4], ["90"; 4]].concat().iter().map(|s| s.to_string()).collect(), vec!["90".to_owned(); 4])
@@ -39,7 +54,8 @@ fn candle_holds_exactly_what_was_asked_and_travels_through_caches() {
     let modules = project.files("result/ptx/modules");
     assert_eq!(modules.len(), 20);
     assert!(String::from_utf8_lossy(&modules["compute_90/affine.ptx"]).contains(".target sm_90"));
-    crate::caches::each_kind_of_cache_serves_a_new_machine(&mut project, &light);
+    crate::caches::each_kind_of_cache_serves_a_new_machine(&mut project, &LIGHT);
+    project.result()
 }
 
 #[test]

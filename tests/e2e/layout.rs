@@ -2,8 +2,8 @@ use crate::support::*;
 
 /// Each folder of `src/` may import only from those before it.
 const LAYERS: &[&str] = &[
-    "base", "cuda", "config", "inspect", "store", "cache", "fetch", "lock", "exec", "plan", "realize", "develop",
-    "nix", "cli",
+    "base", "cuda", "config", "inspect", "store", "remote", "cache", "fetch", "lock", "exec", "plan", "realize",
+    "develop", "nix", "cli",
 ];
 
 #[test]

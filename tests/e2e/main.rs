@@ -13,6 +13,7 @@ mod inputs;
 mod layout;
 mod matrix;
 mod nix;
+mod remote;
 mod reproducible;
 mod sandbox;
 mod server;

@@ -1,0 +1,192 @@
+//! The server's content-addressed storage: small blobs in batches, and large ones as streams.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
+use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tonic::Status;
+
+use super::api::content_addressable_storage_client::ContentAddressableStorageClient as Storage;
+use super::client::{ANSWER, Session, uuid, within};
+use super::{Answer, Client, Function, api};
+use crate::base::{Digest, locked, ui};
+
+const AT_ONCE: usize = 4;
+const CHUNK: u64 = 1 << 20;
+/// What a blob costs in a batch beside its bytes.
+const OVERHEAD: u64 = 128;
+/// An upload slower than this, in bytes a second, has stalled.
+const SLOWEST: u64 = 50_000;
+
+/// Bytes, by the server's digest function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Blob {
+    pub hash: Digest,
+    pub size: u64,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Bytes(Arc<[u8]>),
+    File(PathBuf),
+}
+
+impl Blob {
+    pub(super) fn digest(self) -> api::Digest {
+        api::Digest { hash: self.hash.to_string(), size_bytes: self.size as i64 }
+    }
+
+    pub(super) fn named_by(digest: Option<&api::Digest>) -> Answer<Self> {
+        let read =
+            |one: &api::Digest| Some(Self { hash: one.hash.parse().ok()?, size: one.size_bytes.try_into().ok()? });
+        digest.and_then(read).ok_or_else(|| Status::data_loss("it sent a digest that is not one"))
+    }
+}
+
+impl Content {
+    fn read(&self, from: u64, count: u64) -> Answer<Vec<u8>> {
+        let read = |path| {
+            let (mut file, mut bytes) = (fs_err::File::open(path)?, Vec::with_capacity(count as usize));
+            file.seek(std::io::SeekFrom::Start(from))?;
+            file.take(count).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        match self {
+            Self::Bytes(bytes) => Ok(bytes[from as usize..][..count as usize].to_vec()),
+            Self::File(path) => read(path).map_err(|error| Status::data_loss(error.to_string())),
+        }
+    }
+}
+
+impl Client {
+    fn resource(&self, session: &Session, upload: &str, blob: Blob) -> String {
+        let function = if session.function == Function::Blake3 { "blake3/" } else { "" };
+        let name = format!("{}/{upload}blobs/{function}{}/{}", self.config.instance, blob.hash, blob.size);
+        name.trim_start_matches('/').to_owned()
+    }
+
+    /// After the server lost something, nothing more is assumed of it.
+    pub fn forget(&self) {
+        locked(&self.present).clear();
+    }
+
+    pub async fn missing(&self, blobs: impl IntoIterator<Item = Blob>) -> Answer<HashSet<Blob>> {
+        let unknown: Vec<Blob> = {
+            let present = locked(&self.present);
+            blobs.into_iter().filter(|blob| blob.size > 0 && !present.contains(blob)).collect()
+        };
+        let (session, mut missing) = (self.session().await?, HashSet::new());
+        for some in unknown.chunks(4096) {
+            let request = api::FindMissingBlobsRequest {
+                instance_name: self.config.instance.clone(),
+                blob_digests: some.iter().map(|blob| blob.digest()).collect(),
+                digest_function: session.function.number(),
+            };
+            let ask = || {
+                within(ANSWER, async { Storage::new(session.line.clone()).find_missing_blobs(request.clone()).await })
+            };
+            for digest in self.retried(ask).await?.into_inner().missing_blob_digests {
+                missing.insert(Blob::named_by(Some(&digest))?);
+            }
+        }
+        locked(&self.present).extend(unknown.into_iter().filter(|blob| !missing.contains(blob)));
+        Ok(missing)
+    }
+
+    async fn send_batch(&self, session: &Session, batch: &[(Blob, Content)]) -> Answer<()> {
+        let one = |(blob, content): &(Blob, Content)| {
+            let (digest, data) = (Some(blob.digest()), content.read(0, blob.size)?);
+            Ok(api::batch_update_blobs_request::Request { digest, data, ..Default::default() })
+        };
+        let request = api::BatchUpdateBlobsRequest {
+            instance_name: self.config.instance.clone(),
+            requests: batch.iter().map(one).collect::<Answer<_>>()?,
+            digest_function: session.function.number(),
+        };
+        let answers = Storage::new(session.line.clone()).batch_update_blobs(request).await?.into_inner().responses;
+        let refusal = answers.into_iter().filter_map(|answer| answer.status).find(|status| status.code != 0);
+        refusal.map_or(Ok(()), |status| Err(Status::new(status.code.into(), status.message)))
+    }
+
+    async fn send_stream(&self, session: &Session, blob: Blob, content: Content) -> Answer<()> {
+        let name = self.resource(session, &format!("uploads/{}/", uuid()), blob);
+        // A file that cannot be read ends the stream early, which the server refuses.
+        let chunks = (0..blob.size).step_by(CHUNK as usize).map_while(move |from| {
+            let data = content.read(from, CHUNK.min(blob.size - from)).ok()?;
+            let finish_write = from + CHUNK >= blob.size;
+            Some(WriteRequest { resource_name: name.clone(), write_offset: from as i64, finish_write, data })
+        });
+        let written = ByteStreamClient::new(session.line.clone()).write(stream::iter(chunks)).await?.into_inner();
+        if written.committed_size == blob.size as i64 { Ok(()) } else { Err(Status::aborted("it kept part of a blob")) }
+    }
+
+    async fn send(&self, session: &Session, batch: Vec<(Blob, Content)>) -> Answer<u64> {
+        let size: u64 = batch.iter().map(|(blob, _)| blob.size).sum();
+        let send = || {
+            let sending = match &batch[..] {
+                [(blob, content)] if size + OVERHEAD > session.batch => {
+                    self.send_stream(session, *blob, content.clone()).boxed()
+                }
+                batch => self.send_batch(session, batch).boxed(),
+            };
+            within(ANSWER + Duration::from_secs(size / SLOWEST), sending)
+        };
+        self.retried(send).await?;
+        locked(&self.present).extend(batch.iter().map(|(blob, _)| *blob));
+        self.uploaded.fetch_add(size, Relaxed);
+        Ok(size)
+    }
+
+    /// Sends those that the server lacks.
+    pub async fn upload(&self, blobs: &BTreeMap<Blob, Content>) -> Answer<()> {
+        let (session, missing) =
+            (self.session().await?, self.missing(blobs.keys().copied().collect::<Vec<_>>()).await?);
+        let (mut batches, mut room) = (Vec::<Vec<(Blob, Content)>>::new(), 0);
+        for (blob, content) in blobs.iter().filter(|(blob, _)| missing.contains(blob)) {
+            if blob.size + OVERHEAD > room {
+                batches.push(Vec::new());
+                room = session.batch;
+            }
+            room = room.saturating_sub(blob.size + OVERHEAD);
+            batches.last_mut().into_iter().for_each(|batch| batch.push((*blob, content.clone())));
+        }
+        let total: u64 = missing.iter().map(|blob| blob.size).sum();
+        let bar = (total > 32 << 20).then(|| {
+            ui::status("Uploading", format!("{} to {self}", ui::size(total)));
+            ui::transfer_bar("", total)
+        });
+        let sending: Vec<_> = batches.into_iter().map(|batch| self.send(session, batch).boxed()).collect();
+        let mut sent = stream::iter(sending).buffer_unordered(AT_ONCE);
+        while let Some(size) = sent.try_next().await? {
+            bar.iter().for_each(|bar| bar.inc(size));
+        }
+        Ok(())
+    }
+
+    /// A blob's bytes, checked against its digest.
+    pub async fn download(&self, blob: Blob) -> Answer<Vec<u8>> {
+        let session = self.session().await?;
+        let read = || async {
+            let request = ReadRequest { resource_name: self.resource(session, "", blob), ..Default::default() };
+            let mut client = ByteStreamClient::new(session.line.clone()).max_decoding_message_size(64 << 20);
+            let (mut chunks, mut bytes) = (within(ANSWER, client.read(request)).await?.into_inner(), Vec::new());
+            while let Some(chunk) = within(ANSWER, chunks.message()).await?.filter(|_| bytes.len() as u64 <= blob.size)
+            {
+                bytes.extend(chunk.data);
+            }
+            Ok(bytes)
+        };
+        let bytes = if blob.size == 0 { Vec::new() } else { self.retried(read).await? };
+        if session.function.of(&bytes) == blob {
+            Ok(bytes)
+        } else {
+            Err(Status::data_loss("a blob does not match its digest"))
+        }
+    }
+}

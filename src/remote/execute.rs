@@ -1,0 +1,249 @@
+//! Actions: asking the server's cache for one, and having a worker run one.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bazel_remote_apis::google::longrunning::{Operation, operation};
+use prost::Message;
+use tonic::metadata::MetadataValue;
+use tonic::{Code, Status, Streaming};
+
+use super::api::action_cache_client::ActionCacheClient;
+use super::api::execution_client::ExecutionClient;
+use super::api::execution_stage::Value as Stage;
+use super::client::{ANSWER, within};
+use super::tree::add_message;
+use super::{Answer, Blob, Client, Content, Function, Tree, api};
+use crate::base::{locked, ui};
+
+const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
+/// How often a wait looks up to see whether the cluster has stalled.
+const TICK: Duration = Duration::from_secs(1);
+/// After this long with no word, a wait starts anew, which tells a slow step from a dead connection.
+const SILENCE: Duration = Duration::from_secs(60);
+
+pub struct Action {
+    pub id: Blob,
+    /// Its own messages, and those of its inputs that this machine has.
+    pub blobs: BTreeMap<Blob, Content>,
+}
+
+pub struct Outcome {
+    pub status: i32,
+    /// Each with whether it is executable.
+    pub files: BTreeMap<String, (Blob, bool)>,
+    pub log: String,
+    /// How long it ran. `None` if it came from the server's cache.
+    pub duration: Option<Duration>,
+}
+
+/// Whether the cluster is doing anything for this build.
+#[derive(Default)]
+pub(super) struct Progress {
+    last: Mutex<Option<Instant>>,
+    has_stopped: AtomicBool,
+}
+
+/// What is known of an operation that has not ended.
+#[derive(Default)]
+struct Waiting {
+    name: String,
+    is_running: bool,
+}
+
+impl Action {
+    pub fn new(
+        function: Function,
+        (argv, env): (&[String], &BTreeMap<String, String>),
+        outputs: &[String],
+        inputs: Tree,
+        properties: &BTreeMap<String, String>,
+    ) -> Self {
+        let property =
+            |(name, value): (&String, &String)| api::platform::Property { name: name.clone(), value: value.clone() };
+        let variable = |(name, value): (&String, &String)| api::command::EnvironmentVariable {
+            name: name.clone(),
+            value: value.clone(),
+        };
+        let platform = Some(api::Platform { properties: properties.iter().map(property).collect() });
+        let (mut blobs, mut outputs) = (inputs.blobs, outputs.to_vec());
+        outputs.sort();
+        outputs.dedup();
+        // Servers of the protocol's version 2.0 read the older fields.
+        #[allow(deprecated)]
+        let command = api::Command {
+            arguments: argv.to_vec(),
+            environment_variables: env.iter().map(variable).collect(),
+            output_files: outputs.clone(),
+            output_paths: outputs,
+            platform: platform.clone(),
+            ..Default::default()
+        };
+        let command_digest = Some(add_message(function, &command, &mut blobs).digest());
+        let action = api::Action {
+            command_digest,
+            input_root_digest: Some(inputs.root.digest()),
+            platform,
+            ..Default::default()
+        };
+        Self { id: add_message(function, &action, &mut blobs), blobs }
+    }
+}
+
+impl Client {
+    pub(super) async fn result(&self, action: Blob) -> Answer<Option<api::ActionResult>> {
+        let session = self.session().await?;
+        let request = api::GetActionResultRequest {
+            instance_name: self.config.instance.clone(),
+            action_digest: Some(action.digest()),
+            digest_function: session.function.number(),
+            ..Default::default()
+        };
+        let ask = || {
+            within(ANSWER, async {
+                ActionCacheClient::new(session.line.clone()).get_action_result(request.clone()).await
+            })
+        };
+        match self.retried(ask).await {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            answer => Ok(Some(answer?.into_inner())),
+        }
+    }
+
+    async fn outcome(&self, result: api::ActionResult, duration: Option<Duration>) -> Answer<Outcome> {
+        let mut log = Vec::new();
+        for (raw, digest) in [(result.stdout_raw, result.stdout_digest), (result.stderr_raw, result.stderr_digest)] {
+            match digest.filter(|_| raw.is_empty()) {
+                Some(digest) => log.extend(self.download(Blob::named_by(Some(&digest))?).await?),
+                None => log.extend(raw),
+            }
+        }
+        let file = |file: api::OutputFile| Ok((file.path, (Blob::named_by(file.digest.as_ref())?, file.is_executable)));
+        let files = result.output_files.into_iter().map(file).collect::<Answer<_>>()?;
+        Ok(Outcome { status: result.exit_code, files, log: String::from_utf8_lossy(&log).into_owned(), duration })
+    }
+
+    /// A success that the server remembers.
+    pub async fn cached(&self, action: &Action) -> Answer<Option<Outcome>> {
+        let Some(result) = self.result(action.id).await?.filter(|result| result.exit_code == 0) else {
+            return Ok(None);
+        };
+        self.outcome(result, None).await.map(Some)
+    }
+
+    /// Whether actions may still be sent.
+    pub async fn executes(&self) -> bool {
+        match self.session().await {
+            Ok(session) if !session.executes => self.stop_executing("it is only a cache"),
+            _ => {}
+        }
+        !self.is_down() && !self.progress.has_stopped.load(Relaxed)
+    }
+
+    pub fn stop_executing(&self, why: &str) {
+        if !self.progress.has_stopped.swap(true, Relaxed) && !self.is_down() {
+            let warning = failed!("steps run on this machine, and not on the cluster {self}: {why}");
+            ui::warn(warning.help("check its workers, and `properties` and `patience` under [remote]"));
+        }
+    }
+
+    fn observe(&self, operation: &Operation, waiting: &Mutex<Waiting>) {
+        let stage =
+            operation.metadata.as_ref().and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
+        let (stage, mut waiting) = (stage.unwrap_or_default().stage(), locked(waiting));
+        if waiting.is_running && stage == Stage::Queued {
+            ui::warn(failed!("the cluster {self} lost a worker, and runs its step again"));
+        }
+        *waiting = Waiting { name: operation.name.clone(), is_running: stage == Stage::Executing };
+    }
+
+    /// Follows an operation to its end. `None` after a long silence.
+    async fn follow(
+        &self,
+        mut news: Streaming<Operation>,
+        waiting: &Mutex<Waiting>,
+        since: Instant,
+    ) -> Answer<Option<Operation>> {
+        let (mut heard, mut allowed) = (Instant::now(), ANSWER);
+        while heard.elapsed() < allowed {
+            if let Ok(operation) = tokio::time::timeout(TICK, news.message()).await {
+                let operation = operation?.ok_or_else(|| Status::unavailable("its stream ended early"))?;
+                self.observe(&operation, waiting);
+                (heard, allowed) = (Instant::now(), SILENCE);
+                if operation.done {
+                    *locked(&self.progress.last) = Some(heard);
+                    return Ok(Some(operation));
+                }
+            }
+            let mut last = locked(&self.progress.last);
+            if locked(waiting).is_running {
+                *last = Some(Instant::now());
+            } else if last.map_or(since, |last| last.max(since)).elapsed() > self.config.patience {
+                self.stop_executing(&format!("no worker took one for {} s", self.config.patience.as_secs()));
+            }
+            if self.is_down() || self.progress.has_stopped.load(Relaxed) && !locked(waiting).is_running {
+                return Err(Status::out_of_range("it was given up"));
+            }
+        }
+        if allowed == SILENCE { Ok(None) } else { Err(Status::deadline_exceeded("it does not answer")) }
+    }
+
+    /// `kind` and `subject` name the action in the server's records. `is_again` passes over the server's cache.
+    pub async fn execute(&self, action: &Action, (kind, subject): (&str, &str), is_again: bool) -> Answer<Outcome> {
+        let (session, since, waiting) = (self.session().await?, Instant::now(), Mutex::<Waiting>::default());
+        let request = api::ExecuteRequest {
+            instance_name: self.config.instance.clone(),
+            action_digest: Some(action.id.digest()),
+            digest_function: session.function.number(),
+            skip_cache_lookup: is_again,
+            ..Default::default()
+        };
+        let tool =
+            api::ToolDetails { tool_name: "cudabuild".to_owned(), tool_version: env!("CARGO_PKG_VERSION").to_owned() };
+        let about = api::RequestMetadata {
+            tool_details: Some(tool),
+            tool_invocation_id: self.invocation.clone(),
+            action_id: action.id.hash.to_string(),
+            action_mnemonic: kind.to_owned(),
+            target_id: subject.to_owned(),
+            ..Default::default()
+        };
+        let described = || {
+            let mut request = tonic::Request::new(request.clone());
+            request.metadata_mut().insert_bin(ABOUT, MetadataValue::from_bytes(&about.encode_to_vec()));
+            request
+        };
+        let attend = || async {
+            let (mut client, name) = (ExecutionClient::new(session.line.clone()), locked(&waiting).name.clone());
+            let news = match name.is_empty() {
+                true => within(ANSWER, client.execute(described())).await,
+                false => within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await,
+            };
+            self.follow(news?.into_inner(), &waiting, since).await
+        };
+        let operation = loop {
+            if let Some(operation) = self.retried(attend).await? {
+                break operation;
+            }
+        };
+        let response = match operation.result {
+            Some(operation::Result::Response(any)) => api::ExecuteResponse::decode(&any.value[..]).ok(),
+            Some(operation::Result::Error(status)) => return Err(Status::new(status.code.into(), status.message)),
+            None => None,
+        };
+        let response = response.ok_or_else(|| Status::data_loss("it sent a result that is not one"))?;
+        if let Some(status) = response.status.filter(|status| status.code != 0) {
+            return Err(Status::new(status.code.into(), status.message));
+        }
+        let result = response.result.ok_or_else(|| Status::data_loss("it sent no result"))?;
+        let ran = result.execution_metadata.as_ref().and_then(|times| {
+            let (start, end) = times.execution_start_timestamp.zip(times.execution_completed_timestamp)?;
+            let seconds =
+                end.seconds.checked_sub(start.seconds)? as f64 + (f64::from(end.nanos) - f64::from(start.nanos)) / 1e9;
+            Duration::try_from_secs_f64(seconds).ok()
+        });
+        self.outcome(result, (!response.cached_result).then(|| ran.unwrap_or(since.elapsed()))).await
+    }
+}

@@ -1,0 +1,19 @@
+//! A client of the Remote Execution API v2. It knows blobs, trees and actions, and nothing of steps.
+
+mod blobs;
+mod client;
+mod entries;
+mod execute;
+mod tree;
+
+pub use blobs::{Blob, Content};
+pub use client::{Client, Function};
+pub use execute::{Action, Outcome};
+pub use tree::{Folder, Tree};
+
+mod api {
+    pub use bazel_remote_apis::build::bazel::remote::execution::v2::*;
+}
+
+/// The server's refusal, or the network's.
+type Answer<T> = Result<T, tonic::Status>;
