@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::Args;
@@ -15,6 +15,10 @@ use crate::develop::Note;
 use crate::lock::Lock;
 use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
 use crate::realize::Setup;
+use crate::store::Shelf;
+
+/// Without it, a locked Python would write its compiled modules among its own files.
+const BYTECODE: &str = "PYTHONPYCACHEPREFIX";
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild develop\n  cudabuild develop -- cmake -B build\n  \
@@ -67,6 +71,12 @@ impl Develop {
         let mut all = variables(&setup.resolution, &arches, &top);
         for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
             list.extend(std::env::var(name).ok().filter(|old| !old.is_empty()).map(|old| format!(":{old}")));
+        }
+        if Path::new(&top).join("bin/python").exists() && std::env::var_os(BYTECODE).is_none() {
+            all.insert(
+                BYTECODE.to_owned(),
+                context.fetcher()?.store.path(Shelf::Index, "bytecode").display().to_string(),
+            );
         }
         let settings = Settings {
             project: setup.config.root.clone(),

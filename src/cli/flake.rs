@@ -3,7 +3,8 @@ use std::path::Path;
 use clap::Subcommand;
 
 use super::Context;
-use super::init::{Found, new_project};
+use super::init::new_project;
+use super::scan::Found;
 use crate::base::{Result, Text, files, list, ui};
 use crate::config::{MANIFEST, Selection};
 use crate::nix::{self, Imported};

@@ -19,6 +19,7 @@ mod reference;
 mod remote;
 mod run;
 mod sbom;
+mod scan;
 mod sharing;
 mod show;
 mod store;

@@ -19,7 +19,10 @@ impl Config {
             .iter()
             .flat_map(|layer| layer.section("targets").unwrap_or_default())
             .map(|one| one.key.as_str());
-        let inputs = deps.chain(overlaid).flat_map(|name| name.match_indices(':').map(|(at, _)| &name[..at]));
+        // `common:generated:a.cu` reads from a command of `common`.
+        let paths = self.targets.values().flat_map(Target::paths).filter_map(|path| Some(path.rsplit_once(':')?.0));
+        let inputs =
+            deps.chain(overlaid).chain(paths).flat_map(|name| name.match_indices(':').map(|(at, _)| &name[..at]));
         inputs
             .filter(|input| self.inputs.contains_key(*input))
             .find(|input| !self.imported.iter().any(|done| done == input))

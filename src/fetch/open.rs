@@ -16,6 +16,8 @@ pub const NOTE: &str = "cudabuild.json";
 /// In `HOME`, empty stand-ins for the headers that clang includes and a toolkit may lack.
 pub const FOR_CLANG: &str = "clang";
 
+const NO_PIP: &str =
+    "[externally-managed]\nError=This Python lies in cudabuild's store. Run `python -m venv .venv`, and use that.\n";
 const NVIDIA_PACKAGES: [&str; 8] = ["cuda-", "cudnn", "cutensor", "cusparselt", "nccl", "libcu", "libnv", "libnpp"];
 const OTHER_PACKAGES: [&str; 2] = ["libcurl", "libcups"];
 const GCC_PROGRAMS: &str = "cc c++ gcc g++ cpp ar as ld nm objcopy objdump ranlib readelf strip";
@@ -164,6 +166,11 @@ impl Layout {
         texts.extend(missed.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
         for (place, text) in texts {
             tree.add_file(&format!("{HOME}/{place}").parse()?, text.as_bytes(), place.starts_with("bin/"))?;
+        }
+        let python =
+            tree.listing.keys().find(|path| path.as_str().starts_with("lib/python3") && path.name() == "os.py");
+        if let Some(library) = python.map(RelPath::parent) {
+            tree.add_file(&library.join("EXTERNALLY-MANAGED")?, NO_PIP.as_bytes(), false)?;
         }
         seal::add_loader(tree, self.build)
     }

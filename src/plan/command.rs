@@ -24,7 +24,9 @@ pub fn command_step(
     env.extend(places.map(|(name, place)| (name.to_owned(), format!("{ROOT}/{place}"))));
     // What the command builds and then runs needs the locked C++ runtime.
     env.entry("LD_LIBRARY_PATH".to_owned()).and_modify(|list| *list += &format!(":{ROOT}/tools/lib"));
-    env.insert("PYTHONHASHSEED".to_owned(), "0".to_owned());
+    env.extend(
+        [("PYTHONHASHSEED", "0"), ("PYTHONDONTWRITEBYTECODE", "1")].map(|(name, value)| (name.into(), value.into())),
+    );
     env.extend(command.env.clone());
     let input = |file: &Arc<SourceFile>| Ok((file.path.clone(), Artifact::source_as_it_is(file)?));
     Ok(Step {

@@ -59,8 +59,7 @@ async fn run(
     target: &Target,
 ) -> Result<Option<(Generated, PathBuf)>> {
     let (Some(command), resolution) = (&target.command, &setup.resolution) else { return Ok(None) };
-    let (sources, arches) =
-        (roots.matched(target)?, target.capabilities.expand(&setup.config.tables, &resolution.cuda));
+    let (sources, arches) = (roots.matched(target)?, setup.arches(target));
     let step = command_step(lock, resolution, (target, command), &arches, &sources)?;
     if engine.lookup(&step.question()?).await?.is_none() {
         if request.dry_run {

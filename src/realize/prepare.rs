@@ -6,16 +6,15 @@ use std::sync::{Arc, Mutex};
 
 use super::build::{Build, Node};
 use super::export::Export;
-use super::generate::{Generated, generate, result_folder};
+use super::generate::{generate, result_folder};
 use super::messages::Messages;
+use super::node::Planner;
 use super::{Request, Setup};
-use crate::base::{Facts, Platform, Result, ui, unique};
+use crate::base::{Result, ui, unique};
 use crate::config::{Config, Target, TargetKind};
-use crate::cuda::headers;
-use crate::exec::{Budget, Engine, Label, View, Workspace};
-use crate::inspect::Built;
-use crate::lock::{Lock, Resolution};
-use crate::plan::{Compile, Graph, Link, Roots, Sources, Toolchain};
+use crate::exec::{Budget, Engine, Workspace};
+use crate::lock::Lock;
+use crate::plan::{Graph, Roots, Toolchain};
 use crate::store::Stamps;
 
 pub struct Prepared<'a> {
@@ -59,8 +58,7 @@ pub async fn prepare<'a>(
 ) -> Result<Prepared<'a>> {
     let (config, resolution) = (&setup.config, &setup.resolution);
     let (graph, toolchain) = (Graph::new(config)?, Toolchain::new(config, lock, resolution));
-    let arches = |target: &Target| target.capabilities.expand(&config.tables, &resolution.cuda);
-    let is_built = |target: &&Target| !arches(target).codes.is_empty();
+    let is_built = |target: &&Target| setup.builds(target);
     let (selected, skipped): (Vec<&Target>, Vec<&Target>) =
         graph.select(&request.targets)?.into_iter().partition(is_built);
     for target in skipped {
@@ -84,47 +82,18 @@ pub async fn prepare<'a>(
     let (selected, blocked): (Vec<&Target>, Vec<&Target>) = selected.into_iter().partition(is_ready);
     let needed: Vec<&Target> = needed.into_iter().filter(is_ready).collect();
     let (mut nodes, mut exports) = (BTreeMap::<String, Node>::new(), BTreeMap::new());
+    let planner = Planner { engine, setup, graph: &graph, roots: &roots, toolchain: &toolchain };
     for target in needed.iter().rev() {
-        let below: Vec<&Target> = graph.below(target).into_iter().filter(is_built).collect();
-        let absorbed: Vec<&Target> = graph.absorbed(target).into_iter().filter(is_built).collect();
-        let named = [target].into_iter().chain(&below).flat_map(|one| &one.deps).map(|dep| dep.value.clone());
-        let libraries =
-            unique(named.filter(|name| toolchain.libraries.contains_key(name) || name == crate::plan::DRIVER));
-        if let Some(Generated { found, sources }) = generated.remove(&target.name) {
-            let sources = Sources { files: Vec::new(), include: Vec::new(), view: Arc::new(View::new(sources)) };
-            let compile = Compile::new(config, &toolchain, target, &[], &[], &arches(target), sources)?;
-            nodes.insert(target.name.clone(), Node::generated(compile, found));
-            continue;
-        }
-        if !matches!(target.kind, TargetKind::Ptx | TargetKind::Cubin) {
-            arches(target).surprise().into_iter().for_each(ui::warn);
-        }
-        let mut compile = Compile::new(
-            config,
-            &toolchain,
-            target,
-            &below,
-            &libraries,
-            &arches(target),
-            roots.sources(target, &below)?,
-        )?;
-        compile.fixed_module_id = request.module_id.clone();
-        if compile.asks_for_native() {
-            compile.spell_out_native(&native_flags(engine, &toolchain).await?);
-        }
-        let mut link = Link::new(&roots, &toolchain, target, &below, &absorbed, &libraries, arches)?;
-        if let Some(link) = link.as_mut().filter(|_| libraries.iter().any(|name| name == "cudnn")) {
-            let below = below.iter().filter_map(|dep| nodes.get(&dep.name)).map(|node: &Node| &node.compile);
-            link.built = cudnn_headers(resolution, &libraries, [&compile].into_iter().chain(below));
-        }
+        let mut node = match generated.remove(&target.name) {
+            Some(generated) => planner.generated(target, generated)?,
+            None => planner.compiled(target, &nodes).await?,
+        };
+        node.compile.fixed_module_id = request.module_id.clone();
         let is_offered = !target.kind.is_program() && selected.iter().any(|one| one.name == target.name);
-        if let Some(link) = link.as_ref().filter(|_| is_offered && !target.name.contains(':')) {
-            let is_absorbed = |dep: &Target| absorbed.iter().any(|one| one.name == dep.name);
-            let below: Vec<_> =
-                below.iter().map(|dep| (*dep, nodes[&dep.name].link.as_ref(), is_absorbed(dep))).collect();
-            exports.insert(target.name.clone(), Export::new(&roots, &toolchain, (target, link), &below)?);
+        if let Some(link) = node.link.as_ref().filter(|_| is_offered && !target.name.contains(':')) {
+            exports.insert(target.name.clone(), planner.export(target, link, &nodes)?);
         }
-        nodes.insert(target.name.clone(), Node::new(compile, link));
+        nodes.insert(target.name.clone(), node);
     }
     check_distinct(config, &nodes)?;
     let is_carried = |target: &&&Target| {
@@ -161,43 +130,4 @@ fn check_distinct(config: &Config, nodes: &BTreeMap<String, Node>) -> Result<()>
         }
     }
     Ok(())
-}
-
-/// What `-march=native` means on this machine, according to the locked gcc.
-async fn native_flags(engine: &Arc<Engine>, toolchain: &Toolchain) -> Result<Vec<String>> {
-    if toolchain.platform != Platform::here() {
-        return Err(
-            invalid!("`=native` has no meaning in a cross build").help("name the processor, as in -mcpu=cortex-a78")
-        );
-    }
-    let flag = if toolchain.platform == Platform::X86Linux { "-march=native" } else { "-mcpu=native" };
-    let argv = [toolchain.gcc("g++"), strings!["-###", "-E", flag, "-x", "c++", "/dev/null"]].concat();
-    let mut step = toolchain.step(Label { kind: "probe".to_owned(), ..Label::default() }, argv);
-    let processor = fs_err::read_to_string("/proc/cpuinfo")?;
-    let stable = |line: &&str| {
-        ["vendor_id", "cpu family", "model", "flags", "Features", "CPU "].iter().any(|start| line.starts_with(start))
-    };
-    step.env.insert(
-        "PROCESSOR".to_owned(),
-        Facts::default().words("", unique(processor.lines().filter(stable))).key().to_string(),
-    );
-    let done = engine.run(crate::exec::Step { is_local: true, ..step }).await?;
-    let words = done.log().lines().find(|line| line.contains("cc1plus")).and_then(shlex::split).unwrap_or_default();
-    Ok(words.into_iter().filter(|word| word.starts_with("-m")).collect())
-}
-
-/// The versions of cuDNN, and of its frontend among the project's headers or the locked libraries.
-fn cudnn_headers<'a>(
-    resolution: &Resolution,
-    libraries: &[String],
-    mut compiles: impl Iterator<Item = &'a Compile>,
-) -> Built {
-    let header = compiles.find_map(|one| one.view.named("cudnn_frontend_version.h"));
-    let own = header.and_then(|file| headers::cudnn_frontend(&std::fs::read_to_string(&file.on_disk).ok()?));
-    let locked =
-        libraries.iter().find(|name| name.ends_with("frontend")).and_then(|name| resolution.libraries.get(name));
-    Built {
-        cudnn: resolution.cudnn().map(|version| version.first(3)),
-        cudnn_frontend: own.or(locked.map(|one| one.version.clone())),
-    }
 }

@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::messages::Logs;
 use super::prepare::{Prepared, prepare};
 use crate::base::{Digest, Kind, Result, locked, ui};
-use crate::config::Config;
+use crate::config::{Config, Target};
+use crate::cuda::Arches;
 use crate::exec::{Budget, Engine, Found};
 use crate::lock::{Lock, Resolution};
-use crate::plan::Roots;
 use crate::store::{Id, Stamps};
 
 /// How often a build starts over when files move under it.
@@ -25,6 +25,16 @@ pub struct Setup {
     pub config: Config,
     pub resolution: Resolution,
     pub out_dir: PathBuf,
+}
+
+impl Setup {
+    pub fn arches(&self, target: &Target) -> Arches {
+        target.capabilities.expand(&self.config.tables, &self.resolution.cuda)
+    }
+
+    pub fn builds(&self, target: &Target) -> bool {
+        !self.arches(target).codes.is_empty()
+    }
 }
 
 #[derive(Default)]
@@ -157,35 +167,6 @@ async fn attempt(
         report.records.extend(records);
     }
     Ok(report)
-}
-
-/// Each source on disk, with the flags that say how to read it. `top` is a prefix that holds the locked libraries.
-pub async fn source_flags(
-    engine: &Arc<Engine>,
-    lock: &Lock,
-    setup: &Setup,
-    top: &Path,
-) -> Result<BTreeMap<PathBuf, Vec<String>>> {
-    let (stamps, shared) =
-        (Arc::new(Stamps::load(&engine.store, &setup.config.root)), (&Budget::new(1, 0), &ui::count_bar("", 0)));
-    let request = Request { targets: setup.config.targets.keys().cloned().collect(), ..Request::default() };
-    let prepared = prepare(engine, lock, setup, &request, &stamps, shared).await?;
-    let mut places: Vec<(String, &Path)> =
-        prepared.roots.folders.iter().map(|(name, folder)| (Roots::top(name), folder.as_path())).collect();
-    places.extend(prepared.build.toolchain.libraries.values().map(|library| (library.mount.path.clone(), top)));
-    let on_disk = |flag: String| {
-        let (option, path) = flag.split_at(if flag.starts_with("-I") { 2 } else { 0 });
-        let moved =
-            places.iter().find_map(|(inside, folder)| Some(folder.join(Path::new(path).strip_prefix(inside).ok()?)));
-        moved.map_or(flag.clone(), |path| format!("{option}{}", path.display()))
-    };
-    let units =
-        prepared.build.nodes.values().flat_map(|node| node.compile.units.iter().map(|unit| (&node.compile, unit)));
-    Ok(units
-        .map(|(compile, unit)| {
-            (unit.source.on_disk.clone(), compile.language_flags(unit).into_iter().map(on_disk).collect())
-        })
-        .collect())
 }
 
 fn save_logs(engine: &Engine, project: &Path, logs: Logs) -> Result<()> {

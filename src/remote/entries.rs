@@ -12,7 +12,7 @@ impl Client {
     async fn entry(&self, name: &str) -> Answer<Action> {
         let function = self.session().await?.function;
         let (argv, empty) = (strings!["cudabuild-cache", name], Folder::default().finish(function));
-        Ok(Action::new(function, (&argv, &BTreeMap::new()), &strings![OUTPUT], empty, &BTreeMap::new()))
+        Ok(Action::new(function, (&argv, &BTreeMap::new()), &[OUTPUT.to_owned()], empty, &BTreeMap::new()))
     }
 
     /// Where an entry's bytes are, if the server still has them.

@@ -119,3 +119,26 @@ deps = ["scale"]
         assert_eq!(images(&project.path("result/bin/user")), (vec!["80".to_owned()], vec!["80".to_owned()]));
     }
 }
+
+#[test]
+fn another_projects_command_runs_on_a_locked_python() {
+    let project = Project::with(
+        "12.9",
+        "8.0",
+        "[inputs]\ncommon.path = 'common'\n[targets.p]\nkind = 'executable'\nsources = ['common:made:*.c']",
+    );
+    let theirs = "[tools]\npython = '3.13'\n[targets.made]\nkind = 'command'\nrun = ['python', 'gen.py']\nsources = ['gen.py']\ntools = ['python']";
+    project.write("common/cudabuild.toml", theirs);
+    project.write(
+        "common/gen.py",
+        "import os, json\nopen(os.environ['OUT'] + '/m.c', 'w').write('int main() { return 5; }')",
+    );
+    assert_eq!(project.run(&["run"]).code, Some(5), "{}", project.run(&["realize"]).stderr);
+    assert_eq!(
+        project.realize(&[]).json()["inputs"][0].as_str().map(|path| path.ends_with("common/gen.py")),
+        Some(true)
+    );
+    // Running it, or asking pip to, leaves the store's files alone.
+    let script = "touch before; python -c 'import json, decimal'; find $CUDA_HOME/../lib -newer before; cat $CUDA_HOME/../lib/python3.13/EXTERNALLY-MANAGED";
+    assert!(project.run(&["develop", "--", "sh", "-ec", script]).ok().stdout.starts_with("[externally-managed]"));
+}

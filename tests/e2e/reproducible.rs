@@ -5,7 +5,7 @@ use crate::support::*;
 const TARGETS: &str = r#"
 [targets.plain]
 kind = "executable"
-sources = ["main.cu", "hidden.cu", "when.cpp"]
+sources = ["main.cu", "**/hidden.cu", "when.cpp"]
 [targets.lines]
 kind = "object"
 sources = ["main.cu"]
@@ -29,6 +29,7 @@ fn same_bytes_anywhere(cuda: &str) {
         "#include \"half.cuh\"\n__global__ void k(float *x) { *x = half_of(*x) + __TIME__[7]; }\nint main() {}",
     );
     first.write("hidden.cu", "static __device__ int v;\nstatic __global__ void quiet() { v = 1; }\nstatic void *keep __attribute__((used)) = (void *)quiet;");
+    first.write("twin/hidden.cu", first.text("hidden.cu"));
     first.write("when.cpp", "const char *when = __DATE__ __TIME__ __TIMESTAMP__ __FILE__;");
     let mut second = first.clone_files();
     first.set("CUDABUILD_SANDBOX", modes().last().unwrap());

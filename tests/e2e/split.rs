@@ -115,6 +115,9 @@ fn a_ptx_only_architecture_is_still_checked() {
     let project = Project::with("13.0", "80-virtual;86-real;90-virtual", OBJECT);
     project.write("k.cu", "__global__ void k() {\n#if __CUDA_ARCH__ == 900\nasm(\"nonsense;\");\n#endif\n}");
     project.run(&["realize"]).fails(1, &["ptxas", "nonsense"]);
+    project.write("k.cu", KERNEL);
+    project.realize(&[]);
+    assert_eq!(images(&project.path("result/obj/k/k.o")), (vec!["86".into()], vec!["80".into(), "90".into()]));
 }
 
 #[test]

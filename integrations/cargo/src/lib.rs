@@ -79,6 +79,9 @@ impl Build {
     /// Builds into `OUT_DIR`, and tells Cargo what to link and when to run again.
     pub fn run(&self) -> Result<(), Error> {
         let (out_dir, project) = (variable("OUT_DIR")?, Path::new(&variable("CARGO_MANIFEST_DIR")?).join(&self.folder));
+        if !project.join("cudabuild.toml").is_file() {
+            return Err(Error(format!("{} has no cudabuild.toml; run `cudabuild init` there", project.display())));
+        }
         // Each call has its own folder, so that one build script can make several.
         let name: String = format!("{:?}{:?}{:?}", self.folder, self.targets, self.arguments);
         let hash = name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
