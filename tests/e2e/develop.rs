@@ -159,6 +159,8 @@ fn cudnn_loads_by_both_names_from_every_source() {
 #[ignore = "downloads PyTorch, about 3 GB"]
 fn a_pytorch_extension_builds_and_imports() {
     let project = Project::example("torch-extension");
-    let script = "python -m venv .venv; .venv/bin/pip install -q -r requirements.txt; .venv/bin/python check.py";
+    // PyTorch does not quote its own folder, and the project's has a space.
+    let script = "python -m venv ../venv; ../venv/bin/pip install -q -r requirements.txt; ../venv/bin/python check.py";
     assert!(shell(&project, script).ok().stdout.contains("imported twice"));
+    assert_eq!(heavy_phases(&project, &[], "rm build/twice.cuda.o; ../venv/bin/python check.py"), 0);
 }
