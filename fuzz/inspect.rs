@@ -1,4 +1,5 @@
-//! `cargo fuzz run inspect CORPUS`, with some objects, archives, fatbins and cubins in that folder to start from.
+//! In this folder, `cargo run --release --example inspect -- CORPUS -max_total_time=600`, with some objects,
+//! archives, fatbins and cubins in CORPUS to start from.
 #![no_main]
 
 #[path = "../src/inspect/parse.rs"]
