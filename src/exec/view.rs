@@ -163,7 +163,7 @@ impl Workspace {
             return Ok(());
         }
         if above.is_empty() {
-            locked(&self.listed).insert(on_disk.to_owned());
+            locked(&self.listed).insert(on_disk.components().collect());
         }
         above.push(identity);
         for (name, kind) in entries {

@@ -127,10 +127,10 @@ impl Layout {
     }
 
     /// Calls cudabuild inside `develop`, and anywhere else the real nvcc with the locked gcc.
-    fn nvcc_script(&self, location: &Path) -> Result<String> {
+    fn nvcc_script(&self, location: &Path, place: &str) -> Result<String> {
         let top = match self.note {
             Some(_) => shlex::try_quote(&location.to_string_lossy())?.into_owned(),
-            None => "${0%/*}/../..".to_owned(),
+            None => format!("${{0%/*}}{}", "/..".repeat(place.matches('/').count())),
         };
         Ok(format!(
             "#!/bin/sh\ntop={top}\n\
@@ -159,13 +159,16 @@ impl Layout {
             tree.add_link(&format!("{HOME}/{place}").parse()?, &target)?;
         }
         let version = serde_json::json!({ "cuda": { "name": "CUDA SDK", "version": self.cuda } });
-        let mut texts = vec![("bin/nvcc".to_owned(), self.nvcc_script(location)?)];
-        texts.push(("version.json".to_owned(), version.to_string()));
+        // CMake looks for nvcc under `targets/`, where conda's link to it finds no nvcc.profile.
+        for place in [format!("{HOME}/bin/nvcc"), format!("targets/{}/bin/nvcc", self.target)] {
+            tree.add_file(&place.parse()?, self.nvcc_script(location, &place)?.as_bytes(), true)?;
+        }
+        let mut texts = vec![("version.json".to_owned(), version.to_string())];
         texts.extend(self.note.clone().map(|note| (NOTE.to_owned(), note)));
         let missed = ["curand_mtgp32_kernel.h", "texture_fetch_functions.h"];
         texts.extend(missed.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
         for (place, text) in texts {
-            tree.add_file(&format!("{HOME}/{place}").parse()?, text.as_bytes(), place.starts_with("bin/"))?;
+            tree.add_file(&format!("{HOME}/{place}").parse()?, text.as_bytes(), false)?;
         }
         let python =
             tree.listing.keys().find(|path| path.as_str().starts_with("lib/python3") && path.name() == "os.py");

@@ -51,7 +51,7 @@ pub fn variables(resolution: &Resolution, arches: &Arches, top: &str) -> BTreeMa
         ("AR", gcc("ar")),
         ("PATH", format!("{home}/bin:{top}/bin")),
         ("LD_LIBRARY_PATH", format!("{home}/lib64")),
-        ("CMAKE_PREFIX_PATH", top.to_owned()),
+        ("CMAKE_PREFIX_PATH", format!("{home}:{top}")),
         ("PKG_CONFIG_PATH", format!("{top}/lib/pkgconfig:{top}/share/pkgconfig")),
     ];
     let lists = arches.spellings().map(|one| (one.variable, one.value));

@@ -37,6 +37,16 @@ fn cmake_and_make_build_unchanged_and_then_from_the_store() {
 }
 
 #[test]
+fn the_older_find_cuda_gets_our_nvcc_too() {
+    let project = Project::example("cmake");
+    let lists = "cmake_minimum_required(VERSION 3.20)\nproject(x CXX)\nfind_package(CUDA REQUIRED)\n\
+        include_directories(include)\ncuda_add_library(k scale.cu)\n";
+    project.write("CMakeLists.txt", lists);
+    let script = "rm -rf build; cmake -B build; cmake --build build";
+    assert_eq!([heavy_phases(&project, &[], script), heavy_phases(&project, &[], script)], [2, 0]);
+}
+
+#[test]
 fn the_calls_that_broke_other_wrappers_build_and_then_hit() {
     let project = Project::with("12.9", "8.0", "");
     project.write("inc a/n.h", "#define N 1\n");

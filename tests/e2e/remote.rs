@@ -156,6 +156,13 @@ fn evicted_blobs_are_sent_or_made_again(cluster: &Cluster) {
     client.assert_equals_clean_build(&[]);
 }
 
+fn a_cluster_with_no_fitting_worker_is_given_up(cluster: &Cluster) {
+    let project = Project::with("12.9", "8.0", "[targets.p]\nkind = 'executable'\nsources = ['main.c']\n");
+    project.write("main.c", "int main(void) { return 4; }");
+    let client = cluster.client(&project, "only = true\npatience = 2\nproperties.OSFamily = 'plan9'");
+    client.run(&["run"]).fails(4, &["no worker took one for 2 s"]);
+}
+
 /// One test, as the toolchain goes up once and the last parts stop the cluster.
 #[test]
 fn a_real_cluster_builds_the_same_bytes_whatever_befalls_it() {
@@ -167,6 +174,7 @@ fn a_real_cluster_builds_the_same_bytes_whatever_befalls_it() {
     tls_and_tokens_are_checked(&cluster);
     what_a_worker_would_get_wrong_runs_here(&cluster);
     evicted_blobs_are_sent_or_made_again(&cluster);
+    a_cluster_with_no_fitting_worker_is_given_up(&cluster);
     cluster.interrupt(false).says(&["warning", "lost a worker"]);
     cluster.interrupt(true).says(&["warning", "going on without the cluster"]);
 }
