@@ -13,7 +13,7 @@ use tonic::{Code, Status, Streaming};
 use super::api::action_cache_client::ActionCacheClient;
 use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
-use super::client::{ANSWER, within};
+use super::client::{ANSWER, may_pass, within};
 use super::tree::add_message;
 use super::{Answer, Blob, Client, Content, Function, Tree, api};
 use crate::base::{locked, ui};
@@ -23,6 +23,7 @@ const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
 const TICK: Duration = Duration::from_secs(1);
 /// After this long with no word, a wait starts anew, which tells a slow step from a dead connection.
 const SILENCE: Duration = Duration::from_secs(60);
+const LONG: Duration = Duration::from_secs(5);
 
 pub struct Action {
     pub id: Blob,
@@ -187,7 +188,7 @@ impl Client {
                 return Err(Status::out_of_range("it was given up"));
             }
         }
-        if allowed == SILENCE { Ok(None) } else { Err(Status::deadline_exceeded("it does not answer")) }
+        if allowed == SILENCE { Ok(None) } else { Err(Status::out_of_range("it does not answer")) }
     }
 
     /// `kind` and `subject` name the action in the server's records. `is_again` passes over the server's cache.
@@ -221,7 +222,14 @@ impl Client {
                 true => within(ANSWER, client.execute(described())).await,
                 false => within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await,
             };
-            self.follow(news?.into_inner(), &waiting, since).await
+            let attached = Instant::now();
+            match self.follow(news?.into_inner(), &waiting, since).await {
+                // A proxy may cut every long stream, which says nothing of the server.
+                Err(status) if may_pass(&status) && attached.elapsed() > LONG && !locked(&waiting).name.is_empty() => {
+                    Ok(None)
+                }
+                outcome => outcome,
+            }
         };
         let operation = loop {
             if let Some(operation) = self.retried(attend).await? {
