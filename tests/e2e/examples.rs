@@ -30,8 +30,15 @@ fn cudnn_version_prints_the_locked_version_twice() {
     assert!(dynamic.contains("runpath: [$ORIGIN/../lib]"), "{dynamic}");
 }
 
-pub const LIGHT: [&str; 5] =
-    ["--locked", "modules", "moe", "--set", "targets.modules.exclude.add=['candle:src/quantized.cu']"];
+/// The short form leaves out their slowest files too.
+pub fn light() -> Vec<&'static str> {
+    let modules = match is_long() {
+        true => "targets.modules.exclude.add=['candle:src/quantized.cu']",
+        false => "targets.modules.sources=['candle:src/{affine,fill,ternary}.cu']",
+    };
+    let moe = if is_long() { "targets.moe.exclude=[]" } else { "targets.moe.exclude=['candle:src/moe/moe_wmma*']" };
+    vec!["--locked", "modules", "moe", "--set", modules, "--set", moe]
+}
 
 /// candle's light targets, built and checked once for all the tests that need their digests.
 pub fn light_candle() -> &'static BTreeMap<String, String> {
@@ -46,15 +53,14 @@ fn candle_holds_exactly_what_was_asked_and_travels_through_caches() {
 
 fn build_light_candle() -> BTreeMap<String, String> {
     let mut project = Project::example("candle-kernels");
-    project.realize(&LIGHT);
-    assert_eq!(
-        images(&project.path("result/lib/libmoe.a")),
-        ([["80"; 4], ["90"; 4]].concat().iter().map(|s| s.to_string()).collect(), vec!["90".to_owned(); 4])
-    );
+    project.realize(&light());
+    let (objects, sources) = if is_long() { (4, 10) } else { (2, 3) };
+    let each = |arch: &str| vec![arch.to_owned(); objects];
+    assert_eq!(images(&project.path("result/lib/libmoe.a")), ([each("80"), each("90")].concat(), each("90")));
     let modules = project.files("result/ptx/modules");
-    assert_eq!(modules.len(), 20);
+    assert_eq!(modules.len(), 2 * sources);
     assert!(String::from_utf8_lossy(&modules["compute_90/affine.ptx"]).contains(".target sm_90"));
-    crate::caches::each_kind_of_cache_serves_a_new_machine(&mut project, &LIGHT);
+    crate::caches::each_kind_of_cache_serves_a_new_machine(&mut project, &light());
     project.result()
 }
 

@@ -203,7 +203,10 @@ fn the_tables_agree_with_each_real_nvcc() {
     let releases = ["12.0", "12.1", "12.2", "12.4", "12.6", "12.8", "12.9", "13.0", "13.1", "13.2"]
         .map(|cuda| (cuda, "conda-forge"));
     for (cuda, source) in releases.into_iter().chain([("13.3", "pypi"), ("13.4", "pypi"), ("13.5", "pypi")]) {
-        let project = Project::empty();
+        if !is_long() && !["12.0", "12.4", "12.9", "13.0"].contains(&cuda) {
+            continue;
+        }
+        let project = if source == "pypi" { Project::empty() } else { Project::with(cuda, "8.0", "") };
         project.write("cudabuild.toml", format!("cuda = {{ version = '{cuda}', source = '{source}' }}"));
         let toolchain = project.fetched("toolchain");
         let home = if source == "pypi" { toolchain.join("cuda") } else { toolchain.clone() };

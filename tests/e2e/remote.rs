@@ -57,7 +57,7 @@ fn count(ran: &Ran, name: &str) -> u64 {
 }
 
 fn candle_builds_there_once(cluster: &Cluster) {
-    let (local, light) = (Project::example("candle-kernels"), crate::examples::LIGHT);
+    let (local, light) = (Project::example("candle-kernels"), crate::examples::light());
     let first = cluster.client(&local, "");
     let ran = first.realize(&[&light[..], &["--remote-only"]].concat());
     assert!(!ran.stderr.contains("cluster grpc") && count(&ran, "remote") == ran.ran(""), "{}", ran.stderr);
@@ -169,6 +169,7 @@ fn a_real_cluster_builds_the_same_bytes_whatever_befalls_it() {
     let Some(cluster) = std::env::var_os("CUDABUILD_TEST_CLUSTER").map(|folder| Cluster(folder.into())) else {
         return skip("CUDABUILD_TEST_CLUSTER names no cluster");
     };
+    eventually(|| cluster.0.join("url").exists().then_some(()));
     candle_builds_there_once(&cluster);
     an_edit_sends_little_and_a_cache_alone_serves(&cluster);
     tls_and_tokens_are_checked(&cluster);

@@ -157,6 +157,9 @@ fn nvidias_layout_and_a_folder_give_what_the_wheels_give() {
 
 #[test]
 fn the_split_equals_nvcc_on_the_newest_wheel() {
+    if !is_long() {
+        return skip("CUDABUILD_TEST_LONG is not set");
+    }
     crate::split::compare_all(&wheels("*", crate::split::OBJECT));
 }
 

@@ -32,6 +32,11 @@ pub fn skip(why: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes()).unwrap();
 }
 
+/// Whether to run the long forms of the slowest tests, which do not fit in CI.
+pub fn is_long() -> bool {
+    std::env::var_os("CUDABUILD_TEST_LONG").is_some()
+}
+
 pub struct Project {
     pub home: tempfile::TempDir,
     pub root: PathBuf,
