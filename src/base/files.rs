@@ -1,11 +1,14 @@
 //! File operations that leave either the old state or the new one.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use super::Result;
+use super::{Result, locked};
 
 /// The time of every file that a step sees: 1980-01-01.
 pub const EPOCH: u64 = 315_532_800;
@@ -21,23 +24,57 @@ pub fn create_parent(path: &Path) -> Result<()> {
     }
 }
 
-/// Replaces a user's file by rename, once the new content is on disk.
+/// The temporary files of the drafts that are being written.
+static DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// New content for a file outside the store. It takes that file's place by rename, with its mode and its owner.
+pub struct Draft {
+    pub file: std::fs::File,
+    temp: tempfile::TempPath,
+    place: PathBuf,
+}
+
+impl Draft {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let place = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let folder = place.parent().unwrap_or(&place);
+        std::fs::create_dir_all(folder)?;
+        let (file, temp) =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?.into_parts();
+        locked(&DRAFTS).insert(temp.to_path_buf());
+        if let Ok(old) = std::fs::metadata(&place) {
+            // Only root may give a file away, and some file systems have no modes.
+            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+            let _ = file.set_permissions(old.permissions());
+        }
+        Ok(Self { file, temp, place })
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        self.file.sync_all()?;
+        locked(&DRAFTS).remove(&*self.temp);
+        self.temp.persist(&self.place).map_err(|error| error.error)
+    }
+}
+
+/// For an exit that runs no destructor.
+pub fn remove_drafts() {
+    for path in locked(&DRAFTS).iter() {
+        let _ = std::fs::remove_file(path);
+    }
+}
+
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    create_parent(path)?;
-    let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let write = || -> std::io::Result<()> {
-        let mut file = tempfile::Builder::new()
-            .permissions(std::fs::Permissions::from_mode(0o666))
-            .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(&path).map(drop).map_err(|error| error.error)
+    let write = || {
+        let mut draft = Draft::new(path)?;
+        draft.file.write_all(bytes)?;
+        draft.commit()
     };
     write().map_err(|error| failed!("cannot write {}: {error}", path.display()))
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
-    Ok(fs_err::set_permissions(path, std::fs::Permissions::from_mode(mode))?)
+    Ok(fs_err::set_permissions(path, Permissions::from_mode(mode))?)
 }
 
 pub fn is_executable(metadata: &std::fs::Metadata) -> bool {
@@ -62,7 +99,7 @@ pub fn remove(path: &Path) -> Result<()> {
         Err(_) => Ok(()),
     };
     match removed {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
         _ => Ok(()),
     }
 }

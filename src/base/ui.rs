@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicI8, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
+use std::time::Duration;
 
 use codespan_reporting::diagnostic::Severity;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -13,6 +14,7 @@ use super::Error;
 static VERBOSITY: AtomicI8 = AtomicI8::new(0);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static SAID: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
+static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
 pub fn set_verbosity(level: i8) {
     VERBOSITY.store(level, Relaxed);
@@ -33,9 +35,26 @@ fn color() -> bool {
     interactive() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Prints a result. A closed pipe is the reader's choice, not an error.
+/// Prints a result. If that fails, so does the command, at its end.
 pub fn out(text: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout().lock(), "{text}");
+    note_write(writeln!(std::io::stdout().lock(), "{text}"));
+}
+
+/// Takes the outcome of a write to stdout. A closed pipe is the reader's choice, not an error.
+pub fn note_write(outcome: std::io::Result<()>) {
+    if let Err(error) = outcome
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        let _ = STDOUT_ERROR.set(error);
+    }
+}
+
+pub fn check_stdout() -> super::Result<()> {
+    note_write(std::io::stdout().flush());
+    match STDOUT_ERROR.get() {
+        Some(error) => Err(failed!("cannot write to standard output: {error}")),
+        None => Ok(()),
+    }
 }
 
 pub fn json(value: &impl serde::Serialize) -> super::Result<()> {
@@ -45,6 +64,19 @@ pub fn json(value: &impl serde::Serialize) -> super::Result<()> {
 
 fn say(text: &str) {
     BARS.suspend(|| drop(std::io::stderr().lock().write_all(format!("{text}\n").as_bytes())));
+}
+
+/// Cuts the middle out of lines that nobody could read, such as a quoted line of generated code.
+pub fn clipped(text: &str) -> String {
+    const KEPT: usize = 2000;
+    let clip = |line: &str| {
+        if line.len() <= 2 * KEPT {
+            return line.to_owned();
+        }
+        let (head, tail) = (line.floor_char_boundary(KEPT), line.ceil_char_boundary(line.len() - KEPT));
+        format!("{} [{} left out] {}", &line[..head], size((tail - head) as u64), &line[tail..])
+    };
+    text.split_inclusive('\n').map(clip).collect()
 }
 
 /// Whether this process has not said `text` before.
@@ -58,18 +90,42 @@ pub fn once(text: &str) {
     }
 }
 
+fn status_line(verb: &str, text: impl std::fmt::Display) -> String {
+    if color() { format!("\x1b[1;32m{verb:>11}\x1b[0m {text}") } else { format!("{verb:>11} {text}") }
+}
+
 pub fn status(verb: &str, text: impl std::fmt::Display) {
     if VERBOSITY.load(Relaxed) >= 0 {
-        say(&if color() { format!("\x1b[1;32m{verb:>11}\x1b[0m {text}") } else { format!("{verb:>11} {text}") });
+        say(&status_line(verb, text));
     }
 }
 
+/// How long a wait may last before `waiting` is called.
+pub fn patience() -> Duration {
+    Duration::from_secs(if VERBOSITY.load(Relaxed) < 0 { 10 } else { 1 })
+}
+
+/// Says once what is being waited for. `--quiet` only puts that off, as a silent wait looks like a hang.
+pub fn waiting(what: impl std::fmt::Display) {
+    once(&status_line("Waiting", format!("for {what}")));
+}
+
+/// Awaits `work`, and names it if it takes long.
+pub async fn wait_for<T>(what: impl std::fmt::Display, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(done) = tokio::time::timeout(3 * patience(), &mut work).await {
+        return done;
+    }
+    waiting(what);
+    work.await
+}
+
 pub fn warn(warning: Error) {
-    once(&warning.render(Severity::Warning, color()));
+    once(&clipped(&warning.render(Severity::Warning, color())));
 }
 
 pub fn error(error: &Error) {
-    once(&error.render(Severity::Error, color()));
+    once(&clipped(&error.render(Severity::Error, color())));
 }
 
 fn bar(length: u64, template: &str) -> ProgressBar {

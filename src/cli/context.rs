@@ -1,6 +1,8 @@
 //! What commands share: the global options, the project, the store and the lock.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use super::Global;
@@ -37,6 +39,16 @@ impl Context {
         if let Some(Ok(fetcher)) = self.fetcher.get() {
             fetcher.store.close();
         }
+    }
+
+    /// Replaces this process with `command`, and returns only if that fails.
+    pub fn exec(&self, command: &mut Command) -> std::io::Error {
+        crate::exec::sandbox::stop_all();
+        self.close();
+        if super::interrupt::status().is_some() {
+            return std::io::ErrorKind::Interrupted.into();
+        }
+        command.exec()
     }
 
     pub fn project(&self) -> Result<Project> {

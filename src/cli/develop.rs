@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -109,8 +108,7 @@ impl Develop {
         if self.command.is_empty() {
             ui::status("Entering", "a shell with the locked toolchain; `exit` leaves it");
         }
-        context.close();
-        let error = Command::new(program).args(self.command.iter().skip(1)).envs(variables).exec();
+        let error = context.exec(Command::new(program).args(self.command.iter().skip(1)).envs(variables));
         Err(invalid!("cannot start `{}`: {error}", program.display()).help("install it, or add it under [tools]"))
     }
 }

@@ -11,6 +11,7 @@ mod flake;
 mod graph;
 mod init;
 mod inspect;
+mod interrupt;
 mod lock;
 mod log;
 mod nvcc;
@@ -32,7 +33,6 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use context::Context;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::base::{Kind, Platform, Result, ui};
 use crate::exec::sandbox;
@@ -149,7 +149,7 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, context: &Context) -> Result<ExitCode> {
+    async fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Init(command) => command.run(context),
             Self::Lock(command) => command.run(context).await,
@@ -176,7 +176,6 @@ impl Command {
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }
-        .map(|()| ExitCode::SUCCESS)
     }
 }
 
@@ -186,32 +185,45 @@ pub fn main() -> ExitCode {
         return sandbox::helper_main(&arguments[2..]);
     }
     sandbox::jobserver::inherit();
-    let mut cli = Cli::parse_from(arguments);
+    let outcome = match Cli::try_parse_from(arguments) {
+        Ok(cli) => execute(cli),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            ui::note_write(help.print());
+            Ok(())
+        }
+    };
+    if let Some(status) = interrupt::status() {
+        return ExitCode::from(status);
+    }
+    match outcome.and_then(|()| ui::check_stdout()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            ui::error(&error);
+            ExitCode::from(if error.kind() == Kind::Invalid { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(mut cli: Cli) -> Result<()> {
     if let Some(settings) = matches!(cli.command, Command::Nvcc(_)).then(nvcc::Settings::read).flatten() {
         (cli.global.offline, cli.global.verbose, cli.global.quiet) =
             (settings.offline, settings.verbose, !settings.verbose);
     }
     ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
-    execute(cli).unwrap_or_else(|error| {
-        ui::error(&error);
-        ExitCode::from(if error.kind() == Kind::Invalid { 2 } else { 1 })
-    })
-}
-
-fn execute(cli: Cli) -> Result<ExitCode> {
-    let context = Context::new(cli.global)?;
+    let (context, interrupted) = (Context::new(cli.global)?, interrupt::watch()?);
     let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         tokio::select! {
             outcome = Box::pin(cli.command.run(&context)) => outcome,
-            _ = interrupt.recv() => Ok(ExitCode::from(130)),
-            _ = terminate.recv() => Ok(ExitCode::from(143)),
+            _ = interrupted => Ok(()),
         }
     });
     sandbox::stop_all();
-    runtime.shutdown_background();
+    // Dropping the runtime waits for blocking work. `shutdown_background` detaches threads as they end, and glibc's
+    // `pthread_detach` may then read a stack that has been unmapped. So the threads end with the process.
+    std::mem::forget(runtime);
     context.close();
     outcome
 }

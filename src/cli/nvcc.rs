@@ -1,7 +1,6 @@
 //! What `nvcc` runs under `develop`.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -91,8 +90,6 @@ impl Nvcc {
         let real = self.top.join(nvcc_path(note.lock.resolutions.first().ok_or_else(|| failed!("an empty note"))?));
         let Err(why) = self.cached(context, &note, &real).await else { return Ok(()) };
         ui::status("Passing", format!("the call to nvcc, as {why}"));
-        crate::exec::sandbox::stop_all();
-        context.close();
-        Err(failed!("cannot start {}: {}", real.display(), Command::new(&real).args(&self.arguments).exec()))
+        Err(failed!("cannot start {}: {}", real.display(), context.exec(Command::new(&real).args(&self.arguments))))
     }
 }

@@ -1,5 +1,4 @@
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -135,7 +134,6 @@ impl Run {
             .ok_or_else(|| invalid!("`{target}` is not built for these capabilities"))?
             .path;
         let mut command = launcher.command(program)?;
-        context.close();
-        Err(failed!("cannot start {}: {}", program.display(), command.args(self.arguments).exec()))
+        Err(failed!("cannot start {}: {}", program.display(), context.exec(command.args(self.arguments))))
     }
 }

@@ -68,9 +68,9 @@ impl Fetcher {
     }
 
     pub async fn export(&self, packages: Vec<Package>, to: &Path) -> Result<()> {
-        let to = std::path::absolute(to)?;
-        files::create_parent(&to)?;
-        let mut builder = tar::Builder::new(tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to))?);
+        let cannot_write = |error| failed!("cannot write {}: {error}", to.display());
+        let mut draft = files::Draft::new(to).map_err(cannot_write)?;
+        let mut builder = tar::Builder::new(&mut draft.file);
         let contents = Contents { version: 1, packages };
         let json = serde_json::to_vec(&contents)?;
         append(&mut builder, CONTENTS, 0o644, json.len() as u64, json.as_slice())?;
@@ -86,8 +86,8 @@ impl Fetcher {
             };
             self.with_archive(package, add).await?;
         }
-        builder.into_inner()?.persist(&to)?;
-        files::set_mode(&to, 0o644)
+        builder.into_inner()?;
+        draft.commit().map_err(cannot_write)
     }
 
     /// Returns how many packages the bundle holds.

@@ -112,7 +112,9 @@ impl Net {
             .fold(self.client()?.get(url.clone()), |request, (name, value)| request.header(name, value));
         let adopted = Credential::header(&crate::base::locked(&self.adopted), url);
         let request = adopted.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value));
-        request.send().await.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
+        let response =
+            ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), request.send()).await;
+        response.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
     }
 
     fn refused(&self, url: &Url, status: StatusCode) -> Error {

@@ -8,7 +8,7 @@ use rattler_repodata_gateway::fetch::CacheAction;
 use rattler_repodata_gateway::{ChannelConfig, Gateway, SourceConfig};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
-use crate::base::{Platform, Result, Sha256, Version};
+use crate::base::{Platform, Result, Sha256, Version, ui};
 use crate::fetch::{Fetcher, Package, Registry};
 use crate::store::Shelf;
 
@@ -70,8 +70,8 @@ impl Index {
         let gateway = self.gateway.get_or_try_init(connect).await?;
         let channel = Channel::from_url(fetcher.base(Registry::CondaForge)?);
         let specs = names.into_iter().map(parse_spec).collect::<Result<Vec<_>>>()?;
-        let found =
-            gateway.query([channel], [platform.conda().parse()?, Subdir::NoArch], specs).recursive(recursive).await;
+        let query = gateway.query([channel], [platform.conda().parse()?, Subdir::NoArch], specs).recursive(recursive);
+        let found = ui::wait_for("conda-forge's index", query.into_future()).await;
         let found =
             found.map_err(|error| fetcher.net.advise(error.into()).context("cannot read conda-forge's index"))?;
         let in_time = |record: &&Arc<RepoDataRecord>| {

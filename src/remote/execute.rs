@@ -179,10 +179,13 @@ impl Client {
                 }
             }
             let mut last = locked(&self.progress.last);
+            let stalled = last.map_or(since, |last| last.max(since)).elapsed();
             if locked(waiting).is_running {
                 *last = Some(Instant::now());
-            } else if last.map_or(since, |last| last.max(since)).elapsed() > self.config.patience {
+            } else if stalled > self.config.patience {
                 self.stop_executing(&format!("no worker took one for {} s", self.config.patience.as_secs()));
+            } else if stalled > LONG {
+                ui::waiting(format!("a worker of the cluster {self}"));
             }
             if self.is_down() || self.progress.has_stopped.load(Relaxed) && !locked(waiting).is_running {
                 return Err(Status::out_of_range("it was given up"));

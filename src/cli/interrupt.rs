@@ -1,0 +1,47 @@
+//! Ctrl-C and SIGTERM. A thread of their own watches for them, so they work whatever the command is doing.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::base::{Result, files};
+use crate::exec::sandbox;
+
+/// How long a command gets to stop by itself. The next command clears up after one that did not.
+const GRACE: Duration = Duration::from_millis(100);
+
+static STATUS: OnceLock<u8> = OnceLock::new();
+
+/// The exit status that a signal has asked for, if one came.
+pub fn status() -> Option<u8> {
+    STATUS.get().copied()
+}
+
+/// The receiver hears of the first signal.
+pub fn watch() -> Result<oneshot::Receiver<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut interrupt, mut terminate) = {
+        let _inside = runtime.enter();
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    let (sender, receiver) = oneshot::channel();
+    let watcher = std::thread::Builder::new().spawn(move || {
+        let status = runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => 130,
+                _ = terminate.recv() => 143,
+            }
+        });
+        let _ = STATUS.set(status);
+        let _ = sender.send(());
+        std::thread::sleep(GRACE);
+        sandbox::stop_all();
+        files::remove_drafts();
+        std::process::exit(status.into());
+    })?;
+    // No thread is ever detached; `cli::execute` says why.
+    std::mem::forget(watcher);
+    Ok(receiver)
+}
