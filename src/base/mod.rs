@@ -29,9 +29,19 @@ pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 /// A glob in which `*` stays within one folder.
-pub fn glob(pattern: &str, origin: &Origin) -> Result<globset::GlobMatcher> {
-    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build();
-    Ok(glob.map_err(|error| invalid!("this is not a glob: {}", error.kind()).at(origin, ""))?.compile_matcher())
+pub fn glob(pattern: &str, origin: &Origin) -> Result<globset::GlobSet> {
+    // globset recurses into braces, and would overflow the stack.
+    const MOST_BRACES: usize = 200;
+    let bad = |why: &dyn std::fmt::Display| invalid!("this is not a glob: {why}").at(origin, "");
+    let depths = pattern.chars().scan(0usize, |depth, c| {
+        *depth = (*depth + usize::from(c == '{')).saturating_sub(usize::from(c == '}'));
+        Some(*depth)
+    });
+    if depths.max() > Some(MOST_BRACES) {
+        return Err(bad(&"its braces nest too deeply").help("write several simpler globs"));
+    }
+    let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build().map_err(|error| bad(error.kind()))?;
+    globset::GlobSet::new([glob]).map_err(|_| bad(&"it is too long").help("write several shorter globs"))
 }
 
 pub fn replaced(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {

@@ -202,7 +202,8 @@ impl Engine {
 
         let mut found = Found { reads, ..Found::default() };
         found.record.signers = step.signers().into_iter().chain([cluster.signer.clone()]).collect();
-        found.record.logs.extend(Some((String::new(), outcome.log)).filter(|(_, log)| !log.is_empty()));
+        let log = super::log::read(std::io::Cursor::new(outcome.log), step.keeps_whole_log)?;
+        found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
         let (origin, signers) = (Origin::new(step.clone()), Arc::new(found.record.signers.clone()));
         let artifact = |((path, _), file): (&(String, Keep), _)| (path.clone(), origin.artifact(path, file, &signers));
         let outputs: std::collections::BTreeMap<_, _> = step.outputs.iter().zip(files).map(artifact).collect();

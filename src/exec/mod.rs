@@ -8,6 +8,7 @@ mod engine;
 mod freeform;
 mod history;
 pub mod limits;
+mod log;
 mod memo;
 mod reads;
 mod run;

@@ -11,15 +11,13 @@ use super::reads::{Probes, header_names, parse_depfile, scan};
 use super::sandbox::{self, Job, Mode};
 use super::step::Producer;
 use super::view::last_part;
-use super::{Engine, INPUTS, Keep, PROJECT, Step};
+use super::{Engine, INPUTS, Keep, PROJECT, Step, log};
 use crate::base::{Error, RelPath, Result, blocking, files, locked, ui};
 use crate::store::{FileRef, Reads, Record, Temp};
 
 /// What a step is assumed to need before it has ever run.
 const HEAVY_MEMORY: u64 = 3 << 30;
 const LIGHT_MEMORY: u64 = 600 << 20;
-/// How the kernel's killer, or a failed allocation, shows in a tool's end or in its words.
-const OUT_OF_MEMORY: [&str; 5] = ["signal 9", "Killed signal", "out of memory", "memory exhausted", "bad_alloc"];
 
 fn outside(path: &str) -> Error {
     failed!("{path} is outside the locked toolchain and the declared folders")
@@ -71,7 +69,7 @@ impl Engine {
             memory: outcome.memory,
             ..Run::default()
         };
-        let log = String::from_utf8_lossy(&fs_err::read(folder.join(sandbox::LOG))?).into_owned();
+        let log = log::read(fs_err::File::open(folder.join(sandbox::LOG))?, step.keeps_whole_log)?;
         Ok((folder, job, run, outcome.failure(), log))
     }
 
@@ -84,12 +82,7 @@ impl Engine {
             .filter(|run| !run.is_remote)
             .map_or(guess, |run| run.memory + run.memory / 4);
         let (mut folder, mut job, mut run, mut failure, mut log) = self.launch(step, memory).await?;
-        if failure
-            .iter()
-            .chain([&log])
-            .take_while(|_| failure.is_some())
-            .any(|text| OUT_OF_MEMORY.iter().any(|sign| text.contains(sign)))
-        {
+        if failure.as_ref().is_some_and(|how| how.ends_with("signal 9") || log::reports_out_of_memory(&log)) {
             ui::warn(
                 failed!("{} seems to have run out of memory, so it runs again alone", step.label)
                     .help("a lower --memory or -j avoids this"),

@@ -94,6 +94,8 @@ pub struct Step {
     pub vouched: BTreeSet<String>,
     /// It calls `/bin/sh`.
     pub shell: bool,
+    /// What it prints is its result, and is never cut short.
+    pub keeps_whole_log: bool,
     /// Its answer is about this machine.
     pub is_local: bool,
     /// It may take gigabytes, so a first run is scheduled with caution.

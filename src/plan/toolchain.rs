@@ -109,6 +109,6 @@ impl Toolchain {
     pub fn dry_run(&self, target: &str, arguments: &[String]) -> Step {
         let label = Label { target: target.to_owned(), kind: "plan".to_owned(), ..Label::default() };
         let step = self.step(label, [&self.nvcc(), arguments, &["--dryrun".to_owned()]].concat());
-        Step { shell: true, urgency: std::time::Duration::MAX, ..step }
+        Step { shell: true, keeps_whole_log: true, urgency: std::time::Duration::MAX, ..step }
     }
 }

@@ -1,6 +1,6 @@
 //! Compiler messages as the user should see them: with their own paths, and each once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use crate::base::{Error, ui};
@@ -24,7 +24,7 @@ fn diagnostics(log: &str) -> Vec<String> {
             || line.contains(": note")
             || line.starts_with("ptxas info");
         match all.last_mut() {
-            Some(last) if continues || !is_complete => *last = format!("{last}\n{line}"),
+            Some(last) if continues || !is_complete => last.extend(["\n", line]),
             _ => all.push(line.to_owned()),
         }
         // Lines such as "In function ...:" lead up to the diagnostic that follows them.
@@ -35,7 +35,8 @@ fn diagnostics(log: &str) -> Vec<String> {
 
 /// Joins the logs of one source's phases, which repeat one another for each architecture.
 pub fn merge<'a>(logs: impl IntoIterator<Item = &'a str>) -> String {
-    crate::base::unique(logs.into_iter().flat_map(diagnostics)).join("\n")
+    let mut seen = HashSet::new();
+    logs.into_iter().flat_map(diagnostics).filter(|text| seen.insert(text.clone())).collect::<Vec<_>>().join("\n")
 }
 
 impl Messages {
@@ -64,7 +65,7 @@ impl Messages {
     }
 
     pub fn show(&self, log: &str) {
-        diagnostics(&self.localize(log)).iter().for_each(|text| ui::once(text));
+        diagnostics(&self.localize(log)).iter().for_each(|text| ui::once(&ui::clipped(text)));
     }
 
     /// A failed step's error, with advice where the sandbox is the likely cause.
