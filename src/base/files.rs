@@ -73,6 +73,21 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(|error| failed!("cannot write {}: {error}", path.display()))
 }
 
+/// Writes a new file, and never over or through anything that is there.
+pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
+    Ok(fs_err::File::create_new(path)?.write_all(bytes)?)
+}
+
+/// Renames a file to the first free name of `NAME.orig`, `NAME.orig2` and so on, and returns that.
+pub fn set_aside(path: &Path) -> Result<PathBuf> {
+    let (mut aside, mut count) = (path.with_added_extension("orig"), 1);
+    while aside.symlink_metadata().is_ok() {
+        count += 1;
+        aside = path.with_added_extension(format!("orig{count}"));
+    }
+    Ok(fs_err::rename(path, &aside).map(|()| aside)?)
+}
+
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     Ok(fs_err::set_permissions(path, Permissions::from_mode(mode))?)
 }

@@ -82,7 +82,8 @@ impl Caches {
         if self.backends.is_empty() || file.private {
             return Ok(false);
         }
-        let (_held, name) = (store.lock(file.digest).await?, format!("blobs/{}", file.digest));
+        let (_held, name) =
+            (store.lock(file.digest, "a download from a cache").await?, format!("blobs/{}", file.digest));
         for backend in &self.backends {
             let (temp, shared) = (store.temp(), store.clone());
             if store.has_blob(file.digest) {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::signing::Envelope;
 use super::{Backend, Caches, LARGEST_DOCUMENT, UNSPLIT};
 use crate::base::{Digest, Result, Sha256, ui};
-use crate::store::{FileRef, Id, Limits, Reads, Record, Shelf, Store, decode, encode};
+use crate::store::{FORMAT, FileRef, Id, Limits, Reads, Record, Shelf, Store, decode, encode};
 
 const AT_ONCE: usize = 8;
 
@@ -54,14 +54,17 @@ impl Backend {
 impl Caches {
     /// Pushes these records and all that they were made from.
     pub async fn push(&self, backend: &Backend, store: &Store, top: &[Id]) -> Result<Pushed> {
-        self.push_only(backend, store, store.closure(top)).await
+        self.push_only(backend, store, store.closure(top)?).await
     }
 
     /// Blobs go first, so that a reader never finds a record before its files. Preprocessed text is never sent.
     pub async fn push_only(&self, backend: &Backend, store: &Store, ids: Vec<Id>) -> Result<Pushed> {
-        let records = ids.into_iter().filter_map(|id| Some((id, store.record(id.key)?)));
+        let mut records = Vec::new();
+        for id in ids {
+            records.extend(store.record(id.key)?.map(|record| (id, record)));
+        }
         let may_go = |(_, record): &(Id, Record)| self.accepts(record) && !record.signers.contains(UNSPLIT);
-        let records: Vec<(Id, Record)> = records.filter(may_go).collect();
+        let records: Vec<(Id, Record)> = records.into_iter().filter(may_go).collect();
         let files: BTreeMap<Digest, FileRef> = records
             .iter()
             .flat_map(|(_, record)| record.outputs.values())
@@ -91,7 +94,7 @@ impl Caches {
             let name = format!("reads/{base}");
             let there: Vec<Reads> =
                 backend.try_get(&name, LARGEST_DOCUMENT).await?.and_then(|bytes| decode(&bytes)).unwrap_or_default();
-            let new: Vec<Reads> = store.reads(base).into_iter().filter(|list| !there.contains(list)).collect();
+            let new: Vec<Reads> = store.reads(base)?.into_iter().filter(|list| !there.contains(list)).collect();
             if new.is_empty() {
                 Ok(None)
             } else {
@@ -106,9 +109,12 @@ impl Caches {
 
 /// Removes the oldest entries until the limits hold. Returns how many went, and their size.
 pub async fn prune(backend: &Backend, limits: &Limits) -> Result<(usize, u64)> {
-    let is_ours = |name: Option<&str>| name.is_some_and(|name| name.parse::<Digest>().is_ok());
+    let is_ours = |path: &str| match path.split('/').collect::<Vec<_>>()[..] {
+        [FORMAT, "blobs" | "records" | "reads" | "packages", name] => name.parse::<Digest>().is_ok(),
+        _ => false,
+    };
     let mut entries = backend.list().await?;
-    entries.retain(|entry| is_ours(entry.location.filename()));
+    entries.retain(|entry| is_ours(entry.location.as_ref()));
     entries.sort_by_key(|entry| entry.last_modified);
     let mut size: u64 = entries.iter().map(|entry| entry.size).sum();
     entries.retain(|entry| {

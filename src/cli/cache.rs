@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::Context;
-use super::realize::Building;
+use super::realize::{Building, Goal};
 use super::store::LimitOptions;
 use crate::base::{Result, ui};
 use crate::cache::{Backend, SecretKey, prune};
@@ -77,7 +77,7 @@ impl Push {
         let caches = self.build.sharing.open(context, Some(&context.project()?.configure(&context.selection())?))?;
         let backend = caches.backends.first().ok_or_else(|| invalid!("--offline forbids pushing to a server"))?;
         backend.check_can_push()?;
-        let built = self.build.build(context, &[context.selection()], &self.targets, false).await?;
+        let built = self.build.build(context, &[context.selection()], &self.targets, Goal::Results).await?;
         let fetcher = context.fetcher()?;
         let push = async {
             if backend.is_down() {

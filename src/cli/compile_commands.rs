@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
@@ -20,6 +20,11 @@ pub struct CompileCommands {
     /// Translate another build system's file, instead of describing the manifest's targets
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
+}
+
+fn is_ours(path: &Path) -> bool {
+    let entries = std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Vec<Entry>>(&bytes).ok());
+    !path.is_symlink() && entries.is_some_and(|entries| entries.iter().all(Entry::is_translated))
 }
 
 impl CompileCommands {
@@ -46,9 +51,9 @@ impl CompileCommands {
         if context.global.json {
             return ui::json(&entries);
         }
-        // A link here is another build system's, and its file stays as it is.
-        if root.join(FILE).is_symlink() {
-            files::remove(&root.join(FILE))?;
+        if root.join(FILE).symlink_metadata().is_ok() && !is_ours(&root.join(FILE)) {
+            let aside = files::set_aside(&root.join(FILE))?;
+            ui::warn(failed!("cudabuild did not write the {FILE} that was here, so it is now {}", aside.display()));
         }
         files::replace(&root.join(FILE), (serde_json::to_string_pretty(&entries)? + "\n").as_bytes())?;
         ui::status("Wrote", format!("{FILE}, with {} sources", entries.len()));

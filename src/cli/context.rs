@@ -6,10 +6,10 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use super::Global;
-use crate::base::{Error, Platform, Result};
+use crate::base::{Error, Platform, Result, ui};
 use crate::config::{Config, MANIFEST, Project, Selection, Settings};
 use crate::fetch::Fetcher;
-use crate::lock::{Lock, Locker, Update};
+use crate::lock::{FILE, Lock, Locker, Update};
 use crate::plan::Graph;
 use crate::realize::Setup;
 
@@ -83,6 +83,24 @@ impl Context {
 
     /// Configures and resolves each selection, and brings the lock up to date where that is allowed.
     pub async fn setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
+        let (mut locker, setups) = self.resolve(project, selections).await?;
+        locker.save()?;
+        Ok((locker.lock, setups))
+    }
+
+    /// The same for a command that only looks, and so writes nothing in the project.
+    pub async fn unsaved_setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
+        let (mut locker, setups) = self.resolve(project, selections).await?;
+        if locker.has_changed()? {
+            ui::status(
+                "Note",
+                format!("this uses versions that {FILE} does not pin yet; `cudabuild lock` writes them"),
+            );
+        }
+        Ok((locker.lock, setups))
+    }
+
+    async fn resolve<'a>(&'a self, project: &'a Project, selections: &[Selection]) -> Result<(Locker<'a>, Vec<Setup>)> {
         let update = if self.global.locked { Update::Never } else { Update::AsNeeded };
         let mut locker = Locker::open(self.fetcher()?, project, update).await?;
         let mut setups = Vec::new();
@@ -97,8 +115,12 @@ impl Context {
             let name = selection.variant.clone().unwrap_or("default".to_owned());
             setups.push(Setup { name, out_dir: project.root.join(folder.join("-")), config, resolution });
         }
-        locker.save()?;
-        Ok((locker.lock, setups))
+        Ok((locker, setups))
+    }
+
+    pub async fn unsaved_setup(&self) -> Result<(Lock, Setup)> {
+        let (lock, mut setups) = self.unsaved_setups(&self.project()?, &[self.selection()]).await?;
+        Ok((lock, setups.remove(0)))
     }
 
     pub async fn setup(&self) -> Result<(Lock, Setup)> {

@@ -14,7 +14,7 @@ use crate::develop::Note;
 use crate::lock::Lock;
 use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
 use crate::realize::Setup;
-use crate::store::Shelf;
+use crate::store::{Lease, Shelf};
 
 /// Without it, a locked Python would write its compiled modules among its own files.
 const BYTECODE: &str = "PYTHONPYCACHEPREFIX";
@@ -41,12 +41,13 @@ pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<Pat
     let prefix = open_prefix(lock, locked, &libraries, &tools, Some(Note::text(lock, locked)?));
     let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
     let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-    fetcher.store.add_to_root(setup.config.root.join(MANIFEST), name)?;
+    fetcher.store.hold_prefix(&setup.config.root.join(MANIFEST), name).await?;
     Ok(top)
 }
 
 impl Develop {
-    async fn variables(&self, context: &Context) -> Result<BTreeMap<String, String>> {
+    /// With a lease on the prefix that they lead to.
+    async fn variables(&self, context: &Context) -> Result<(BTreeMap<String, String>, Lease)> {
         let config = context.project()?.configure(&context.selection())?;
         if context.platform(&config) != Platform::here() {
             return Err(invalid!(
@@ -89,11 +90,11 @@ impl Develop {
         let paths = paths.into_iter().chain(configuration.map(|path| ("CUDABUILD_CONFIG", context.here.join(path))));
         all.extend(paths.map(|(name, path)| (name.to_owned(), path.display().to_string())));
         all.insert(SETTINGS.to_owned(), serde_json::to_string(&settings)?);
-        Ok(all)
+        Ok((all, context.fetcher()?.store.lease_tree(top.as_ref()).await?))
     }
 
     pub async fn run(self, context: &Context) -> Result<()> {
-        let variables = self.variables(context).await?;
+        let (variables, lease) = self.variables(context).await?;
         if self.print_env && context.global.json {
             return ui::json(&variables);
         }
@@ -108,6 +109,7 @@ impl Develop {
         if self.command.is_empty() {
             ui::status("Entering", "a shell with the locked toolchain; `exit` leaves it");
         }
+        lease.pass_on()?;
         let error = context.exec(Command::new(program).args(self.command.iter().skip(1)).envs(variables));
         Err(invalid!("cannot start `{}`: {error}", program.display()).help("install it, or add it under [tools]"))
     }

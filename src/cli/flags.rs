@@ -50,5 +50,5 @@ async fn locked_cuda(context: &Context, project: &Project, config: &crate::confi
     if let (Err(_), Some(newest)) = (request.check_tables(), request.table_toolkits().pop()) {
         return Ok(newest);
     }
-    Ok(context.setups(project, &[context.selection()]).await?.1.remove(0).resolution.cuda)
+    Ok(context.unsaved_setups(project, &[context.selection()]).await?.1.remove(0).resolution.cuda)
 }

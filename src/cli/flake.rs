@@ -36,15 +36,23 @@ async fn export(context: &Context, check: bool) -> Result<()> {
     let (lock, setups) = context.setups(&project, &selections).await?;
     let mut files = nix::files(context.fetcher()?, &lock, &setups).await?;
     let now = |path: &str| std::fs::read(project.root.join(path)).ok();
-    if now("flake.nix").is_some_and(|text| !text.starts_with(nix::MARK.as_bytes())) {
+    if now("flake.nix").is_some_and(|text| !nix::is_exported_flake(&String::from_utf8_lossy(&text))) {
         files.remove("flake.nix");
         ui::status("Keeping", "your flake.nix; it can use `import ./nix/cudabuild { inherit system; }`");
+    }
+    let foreign = files.keys().find(|path| path.starts_with(nix::FOLDER) && now(path).is_some());
+    if let Some(path) = foreign.filter(|_| now(nix::PROJECT).is_none()) {
+        let error = invalid!("the export would replace {path}, which cudabuild did not write");
+        return Err(error.help(format!("move {} away", nix::FOLDER)));
     }
     files.retain(|path, text| now(path).is_none_or(|old| old != text.as_bytes()));
     if check && !files.is_empty() {
         return Err(failed!("out of date: {}", list(files.keys())).help("run `cudabuild flake export`"));
     }
-    for (path, text) in &files {
+    // This one shows that the folder is ours, so it goes first.
+    let mut in_order = Vec::from_iter(&files);
+    in_order.sort_by_key(|(path, _)| *path != nix::PROJECT);
+    for (path, text) in in_order {
         files::replace(&project.root.join(path), text.as_bytes())?;
         ui::status("Wrote", path);
     }
@@ -63,7 +71,7 @@ fn import(context: &Context) -> Result<()> {
     for library in found.libraries() {
         imported.sections.entry("libraries").or_default().entry(library).or_insert("*".into());
     }
-    files::replace(&root.join(MANIFEST), (imported.text() + &found.targets()).as_bytes())?;
+    files::create(&root.join(MANIFEST), (imported.text() + &found.targets()).as_bytes())?;
     ui::status("Wrote", MANIFEST);
     if context.global.json {
         return ui::json(&serde_json::json!({ "manifest": root.join(MANIFEST), "left": imported.left }));

@@ -21,7 +21,7 @@ enum Format {
 
 impl Graph {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (_, setup) = context.setup().await?;
+        let (_, setup) = context.unsaved_setup().await?;
         let (config, locked) = (&setup.config, &setup.resolution);
         let graph = plan::Graph::new(config)?;
         let targets = graph.closure(&graph.select(&self.targets)?);

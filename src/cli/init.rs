@@ -16,7 +16,7 @@ pub struct Init {}
 /// The working folder, unless it has a manifest.
 pub fn new_project() -> Result<PathBuf> {
     let root = std::env::current_dir()?;
-    if root.join(MANIFEST).exists() {
+    if root.join(MANIFEST).symlink_metadata().is_ok() {
         return Err(invalid!("{MANIFEST} already exists").help("edit it, or remove it to start again"));
     }
     Ok(root)
@@ -28,14 +28,14 @@ impl Init {
         Project::empty()?.configure(&context.selection())?;
         let mut found = Found::scan(context, &root)?;
         if found.texts.iter().all(|(path, _)| is_header(path)) {
-            files::replace(&root.join("main.cu"), STARTER.as_bytes())?;
+            files::create(&root.join("main.cu"), STARTER.as_bytes())?;
             ui::status("Wrote", "main.cu");
             found.texts.push(("main.cu".to_owned(), STARTER.to_owned()));
         }
-        files::replace(&root.join(MANIFEST), (settings(context, &found) + &found.targets()).as_bytes())?;
+        files::create(&root.join(MANIFEST), (settings(context, &found) + &found.targets()).as_bytes())?;
         ui::status("Wrote", MANIFEST);
-        if !root.join(".gitignore").exists() {
-            files::replace(&root.join(".gitignore"), b"/result\n/result-*\n/compile_commands.json\n")?;
+        if root.join(".gitignore").symlink_metadata().is_err() {
+            files::create(&root.join(".gitignore"), b"/result\n/result-*\n/compile_commands.json\n")?;
         }
         if context.global.json {
             ui::json(&serde_json::json!({ "manifest": root.join(MANIFEST) }))?;

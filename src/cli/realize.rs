@@ -68,15 +68,32 @@ pub struct Built {
     pub setups: Vec<Setup>,
 }
 
+/// What a command builds for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Results,
+    /// The results, and a folder to start their programs from.
+    Run,
+    DryRun,
+}
+
+impl Built {
+    /// Where a program of a build for `Goal::Run` is to be started from.
+    pub fn program(&self, target: &str) -> Option<PathBuf> {
+        let within = self.report.outputs.get(target)?.path.strip_prefix(&self.setups[0].out_dir).ok()?;
+        Some(self.report.run_folder.as_ref()?.path.join(within))
+    }
+}
+
 impl Building {
     pub async fn build(
         &self,
         context: &Context,
         selections: &[Selection],
         targets: &[String],
-        dry_run: bool,
+        goal: Goal,
     ) -> Result<Built> {
-        let (started, project) = (Instant::now(), context.project()?);
+        let (started, project, dry_run) = (Instant::now(), context.project()?, goal == Goal::DryRun);
         let config = project.configure(&selections[0])?;
         let platform = context.platform(&config);
         if !platform.can_be_built() {
@@ -84,10 +101,16 @@ impl Building {
                 .help("builds run on x86-64 and ARM Linux, WSL2 included"));
         }
         self.sharing.open(context, Some(&config))?;
-        let (lock, mut setups) = context.setups(&project, selections).await?;
+        let (lock, mut setups) = match goal {
+            Goal::DryRun => context.unsaved_setups(&project, selections).await?,
+            _ => context.setups(&project, selections).await?,
+        };
         setups.retain(|setup| setup.resolution.slot.platform.can_be_built());
         if let Some(folder) = &self.out_dir {
             setups[0].out_dir = std::path::absolute(folder)?;
+        }
+        if self.timings {
+            crate::realize::check_timings_fit(&setups[0].out_dir)?;
         }
         let options = Options {
             jobs: self.jobs.map_or_else(limits::cores, usize::from),
@@ -102,6 +125,7 @@ impl Building {
             dry_run,
             here,
             module_id,
+            for_run: goal == Goal::Run,
             with_libraries: self.with_libraries,
             copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,
         };
@@ -136,7 +160,8 @@ impl Realize {
                 variants.into_iter().map(|variant| Selection { variant: Some(variant), ..context.selection() }),
             );
         }
-        let report = self.build.build(context, &selections, &self.targets, self.dry_run).await?.report;
+        let goal = if self.dry_run { Goal::DryRun } else { Goal::Results };
+        let report = self.build.build(context, &selections, &self.targets, goal).await?.report;
         if context.global.json {
             return ui::json(&report);
         }

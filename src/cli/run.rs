@@ -5,11 +5,12 @@ use std::process::Command;
 use clap::Args;
 
 use super::Context;
-use super::realize::Building;
-use crate::base::{Platform, Result, list, ui};
+use super::realize::{Building, Goal};
+use crate::base::{Platform, Result, Version, list, ui};
 use crate::config::{Config, Selection, TargetKind};
 use crate::inspect::Cudnn;
 use crate::plan::Toolchain;
+use crate::store::Lease;
 
 #[derive(Args)]
 #[command(
@@ -31,8 +32,13 @@ pub struct Launcher {
     /// What to build: the user's selection, less the overlays that only swap cuDNN.
     pub selection: Selection,
     pub config: Config,
-    /// The other cuDNN's version and folders.
-    swapped: Option<(crate::base::Version, Vec<PathBuf>)>,
+    swapped: Option<OtherCudnn>,
+}
+
+struct OtherCudnn {
+    version: Version,
+    folders: Vec<PathBuf>,
+    lease: Lease,
 }
 
 impl Launcher {
@@ -60,10 +66,9 @@ impl Launcher {
             }
             let toolchain = Toolchain::new(&other.config, &lock, &other.resolution);
             let root = context.fetcher()?.prefix(&toolchain.libraries["cudnn"].mount.prefix).await?;
-            swapped = Some((
-                version,
-                toolchain.lib_folders.iter().map(|folder| root.join(folder)).filter(|folder| folder.is_dir()).collect(),
-            ));
+            let folders = toolchain.lib_folders.iter().map(|folder| root.join(folder)).filter(|folder| folder.is_dir());
+            let lease = context.fetcher()?.store.lease_tree(&root).await?;
+            swapped = Some(OtherCudnn { version, folders: folders.collect(), lease });
         }
         Ok(Self { selection, config, swapped })
     }
@@ -71,7 +76,7 @@ impl Launcher {
     /// Refuses a program whose cuDNN would not fit, before it starts.
     pub fn command(&self, program: &Path) -> Result<Command> {
         let (mut command, folders) =
-            (Command::new(program), self.swapped.as_ref().map_or(&[][..], |(_, folders)| folders));
+            (Command::new(program), self.swapped.as_ref().map_or(&[][..], |other| &other.folders));
         let Some(cudnn) =
             self.config.libraries.contains_key("cudnn").then(|| Cudnn::of(program, folders)).transpose()?.flatten()
         else {
@@ -81,7 +86,7 @@ impl Launcher {
             return Err(failed!("cuDNN mismatch: {}", cudnn.problems.join("; "))
                 .help("check LD_LIBRARY_PATH; `cudabuild doctor` lists each part"));
         }
-        if let Some((version, _)) = &self.swapped {
+        if let Some(OtherCudnn { version, .. }) = &self.swapped {
             let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
             command.env(
                 "LD_LIBRARY_PATH",
@@ -123,17 +128,15 @@ impl Run {
                 return Err(invalid!("say which program to run").help(format!("choose from: {}", list(programs))));
             }
         };
-        let report = self
-            .build
-            .build(context, std::slice::from_ref(&launcher.selection), std::slice::from_ref(&target), false)
-            .await?
-            .report;
-        let program = &report
-            .outputs
-            .get(&target)
-            .ok_or_else(|| invalid!("`{target}` is not built for these capabilities"))?
-            .path;
-        let mut command = launcher.command(program)?;
+        let selections = std::slice::from_ref(&launcher.selection);
+        let built = self.build.build(context, selections, std::slice::from_ref(&target), Goal::Run).await?;
+        let (Some(program), Some(folder)) = (built.program(&target), built.report.run_folder) else {
+            return Err(invalid!("`{target}` is not built for these capabilities"));
+        };
+        let mut command = launcher.command(&program)?;
+        for lease in [folder.lease].into_iter().chain(launcher.swapped.map(|other| other.lease)) {
+            lease.pass_on()?;
+        }
         Err(failed!("cannot start {}: {}", program.display(), context.exec(command.args(self.arguments))))
     }
 }

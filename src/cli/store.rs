@@ -110,18 +110,19 @@ impl Store {
                 }
             }
             Self::Info => {
-                let (items, roots) = (store.items(), store.roots());
+                let (items, roots) = (store.items()?, store.roots()?);
                 let pool = pool(&items);
                 let mut shelves = BTreeMap::from([(
                     Shelf::Files.name(),
-                    (pool.len(), pool.values().map(|(_, size)| size).sum::<u64>()),
+                    (pool.len(), pool.keys().map(|file| file.size).sum::<u64>()),
                 )]);
                 for item in &items {
                     let (count, size) = shelves.entry(item.shelf.name()).or_default();
                     (*count, *size) = (*count + 1, *size + item.size);
                 }
                 let size: u64 = shelves.values().map(|(_, size)| size).sum();
-                let results: Vec<_> = roots.iter().filter_map(|root| root.mark.parent()).collect();
+                let results: Vec<_> =
+                    roots.iter().filter(|root| root.mark.exists()).filter_map(|root| root.mark.parent()).collect();
                 let mut rows = vec![strings!["store", store.root().display()], strings!["size", ui::size(size)]];
                 rows.extend(
                     shelves.iter().map(|(name, (count, size))| strings![name, format!("{count}, {}", ui::size(*size))]),

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use clap::Args;
 
 use super::Context;
-use super::realize::Building;
+use super::realize::{Building, Goal};
 use super::run::Launcher;
 use crate::base::{Result, list, ui};
 use crate::config::TargetKind;
@@ -43,14 +43,14 @@ impl Test {
         if names.is_empty() {
             return Err(invalid!("the project has no tests").help("add a target with kind = \"test\""));
         }
-        let report = self.build.build(context, std::slice::from_ref(&launcher.selection), &names, false).await?.report;
+        let built = self.build.build(context, std::slice::from_ref(&launcher.selection), &names, Goal::Run).await?;
         let mut outcomes = BTreeMap::from(["passed", "failed", "skipped"].map(|outcome| (outcome, Vec::new())));
         // One at a time, as they share the GPU.
         for name in &names {
-            let (outcome, said) = match report.outputs.get(name) {
+            let (outcome, said) = match built.program(name) {
                 None => ("skipped", "it is not built for these capabilities".to_owned()),
-                Some(built) => {
-                    let mut command = tokio::process::Command::from(launcher.command(&built.path)?);
+                Some(program) => {
+                    let mut command = tokio::process::Command::from(launcher.command(&program)?);
                     let output = command
                         .args(&self.arguments)
                         .current_dir(&launcher.config.root)

@@ -13,7 +13,7 @@ pub struct Why {
 
 impl Why {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (lock, setup) = context.setup().await?;
+        let (lock, setup) = context.unsaved_setup().await?;
         let (config, slot) = (&setup.config, &setup.resolution.slot);
         let request = Request { config, platform: slot.platform, build: slot.build };
         let known = config.libraries.keys().chain(config.targets.keys()).map(String::as_str).chain(["cuda", "gcc"]);

@@ -34,6 +34,15 @@ pub struct Entry {
     pub command: Option<String>,
 }
 
+impl Entry {
+    /// Whether `Clang::translate` made it.
+    pub fn is_translated(&self) -> bool {
+        let has_home = |flag: &String| flag.starts_with("-isystem") && flag.ends_with(&format!("/{HOME}/include/cccl"));
+        self.arguments.first().is_some_and(|program| program.starts_with("clang"))
+            && self.arguments.iter().any(has_home)
+    }
+}
+
 pub struct Clang {
     home: String,
     target: Vec<String>,

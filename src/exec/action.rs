@@ -37,7 +37,7 @@ pub(super) struct Request {
 fn prefix_tree(store: &Store, function: Function, root: &Path) -> Result<Tree> {
     let (listing, name) = (store.listing(root)?, root.parent().and_then(Path::file_name).unwrap_or_default());
     let note = store.path(Shelf::Index, format!("{}.{function:?}", name.display()));
-    let mut known: HashMap<crate::base::Digest, Blob> = store.load(&note).unwrap_or_default();
+    let mut known: HashMap<crate::base::Digest, Blob> = store.load(&note)?.unwrap_or_default();
     let (mut folder, count) = (Folder::default(), known.len());
     for (path, entry) in &listing {
         match entry {

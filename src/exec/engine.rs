@@ -147,7 +147,7 @@ impl Engine {
             if held.is_some() {
                 return Ok((self.remember(question, make.await?).await?, true));
             }
-            held = Some(self.store.lock(question.base).await?);
+            held = Some(self.store.lock(question.base, &question.label).await?);
         }
     }
 

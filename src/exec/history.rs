@@ -61,7 +61,7 @@ impl History {
 
     /// Read on first use, as a build with no change has no need of it.
     pub fn past(&self, store: &Store) -> &BTreeMap<Label, Run> {
-        let load = || store.load::<Vec<Run>>(&self.path).unwrap_or_default();
+        let load = || store.load::<Vec<Run>>(&self.path).ok().flatten().unwrap_or_default();
         self.past.get_or_init(|| load().into_iter().map(|run| (run.label.clone(), run)).collect())
     }
 

@@ -37,11 +37,18 @@ fn append(
     Ok(builder.append_data(&mut header, name, content)?)
 }
 
+/// An empty file, or an earlier bundle. A tar file starts with the name of its first entry.
+fn may_be_replaced(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let mut read = || std::fs::File::open(path)?.take(CONTENTS.len() as u64).read_to_end(&mut start);
+    path.is_file() && read().is_ok() && (start.is_empty() || start == CONTENTS.as_bytes())
+}
+
 impl Fetcher {
     /// Lends a package's archive to `take`.
     pub async fn with_archive<T>(&self, package: &Package, take: impl AsyncFnOnce(&Path) -> Result<T>) -> Result<T> {
         if !package.is_folder() {
-            let _held = self.store.lock(package.sha256).await?;
+            let _held = self.store.lock(package.sha256, &package.name).await?;
             return take(&self.archive(package).await?.path).await;
         }
         let (root, temp) = (self.unpacked(package).await?, self.store.temp());
@@ -68,6 +75,9 @@ impl Fetcher {
     }
 
     pub async fn export(&self, packages: Vec<Package>, to: &Path) -> Result<()> {
+        if to.exists() && !may_be_replaced(to) {
+            return Err(invalid!("{} exists, and is not a bundle", to.display()).help("name a new file"));
+        }
         let cannot_write = |error| failed!("cannot write {}: {error}", to.display());
         let mut draft = files::Draft::new(to).map_err(cannot_write)?;
         let mut builder = tar::Builder::new(&mut draft.file);
@@ -107,7 +117,7 @@ impl Fetcher {
             let damaged =
                 || failed!("{} is cut short or damaged at {}", from.display(), package.name).help("copy it again");
             let mut entry = entries.next().and_then(Result::ok).ok_or_else(damaged)?;
-            if self.store.tree(package.sha256).is_some() {
+            if self.store.tree(package.sha256)?.is_some() {
                 continue;
             }
             let temp = self.store.temp();

@@ -70,7 +70,8 @@ impl Fetcher {
             return Ok(known.clone());
         }
         let copy = self.store.path(Shelf::Index, Digest::of(url.as_str()));
-        let page = match self.net.offline.then(|| self.store.load::<Option<String>>(&copy)).flatten() {
+        let kept = if self.net.offline { self.store.load::<Option<String>>(&copy)? } else { None };
+        let page = match kept {
             Some(kept) => kept,
             None => self.net.document(url, accept).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
         };
@@ -168,11 +169,11 @@ impl Fetcher {
 
     /// The folder that holds a package's files, as its archive lays them out.
     pub async fn unpacked(&self, package: &Package) -> Result<PathBuf> {
-        if let Some(tree) = self.store.tree(package.sha256) {
+        if let Some(tree) = self.store.tree(package.sha256)? {
             return Ok(tree);
         }
-        let _held = self.store.lock(package.sha256).await?;
-        if let Some(tree) = self.store.tree(package.sha256) {
+        let _held = self.store.lock(package.sha256, &package.name).await?;
+        if let Some(tree) = self.store.tree(package.sha256)? {
             return Ok(tree);
         }
         let fetch = async {
@@ -188,7 +189,7 @@ impl Fetcher {
                 failed!("{} holds other content than the lock says", package.path)
                     .help(format!("run `cudabuild lock --update {}`", package.name))
             };
-            self.store.tree(found).filter(|_| found == package.sha256).ok_or_else(differs)
+            self.store.tree(found)?.filter(|_| found == package.sha256).ok_or_else(differs)
         };
         fetch.await.map_err(|error| error.context(format!("cannot fetch {}", package.name)))
     }
@@ -200,7 +201,7 @@ impl Fetcher {
 
     /// Fetches a package whose size is not published, and returns that.
     pub async fn measure(&self, package: &Package) -> Result<u64> {
-        let _held = self.store.lock(package.sha256).await?;
+        let _held = self.store.lock(package.sha256, &package.name).await?;
         let archive = self.archive(package).await?;
         let size = fs_err::metadata(&archive.path)?.len();
         self.unpack(package, archive).await?;

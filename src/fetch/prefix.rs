@@ -143,18 +143,30 @@ impl Prefix {
 impl Fetcher {
     pub async fn prefix(&self, prefix: &Prefix) -> Result<PathBuf> {
         let (mut id, mut location) = (prefix.id(), PathBuf::new());
-        if matches!(&prefix.flavour, Flavour::Open(layout) if layout.note.is_some()) {
+        let is_for_develop = matches!(&prefix.flavour, Flavour::Open(layout) if layout.note.is_some());
+        if is_for_develop {
             let shelf = fs_err::canonicalize(self.store.shelf(Shelf::Trees))?;
             id = Facts::default().add("prefix", id).words("shelf", [shelf.as_os_str().as_encoded_bytes()]).key();
             location = shelf.join(id.to_string()).join("root");
         }
-        if let Some(tree) = self.store.tree(id) {
+        let is_ready = |tree: &Path| !is_for_develop || self.store.is_copied(tree);
+        if let Some(tree) = self.store.tree(id)?.filter(|tree| is_ready(tree)) {
             return Ok(tree);
         }
-        let _held = self.store.lock(id).await?;
-        if let Some(tree) = self.store.tree(id) {
-            return Ok(tree);
+        let _held = self.store.lock(id, "the locked packages").await?;
+        let tree = match self.store.tree(id)? {
+            Some(tree) => tree,
+            None => self.assemble(prefix, id, location).await?,
+        };
+        // Programs under `develop` may write there, and that must not reach the files that steps read.
+        if !is_ready(&tree) {
+            let (store, tree) = (self.store.clone(), tree.clone());
+            blocking(move || store.copy_tree(&tree)).await?;
         }
+        Ok(tree)
+    }
+
+    async fn assemble(&self, prefix: &Prefix, id: Digest, location: PathBuf) -> Result<PathBuf> {
         let mut largest_first: Vec<&Package> = prefix.packages.iter().collect();
         largest_first.sort_by_key(|package| std::cmp::Reverse(package.size));
         try_join_all(largest_first.into_iter().map(|package| self.unpacked(package))).await?;

@@ -294,14 +294,22 @@ impl<'a> Locker<'a> {
         Ok(found)
     }
 
-    /// Writes the lock if it changed, and says what moved.
-    pub fn save(&mut self) -> Result<bool> {
+    /// Whether the lock differs from the one on disk. Where it may not move, that is an error.
+    pub fn has_changed(&mut self) -> Result<bool> {
         self.lock.tidy();
         if self.old.as_ref() == Some(&self.lock) {
             return Ok(false);
         }
         if self.update == Update::Never {
             return Err(self.stale("it holds what the project no longer asks for"));
+        }
+        Ok(true)
+    }
+
+    /// Writes the lock if it changed, and says what moved.
+    pub fn save(&mut self) -> Result<bool> {
+        if !self.has_changed()? {
+            return Ok(false);
         }
         self.lock.write(&self.project.root)?;
         for (verb, change) in super::changes::between(&self.old.take().unwrap_or_default(), &self.lock) {

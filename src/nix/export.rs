@@ -9,9 +9,9 @@ use crate::fetch::{Fetcher, Registry};
 use crate::lock::Lock;
 use crate::realize::Setup;
 
-/// Starts a `flake.nix` that may be written over.
-pub const MARK: &str = "# Written by `cudabuild flake export`.";
-const FOLDER: &str = "nix/cudabuild";
+const MARK: &str = "# Written by `cudabuild flake export`.";
+pub const FOLDER: &str = "nix/cudabuild";
+pub const PROJECT: &str = "nix/cudabuild/project.json";
 
 macro_rules! sources {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../flake-compat/", $name)))),*] };
@@ -33,6 +33,13 @@ const OUTPUTS: &str = r#"
     };
 }
 "#;
+
+/// Whether a `flake.nix` is an export that nobody has added to, and so may be written over.
+pub fn is_exported_flake(text: &str) -> bool {
+    let text = text.replace("\r\n", "\n");
+    let description = text.strip_prefix(&format!("{MARK}\n{{\n")).and_then(|rest| rest.strip_suffix(OUTPUTS));
+    description.is_some_and(|line| line.lines().count() == 1 && line.ends_with("as cudabuild.lock pins it\";\n"))
+}
 
 fn nix_string(text: &str) -> String {
     let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace("${", "\\${");
@@ -97,7 +104,7 @@ pub async fn files(fetcher: &Fetcher, lock: &Lock, setups: &[Setup]) -> Result<B
     let description = nix_string(format!("{} CUDA toolchain, as cudabuild.lock pins it", config.name).trim_start());
     let code = sources!("default.nix" "flags.nix" "nixpkgs.nix" "packages.nix");
     let mut files = BTreeMap::from(code.map(|(name, text)| (format!("{FOLDER}/{name}"), text.to_owned())));
-    files.insert(format!("{FOLDER}/project.json"), serde_json::to_string_pretty(&project)? + "\n");
+    files.insert(PROJECT.to_owned(), serde_json::to_string_pretty(&project)? + "\n");
     files.insert("flake.nix".to_owned(), format!("{MARK}\n{{\n  description = {description};\n{OUTPUTS}"));
     Ok(files)
 }

@@ -3,5 +3,5 @@
 mod export;
 mod import;
 
-pub use export::{MARK, files};
+pub use export::{FOLDER, PROJECT, files, is_exported_flake};
 pub use import::Imported;

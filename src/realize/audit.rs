@@ -33,7 +33,7 @@ impl Build {
 /// The architectures of a library's own cubins, as numbers with any suffix. Read once for each version.
 fn cubins(store: &Store, library: &Library, root: &Path, folders: &[String]) -> Result<BTreeSet<(u32, Option<char>)>> {
     let note = store.path(Shelf::Index, format!("{}.cubins", library.mount.id));
-    if let Some(known) = store.load(&note) {
+    if let Some(known) = store.load(&note)? {
         return Ok(known);
     }
     let entries = folders.iter().filter_map(|folder| std::fs::read_dir(root.join(folder)).ok()).flatten().flatten();

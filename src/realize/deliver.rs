@@ -7,7 +7,7 @@ use super::Request;
 use super::export::Export;
 use super::libraries::is_shared;
 use super::prepare::Prepared;
-use super::result::{self, Item};
+use super::result::{self, Item, RunFolder};
 use super::session::Output;
 use super::ship::shippable;
 use crate::base::{Facts, Result, list, locked, ui, unique};
@@ -15,7 +15,7 @@ use crate::config::{Input, MANIFEST};
 use crate::exec::{Artifact, Found, PROJECT};
 use crate::lock::Lock;
 use crate::plan::{Link, Roots};
-use crate::store::{Id, Root};
+use crate::store::{Id, MARK, Root};
 
 impl Prepared<'_> {
     /// Shows the messages of every target, the cached dependencies too, and lists their inputs and records.
@@ -52,7 +52,14 @@ impl Prepared<'_> {
         self.wanted.iter().filter_map(|name| self.build.nodes[name].link.as_ref())
     }
 
-    pub async fn deliver(&self, lock: &Lock, request: &Request, found: &[Arc<Found>], records: &[Id]) -> Result<()> {
+    /// Returns the folder to start programs from, if the request is for one.
+    pub async fn deliver(
+        &self,
+        lock: &Lock,
+        request: &Request,
+        found: &[Arc<Found>],
+        records: &[Id],
+    ) -> Result<Option<RunFolder>> {
         let (engine, toolchain, stamps) = (&self.build.engine, &self.build.toolchain, &self.roots.workspace.stamps);
         let (mut items, mut linked) = self.loaded().await?;
         for link in self.links() {
@@ -79,13 +86,24 @@ impl Prepared<'_> {
         let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.tools]);
         let inputs = lock.inputs.values().map(|input| lock.packages[&input.package].sha256.to_string());
         let trees = mounts.map(|mount| mount.id.to_string()).chain(inputs).collect();
-        let mark = self.setup.out_dir.join(result::MARK);
-        engine.store.put_root(&Root { mark, records: records.to_vec(), linked, toolchain: trees })?;
+        let mark = self.setup.out_dir.join(MARK);
+        engine.store.put_root(&Root {
+            mark,
+            records: records.to_vec(),
+            linked,
+            toolchain: trees,
+            is_self_contained: true,
+        })?;
 
-        let Some(folder) = &request.copy_to else { return Ok(()) };
-        let libraries = unique(self.links().flat_map(|link| &link.libraries));
-        let shipped = shippable(&engine.fetcher, lock, self.setup, toolchain, &libraries, &items).await?;
-        result::write(engine, stamps, folder, &shipped).await
+        if let Some(folder) = &request.copy_to {
+            let libraries = unique(self.links().flat_map(|link| &link.libraries));
+            let shipped = shippable(&engine.fetcher, lock, self.setup, toolchain, &libraries, &items).await?;
+            result::write(engine, stamps, folder, &shipped).await?;
+        }
+        if !request.for_run {
+            return Ok(None);
+        }
+        result::write_for_run(engine, stamps, &self.setup.config.root, &whole).await.map(Some)
     }
 
     pub fn output(&self, target: &str, found: &Found) -> Output {

@@ -29,7 +29,7 @@ pub fn result_folder(target: &str) -> String {
 async fn laid_out(engine: &Arc<Engine>, done: &Done) -> Result<PathBuf> {
     let named = done.outputs.iter().map(|(path, one)| (format!("{path} {}", one.file.executable), one.file.digest));
     let id = Facts(named.collect()).key();
-    if let Some(folder) = engine.store.tree(id) {
+    if let Some(folder) = engine.store.tree(id)? {
         return Ok(folder);
     }
     let mut tree = engine.store.new_tree()?;

@@ -1,30 +1,69 @@
-//! The locked libraries that a result links to.
+//! The locked libraries that a result loads or is linked with.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::audit::audit_library;
 use super::prepare::Prepared;
 use super::result::{Item, Items};
 use crate::base::{Result, unique};
+use crate::fetch::{Fetcher, Prefix};
+use crate::store::{Listing, Packaged, Store};
 
 /// What is wanted of the runtime's packages. An installed toolkit is one package, and holds much more.
 const RUNTIMES: [&str; 5] = ["libcudart.", "libstdc++.", "libgcc_s.", "libgomp.", "libatomic."];
+/// Wheels do not put cuDNN's version in their files' names, so `doctor` and `run` read it here.
+pub const CUDNN_VERSION: &str = "include/cudnn_version.h";
 
 pub fn is_shared(name: &str) -> bool {
     name.ends_with(".so") || name.contains(".so.")
 }
 
+/// A package or a prefix in the store.
+pub struct Tree {
+    pub root: PathBuf,
+    pub listing: Listing,
+}
+
+impl Tree {
+    pub fn at(store: &Store, root: PathBuf) -> Result<Self> {
+        Ok(Self { listing: store.listing(&root)?, root })
+    }
+
+    pub async fn of(fetcher: &Fetcher, prefix: &Prefix) -> Result<Self> {
+        Self::at(&fetcher.store, fetcher.prefix(prefix).await?)
+    }
+
+    pub fn file(&self, path: impl AsRef<Path>) -> Option<Packaged> {
+        Packaged::find(&self.root, &self.listing, path.as_ref())
+    }
+
+    /// Puts a library into `folder` under its real name, with a link if `path` has another.
+    fn add_library(&self, path: &Path, folder: &str, items: &mut Items) {
+        let Some(file) = self.file(path) else { return };
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let (place, real_name) = (format!("{folder}/{}", name(path)), name(&file.path));
+        if items.contains_key(&place) {
+            return;
+        }
+        let real = items.entry(format!("{folder}/{real_name}")).or_insert(Item::Shared(file.clone()));
+        let item = if real.digest() == file.file.digest { Item::Link(real_name.into()) } else { Item::Shared(file) };
+        items.entry(place).or_insert(item);
+    }
+}
+
 impl Prepared<'_> {
-    /// Links to the libraries of a prefix.
-    fn link_to(&self, root: &Path, is_wanted: impl Fn(&str) -> bool, items: &mut Items) {
-        let folders =
-            self.build.toolchain.lib_folders.iter().filter_map(|folder| std::fs::read_dir(root.join(folder)).ok());
-        for entry in folders.flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            if is_wanted(&name) && entry.path().is_file() {
-                items.entry(format!("lib/{name}")).or_insert(Item::Link(entry.path()));
+    fn add_libraries(&self, tree: &Tree, is_wanted: impl Fn(&str) -> bool, items: &mut Items) -> Result<()> {
+        for folder in
+            self.build.toolchain.lib_folders.iter().map(|folder| tree.root.join(folder)).filter(|one| one.is_dir())
+        {
+            for entry in fs_err::read_dir(folder)? {
+                let entry = entry?;
+                if is_wanted(&entry.file_name().to_string_lossy()) {
+                    tree.add_library(&entry.path(), "lib", items);
+                }
             }
         }
+        Ok(())
     }
 
     /// The locked libraries that the results load, and the trees that hold them.
@@ -35,19 +74,18 @@ impl Prepared<'_> {
         let dynamic = || self.links().filter(|link| link.is_dynamic);
         for name in unique(dynamic().flat_map(|link| &link.libraries)) {
             let Some(library) = toolchain.libraries.get(name).filter(|library| !library.is_static) else { continue };
-            let root = fetcher.prefix(&library.mount.prefix).await?;
+            let tree = Tree::of(fetcher, &library.mount.prefix).await?;
             let request = crate::lock::Request { config, platform: locked.slot.platform, build: locked.slot.build };
-            audit_library(&self.build, &config.tables, name, &root, &request.chosen(&locked.cuda))?;
-            self.link_to(&root, is_shared, &mut items);
+            audit_library(&self.build, &config.tables, name, &tree.root, &request.chosen(&locked.cuda))?;
+            self.add_libraries(&tree, is_shared, &mut items)?;
+            if let Some(header) = tree.file(CUDNN_VERSION).filter(|_| name == "cudnn") {
+                items.insert(CUDNN_VERSION.to_owned(), Item::Shared(header));
+            }
             trees.push(library.mount.id.to_string());
         }
         if dynamic().next().is_some() {
-            let root = fetcher.prefix(&toolchain.runtime).await?;
-            self.link_to(
-                &root,
-                |name| is_shared(name) && RUNTIMES.iter().any(|start| name.starts_with(start)),
-                &mut items,
-            );
+            let is_runtime = |name: &str| is_shared(name) && RUNTIMES.iter().any(|start| name.starts_with(start));
+            self.add_libraries(&Tree::of(fetcher, &toolchain.runtime).await?, is_runtime, &mut items)?;
             trees.push(toolchain.runtime.id().to_string());
         }
         Ok((items, trees))
@@ -55,16 +93,15 @@ impl Prepared<'_> {
 
     /// What a linker outside cudabuild needs for the wanted libraries, and the trees that hold it.
     pub async fn linkable(&self, items: &mut Items) -> Result<Vec<String>> {
-        let (toolchain, engine) = (&self.build.toolchain, &self.build.engine);
+        let (toolchain, fetcher) = (&self.build.toolchain, &self.build.engine.fetcher);
         let named = unique(self.links().flat_map(|link| &link.libraries));
         let libraries: Vec<_> = named.into_iter().filter_map(|name| toolchain.libraries.get(name)).collect();
         for library in &libraries {
-            let root = engine.fetcher.prefix(&library.mount.prefix).await?;
             let ending = |name: &str| if library.is_static { name.ends_with(".a") } else { is_shared(name) };
-            self.link_to(&root, ending, items);
+            self.add_libraries(&Tree::of(fetcher, &library.mount.prefix).await?, ending, items)?;
         }
-        let root = engine.fetcher.prefix(&toolchain.tools.prefix).await?;
-        for path in engine.store.listing(&root)?.keys() {
+        let tree = Tree::of(fetcher, &toolchain.tools.prefix).await?;
+        for path in tree.listing.keys() {
             let is_in = |folder: &str| {
                 toolchain.cuda_lib.iter().any(|lib| format!("{lib}{folder}") == format!("toolchain/{}", path.parent()))
             };
@@ -78,7 +115,7 @@ impl Prepared<'_> {
                 }
                 _ => continue,
             };
-            items.entry(format!("{folder}/{}", path.name())).or_insert(Item::Link(root.join(path)));
+            tree.add_library(path.as_ref(), folder, items);
         }
         let mounts = libraries.iter().map(|library| &library.mount).chain([&toolchain.tools]);
         Ok(mounts.map(|mount| mount.id.to_string()).collect())

@@ -22,4 +22,4 @@ mod timings;
 pub use describe::source_flags;
 pub use messages::{Logs, merge};
 pub use session::{Report, Request, Setup, realize};
-pub use timings::write_timings;
+pub use timings::{check_timings_fit, write_timings};

@@ -1,125 +1,137 @@
-//! Writes `result/` beside the old one and swaps the two. Its files are copies, so editing one harms nothing else.
+//! Brings a result folder up to date. Nothing in it is a file of the store, so changing one harms no build.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-use serde::{Deserialize, Serialize};
-
-use crate::base::{Digest, Result, files};
+use crate::base::{Digest, Facts, RelPath, Result, blocking, files};
 use crate::exec::{Artifact, Engine};
-use crate::store::Stamps;
-
-/// Lists what cudabuild put in the folder. Anything else there is the user's, and is kept.
-pub const MARK: &str = ".cudabuild-result";
+use crate::store::{Lease, Mark, Packaged, ResultFolder, Stamps, is_untouched};
 
 #[derive(Clone)]
 pub enum Item {
     File(Artifact),
+    /// A symbolic link within the folder.
     Link(PathBuf),
-    /// A file of a package, unchanged.
-    Copy(PathBuf),
+    /// A file of a package, read-only, which other results may share.
+    Shared(Packaged),
+    /// A file of a package, as a copy of its own.
+    Copy(Packaged),
 }
 
 pub type Items = BTreeMap<String, Item>;
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Mark {
-    version: u32,
-    files: BTreeSet<String>,
+/// A folder with a result's layout that no other command changes, for as long as the lease is held.
+pub struct RunFolder {
+    pub path: PathBuf,
+    pub lease: Lease,
 }
 
-fn is_in_place(item: &Item, path: &Path, stamps: &Stamps) -> bool {
-    match item {
-        Item::File(artifact) => {
-            let is_like =
-                |found: std::fs::Metadata| found.is_file() && files::is_executable(&found) == artifact.file.executable;
-            std::fs::symlink_metadata(path).is_ok_and(is_like)
-                && stamps.digest(path).is_ok_and(|digest| digest == artifact.file.digest)
+impl Item {
+    pub fn digest(&self) -> Digest {
+        match self {
+            Self::File(artifact) => artifact.file.digest,
+            Self::Link(target) => Mark::link_digest(target),
+            Self::Shared(packaged) | Self::Copy(packaged) => packaged.file.digest,
         }
-        Item::Copy(from) => {
-            !path.is_symlink()
-                && stamps.digest(path).is_ok_and(|digest| stamps.digest(from).is_ok_and(|wanted| wanted == digest))
+    }
+
+    /// `noted` is what the folder's mark says of this path.
+    fn is_at(&self, place: &Path, noted: Option<&Digest>, stamps: &Stamps) -> bool {
+        let Ok(found) = place.symlink_metadata() else { return false };
+        let file = match self {
+            Self::Link(target) => return place.read_link().is_ok_and(|found| found == *target),
+            Self::File(artifact) => &artifact.file,
+            Self::Shared(packaged) | Self::Copy(packaged) => &packaged.file,
+        };
+        if !found.is_file() || found.len() != file.size || files::is_executable(&found) != file.executable {
+            return false;
         }
-        Item::Link(target) => std::fs::read_link(path).is_ok_and(|found| found == *target),
+        match self {
+            // Each new hard link spoils a file's stamp, and these files are gigabytes.
+            Self::Shared(_) => is_untouched(&found) && noted == Some(&file.digest),
+            _ => !is_untouched(&found) && stamps.digest(place).is_ok_and(|digest| digest == file.digest),
+        }
+    }
+
+    async fn write(&self, engine: &Arc<Engine>, to: PathBuf) -> Result<()> {
+        match self.clone() {
+            Self::File(artifact) => {
+                engine.stage(&artifact, &to).await?;
+                // Sources are staged with a fixed time, which would hide a changed header from make.
+                Ok(fs_err::File::open(to)?.set_modified(SystemTime::now())?)
+            }
+            Self::Link(target) => Ok(fs_err::os::unix::fs::symlink(target, to)?),
+            Self::Shared(packaged) => {
+                let store = engine.store.clone();
+                blocking(move || store.copy_out(&packaged, &to)).await
+            }
+            Self::Copy(packaged) => {
+                blocking(move || {
+                    fs_err::copy(&packaged.path, &to)?;
+                    files::set_mode(&to, if packaged.file.executable { 0o755 } else { 0o644 })
+                })
+                .await
+            }
+        }
     }
 }
 
-pub async fn write(engine: &Arc<Engine>, stamps: &Stamps, folder: &Path, items: &Items) -> Result<()> {
-    let folder = &std::fs::canonicalize(folder).unwrap_or_else(|_| folder.to_owned());
-    let mark = Mark { version: 1, files: items.keys().cloned().collect() };
-    let read_mark = || serde_json::from_slice::<Mark>(&std::fs::read(folder.join(MARK)).ok()?).ok();
-    if read_mark().is_some_and(|old| old == mark)
-        && items.iter().all(|(path, item)| is_in_place(item, &folder.join(path), stamps))
+/// With no mark to go by, whether a file is surely one that a build wrote.
+fn was_built(engine: &Engine, place: &Path, stamps: &Stamps) -> bool {
+    match place.symlink_metadata() {
+        Ok(found) if found.is_file() => {
+            is_untouched(&found) || stamps.digest(place).is_ok_and(|digest| engine.store.has_blob(digest))
+        }
+        _ => false,
+    }
+}
+
+/// Fails early on a folder that is the user's, and completes an update that was killed, whatever the build then does.
+pub async fn prepare(engine: &Engine, path: &Path) -> Result<()> {
+    ResultFolder::check_is_ours(path)?;
+    if ResultFolder::is_being_updated(path) {
+        ResultFolder::open(&engine.store, path).await?;
+    }
+    Ok(())
+}
+
+/// An unchanged file is not touched, for the tools that watch it.
+pub async fn write(engine: &Arc<Engine>, stamps: &Stamps, path: &Path, items: &Items) -> Result<()> {
+    let items: Vec<(RelPath, &Item)> =
+        items.iter().map(|(name, item)| Ok((name.parse()?, item))).collect::<Result<_>>()?;
+    let new = Mark::new(items.iter().map(|(name, item)| (name.clone(), item.digest())).collect());
+    let is_in_place =
+        |mark: &Mark, name: &RelPath, item: &Item| item.is_at(&path.join(name), mark.digests.get(name), stamps);
+    if ResultFolder::peek(path).is_some_and(|old| old == new)
+        && items.iter().all(|(name, item)| is_in_place(&new, name, item))
     {
         return Ok(());
     }
-    let _held = engine.store.lock(Digest::of(folder.as_os_str().as_encoded_bytes())).await?;
-    let old = read_mark();
-    let is_empty = std::fs::read_dir(folder).map_or(!folder.exists(), |mut entries| entries.next().is_none());
-    if !is_empty && !folder.join(MARK).exists() {
-        let error = invalid!("{} exists, and cudabuild did not make it", folder.display());
-        return Err(error.help("move it away, or choose a new or empty folder with --out-dir"));
-    }
-
-    let fresh = folder.with_file_name(format!(".{}.new", folder.file_name().unwrap_or_default().to_string_lossy()));
-    files::remove(&fresh)?;
-    let fill = async {
-        fs_err::create_dir_all(&fresh)?;
-        for (path, item) in items {
-            let (from, to) = (folder.join(path), fresh.join(path));
-            files::create_parent(&to)?;
-            match item {
-                Item::Link(target) => fs_err::os::unix::fs::symlink(target, &to)?,
-                // An unchanged file keeps its time, for the tools that watch it.
-                _ if is_in_place(item, &from, stamps) => files::link_or_copy(&from, &to)?,
-                Item::Copy(original) => {
-                    fs_err::copy(original, &to)?;
-                    files::set_mode(
-                        &to,
-                        if files::is_executable(&fs_err::metadata(original)?) { 0o755 } else { 0o644 },
-                    )?;
-                }
-                Item::File(artifact) => engine.stage(artifact, &to).await?,
-            }
+    let mut folder = ResultFolder::open(&engine.store, path).await?;
+    let mut changed = Vec::new();
+    for (name, item) in &items {
+        let is_current = folder.has(name) && is_in_place(&folder.mark, name, item);
+        if folder.is_uncertain && (is_current || was_built(engine, &path.join(name), stamps)) {
+            folder.mark.files.insert(name.clone());
         }
-        fs_err::write(fresh.join(MARK), serde_json::to_vec(&mark)?)?;
-        carry_over(folder, &fresh, &old.unwrap_or_default())?;
-        swap(&fresh, folder)
-    };
-    let filled = fill.await;
-    files::remove(&fresh).and(filled)
-}
-
-/// Links the user's own files into the new folder.
-fn carry_over(old: &Path, fresh: &Path, mark: &Mark) -> Result<()> {
-    for entry in walkdir::WalkDir::new(old).min_depth(1).into_iter().filter(|_| old.exists()) {
-        let entry = entry?;
-        let path = entry.path().strip_prefix(old)?;
-        if !entry.file_type().is_dir()
-            && !mark.files.contains(&*path.to_string_lossy())
-            && fresh.join(path).symlink_metadata().is_err()
-        {
-            files::create_parent(&fresh.join(path))?;
-            files::link_or_copy(entry.path(), &fresh.join(path))?;
+        if !is_current || !folder.mark.files.contains(name) {
+            changed.push((name, item));
         }
     }
-    Ok(())
+    folder.check_room(changed.iter().map(|(name, _)| *name), &new)?;
+    for (name, item) in changed {
+        item.write(engine, folder.stage(name)?).await?;
+    }
+    folder.commit(new)
 }
 
-/// Leaves the old folder, if any, at `fresh`.
-fn swap(fresh: &Path, folder: &Path) -> Result<()> {
-    if !folder.exists() {
-        return Ok(fs_err::rename(fresh, folder)?);
-    }
-    if renameat_with(CWD, fresh, CWD, folder, RenameFlags::EXCHANGE).is_err() {
-        // NFS and a few others cannot exchange.
-        let aside = fresh.with_extension("old");
-        files::remove(&aside)?;
-        fs_err::rename(folder, &aside)?;
-        fs_err::rename(fresh, folder)?;
-        fs_err::rename(aside, fresh)?;
-    }
-    Ok(())
+pub async fn write_for_run(engine: &Arc<Engine>, stamps: &Stamps, project: &Path, items: &Items) -> Result<RunFolder> {
+    let content = Facts(items.iter().map(|(name, item)| (name.clone(), item.digest())).collect());
+    let path = engine.store.run_folder(project, content.key());
+    let lease = engine.store.lease(&path).await?;
+    engine.store.clear_runs_of(project)?;
+    write(engine, stamps, &path, items).await?;
+    Ok(RunFolder { path, lease })
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::messages::Logs;
 use super::prepare::{Prepared, prepare};
+use super::result::{self, RunFolder};
 use crate::base::{Digest, Kind, Result, locked, ui};
 use crate::config::{Config, Target};
 use crate::cuda::Arches;
@@ -48,6 +49,8 @@ pub struct Request {
     pub module_id: Option<String>,
     /// Whether the result gets the locked libraries that a link against it needs.
     pub with_libraries: bool,
+    /// Whether its programs are about to be started.
+    pub for_run: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -62,6 +65,8 @@ pub struct Report {
     /// The records of every target that took part.
     #[serde(skip)]
     pub records: Vec<Id>,
+    #[serde(skip)]
+    pub run_folder: Option<RunFolder>,
     /// With `--dry-run`, the targets that are out of date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Vec<String>>,
@@ -91,6 +96,11 @@ pub struct Steps {
 
 pub async fn realize(engine: &Arc<Engine>, lock: &Lock, setups: &[Setup], request: &Request) -> Result<Report> {
     let Some(project) = setups.first().map(|setup| &setup.config.root) else { return Ok(Report::default()) };
+    if !request.dry_run {
+        for folder in setups.iter().map(|setup| &setup.out_dir).chain(&request.copy_to) {
+            result::prepare(engine, folder).await?;
+        }
+    }
     let stamps = Arc::new(Stamps::load(&engine.store, project));
     let mut attempts = 1;
     let outcome = loop {
@@ -157,7 +167,7 @@ async fn attempt(
     let mut made = made?.into_iter();
     for (prepared, (inputs, records)) in all.iter().zip(below) {
         let found: Vec<Arc<Found>> = made.by_ref().take(prepared.wanted.len()).collect();
-        prepared.deliver(lock, request, &found, &records).await?;
+        report.run_folder = prepared.deliver(lock, request, &found, &records).await?;
         for (target, found) in prepared.wanted.iter().zip(&found) {
             report.outputs.insert(name(prepared, target), prepared.output(target, found));
         }
@@ -171,7 +181,7 @@ async fn attempt(
 
 fn save_logs(engine: &Engine, project: &Path, logs: Logs) -> Result<()> {
     let path = engine.store.project_file(project, "logs");
-    let old: Logs = engine.store.load(&path).unwrap_or_default();
+    let old: Logs = engine.store.load(&path)?.unwrap_or_default();
     let new: Logs = old.clone().into_iter().chain(logs).collect();
     if new == old { Ok(()) } else { engine.store.save(&path, &new) }
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::base::{Result, files, ui};
+use crate::base::{Result, files, list, ui};
 use crate::exec::{Label, Run};
 
+const PAGE: &str = "timings.html";
+const TRACE: &str = "trace.json";
 const STYLE: &str = include_str!("timings.css");
 const WIDTH: f64 = 1200.0;
 const LANE: usize = 30;
@@ -131,7 +133,27 @@ fn page(runs: &[Run], lanes: &[usize]) -> String {
     )
 }
 
+/// Fails if the files that `write_timings` replaces are another tool's, as PyTorch's `trace.json` may be.
+pub fn check_timings_fit(folder: &Path) -> Result<()> {
+    let is_page = |text: &str| text.contains("<title>cudabuild timings</title>");
+    let is_trace = |text: &str| {
+        text == r#"{"traceEvents":[]}"# || text.starts_with(r#"{"traceEvents":[{"#) && text.contains(r#""cpu_us":"#)
+    };
+    let mut foreign = Vec::new();
+    for (name, is_ours) in [(PAGE, is_page as fn(&str) -> bool), (TRACE, is_trace)] {
+        let path = folder.join(name);
+        if path.is_symlink() || path.exists() && !std::fs::read_to_string(&path).is_ok_and(|text| is_ours(&text)) {
+            foreign.push(path.display().to_string());
+        }
+    }
+    if foreign.is_empty() {
+        return Ok(());
+    }
+    Err(invalid!("--timings would replace what cudabuild did not write: {}", list(foreign)).help("move that away"))
+}
+
 pub fn write_timings(mut runs: Vec<Run>, folder: &Path) -> Result<()> {
+    check_timings_fit(folder)?;
     runs.sort_by_key(|run| run.start);
     let lanes = lanes(&runs);
     let event = |(run, lane): (&Run, &usize)| {
@@ -139,9 +161,9 @@ pub fn write_timings(mut runs: Vec<Run>, folder: &Path) -> Result<()> {
         json!({ "name": run.label.to_string(), "cat": run.label.kind, "ph": "X", "pid": 1, "tid": lane, "ts": run.start.as_micros(), "dur": run.duration.as_micros(), "args": about })
     };
     let trace = json!({ "traceEvents": runs.iter().zip(&lanes).map(event).collect::<Vec<_>>() });
-    files::replace(&folder.join("trace.json"), trace.to_string().as_bytes())?;
-    files::replace(&folder.join("timings.html"), page(&runs, &lanes).as_bytes())?;
-    ui::status("Wrote", format!("{} and trace.json", folder.join("timings.html").display()));
+    files::replace(&folder.join(TRACE), trace.to_string().as_bytes())?;
+    files::replace(&folder.join(PAGE), page(&runs, &lanes).as_bytes())?;
+    ui::status("Wrote", format!("{} and {TRACE}", folder.join(PAGE).display()));
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Shelf, Store};
+use super::{Shelf, Store, found};
 use crate::base::{Digest, Hashing, Result, files};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ impl Store {
     /// Writes a blob's content to `to`. False if the blob is missing or damaged.
     pub fn read_blob(&self, file: &FileRef, to: impl Write) -> Result<bool> {
         let path = self.path(Shelf::Blobs, file.digest);
-        let Ok(blob) = std::fs::File::open(&path) else { return Ok(false) };
+        let Some(blob) = found(&path, std::fs::File::open(&path))? else { return Ok(false) };
         let intact = expand(blob, file.digest, file.size, to)?.is_some();
         if !intact {
             files::remove(&path)?;

@@ -1,25 +1,16 @@
 //! Garbage collection. Using an entry marks its time, so a running build holds all that is newer than its start.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Entry, Id, Shelf, Store};
+use super::trees::LISTING;
+use super::{Entry, Held, Listing, Shelf, Store, found};
 use crate::base::{Digest, Result, files};
-
-/// What a `result/` needs, for as long as it exists.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct Root {
-    /// A file whose presence shows that the result is still there.
-    pub mark: PathBuf,
-    pub records: Vec<Id>,
-    /// The trees that it links into.
-    pub linked: Vec<String>,
-    /// The trees that a rebuild would use.
-    pub toolchain: Vec<String>,
-}
 
 #[derive(Default)]
 pub struct Limits {
@@ -38,13 +29,21 @@ impl Limits {
     }
 }
 
+/// A file of a pool.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Pooled {
+    digest: Digest,
+    is_copy: bool,
+    pub size: u64,
+}
+
 pub struct Item {
     pub shelf: Shelf,
     pub path: PathBuf,
     used: SystemTime,
     pub size: u64,
     /// A tree's files. Their space comes free with the last tree that has them.
-    pooled: Vec<(Digest, u64)>,
+    pooled: Vec<Pooled>,
 }
 
 #[derive(Default, Serialize)]
@@ -58,102 +57,60 @@ fn modified(path: &Path) -> Option<SystemTime> {
     std::fs::symlink_metadata(path).ok()?.modified().ok()
 }
 
-/// How many trees hold each pooled file, and its size.
-pub fn pool(items: &[Item]) -> HashMap<Digest, (usize, u64)> {
+/// How many times the trees hold each pooled file.
+pub fn pool(items: &[Item]) -> HashMap<Pooled, usize> {
     let mut pool = HashMap::new();
-    items
-        .iter()
-        .flat_map(|item| &item.pooled)
-        .for_each(|(digest, size)| pool.entry(*digest).or_insert((0, *size)).0 += 1);
+    for file in items.iter().flat_map(|item| &item.pooled) {
+        *pool.entry(*file).or_default() += 1;
+    }
     pool
 }
 
 impl Store {
-    pub fn put_root(&self, root: &Root) -> Result<()> {
-        let path = self.project_file(&root.mark, "root");
-        if self.load::<Root>(&path).as_ref() == Some(root) { Ok(()) } else { self.save(&path, root) }
+    pub fn entries(&self, shelf: Shelf) -> Result<Vec<PathBuf>> {
+        let folder = self.shelf(shelf);
+        Ok(found(&folder, std::fs::read_dir(&folder))?
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect())
     }
 
-    /// Holds one more tree for as long as `mark` exists, beside the last few that it held.
-    pub fn add_to_root(&self, mark: PathBuf, tree: String) -> Result<()> {
-        let mut linked = self.load::<Root>(&self.project_file(&mark, "root")).unwrap_or_default().linked;
-        linked.retain(|old| *old != tree);
-        linked.insert(0, tree);
-        linked.truncate(4);
-        self.put_root(&Root { mark, linked, ..Root::default() })
+    fn last_used(&self, entry: &Path) -> Option<SystemTime> {
+        Some(modified(entry)?).max(modified(&self.use_path(entry)))
     }
 
-    pub fn entries(&self, shelf: Shelf) -> Vec<PathBuf> {
-        std::fs::read_dir(self.shelf(shelf)).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-    }
-
-    pub fn roots(&self) -> Vec<Root> {
-        let files =
-            self.entries(Shelf::Projects).into_iter().filter(|path| path.extension().is_some_and(|end| end == "root"));
-        files.filter_map(|path| Self::peek::<Root>(&path)).filter(|root| root.mark.exists()).collect()
+    fn item(&self, shelf: Shelf, path: PathBuf) -> Result<Option<Item>> {
+        let walk = walkdir::WalkDir::new(&path).max_depth(if shelf == Shelf::Trees { 1 } else { usize::MAX });
+        let files = walk.into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).filter(|file| file.is_file());
+        let (size, mut pooled) = (files.map(|file| file.len()).sum(), Vec::new());
+        if shelf == Shelf::Trees {
+            let is_copy = self.is_copied(&path.join("root"));
+            for entry in Self::peek::<Listing>(&path.join(LISTING))?.unwrap_or_default().into_values() {
+                if let Entry::File(file) = entry {
+                    pooled.push(Pooled { digest: file.digest, is_copy, size: file.size });
+                }
+            }
+        }
+        Ok(self.last_used(&path).map(|used| Item { shelf, used, size, pooled, path }))
     }
 
     /// Least recently used first.
-    pub fn items(&self) -> Vec<Item> {
-        let item = |shelf: Shelf, path: PathBuf| {
-            let walk = walkdir::WalkDir::new(&path).max_depth(if shelf == Shelf::Trees { 1 } else { usize::MAX });
-            let size = walk
-                .into_iter()
-                .filter_map(|entry| entry.ok()?.metadata().ok())
-                .filter(|file| file.is_file())
-                .map(|file| file.len())
-                .sum();
-            let listing = if shelf == Shelf::Trees {
-                self.listing(&path.join("root")).unwrap_or_default()
-            } else {
-                Default::default()
-            };
-            let pooled = listing
-                .into_values()
-                .filter_map(|entry| if let Entry::File(file) = entry { Some((file.digest, file.size)) } else { None });
-            Some(Item { shelf, used: modified(&path)?, size, pooled: pooled.collect(), path })
-        };
-        let shelves =
-            [Shelf::Records, Shelf::Reads, Shelf::Blobs, Shelf::Trees, Shelf::Downloads, Shelf::Index, Shelf::Projects];
-        let mut items: Vec<Item> = shelves
-            .into_iter()
-            .flat_map(|shelf| self.entries(shelf).into_iter().filter_map(move |path| item(shelf, path)))
-            .collect();
-        items.sort_by_key(|item| item.used);
-        items
-    }
-
-    /// With `deep`, also what makes the next build of each result quick.
-    fn rooted(&self, deep: bool) -> HashSet<PathBuf> {
-        let mut held = HashSet::new();
-        for root in self.roots() {
-            held.insert(self.project_file(&root.mark, "root"));
-            let project = root.mark.ancestors().nth(2).filter(|_| deep);
-            held.extend(
-                project
-                    .into_iter()
-                    .flat_map(|project| ["stamps", "history", "logs"].map(|name| self.project_file(project, name))),
-            );
-            held.extend(
-                root.linked
-                    .iter()
-                    .chain(root.toolchain.iter().filter(|_| deep))
-                    .map(|name| self.path(Shelf::Trees, name)),
-            );
-            for id in if deep { self.closure(&root.records) } else { root.records } {
-                let record = Self::peek::<super::Record>(&self.path(Shelf::Records, id.key)).unwrap_or_default();
-                held.extend(record.outputs.values().map(|file| self.path(Shelf::Blobs, file.digest)));
-                held.extend([
-                    self.path(Shelf::Records, id.key),
-                    self.parts_path(id.key),
-                    self.path(Shelf::Reads, id.base),
-                ]);
+    pub fn items(&self) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        for shelf in
+            [Shelf::Records, Shelf::Reads, Shelf::Blobs, Shelf::Trees, Shelf::Downloads, Shelf::Index, Shelf::Projects]
+        {
+            for path in self.entries(shelf)? {
+                items.extend(self.item(shelf, path)?);
             }
         }
-        held
+        items.sort_by_key(|item| item.used);
+        Ok(items)
     }
 
-    /// With no limit, removes all that no result and no running build holds.
+    /// With no limit, removes all that no result and no running command holds.
     pub fn collect(&self, limits: &Limits) -> Result<Collected> {
         let starts = self
             .sweep_scratch()
@@ -161,43 +118,68 @@ impl Store {
             .filter_map(|scratch| modified(&self.shelf(Shelf::Locks).join(scratch.file_name()?)));
         // Taken before the roots are read, so that a build that ends in between is covered by one or the other.
         let oldest_build = starts.min().unwrap_or_else(SystemTime::now);
-        let (held, items) = (self.rooted(limits.is_empty()), self.items());
+        self.clear_runs("")?;
+        let (held, items) = (self.rooted(limits.is_empty())?, self.items()?);
         let mut pool = pool(&items);
-        let mut done = Collected {
-            size: items.iter().map(|item| item.size).chain(pool.values().map(|(_, size)| *size)).sum(),
-            ..Collected::default()
-        };
+        let size = items.iter().map(|item| item.size).chain(pool.keys().map(|file| file.size)).sum();
+        let mut done = Collected { size, ..Collected::default() };
         for item in items.iter().filter(|item| !held.contains(&item.path)) {
-            if (limits.is_empty() || limits.is_exceeded(item.used, done.size))
-                && self.discard(&item.path, oldest_build)?
+            if !limits.is_empty() && !limits.is_exceeded(item.used, done.size)
+                || !self.discard_unused(item, oldest_build)?
             {
-                let last = |(digest, _): &(Digest, u64)| {
-                    let (count, size) = pool.get_mut(digest)?;
-                    *count -= 1;
-                    (*count == 0).then_some(*size)
-                };
-                let freed = item.size + item.pooled.iter().filter_map(last).sum::<u64>();
-                (done.removed, done.freed, done.size) = (done.removed + 1, done.freed + freed, done.size - freed);
+                continue;
             }
-        }
-        for file in self.entries(Shelf::Files) {
-            if std::fs::metadata(&file).is_ok_and(|found| std::os::unix::fs::MetadataExt::nlink(&found) == 1) {
-                files::remove(&file)?;
+            let mut freed = item.size;
+            for file in &item.pooled {
+                let holders = pool.entry(*file).or_insert(1);
+                *holders -= 1;
+                if *holders == 0 {
+                    freed += file.size;
+                }
             }
+            (done.removed, done.freed, done.size) = (done.removed + 1, done.freed + freed, done.size - freed);
         }
-        for lock in self.entries(Shelf::Locks) {
-            drop(super::Held::try_take(&lock));
-        }
+        self.sweep_leftovers(&items, oldest_build)?;
         Ok(done)
     }
 
-    /// Takes an entry out in one step, unless it was used at or after `since`.
-    pub(super) fn discard(&self, path: &Path, since: SystemTime) -> Result<bool> {
+    fn discard_unused(&self, item: &Item, since: SystemTime) -> Result<bool> {
+        let _no_lease = match item.shelf {
+            Shelf::Trees => match self.unless_leased(&item.path)? {
+                None => return Ok(false),
+                held => held,
+            },
+            _ => None,
+        };
+        Ok(self.discard_if(&item.path, || self.last_used(&item.path).is_some_and(|used| used < since)))
+    }
+
+    /// Removes the pooled files, the notes of use and the locks that belong to nothing.
+    fn sweep_leftovers(&self, items: &[Item], oldest_build: SystemTime) -> Result<()> {
+        for file in self.entries(Shelf::Files)? {
+            if std::fs::metadata(&file).is_ok_and(|found| found.nlink() == 1) {
+                files::remove(&file)?;
+            }
+        }
+        let mut uses: HashSet<PathBuf> = self.entries(Shelf::Uses)?.into_iter().collect();
+        if !uses.is_empty() {
+            for item in items.iter().filter(|item| item.path.exists()) {
+                uses.remove(&self.use_path(&item.path));
+            }
+        }
+        for note in uses {
+            self.discard_if(&note, || modified(&note).is_some_and(|used| used < oldest_build));
+        }
+        for lock in self.entries(Shelf::Locks)? {
+            drop(Held::try_take(&lock));
+        }
+        Ok(())
+    }
+
+    /// Takes an entry out in one step. Nothing can claim it between the test and its removal.
+    pub(super) fn discard_if(&self, path: &Path, test: impl FnOnce() -> bool) -> bool {
         let aside = self.temp();
-        let gate = fs_err::File::open(self.shelf(Shelf::Locks))?.into_parts().0;
-        gate.lock()?;
-        let goes = modified(path).is_some_and(|used| used < since) && std::fs::rename(path, &*aside).is_ok();
-        drop(gate);
-        Ok(goes)
+        let _passage = self.gate.enter(File::try_lock);
+        test() && std::fs::rename(path, &*aside).is_ok()
     }
 }

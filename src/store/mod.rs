@@ -1,26 +1,42 @@
 //! The content-addressed store. Entries are immutable, appear by rename, and never hold the store's own path.
 
 mod blobs;
+mod copies;
 mod gc;
 mod locks;
 mod records;
+mod result_folder;
+mod result_mark;
+mod roots;
+mod runs;
 mod stamps;
 mod trees;
 mod verify;
 
+use std::collections::HashSet;
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+use rustix::io::Errno;
 
 pub use blobs::FileRef;
-pub use gc::{Limits, Root, pool};
+pub use copies::{Packaged, is_untouched};
+pub use gc::{Limits, pool};
+use locks::Gate;
 use locks::Held;
+pub use locks::Lease;
 pub use records::{Id, Reads, Record, decode, encode};
+pub use result_folder::ResultFolder;
+pub use result_mark::{MARK, Mark};
+pub use roots::Root;
 pub use stamps::Stamps;
 pub use trees::{Entry, Listing, TreeWriter};
 
-use crate::base::{Digest, Result, files};
+use crate::base::{Digest, Result, files, ui};
 
 /// A folder of the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,12 +51,16 @@ pub enum Shelf {
     Downloads,
     Index,
     Projects,
+    /// The folders that `run` and `test` start programs from.
+    Runs,
+    /// When an entry was last used by someone who may not change its time.
+    Uses,
     Locks,
     Scratch,
 }
 
 impl Shelf {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Blobs,
         Self::Records,
         Self::Reads,
@@ -49,6 +69,8 @@ impl Shelf {
         Self::Downloads,
         Self::Index,
         Self::Projects,
+        Self::Runs,
+        Self::Uses,
         Self::Locks,
         Self::Scratch,
     ];
@@ -63,6 +85,8 @@ impl Shelf {
             Self::Downloads => "downloads",
             Self::Index => "index",
             Self::Projects => "projects",
+            Self::Runs => "runs",
+            Self::Uses => "uses",
             Self::Locks => "locks",
             Self::Scratch => "scratch",
         }
@@ -76,28 +100,48 @@ pub struct Store {
     root: PathBuf,
     scratch: PathBuf,
     next: AtomicU64,
+    gate: Gate,
+    /// The trees that this process has checked.
+    checked: Mutex<HashSet<PathBuf>>,
     /// Tells other processes that `scratch` is in use.
     _lease: Held,
+}
+
+/// An entry that cannot be read counts as missing, unless the fault is this process's own.
+fn found<T>(path: &Path, read: std::io::Result<T>) -> Result<Option<T>> {
+    match read {
+        Ok(value) => Ok(Some(value)),
+        Err(error) => match Errno::from_io_error(&error) {
+            Some(Errno::MFILE | Errno::NFILE) => Err(failed!("cannot read {}: {error}", path.display())
+                .help("raise the limit with `ulimit -n`, or lower -j")),
+            Some(Errno::NOMEM) => Err(failed!("cannot read {}: {error}", path.display())),
+            _ => Ok(None),
+        },
+    }
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
-            if !folder.join(FORMAT).join(Shelf::Scratch.name()).is_dir() {
-                for shelf in Shelf::ALL {
-                    fs_err::create_dir_all(folder.join(FORMAT).join(shelf.name()))?;
+            for shelf in Shelf::ALL.map(|shelf| folder.join(FORMAT).join(shelf.name())) {
+                if !shelf.is_dir() {
+                    fs_err::create_dir_all(shelf)?;
                 }
-                fs_err::write(
-                    folder.join(FORMAT).join("CACHEDIR.TAG"),
-                    "Signature: 8a477f597d28d172789f06886806bc55\n",
-                )?;
             }
             let root = fs_err::canonicalize(folder.join(FORMAT))?;
-            let name = format!("{:016x}", getrandom::u64().map_err(|error| failed!("{error}"))?);
-            let lease = Held::try_take(&root.join(Shelf::Locks.name()).join(&name))?;
-            let scratch = root.join(Shelf::Scratch.name()).join(name);
+            if !root.join("CACHEDIR.TAG").exists() {
+                fs_err::write(root.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+            }
+            // A collector may take a new lock file for a dead one's, before it is locked.
+            let (name, lease) = loop {
+                let name = format!("{:016x}", getrandom::u64().map_err(|error| failed!("{error}"))?);
+                if let Some(lease) = Held::try_take(&root.join(Shelf::Locks.name()).join(&name))? {
+                    break (name, lease);
+                }
+            };
+            let (gate, scratch) = (Gate::open(&root.join("gate"))?, root.join(Shelf::Scratch.name()).join(name));
             fs_err::create_dir(&scratch)?;
-            Ok(Self { root, scratch, next: AtomicU64::new(0), _lease: lease.ok_or_else(|| failed!("it is locked"))? })
+            Ok(Self { root, scratch, next: AtomicU64::new(0), gate, checked: Mutex::default(), _lease: lease })
         };
         let store = open()
             .map_err(|error| error.context("cannot open the store").help("set CUDABUILD_STORE to a writable folder"))?;
@@ -147,10 +191,36 @@ impl Store {
 
     /// Whether an entry exists. If so it is marked as used, which the collector respects.
     pub fn claim(&self, path: &Path) -> bool {
-        // The collector takes this lock alone, between its last look at an entry's time and the removal.
-        let gate = std::fs::File::open(self.shelf(Shelf::Locks));
-        let _ = gate.as_ref().map(std::fs::File::lock_shared);
-        std::fs::File::open(path).map(|file| file.set_modified(SystemTime::now())).is_ok()
+        let _passage = self.gate.enter(File::try_lock_shared);
+        // Unlike any other time, "now" may be set by all who may write, and is the file server's own.
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        match rustix::fs::utimensat(
+            CWD,
+            path,
+            &Timestamps { last_access: now, last_modification: now },
+            AtFlags::empty(),
+        ) {
+            Ok(()) => true,
+            Err(Errno::NOENT) => false,
+            Err(_) if !path.exists() => false,
+            Err(_) => {
+                if self.write(&self.use_path(path), b"").is_err() {
+                    let warning = failed!("cannot mark entries of {} as used", self.root.display());
+                    ui::warn(
+                        warning
+                            .help("`store gc` may remove them during this build; let all its users write to the store"),
+                    );
+                }
+                true
+            }
+        }
+    }
+
+    fn use_path(&self, entry: &Path) -> PathBuf {
+        self.path(
+            Shelf::Uses,
+            Digest::of(entry.strip_prefix(&self.root).unwrap_or(entry).as_os_str().as_encoded_bytes()),
+        )
     }
 
     pub fn close(&self) {

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{FileRef, Shelf, Store};
+use super::{FileRef, Shelf, Store, found};
 use crate::base::{Digest, Result};
 
 /// How many lists of reads are kept for one compile.
@@ -71,20 +71,20 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 }
 
 impl Store {
-    pub fn load<T: DeserializeOwned>(&self, path: &Path) -> Option<T> {
-        self.claim(path).then(|| Self::peek(path))?
+    pub fn load<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        if self.claim(path) { Self::peek(path) } else { Ok(None) }
     }
 
     /// Reads a document without marking it as used.
-    pub(super) fn peek<T: DeserializeOwned>(path: &Path) -> Option<T> {
-        decode(&std::fs::read(path).ok()?)
+    pub(super) fn peek<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+        Ok(found(path, std::fs::read(path))?.and_then(|bytes| decode(&bytes)))
     }
 
     pub fn save(&self, path: &Path, value: &impl Serialize) -> Result<()> {
         self.write(path, &encode(value)?)
     }
 
-    pub fn record(&self, key: Digest) -> Option<Record> {
+    pub fn record(&self, key: Digest) -> Result<Option<Record>> {
         self.load(&self.path(Shelf::Records, key))
     }
 
@@ -103,23 +103,23 @@ impl Store {
     }
 
     /// These records and all that they were made from.
-    pub fn closure(&self, top: &[Id]) -> Vec<Id> {
+    pub fn closure(&self, top: &[Id]) -> Result<Vec<Id>> {
         let (mut all, mut pending) = (BTreeSet::new(), top.to_vec());
         while let Some(id) = pending.pop() {
             if all.insert(id) {
-                pending.extend(Self::peek::<Vec<Id>>(&self.parts_path(id.key)).unwrap_or_default());
+                pending.extend(Self::peek::<Vec<Id>>(&self.parts_path(id.key))?.unwrap_or_default());
             }
         }
-        all.into_iter().collect()
+        Ok(all.into_iter().collect())
     }
 
     /// Newest first.
-    pub fn reads(&self, key: Digest) -> Vec<Reads> {
-        self.load(&self.path(Shelf::Reads, key)).unwrap_or_default()
+    pub fn reads(&self, key: Digest) -> Result<Vec<Reads>> {
+        Ok(self.load(&self.path(Shelf::Reads, key))?.unwrap_or_default())
     }
 
     fn add_reads(&self, key: Digest, reads: &Reads) -> Result<()> {
-        let known = self.reads(key);
+        let known = self.reads(key)?;
         if known.contains(reads) {
             return Ok(());
         }

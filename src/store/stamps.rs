@@ -15,7 +15,8 @@ use crate::base::{Digest, Result, locked};
 const YOUNG: i64 = 2;
 const ROW: usize = 64;
 
-/// Device and inode, size, and both times. `ctime` cannot be set back, so an edit that keeps `mtime` still shows.
+/// A hash of the path, the device and inode, the size and both times. `ctime` cannot be set back, so an edit that
+/// keeps `mtime` still shows. The path is there for mounts that reuse inode numbers.
 type Stamp = [u8; 32];
 
 pub struct Stamps {
@@ -24,14 +25,12 @@ pub struct Stamps {
     used: Mutex<HashMap<Stamp, Digest>>,
 }
 
-fn stamp(metadata: &Metadata) -> Stamp {
-    let time = |seconds: i64, nanoseconds: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(nanoseconds) as u64;
-    let (modified, changed) =
-        (time(metadata.mtime(), metadata.mtime_nsec()), time(metadata.ctime(), metadata.ctime_nsec()));
-    let words = [metadata.ino() ^ metadata.dev().rotate_left(40), metadata.len(), modified, changed];
-    let mut stamp = [0; 32];
-    stamp.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-    stamp
+fn stamp(path: &Path, metadata: &Metadata) -> Stamp {
+    let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
+    let mut hasher = blake3::Hasher::new();
+    hasher.update([metadata.dev(), metadata.ino(), metadata.len()].map(u64::to_le_bytes).as_flattened());
+    hasher.update(times.map(i64::to_le_bytes).as_flattened());
+    hasher.update(path.as_os_str().as_encoded_bytes()).finalize().into()
 }
 
 impl Stamps {
@@ -47,7 +46,7 @@ impl Stamps {
     }
 
     pub fn digest(&self, path: &Path) -> Result<Digest> {
-        let known = stamp(&fs_err::metadata(path)?);
+        let known = stamp(path, &fs_err::metadata(path)?);
         if let Some(digest) = self.old.get(&known) {
             locked(&self.used).insert(known, *digest);
             return Ok(*digest);
@@ -59,8 +58,8 @@ impl Stamps {
         let mut file = fs_err::File::open(path)?;
         let before = file.metadata()?;
         let digest = Digest(blake3::Hasher::new().update_reader(file.by_ref())?.finalize().into());
-        if before.ctime() < now - YOUNG && stamp(&before) == stamp(&file.metadata()?) {
-            locked(&self.used).insert(stamp(&before), digest);
+        if before.ctime() < now - YOUNG && stamp(path, &before) == stamp(path, &file.metadata()?) {
+            locked(&self.used).insert(stamp(path, &before), digest);
         }
         Ok(digest)
     }
@@ -76,5 +75,16 @@ impl Stamps {
             used.iter().chain(others).flat_map(|(stamp, digest)| stamp.iter().chain(&digest.0)).copied().collect();
         bytes.extend(Digest::of(&bytes).0);
         store.write(&self.path, &bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_paths_with_one_inode_number_have_two_stamps() {
+        let metadata = std::fs::metadata(".").unwrap();
+        assert_ne!(stamp("a.h".as_ref(), &metadata), stamp("b.h".as_ref(), &metadata));
     }
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::{FileRef, Shelf, Store, Temp};
-use crate::base::{Hashing, RelPath, Result, files};
+use crate::base::{Hashing, RelPath, Result, files, locked};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,8 +17,10 @@ pub enum Entry {
     Link(String),
 }
 
-const BOOT: &str = "boot";
-static THIS_BOOT: LazyLock<Vec<u8>> =
+/// Beside a tree's `root`: what it holds, and when the machine that wrote it had started.
+pub(super) const LISTING: &str = "listing";
+pub(super) const BOOT: &str = "boot";
+pub(super) static THIS_BOOT: LazyLock<Vec<u8>> =
     LazyLock::new(|| std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
 pub type Listing = BTreeMap<RelPath, Entry>;
@@ -32,29 +34,25 @@ pub struct TreeWriter<'a> {
 }
 
 impl Store {
-    /// The folder of a finished tree.
-    pub fn tree(&self, name: impl ToString) -> Option<PathBuf> {
+    /// The folder of a finished tree. One that was changed or torn is removed, to be made again.
+    pub fn tree(&self, name: impl ToString) -> Result<Option<PathBuf>> {
         let tree = self.path(Shelf::Trees, name);
-        (self.claim(&tree) && self.survived(&tree)).then(|| tree.join("root"))
-    }
-
-    /// Syncing a gigabyte of small files would slow every first build. Instead a tree that was written
-    /// before the machine last started is checked once, as a power cut may have torn it.
-    fn survived(&self, tree: &Path) -> bool {
-        let note = tree.join(BOOT);
-        if std::fs::read(&note).is_ok_and(|then| then != *THIS_BOOT) {
-            if !self.is_tree_intact(tree, &mut Default::default()) {
-                let _ = std::fs::rename(tree, &*self.temp());
-                return false;
-            }
-            let _ = std::fs::remove_file(note);
+        let mut checked = locked(&self.checked);
+        if !self.claim(&tree) || !checked.contains(&tree) && !self.check_tree(&tree)? {
+            return Ok(None);
         }
-        true
+        checked.insert(tree.clone());
+        Ok(Some(tree.join("root")))
     }
 
     pub fn listing(&self, root: &Path) -> Result<Listing> {
         let damaged = || failed!("{} is damaged", root.display()).help("run `cudabuild store verify --repair`");
-        Self::peek(&root.with_file_name("listing")).ok_or_else(damaged)
+        Self::peek(&root.with_file_name(LISTING))?.ok_or_else(damaged)
+    }
+
+    /// Where the pool keeps a file of the trees that steps read.
+    pub(super) fn pool_path(&self, file: &FileRef) -> PathBuf {
+        self.path(Shelf::Files, format!("{}{}", file.digest, if file.executable { "x" } else { "" }))
     }
 
     pub fn new_tree(&self) -> Result<TreeWriter<'_>> {
@@ -85,7 +83,8 @@ impl TreeWriter<'_> {
         let (digest, written) = writer.into_inner().map_err(io::IntoInnerError::into_error)?.finish();
         written.set_modified(files::fixed_time(0))?;
         files::set_mode(&place, if executable { 0o555 } else { 0o444 })?;
-        let pooled = self.store.path(Shelf::Files, format!("{digest}{}", if executable { "x" } else { "" }));
+        let file = FileRef { digest, size, executable, private: false };
+        let pooled = self.store.pool_path(&file);
         if std::fs::hard_link(&place, &pooled).is_err() {
             let link = self.store.temp();
             // The pooled copy is checked, so that damage cannot spread to a fresh download.
@@ -95,7 +94,6 @@ impl TreeWriter<'_> {
                 fs_err::rename(&*link, &place)?;
             }
         }
-        let file = FileRef { digest, size, executable, private: false };
         self.listing.insert(path.clone(), Entry::File(file));
         Ok(file)
     }
@@ -132,13 +130,15 @@ impl TreeWriter<'_> {
         if let Some((path, _)) = links().find(|(path, _)| !stays_inside(&self.listing, path)) {
             return Err(failed!("the link `{path}` points out of its folder"));
         }
-        self.store.save(&self.temp.join("listing"), &self.listing)?;
+        self.store.save(&self.temp.join(LISTING), &self.listing)?;
         fs_err::write(self.temp.join(BOOT), &*THIS_BOOT)?;
         let tree = self.store.path(Shelf::Trees, name);
         match fs_err::rename(&*self.temp, &tree) {
-            Err(error) if !self.store.claim(&tree) => Err(error.into()),
-            _ => Ok(tree.join("root")),
+            Ok(()) => drop(locked(&self.store.checked).insert(tree.clone())),
+            Err(error) if !self.store.claim(&tree) => return Err(error.into()),
+            Err(_) => {}
         }
+        Ok(tree.join("root"))
     }
 }
 

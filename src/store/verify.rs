@@ -1,36 +1,131 @@
-//! Checks every entry of the store against its name.
+//! Checks the store's entries against their names: all of them on request, and a tree before it is used.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use super::blobs::expand;
-use super::{Entry, Shelf, Store};
-use crate::base::{Digest, Result, files};
+use super::trees::{BOOT, LISTING, THIS_BOOT};
+use super::{Entry, Listing, Shelf, Store, found, is_untouched};
+use crate::base::{Digest, Result, files, ui};
 
 /// Digests by inode, as trees share most of their files.
-pub(super) type Seen = HashMap<u64, Option<Digest>>;
+type Seen = HashMap<u64, Option<Digest>>;
 
-fn digest_of(path: &Path, seen: &mut Seen) -> Option<Digest> {
-    let metadata = std::fs::symlink_metadata(path).ok().filter(|found| found.is_file())?;
-    *seen.entry(metadata.ino()).or_insert_with(|| Digest::of_file(path).ok())
+fn digest_of(path: &Path, seen: &mut Seen) -> Result<Option<Digest>> {
+    let Some(metadata) = std::fs::symlink_metadata(path).ok().filter(|found| found.is_file()) else { return Ok(None) };
+    if let Some(known) = seen.get(&metadata.ino()) {
+        return Ok(*known);
+    }
+    let hash = File::open(path).and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
+    let digest = found(path, hash)?.map(|hash| Digest(hash.into()));
+    seen.insert(metadata.ino(), digest);
+    Ok(digest)
+}
+
+/// By times alone: no file was written to, and no folder changed after the listing was made.
+fn looks_unchanged(tree: &Path) -> bool {
+    fn is_unchanged(folder: &Path, sealed: std::time::SystemTime) -> std::io::Result<bool> {
+        if std::fs::symlink_metadata(folder)?.modified()? > sealed {
+            return Ok(false);
+        }
+        for entry in std::fs::read_dir(folder)? {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            if kind.is_dir() && !is_unchanged(&entry.path(), sealed)?
+                || kind.is_file() && !is_untouched(&entry.metadata()?)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+    let sealed = std::fs::metadata(tree.join(LISTING)).and_then(|listing| listing.modified());
+    sealed.and_then(|sealed| is_unchanged(&tree.join("root"), sealed)).unwrap_or(false)
 }
 
 impl Store {
-    pub(super) fn is_tree_intact(&self, tree: &Path, seen: &mut Seen) -> bool {
-        let root = tree.join("root");
-        let Ok(listing) = self.listing(&root) else { return false };
-        let count =
-            walkdir::WalkDir::new(&root).into_iter().flatten().filter(|entry| !entry.file_type().is_dir()).count();
-        let is_intact = |(path, entry): (&crate::base::RelPath, &Entry)| match (entry, root.join(path)) {
-            (Entry::File(file), path) => {
-                digest_of(&path, seen) == Some(file.digest)
-                    && path.metadata().is_ok_and(|found| files::is_executable(&found) == file.executable)
+    /// The first path at which a tree differs from its listing.
+    fn damage(&self, tree: &Path, seen: &mut Seen) -> Result<Option<PathBuf>> {
+        let (root, mut damage) = (tree.join("root"), None);
+        let Some(listing) = Self::peek::<Listing>(&tree.join(LISTING))? else { return Ok(Some(tree.join(LISTING))) };
+        for (path, entry) in &listing {
+            let path = root.join(path);
+            let is_intact = match entry {
+                Entry::File(file) => {
+                    digest_of(&path, seen)? == Some(file.digest)
+                        && path.metadata().is_ok_and(|found| files::is_executable(&found) == file.executable)
+                }
+                Entry::Link(target) => std::fs::read_link(&path).is_ok_and(|found| found == Path::new(target)),
+            };
+            if !is_intact {
+                damage = damage.or(Some(path));
             }
-            (Entry::Link(target), path) => std::fs::read_link(path).is_ok_and(|found| found == Path::new(target)),
+        }
+        let is_listed = |path: &Path| {
+            let within = path.strip_prefix(&root).ok().and_then(|path| path.to_str()?.parse().ok());
+            within.is_some_and(|within| listing.contains_key(&within))
         };
-        count == listing.len() && listing.iter().all(is_intact)
+        let mut present = walkdir::WalkDir::new(&root).into_iter().flatten();
+        let stray = present.find(|entry| !entry.file_type().is_dir() && !is_listed(entry.path()));
+        Ok(damage.or(stray.map(walkdir::DirEntry::into_path)).or((!root.is_dir()).then_some(root)))
+    }
+
+    /// Whether a tree may be used. If not, it is removed.
+    ///
+    /// Syncing a gigabyte of small files would slow every first build. Instead a tree is hashed once after the
+    /// machine restarts, as a power cut may have torn it, and whenever its times show that something wrote there.
+    pub(super) fn check_tree(&self, tree: &Path) -> Result<bool> {
+        let (root, Ok(before)) = (tree.join("root"), std::fs::metadata(tree)) else { return Ok(false) };
+        let has_restarted = std::fs::read(tree.join(BOOT)).is_ok_and(|then| then != *THIS_BOOT);
+        if !has_restarted && looks_unchanged(tree) {
+            return Ok(true);
+        }
+        let listing = Self::peek::<Listing>(&tree.join(LISTING))?;
+        let is_there = |path| root.join(path).symlink_metadata().is_ok();
+        // No step reads a tree of copies, so what a user wrote there is left alone.
+        if !has_restarted && self.is_copied(&root) && listing.as_ref().is_some_and(|all| all.keys().all(is_there)) {
+            return Ok(true);
+        }
+        let listing = listing.unwrap_or_default();
+        let files = listing.iter().filter_map(|(path, entry)| match entry {
+            Entry::File(file) => Some((root.join(path), file)),
+            Entry::Link(_) => None,
+        });
+        let mut seen = Seen::new();
+        let Some(damaged) = self.damage(tree, &mut seen)? else {
+            // A failure here only means that the tree is hashed again.
+            for (path, _) in files {
+                let _ = File::open(path).and_then(|file| file.set_modified(files::fixed_time(0)));
+            }
+            let _ = std::fs::remove_file(tree.join(BOOT));
+            self.claim(&tree.join(LISTING));
+            return Ok(true);
+        };
+        for (path, file) in files {
+            if digest_of(&path, &mut seen)? != Some(file.digest) {
+                files::remove(&if self.is_copied(&root) { self.copy_path(file) } else { self.pool_path(file) })?;
+            }
+        }
+        ui::warn(failed!("{} was changed or lost, so that part of the store is made again", damaged.display()));
+        // Another process may have put a new tree there by now.
+        self.discard_if(tree, || std::fs::metadata(tree).is_ok_and(|now| now.ino() == before.ino()));
+        Ok(false)
+    }
+
+    fn is_intact(&self, shelf: Shelf, path: &Path, seen: &mut Seen) -> Result<bool> {
+        let named = path.file_name().and_then(|name| name.to_str()?.get(..64)?.parse::<Digest>().ok());
+        let Some(digest) = named else { return Ok(false) };
+        Ok(match shelf {
+            Shelf::Blobs => match found(path, File::open(path))? {
+                Some(blob) => expand(blob, digest, u64::MAX, std::io::sink())?.is_some(),
+                None => false,
+            },
+            Shelf::Trees => self.damage(path, seen)?.is_none(),
+            Shelf::Files => digest_of(path, seen)? == Some(digest),
+            _ => Self::peek::<serde::de::IgnoredAny>(path)?.is_some(),
+        })
     }
 
     /// Returns how many entries were checked, and the damaged ones. Removing those is all the repair that is
@@ -38,22 +133,17 @@ impl Store {
     pub fn verify(&self, repair: bool) -> Result<(usize, Vec<PathBuf>)> {
         let (mut seen, mut checked, mut damaged) = (Seen::new(), 0, Vec::new());
         for shelf in [Shelf::Blobs, Shelf::Records, Shelf::Reads, Shelf::Trees, Shelf::Files] {
-            for path in self.entries(shelf) {
-                let named = path.file_name().and_then(|name| name.to_str()?.get(..64)?.parse::<Digest>().ok());
-                let is_intact = named.is_some_and(|digest| match shelf {
-                    Shelf::Blobs => std::fs::File::open(&path).is_ok_and(|blob| {
-                        expand(blob, digest, u64::MAX, std::io::sink()).is_ok_and(|found| found.is_some())
-                    }),
-                    Shelf::Trees => self.is_tree_intact(&path, &mut seen),
-                    Shelf::Files => digest_of(&path, &mut seen) == Some(digest),
-                    _ => Self::peek::<serde::de::IgnoredAny>(&path).is_some(),
-                });
+            for path in self.entries(shelf)? {
                 checked += 1;
-                damaged.extend((!is_intact && path.exists()).then_some(path));
+                if !self.is_intact(shelf, &path, &mut seen)? && path.exists() {
+                    damaged.push(path);
+                }
             }
         }
-        for path in damaged.iter().filter(|_| repair) {
-            self.discard(path, SystemTime::now() + Duration::from_secs(1 << 30))?;
+        if repair {
+            for path in &damaged {
+                self.discard_if(path, || true);
+            }
         }
         Ok((checked, damaged))
     }

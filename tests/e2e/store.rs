@@ -122,14 +122,10 @@ ssize_t write(int fd, const void *bytes, size_t count) {
 
 #[test]
 fn a_full_disk_does_no_harm() {
-    let (shim, mut refused) = (Project::isolated(), 0);
-    shim.write("full.c", FULL_DISK);
-    run(shim.program("cc").args(["-shared", "-fPIC", "full.c", "-o", "../full.so"])).ok();
+    let (home, mut refused) = (Project::isolated(), 0);
+    let shim = home.preload(FULL_DISK);
     survives(2, |project, dice, arguments| {
-        let ran = run(project
-            .command(arguments)
-            .env("LD_PRELOAD", shim.home.path().join("full.so"))
-            .env("WRITES", dice.roll(24).to_string()));
+        let ran = run(project.command(arguments).env("LD_PRELOAD", &shim).env("WRITES", dice.roll(24).to_string()));
         assert!(ran.code == Some(0) || ran.code == Some(1) && ran.stderr.contains("No space left"), "{}", ran.stderr);
         refused += u32::from(ran.code == Some(1));
     });

@@ -111,6 +111,12 @@ impl Project {
         project
     }
 
+    /// The same, with a store that shares nothing, for a test that collects or damages it.
+    pub fn with_own_store(self) -> Self {
+        fs::remove_dir_all(&self.store).unwrap();
+        self
+    }
+
     /// Forgets all that was built.
     pub fn empty_store(&self) {
         let _ = fs::remove_dir_all(&self.store);
@@ -143,6 +149,20 @@ impl Project {
             Self::with("12.9", "8.0", &format!("[targets.k]\nkind = \"{kind}\"\nsources = [\"k.cu\"]\n{settings}\n"));
         project.write("k.cu", source);
         project
+    }
+
+    /// One program, `p`, from `main.c`. Text that is added to its manifest goes on from that target.
+    pub fn program_of(source: &str) -> Self {
+        let project = Self::with("12.9", "8.0", "[targets.p]\nkind = 'executable'\nsources = ['main.c']\n");
+        project.write("main.c", source);
+        project
+    }
+
+    /// A library for `LD_PRELOAD`, to inject a fault.
+    pub fn preload(&self, source: &str) -> PathBuf {
+        self.write("../preload.c", source);
+        run(self.program("cc").args(["-shared", "-fPIC", "../preload.c", "-o", "../preload.so"])).ok();
+        self.home.path().join("preload.so")
     }
 
     pub fn example(name: &str) -> Self {

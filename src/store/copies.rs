@@ -1,0 +1,86 @@
+//! Files of packages that users and their tools can reach: those in results, and under `develop`.
+//!
+//! A read-only mode does not stop root, so these never share an inode with a file that a step reads. They do share
+//! one with each other, through a second pool, so that cuDNN is on the disk twice and not once for each project.
+
+use std::fs::Metadata;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::trees::{BOOT, LISTING, THIS_BOOT};
+use super::{Entry, FileRef, Listing, Store};
+use crate::base::{RelPath, Result, files};
+
+/// Beside the `root` of a tree whose files are copies.
+pub(super) const COPIED: &str = "copied";
+
+/// A file of a tree, with any links to it followed.
+#[derive(Clone)]
+pub struct Packaged {
+    pub path: PathBuf,
+    pub file: FileRef,
+}
+
+impl Packaged {
+    /// `None` if `path` leads to no file of the tree at `root`.
+    pub fn find(root: &Path, listing: &Listing, path: &Path) -> Option<Self> {
+        let path = root.join(path).canonicalize().ok()?;
+        let within: RelPath = path.strip_prefix(root.canonicalize().ok()?).ok()?.to_str()?.parse().ok()?;
+        match listing.get(&within)? {
+            Entry::File(file) => Some(Self { path, file: *file }),
+            Entry::Link(_) => None,
+        }
+    }
+}
+
+/// Every file of a package has one fixed time, which a write replaces.
+pub fn is_untouched(metadata: &Metadata) -> bool {
+    metadata.is_file() && metadata.modified().is_ok_and(|time| time == files::fixed_time(0))
+}
+
+fn is_as_packaged(path: &Path, file: &FileRef) -> bool {
+    let mode = if file.executable { 0o555 } else { 0o444 };
+    std::fs::symlink_metadata(path).is_ok_and(|found| {
+        is_untouched(&found) && found.len() == file.size && found.permissions().mode() & 0o777 == mode
+    })
+}
+
+impl Store {
+    pub(super) fn copy_path(&self, file: &FileRef) -> PathBuf {
+        self.pool_path(file).with_extension("copy")
+    }
+
+    /// Makes `to` a hard link to the pool's copy of a file, or on another file system a copy of its own.
+    pub fn copy_out(&self, from: &Packaged, to: &Path) -> Result<()> {
+        let pooled = self.copy_path(&from.file);
+        if is_as_packaged(&pooled, &from.file) && std::fs::hard_link(&pooled, to).is_ok() {
+            return Ok(());
+        }
+        fs_err::copy(&from.path, to)?;
+        fs_err::File::open(to)?.set_modified(fs_err::metadata(&from.path)?.modified()?)?;
+        let link = self.temp();
+        if is_as_packaged(to, &from.file) && std::fs::hard_link(to, &*link).is_ok() {
+            fs_err::rename(&*link, pooled)?;
+        }
+        Ok(())
+    }
+
+    /// Turns a tree's files into copies, one by one, so that programs may go on using it.
+    pub fn copy_tree(&self, root: &Path) -> Result<()> {
+        for (path, entry) in self.listing(root)? {
+            let Entry::File(file) = entry else { continue };
+            let (temp, path) = (self.temp(), root.join(path));
+            self.copy_out(&Packaged { path: path.clone(), file }, &temp)?;
+            fs_err::rename(&*temp, path)?;
+        }
+        self.write(&root.with_file_name(BOOT), &THIS_BOOT)?;
+        self.write(&root.with_file_name(COPIED), b"")?;
+        // Its folders have changed, which `check_tree` tells by the listing's time.
+        self.claim(&root.with_file_name(LISTING));
+        Ok(())
+    }
+
+    pub fn is_copied(&self, root: &Path) -> bool {
+        root.with_file_name(COPIED).exists()
+    }
+}
