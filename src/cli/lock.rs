@@ -24,7 +24,11 @@ impl Lock {
             Some(names) => Update::Newest(names),
             None => Update::AsNeeded,
         };
+        let only_checks = update == Update::Never;
         let mut locker = Locker::open(context.fetcher()?, &project, update).await?;
+        if only_checks {
+            locker.check_is_whole()?;
+        }
         if selection.is_plain() && context.global.platform.is_none() {
             locker.lock_project().await?;
         } else {

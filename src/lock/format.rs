@@ -153,34 +153,43 @@ impl Lock {
     }
 
     pub fn parse(text: &std::sync::Arc<Text>) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Head {
-            version: u32,
-        }
-        let mend = "restore it from version control, or delete it and run `cudabuild lock`";
-        let parsed = serde_json::from_str::<Self>(&text.body);
-        let version = parsed
-            .as_ref()
-            .map(|lock| lock.version)
-            .or_else(|_| serde_json::from_str(&text.body).map(|head: Head| head.version));
-        if let Some(version) = version.ok().filter(|version| *version != VERSION) {
-            return Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
-                .help("upgrade cudabuild"));
-        }
-        let lock = parsed.map_err(|error| {
-            invalid!("{FILE} is damaged").at(&text.line(error.line()), error.to_string()).help(mend)
-        })?;
+        let lock = Self::parse_as_it_is(text)?;
         let missing = lock.package_ids().find(|id| !lock.packages.contains_key(*id)).cloned();
         match missing {
             Some(id) => {
                 let origin = text.origin(0..text.body.len()).narrow(&id);
-                Err(invalid!("{FILE} names a package that it does not describe").at(&origin, "").help(mend))
+                let error = invalid!("{FILE} names a package that it does not describe").at(&origin, "");
+                Err(error.help("run `cudabuild lock` to mend it"))
             }
             None => Ok(lock),
         }
     }
 
-    fn package_ids(&self) -> impl Iterator<Item = &String> {
+    /// Whether a lock says that it has another format than this cudabuild's.
+    pub(super) fn other_format(text: &Text) -> Option<u32> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u32,
+        }
+        serde_json::from_str(&text.body).ok().map(|head: Head| head.version).filter(|version| *version != VERSION)
+    }
+
+    /// The same as `parse`, but it may name packages that it does not describe.
+    pub(super) fn parse_as_it_is(text: &std::sync::Arc<Text>) -> Result<Self> {
+        match (serde_json::from_str::<Self>(&text.body), Self::other_format(text)) {
+            (_, Some(version)) => {
+                Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
+                    .help("upgrade cudabuild"))
+            }
+            (Ok(lock), None) => Ok(lock),
+            (Err(error), None) => {
+                let error = invalid!("{FILE} is damaged").at(&text.line(error.line()), error.to_string());
+                Err(error.help("restore it from version control, or give up its pins with `cudabuild lock --update`"))
+            }
+        }
+    }
+
+    pub(super) fn package_ids(&self) -> impl Iterator<Item = &String> {
         self.resolutions
             .iter()
             .flat_map(Resolution::package_ids)

@@ -1,6 +1,7 @@
 //! The lock: its format, whether it still fits, and how a new resolution is found.
 
 mod changes;
+mod damage;
 mod explain;
 mod format;
 mod inputs;

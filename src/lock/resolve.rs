@@ -40,7 +40,7 @@ pub async fn resolve(query: Query<'_>, name: &str, pins: &Pins, lock: &mut Lock)
     offered.sort();
     offered.dedup();
     let mut candidates: Vec<&Version> = offered.iter().rev().filter(|cuda| config.cuda.allows(cuda)).collect();
-    candidates.sort_by_key(|cuda| Some(*cuda) != pins.cuda.as_ref());
+    candidates.sort_by_key(|cuda| pins.cuda.as_ref().map(|pin| (*cuda != pin, !cuda.starts_with(pin))));
     let mut clashes = Vec::new();
     for cuda in candidates {
         match attempt(query, cuda, name, pins, lock).await? {

@@ -1,13 +1,14 @@
 //! Keeps the lock in step with the project, moving no pin that still fits.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::format::{FILE, Lock, Resolution, Slot};
 use super::resolve::{Pins, resolve};
 use super::rules::Request;
 use super::solve::Index;
 use super::sources::Query;
-use crate::base::{Error, Kind, Platform, Result, Version, ui};
+use crate::base::{Error, Kind, Platform, Result, Text, Version, ui};
 use crate::config::{Config, Project, Selection};
 use crate::fetch::{Fetcher, Registry};
 
@@ -30,21 +31,57 @@ pub struct Locker<'a> {
     pub old: Option<Lock>,
     pub lock: Lock,
     used_inputs: BTreeSet<String>,
+    /// What is wrong within the lock on disk, until it has been mended.
+    damage: Option<Error>,
+}
+
+/// The lock on disk if it can be read, and the one to start from.
+fn read(project: &Path, update: &Update) -> Result<(Option<Lock>, Lock)> {
+    if !project.join(FILE).exists() {
+        return Ok((None, Lock::default()));
+    }
+    let text = Text::read(&project.join(FILE), FILE)?;
+    let parsed = if *update == Update::Never { Lock::parse(&text) } else { Lock::parse_as_it_is(&text) };
+    let error = match parsed {
+        Ok(lock) => return Ok((Some(lock.clone()), lock)),
+        Err(error) => error,
+    };
+    let has_no_pin_to_lose = match update {
+        Update::Never => false,
+        Update::Newest(names) if names.is_empty() => Lock::other_format(&text).is_none(),
+        _ => text.body.trim_matches(['\0', '\n']).is_empty(),
+    };
+    match Lock::read_conflicted(project) {
+        Some(_) if *update == Update::Never => {
+            Err(failed!("{FILE} has merge conflicts").help("run `cudabuild lock` to mend it"))
+        }
+        Some(both) => Ok((None, both)),
+        None if has_no_pin_to_lose => Ok((None, Lock::default())),
+        None => Err(error),
+    }
+}
+
+/// Reopens each damaged resolution, if the lock may move, and describes the first.
+fn find_damage(lock: &mut Lock, update: &Update) -> Option<Error> {
+    let orphans = lock.orphans();
+    let damaged = |(at, one): (usize, &Resolution)| Some((at, one.damage(lock, &orphans)?));
+    let damaged: Vec<(usize, String)> =
+        lock.resolutions.iter().enumerate().filter(|(_, one)| !one.source.is_empty()).filter_map(damaged).collect();
+    let (first, why) = damaged.first().map(|(at, why)| (&lock.resolutions[*at].slot, why))?;
+    let error = failed!("{FILE} is damaged: `{}` on {} {why}", first.name, first.platform);
+    if *update != Update::Never {
+        let whole = lock.clone();
+        damaged.iter().for_each(|(at, _)| lock.resolutions[*at].reopen(&whole));
+    }
+    Some(error)
 }
 
 impl<'a> Locker<'a> {
     pub async fn open(fetcher: &'a Fetcher, project: &'a Project, update: Update) -> Result<Self> {
         fetcher.project.get_or_init(|| project.root.clone());
-        let (old, mut lock) = match Lock::read(&project.root) {
-            Ok(old) => (old.clone(), old.unwrap_or_default()),
-            Err(error) => match Lock::read_conflicted(&project.root) {
-                Some(_) if update == Update::Never => {
-                    return Err(failed!("{FILE} has merge conflicts").help("run `cudabuild lock` to mend it"));
-                }
-                Some(both) => (None, both),
-                None => return Err(error),
-            },
-        };
+        let (old, mut lock) = read(&project.root, &update)?;
+        let damage = find_damage(&mut lock, &update);
+        lock.inputs.retain(|_, pin| lock.packages.contains_key(&pin.package));
         // An installed toolkit or library may have changed under its pin. One that is not on this machine stays pinned.
         for (id, pinned) in lock
             .packages
@@ -66,7 +103,12 @@ impl<'a> Locker<'a> {
             lock.resolutions.retain(|one| !one.extra);
             lock.unavailable.clear();
         }
-        Ok(Self { fetcher, project, update, index: Index::default(), old, lock, used_inputs: BTreeSet::new() })
+        Ok(Self { fetcher, project, update, index: Index::default(), old, lock, used_inputs: BTreeSet::new(), damage })
+    }
+
+    /// For a lock that may not move.
+    pub fn check_is_whole(&self) -> Result<()> {
+        self.damage.clone().map_or(Ok(()), |damage| Err(damage.help("run `cudabuild lock` to mend it")))
     }
 
     fn stale(&self, why: impl std::fmt::Display) -> Error {
@@ -199,6 +241,9 @@ impl<'a> Locker<'a> {
     /// Locks the manifest, each variant and each of the project's overlays.
     pub async fn lock_project(&mut self) -> Result<()> {
         let (mut done, mut gaps) = (Vec::new(), Vec::new());
+        if let Some(damage) = self.damage.take_if(|_| self.update != Update::Never) {
+            ui::warn(damage.help("it is solved again, with the pins that remain"));
+        }
         if let Update::Newest(names) = &self.update {
             let old = self.old.as_ref().unwrap_or(&self.lock);
             let components = old.resolutions.iter().flat_map(|one| one.libraries.keys().chain(one.tools.keys()));
@@ -267,7 +312,11 @@ impl<'a> Locker<'a> {
             });
             fitting.min_by_key(|one| (one.extra, one.slot.name != slot.name, one.slot.name != base)).cloned()
         };
-        if let Some(found) = find(&self.lock) {
+        // A build that may not mend the lock goes on with it, since it may have all that this build needs.
+        if self.update == Update::Never {
+            self.check_is_whole().unwrap_or_else(ui::warn);
+        }
+        if let Some(found) = find(&self.lock).filter(|_| self.damage.is_none() || self.update == Update::Never) {
             return Ok(found);
         }
         request.check_tables()?;

@@ -155,8 +155,36 @@ fn a_merge_conflict_is_mended_with_our_pins() {
     assert_eq!(project.text("cudabuild.lock"), ours);
     project.write("cudabuild.lock", &ours[..500]);
     project.run(&["lock"]).fails(2, &["cudabuild.lock is damaged", "cudabuild.lock:"]);
+    project.run(&["lock", "--update"]).ok();
     project.write("cudabuild.lock", ours.replace("\"version\": 1,", "\"version\": 2,"));
-    project.run(&["lock"]).fails(2, &["has format 2", "upgrade"]);
+    for arguments in [&["lock"][..], &["lock", "--update"]] {
+        project.run(arguments).fails(2, &["has format 2", "upgrade"]);
+    }
+}
+
+#[test]
+fn a_lock_that_disagrees_with_itself_is_mended_with_its_own_pins() {
+    let project = Project::empty();
+    project.write("cudabuild.toml", "cuda.version = '12.6'\nhost.gcc = '12'");
+    project.run(&["lock"]).ok();
+    project.write("cudabuild.toml", "");
+    let whole = project.text("cudabuild.lock");
+    let lock: serde_json::Value = serde_json::from_str(&whole).unwrap();
+    let gcc = lock["packages"].as_object().unwrap().keys().find(|id| id.contains("/gcc_impl_")).unwrap();
+    let label = |name: &str, wrong: &str| {
+        whole.replace(&format!("\"{name}\": {}", lock["resolutions"][0][name]), &format!("\"{name}\": \"{wrong}\""))
+    };
+    for (damaged, status, why) in [
+        (whole.replace(&format!("\"{gcc}\","), ""), 1, "lacks gcc_impl"),
+        (label("gcc", "9.9"), 1, "says gcc 9.9"),
+        (label("cuda", "13.0"), 1, "says CUDA 13.0"),
+        (whole.replace(&format!("\"{gcc}\":"), "\"other\":"), 2, "does not describe"),
+    ] {
+        project.write("cudabuild.lock", damaged);
+        project.run(&["lock", "--check"]).fails(status, &[why, "run `cudabuild lock`"]);
+        project.run(&["lock"]).ok().says(&[why]);
+        assert!(project.text("cudabuild.lock") == whole, "{why}");
+    }
 }
 
 #[test]

@@ -1,0 +1,196 @@
+//! Whether a resolution agrees with itself. A merge or an edit can leave valid JSON that no solve would write.
+
+use std::collections::BTreeSet;
+
+use super::format::{Lock, Resolution};
+use super::solve::spec_name;
+use crate::base::Version;
+use crate::fetch::{Package, Registry};
+
+const NVCC: [&str; 3] = ["cuda-nvcc-tools", "cuda_nvcc", "nvidia-cuda-nvcc"];
+const CUDART: [&str; 3] = ["cuda-cudart", "cuda_cudart", "nvidia-cuda-runtime"];
+
+fn described<'a>(lock: &'a Lock, ids: impl IntoIterator<Item = &'a String>) -> Vec<&'a Package> {
+    ids.into_iter().filter_map(|id| lock.packages.get(id)).collect()
+}
+
+fn version_of(packages: &[&Package], name: &str) -> Option<Version> {
+    packages.iter().find(|package| package.name == name).map(|package| Version::leading(&package.version))
+}
+
+/// The first dependency of `packages` that `among` lacks.
+fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
+    let names: BTreeSet<&str> = among.iter().map(|package| package.name.as_str()).collect();
+    // Virtual packages start with `__`, and a spec with a condition may not apply.
+    let is_plain = |spec: &&String| {
+        let is_name =
+            spec_name(spec).chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "_.-".contains(c));
+        is_name && !spec.starts_with("__") && !spec.contains(['[', ';'])
+    };
+    packages.iter().find_map(|package| {
+        let missing =
+            package.depends.iter().filter(is_plain).map(|spec| spec_name(spec)).find(|name| !names.contains(name))?;
+        Some(format!("lacks {missing}, which {} needs", package.name))
+    })
+}
+
+impl Resolution {
+    /// The packages that nothing depends on, and that every such toolchain and runtime has.
+    fn lacks_a_root(&self, toolchain: &[&Package], runtime: &[&Package]) -> Option<String> {
+        let (target, build) = (self.slot.platform.conda(), self.slot.build.conda());
+        let mut roots = strings![format!("gxx_impl_{target}"), format!("sysroot_{target}"), format!("sysroot_{build}")];
+        if self.source == "conda-forge" {
+            roots.extend(strings!["cuda-nvcc-impl", format!("cuda-driver-dev_{target}")]);
+        }
+        // A source may have no bash, and nothing else brings readline.
+        if version_of(toolchain, "readline").is_some() {
+            roots.push("bash".to_owned());
+        }
+        let has = |packages: &[&Package], names: &[&str]| {
+            packages.iter().any(|package| package.source == Registry::Path || names.contains(&package.name.as_str()))
+        };
+        let missing = match roots.iter().find(|name| version_of(toolchain, name).is_none()) {
+            Some(name) => name,
+            None if !has(toolchain, &NVCC) => "nvcc",
+            None if !has(runtime, &CUDART) => "the CUDA runtime",
+            None if version_of(runtime, "libstdcxx").is_none() => "libstdcxx",
+            None => return None,
+        };
+        Some(format!("lacks {missing}"))
+    }
+
+    fn nvcc(&self, lock: &Lock) -> Option<Version> {
+        let toolchain = described(lock, &self.toolchain);
+        NVCC.iter().find_map(|name| version_of(&toolchain, name))
+    }
+
+    fn wrong_label(&self, lock: &Lock, toolchain: &[&Package]) -> Option<String> {
+        let wrong = |what: &str, label: Option<&Version>, real: &Version| {
+            Some(format!("says {what} {}, but holds {real}", label.map_or("null".to_owned(), Version::to_string)))
+        };
+        let target = self.slot.platform.conda();
+        for name in [format!("gxx_impl_{target}"), format!("gcc_impl_{target}")] {
+            let gcc = version_of(toolchain, &name)?;
+            if self.gcc.as_ref() != Some(&gcc) {
+                return wrong("gcc", self.gcc.as_ref(), &gcc);
+            }
+        }
+        let sysroot = version_of(toolchain, &format!("sysroot_{target}"))?;
+        if self.glibc.as_ref().is_none_or(|glibc| *glibc < sysroot) {
+            return wrong("glibc", self.glibc.as_ref(), &sysroot);
+        }
+        if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
+            return wrong("CUDA", Some(&self.cuda), &nvcc);
+        }
+        for (name, component) in self.libraries.iter().chain(&self.tools) {
+            // A folder's package has no version of its own, and a library's may be listed with the toolchain.
+            let is_it = |one: &&Package| Version::leading(&one.version) == component.version;
+            let is_folder = described(lock, &component.packages).iter().any(|one| one.source == Registry::Path);
+            let holders = component.packages.iter().chain(&self.toolchain).chain(&self.runtime);
+            if !is_folder && !described(lock, holders).iter().any(is_it) {
+                return Some(format!("says {name} {}, but holds no such package", component.version));
+            }
+        }
+        None
+    }
+
+    /// NVIDIA's archives and wheels state no dependencies, so a lost one shows only by being left over.
+    fn lost_archive(&self, lock: &Lock, orphans: &[&Package]) -> Option<String> {
+        let own = described(lock, self.package_ids());
+        let was_ours = |orphan: &&&Package| {
+            own.iter().any(|one| one.source == orphan.source) && version_of(&own, &orphan.name).is_none()
+        };
+        let mut archives = orphans.iter().filter(|one| matches!(one.source, Registry::Nvidia | Registry::Pypi));
+        archives.find(was_ours).map(|orphan| format!("lacks {}", orphan.name))
+    }
+
+    /// What is wrong with it, if anything.
+    pub(super) fn damage(&self, lock: &Lock, orphans: &[&Package]) -> Option<String> {
+        if let Some(id) = self.package_ids().find(|id| !lock.packages.contains_key(*id)) {
+            return Some(format!("names {id}, which the lock does not describe"));
+        }
+        if !self.slot.platform.can_be_built() {
+            return None;
+        }
+        let (toolchain, runtime) = (described(lock, &self.toolchain), described(lock, &self.runtime));
+        let mut names = BTreeSet::new();
+        if let Some(twice) = toolchain.iter().find(|one| one.source == Registry::CondaForge && !names.insert(&one.name))
+        {
+            return Some(format!("holds {} twice", twice.name));
+        }
+        let incomplete = |component: &super::format::Component| {
+            let own = described(lock, &component.packages);
+            unmet(&own, &[&own[..], &toolchain, &runtime].concat())
+        };
+        self.lacks_a_root(&toolchain, &runtime)
+            .or_else(|| unmet(&toolchain, &toolchain))
+            .or_else(|| unmet(&runtime, &runtime))
+            .or_else(|| self.libraries.values().chain(self.tools.values()).find_map(incomplete))
+            .or_else(|| self.wrong_label(lock, &toolchain))
+            .or_else(|| self.lost_archive(lock, orphans))
+    }
+
+    /// Has it solved again, with all that the lock still knows as its pins.
+    pub(super) fn reopen(&mut self, lock: &Lock) {
+        if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
+            self.cuda = nvcc.first(2);
+        }
+        let place = |package: &Package| (package.name.clone(), package.path.split('/').next().map(str::to_owned));
+        let mut held: BTreeSet<_> = described(lock, self.package_ids()).into_iter().map(place).collect();
+        let others = lock.orphans().into_iter().chain(lock.packages.values());
+        self.toolchain.extend(others.filter(|package| held.insert(place(package))).map(Package::id));
+        self.source.clear();
+    }
+}
+
+impl Lock {
+    /// The packages that it describes and nothing names.
+    pub(super) fn orphans(&self) -> Vec<&Package> {
+        let used: BTreeSet<&String> = self.package_ids().collect();
+        self.packages.iter().filter(|(id, _)| !used.contains(id)).map(|(_, package)| package).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Text;
+
+    fn examples() -> Vec<Lock> {
+        let paths = std::fs::read_dir("examples").unwrap().map(|entry| entry.unwrap().path().join("cudabuild.lock"));
+        paths.map(|path| Lock::parse(&Text::read(&path, "lock").unwrap()).unwrap()).collect()
+    }
+
+    fn is_damaged(lock: &Lock, at: usize) -> bool {
+        lock.resolutions[at].damage(lock, &lock.orphans()).is_some()
+    }
+
+    #[test]
+    fn a_solved_lock_is_whole_until_it_loses_any_line_of_a_toolchain() {
+        for lock in examples() {
+            assert!((0..lock.resolutions.len()).all(|at| !is_damaged(&lock, at)));
+            for line in 0..lock.resolutions[0].toolchain.len() {
+                let mut damaged = lock.clone();
+                let lost = damaged.resolutions[0].toolchain.remove(line);
+                assert!(is_damaged(&damaged, 0), "{lost}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_label_must_be_its_packages_version() {
+        let lock = examples().into_iter().find(|lock| lock.resolutions[0].cudnn().is_some()).unwrap();
+        let edits: [fn(&mut Resolution); 5] = [
+            |one| one.gcc = Some(Version::leading("9.9")),
+            |one| one.gcc = None,
+            |one| one.glibc = Some(Version::leading("2.17")),
+            |one| one.cuda = Version::leading("12.1"),
+            |one| one.libraries.get_mut("cudnn").unwrap().version = Version::leading("8.1"),
+        ];
+        for edit in edits {
+            let mut damaged = lock.clone();
+            edit(&mut damaged.resolutions[0]);
+            assert!(is_damaged(&damaged, 0));
+        }
+    }
+}
