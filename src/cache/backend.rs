@@ -1,6 +1,7 @@
 //! One cache: a folder, a web server, an S3 bucket or a cluster. One that misbehaves costs a warning, and is dropped.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -8,7 +9,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3};
 use object_store::http::HttpBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
@@ -16,7 +16,8 @@ use object_store::{ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, Retry
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{SecretKey, cluster};
+use super::trust::{Destination, UNSIGNED};
+use super::{SecretKey, cluster, s3};
 use crate::base::{Error, Result, locked, ui};
 use crate::config::{CacheConfig, Credential, RemoteConfig, Settings};
 use crate::remote::Client;
@@ -80,9 +81,23 @@ impl Backend {
         })
     }
 
-    /// Who vouches for this cache's unsigned records.
+    fn signer(&self, start: &str) -> String {
+        format!("{start}{self}:{}", crate::base::Digest::of(self.config.url.as_str()))
+    }
+
+    /// The signer of this cache's unsigned records, which anyone who can write there may have made.
     pub fn unsigned_signer(&self) -> String {
-        format!("unsigned:{self}:{:.8}", crate::base::Digest::of(self.config.url.as_str()))
+        self.signer(UNSIGNED)
+    }
+
+    /// The signer of what this server's workers ran.
+    pub fn cluster_signer(&self) -> String {
+        self.signer("cluster:")
+    }
+
+    pub(super) fn destination(&self) -> Destination {
+        let key = self.key.as_ref().map(|key| key.public().to_string());
+        Destination { key, unsigned: self.config.unsigned.then(|| self.unsigned_signer()) }
     }
 
     fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
@@ -98,27 +113,9 @@ impl Backend {
                 ))
             }
             "s3" => {
-                let mut builder = AmazonS3Builder::from_env().with_bucket_name(url.host_str().unwrap_or_default());
-                for (name, value) in url.query_pairs() {
-                    builder = match &*name {
-                        "endpoint" => builder.with_endpoint(&*value).with_config(S3::S3Endpoint, value),
-                        _ => builder.with_region(value),
-                    };
-                }
-                if let Some(Credential::Password { user, password }) = &self.config.credential {
-                    builder = builder.with_access_key_id(user).with_secret_access_key(password);
-                }
-                // With no keys the client would ask a cloud's metadata address, which only the user may allow.
-                let ways = [
-                    S3::AccessKeyId,
-                    S3::WebIdentityTokenFile,
-                    S3::ContainerCredentialsRelativeUri,
-                    S3::ContainerCredentialsFullUri,
-                ];
-                let is_anonymous =
-                    !self.config.instance_credentials && ways.iter().all(|way| builder.get_config_value(way).is_none());
-                let bucket =
-                    builder.with_skip_signature(is_anonymous).with_client_options(options).with_retry(retry).build()?;
+                let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
+                let settings = s3::settings(&self.config, std::env::vars_os().filter_map(text));
+                let bucket = settings.with_client_options(options).with_retry(retry).build()?;
                 Arc::new(PrefixStore::new(bucket, url.path()))
             }
             _ => {
@@ -149,10 +146,15 @@ impl Backend {
 
     fn give_up(&self, why: Error) {
         self.is_down.store(true, Relaxed);
-        self.warn(
-            failed!("going on without the cache {self}: {why}")
-                .help("check its address, and its entry under [credentials]"),
-        );
+        let help = match (self.config.url.scheme(), self.config.is_users) {
+            ("s3", true) => "check its address, and the AWS_* variables",
+            ("s3", false) => {
+                "a bucket that only the manifest names gets no AWS_* keys; to send them, give the same address to --cache, \
+                 or under [[caches]] in your own configuration"
+            }
+            _ => "check its address, and its entry under [credentials]",
+        };
+        self.warn(failed!("going on without the cache {self}: {why}").help(help));
     }
 
     pub fn is_down(&self) -> bool {

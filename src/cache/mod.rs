@@ -3,9 +3,10 @@
 mod backend;
 mod cluster;
 mod push;
+mod s3;
 mod signing;
+mod trust;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,20 +14,20 @@ pub use backend::Backend;
 pub use push::prune;
 use signing::Envelope;
 pub use signing::{PublicKey, SecretKey};
+use trust::Trust;
+pub use trust::{LOCAL_ONLY, UNCACHED};
 
 use crate::base::{Digest, Result, Sha256, blocking, files};
 use crate::config::{CacheConfig, Settings};
 use crate::store::{FileRef, Reads, Record, Shelf, Store, decode};
 
-/// Vouches for what one nvcc call, or a command with no sandbox, made. Such a record is used on this machine, and never pushed.
-pub const UNSPLIT: &str = "unsplit";
 const LARGEST_DOCUMENT: u64 = 32 << 20;
 
 /// The caches of one run, in the order that they are tried, and whose word this project takes.
 #[derive(Default)]
 pub struct Caches {
     pub backends: Vec<Backend>,
-    trusted: BTreeSet<String>,
+    pub trust: Trust,
     pub downloaded: AtomicU64,
 }
 
@@ -34,26 +35,27 @@ impl Caches {
     pub fn open(configs: &[CacheConfig], settings: &Settings, offline: bool) -> Result<Self> {
         let mut caches = Self::default();
         for config in configs {
-            for key in &config.trust {
-                caches.trust(key.parse::<PublicKey>()?.value.to_string());
+            let (backend, trust) = (Backend::new(config, settings)?, &mut caches.trust);
+            for key in &config.users_keys {
+                trust.vouch_for(key.parse::<PublicKey>()?.value.to_string());
             }
-            let backend = Backend::new(config, settings)?;
-            let own = backend.key.as_ref().map(|key| key.public().to_string());
-            caches.trusted.extend(own.into_iter().chain(config.unsigned.then(|| backend.unsigned_signer())));
+            for key in &config.projects_keys {
+                trust.accept(key.parse::<PublicKey>()?.value.to_string());
+            }
+            if let Some(key) = &backend.key {
+                trust.vouch_for(key.public().to_string());
+            }
+            if config.remote.is_some() {
+                trust.vouch_for(backend.cluster_signer());
+            }
+            if config.unsigned {
+                trust.accept(backend.unsigned_signer());
+            }
             if !offline || config.url.scheme() == "file" {
                 caches.backends.push(backend);
             }
         }
         Ok(caches)
-    }
-
-    pub fn trust(&mut self, signer: String) {
-        self.trusted.insert(signer);
-    }
-
-    /// Whether this project trusts all who vouched for a record, and for what it was built from.
-    pub fn accepts(&self, record: &Record) -> bool {
-        record.signers.iter().all(|signer| signer == UNSPLIT || self.trusted.contains(signer))
     }
 
     /// Lists are only hints, and need no signature: the key of the record that one leads to covers it.
@@ -71,7 +73,7 @@ impl Caches {
         let envelope = decode::<Envelope>(&backend.get(&name, LARGEST_DOCUMENT).await?);
         let opened = envelope
             .ok_or("is damaged")
-            .and_then(|envelope| envelope.open(key, &self.trusted, &backend.unsigned_signer()));
+            .and_then(|envelope| envelope.open(key, &self.trust, &backend.unsigned_signer()));
         let record = opened.inspect_err(|why| backend.reject(&name, why)).ok()?;
         self.downloaded.fetch_add(1, Relaxed);
         Some(record)

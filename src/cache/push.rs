@@ -8,7 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::signing::Envelope;
-use super::{Backend, Caches, LARGEST_DOCUMENT, UNSPLIT};
+use super::trust::{LeftOut, Pass};
+use super::{Backend, Caches, LARGEST_DOCUMENT};
 use crate::base::{Digest, Result, Sha256, ui};
 use crate::store::{FORMAT, FileRef, Id, Limits, Reads, Record, Shelf, Store, decode, encode};
 
@@ -20,6 +21,21 @@ pub struct Pushed {
     pub blobs: usize,
     pub packages: usize,
     pub bytes: u64,
+    /// How many records were not sent, by the reason.
+    pub left_out: BTreeMap<LeftOut, usize>,
+}
+
+impl Pushed {
+    pub fn report(&self, backend: &Backend) {
+        ui::status("Pushed", format!("{} records, {}, to {backend}", self.records, ui::size(self.bytes)));
+        self.report_left_out();
+    }
+
+    pub fn report_left_out(&self) {
+        for (reason, count) in &self.left_out {
+            ui::status("Left out", format!("{count} records {}", reason.why()));
+        }
+    }
 }
 
 async fn each<T, F: Future<Output = Result<Option<u64>>>>(
@@ -59,20 +75,22 @@ impl Caches {
 
     /// Blobs go first, so that a reader never finds a record before its files. Preprocessed text is never sent.
     pub async fn push_only(&self, backend: &Backend, store: &Store, ids: Vec<Id>) -> Result<Pushed> {
-        let mut records = Vec::new();
-        for id in ids {
-            records.extend(store.record(id.key)?.map(|record| (id, record)));
+        let (destination, mut records, mut left_out) = (backend.destination(), Vec::new(), BTreeMap::new());
+        for id in BTreeSet::from_iter(ids) {
+            let Some(record) = store.record(id.key)? else { continue };
+            match self.trust.may_push(&record, &destination) {
+                Ok(pass) => records.push((id, record, pass)),
+                Err(why) => *left_out.entry(why).or_default() += 1,
+            }
         }
-        let may_go = |(_, record): &(Id, Record)| self.accepts(record) && !record.signers.contains(UNSPLIT);
-        let records: Vec<(Id, Record)> = records.into_iter().filter(may_go).collect();
         let files: BTreeMap<Digest, FileRef> = records
             .iter()
-            .flat_map(|(_, record)| record.outputs.values())
+            .flat_map(|(_, record, _)| record.outputs.values())
             .filter(|file| !file.private)
             .map(|file| (file.digest, *file))
             .collect();
         let bases: BTreeSet<Digest> =
-            records.iter().filter(|(id, _)| id.base != id.key).map(|(id, _)| id.base).collect();
+            records.iter().filter(|(id, ..)| id.base != id.key).map(|(id, ..)| id.base).collect();
 
         let blob = async |file: FileRef| {
             let name = format!("blobs/{}", file.digest);
@@ -81,10 +99,10 @@ impl Caches {
             }
             backend.send(&name, fs_err::read(store.path(Shelf::Blobs, file.digest))?).await
         };
-        let record = async |(id, record): (Id, Record)| {
+        let record = async |(id, record, pass): (Id, Record, Pass)| {
             let (name, mut envelope) = (format!("records/{}", id.key), Envelope::new(id.key, &record)?);
             let there = backend.try_get(&name, LARGEST_DOCUMENT).await?.and_then(|bytes| decode(&bytes));
-            if envelope.sign(backend.key.as_ref(), there) {
+            if envelope.sign(backend.key.as_ref().filter(|_| pass == Pass::Signed), there) {
                 backend.send(&name, encode(&envelope)?).await
             } else {
                 Ok(None)
@@ -103,7 +121,7 @@ impl Caches {
         };
         let blobs = each(files.into_values().collect(), blob).await?;
         let (records, reads) = (each(records, record).await?, each(Vec::from_iter(bases), reads).await?);
-        Ok(Pushed { records: records.0, blobs: blobs.0, packages: 0, bytes: blobs.1 + records.1 + reads.1 })
+        Ok(Pushed { records: records.0, blobs: blobs.0, packages: 0, bytes: blobs.1 + records.1 + reads.1, left_out })
     }
 }
 

@@ -11,6 +11,7 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
+use super::Trust;
 use crate::base::{Digest, Error, Result};
 use crate::store::Record;
 
@@ -71,6 +72,12 @@ impl SecretKey {
             .ok_or_else(|| invalid!("{} is not a secret key", path.display()).help(help))
     }
 
+    /// Whether the file at `path`, of this size, is one that `generate` wrote, however an editor saved it again.
+    pub fn is_in(path: &Path, size: u64) -> bool {
+        const LINE: u64 = SECRET.len() as u64 + 44;
+        (LINE..LINE + 16).contains(&size) && Self::read(path).is_ok()
+    }
+
     pub fn public(&self) -> PublicKey {
         PublicKey(self.0.verifying_key())
     }
@@ -86,9 +93,10 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// The sender vouches for the record alone, whoever vouched to the sender.
+    /// What this machine noted of the record's origin stays here.
     pub fn new(key: Digest, record: &Record) -> Result<Self> {
-        let record = serde_json::to_string(&Record { signers: BTreeSet::new(), ..record.clone() })?;
+        let record =
+            serde_json::to_string(&Record { signers: BTreeSet::new(), is_downloaded: false, ..record.clone() })?;
         Ok(Self { version: VERSION, key, record, signatures: BTreeMap::new() })
     }
 
@@ -119,12 +127,11 @@ impl Envelope {
     }
 
     /// The record, marked with who vouches for it. `unsigned` is trusted only if the user opted out for this cache.
-    pub fn open(&self, key: Digest, trusted: &BTreeSet<String>, unsigned: &str) -> Result<Record, &'static str> {
+    pub fn open(&self, key: Digest, trust: &Trust, unsigned: &str) -> Result<Record, &'static str> {
         if self.version != VERSION || self.key != key {
             return Err("belongs to another key or format");
         }
-        let mut claimed =
-            self.signatures.keys().map(String::as_str).filter(|signer| trusted.contains(*signer)).peekable();
+        let mut claimed = trust.signers().filter(|signer| self.signatures.contains_key(*signer)).peekable();
         let why = match claimed.peek() {
             Some(_) => "has a wrong signature",
             None if self.signatures.is_empty() => "is not signed",
@@ -132,7 +139,7 @@ impl Envelope {
         };
         let signer = claimed
             .find(|signer| self.is_signed_by(signer))
-            .or(trusted.contains(unsigned).then_some(unsigned))
+            .or_else(|| trust.signers().find(|signer| *signer == unsigned))
             .ok_or(why)?;
         let record: Record = serde_json::from_str(&self.record).map_err(|_| "is damaged")?;
         let is_plain = |path: &String| path.parse::<crate::base::RelPath>().is_ok_and(|plain| plain.as_str() == path);
@@ -140,7 +147,7 @@ impl Envelope {
             .outputs
             .keys()
             .all(is_plain)
-            .then(|| Record { signers: [signer.to_owned()].into(), ..record })
+            .then(|| Record { signers: [signer.to_owned()].into(), is_downloaded: true, ..record })
             .ok_or("names a path outside its folder")
     }
 }
@@ -152,12 +159,13 @@ mod tests {
     #[test]
     fn a_signature_binds_the_key_and_the_record() {
         let (secret, key, other) = (SecretKey(SigningKey::from_bytes(&[1; 32])), Digest::of("a"), Digest::of("b"));
-        let trusted = BTreeSet::from([secret.public().to_string()]);
+        let mut trusted = Trust::default();
+        trusted.accept(secret.public().to_string());
         let mut envelope = Envelope::new(key, &Record::default()).unwrap();
         assert_eq!(envelope.open(key, &trusted, "cache"), Err("is not signed"));
         assert!(envelope.sign(Some(&secret), None));
-        assert_eq!(envelope.open(key, &trusted, "cache").unwrap().signers, trusted);
-        assert_eq!(envelope.open(key, &BTreeSet::new(), "cache"), Err("is signed by no trusted key"));
+        assert_eq!(envelope.open(key, &trusted, "cache").unwrap().signers, [secret.public().to_string()].into());
+        assert_eq!(envelope.open(key, &Trust::default(), "cache"), Err("is signed by no trusted key"));
         envelope.key = other;
         assert_eq!(envelope.open(other, &trusted, "cache"), Err("has a wrong signature"));
         (envelope.key, envelope.record) = (key, r#"{"outputs":{},"logs":{"":"x"}}"#.to_owned());

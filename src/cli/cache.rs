@@ -7,19 +7,19 @@ use super::realize::{Building, Goal};
 use super::store::LimitOptions;
 use crate::base::{Result, ui};
 use crate::cache::{Backend, SecretKey, prune};
-use crate::config::CacheConfig;
+use crate::config::{CacheConfig, MANIFEST};
 
 #[derive(Subcommand)]
 #[command(
-    after_help = "Examples:\n  cudabuild cache keygen team.key\n  cudabuild cache push s3://bucket/cuda --key team.key\n  \
+    after_help = "Examples:\n  cudabuild cache keygen ~/team.key\n  cudabuild cache push s3://bucket/cuda --key ~/team.key\n  \
     cudabuild realize --cache s3://bucket/cuda --trust ed25519:..."
 )]
 pub enum Cache {
     /// Build what is missing, and push the results with all that they were made from
-    #[command(after_help = "Example:\n  cudabuild cache push s3://bucket/cache --key team.key")]
+    #[command(after_help = "Example:\n  cudabuild cache push s3://bucket/cache --key ~/team.key")]
     Push(Box<Push>),
     /// Write a secret key to FILE, and print its public key
-    #[command(after_help = "Example:\n  cudabuild cache keygen team.key")]
+    #[command(after_help = "Example:\n  cudabuild cache keygen ~/team.key")]
     Keygen { file: PathBuf },
     /// Remove a cache's oldest entries
     #[command(after_help = "Example:\n  cudabuild cache prune /shared/cache --max-size 50G")]
@@ -48,6 +48,12 @@ impl Cache {
         let summary = match self {
             Self::Keygen { file } => {
                 let public = SecretKey::generate(&file)?.public().to_string();
+                let whole = fs_err::canonicalize(&file)?;
+                if let Some(project) = whole.ancestors().skip(1).find(|folder| folder.join(MANIFEST).is_file()) {
+                    let warning =
+                        failed!("{} is a secret, and lies inside the project {}", file.display(), project.display());
+                    ui::warn(warning.help("move it out, so that it is never committed or copied with the sources"));
+                }
                 if !context.global.json {
                     ui::out(&public);
                 }
@@ -106,7 +112,7 @@ impl Push {
             Ok(pushed)
         };
         let pushed = push.await.map_err(|error| error.context(format!("cannot push to {backend}")))?;
-        ui::status("Pushed", format!("{} records, {}, to {backend}", pushed.records, ui::size(pushed.bytes)));
+        pushed.report(backend);
         Ok(serde_json::to_value(pushed)?)
     }
 }

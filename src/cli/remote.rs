@@ -74,14 +74,14 @@ pub async fn share(engine: &Engine) -> u64 {
         engine.caches.backends.iter().filter(|backend| backend.config.remote.is_some() && !backend.is_down());
     for backend in backends.filter(|backend| cluster.client.config.push && !backend.config.push) {
         let finished = locked(&engine.finished).clone();
-        if let Some(error) =
-            engine.caches.push_only(backend, &engine.store, finished).await.err().filter(|_| !backend.is_down())
-        {
-            ui::warn(
+        match engine.caches.push_only(backend, &engine.store, finished).await {
+            Ok(pushed) => pushed.report_left_out(),
+            Err(_) if backend.is_down() => {}
+            Err(error) => ui::warn(
                 error
                     .context(format!("cannot push to {backend}"))
                     .help("if clients may not write there, set push = false under [remote]"),
-            );
+            ),
         }
     }
     cluster.client.uploaded.load(Relaxed)

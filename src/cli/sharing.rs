@@ -19,7 +19,7 @@ pub struct Sharing {
     /// Read from a cache: a folder, https://HOST/PATH, s3://BUCKET/PATH or grpcs://HOST/INSTANCE
     #[arg(long = "cache", value_name = "URL")]
     pub caches: Vec<String>,
-    /// Accept records that this public key signed
+    /// Accept records that this public key signed, also as inputs of what you push
     #[arg(long, value_name = "KEY")]
     trust: Vec<String>,
     /// Sign pushes with the secret key in FILE
@@ -67,10 +67,10 @@ impl Sharing {
         }
         let mut caches = Caches::open(&all, &fetcher.settings, fetcher.net.offline)?;
         for key in &self.trust {
-            caches.trust(key.parse::<PublicKey>().map_err(|error| error.context("--trust"))?.to_string());
+            caches.trust.vouch_for(key.parse::<PublicKey>().map_err(|error| error.context("--trust"))?.to_string());
         }
         if let Some(file) = &self.key {
-            caches.trust(SecretKey::read(file)?.public().to_string());
+            caches.trust.vouch_for(SecretKey::read(file)?.public().to_string());
         }
         caches.backends.iter().filter(|backend| backend.config.push).try_for_each(Backend::check_can_push)?;
         Ok(fetcher.caches.get_or_init(|| Arc::new(caches)).clone())
@@ -81,10 +81,7 @@ impl Sharing {
         let (caches, store) = (self.open(context, None)?, &context.fetcher()?.store);
         for backend in caches.backends.iter().filter(|backend| backend.config.push && !backend.is_down()) {
             match caches.push(backend, store, records).await {
-                Ok(pushed) => ui::status(
-                    "Pushed",
-                    format!("{} records, {}, to {backend}", pushed.records, ui::size(pushed.bytes)),
-                ),
+                Ok(pushed) => pushed.report(backend),
                 Err(error) => ui::warn(error.context(format!("cannot push to {backend}"))),
             }
         }

@@ -13,7 +13,11 @@ pub struct CacheConfig {
     /// Holds no password.
     pub url: Url,
     pub credential: Option<Credential>,
-    pub trust: Vec<Set<String>>,
+    /// Whether the user's configuration or command line names it, and not just a manifest.
+    pub is_users: bool,
+    /// The public keys to trust, by who names them.
+    pub users_keys: Vec<Set<String>>,
+    pub projects_keys: Vec<Set<String>>,
     /// The file of the secret key that pushes sign with.
     pub key: Option<PathBuf>,
     pub unsigned: bool,
@@ -49,7 +53,9 @@ impl CacheConfig {
         Ok(Self {
             url,
             credential,
-            trust: Vec::new(),
+            is_users: true,
+            users_keys: Vec::new(),
+            projects_keys: Vec::new(),
             key: None,
             unsigned: false,
             push: false,
@@ -70,8 +76,12 @@ impl CacheConfig {
             }
             let address = node.require("url")?.text()?;
             let flag = |name| node.flag_at(name).map(|flag| flag == Some(true));
+            let keys = node.texts_at("trust")?;
+            let (users_keys, projects_keys) = if is_users { (keys, Vec::new()) } else { (Vec::new(), keys) };
             Ok(Self {
-                trust: node.texts_at("trust")?,
+                is_users,
+                users_keys,
+                projects_keys,
                 key: node.string_at("key")?.map(|path| super::settings::user_path(base, &path)),
                 unsigned: flag("unsigned")?,
                 push: flag("push")?,
@@ -90,8 +100,15 @@ impl CacheConfig {
                 merged.push(one);
                 continue;
             };
-            known.trust.extend(one.trust);
-            (known.key, known.credential) = (known.key.take().or(one.key), known.credential.take().or(one.credential));
+            known.users_keys.extend(one.users_keys);
+            known.projects_keys.extend(one.projects_keys);
+            known.key = known.key.take().or(one.key);
+            known.credential = match (known.is_users, one.is_users) {
+                (true, false) => known.credential.take(),
+                (false, true) => one.credential,
+                _ => known.credential.take().or(one.credential),
+            };
+            known.is_users |= one.is_users;
             known.remote = known.remote.take().or(one.remote);
             known.unsigned |= one.unsigned;
             known.push |= one.push;

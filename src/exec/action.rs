@@ -1,6 +1,6 @@
 //! A step as an action: the same command over the same root, which a worker lays out from digests.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -22,7 +22,8 @@ pub(super) struct Shared {
     sent: tokio::sync::Mutex<Option<Instant>>,
 }
 
-pub(super) type Folders = Mutex<HashMap<PathBuf, Arc<OnceCell<Result<Arc<Shared>>>>>>;
+/// By the folder, and for a view also by the paths that flags name in it.
+pub(super) type Folders = Mutex<HashMap<(PathBuf, BTreeSet<String>), Arc<OnceCell<Result<Arc<Shared>>>>>>;
 
 pub(super) struct Request {
     pub action: Action,
@@ -55,12 +56,13 @@ fn prefix_tree(store: &Store, function: Function, root: &Path) -> Result<Tree> {
     Ok(folder.finish(function))
 }
 
-fn snapshot_tree(function: Function, root: &Path) -> Result<Tree> {
+fn snapshot_tree(function: Function, root: &Path, is_sent: impl Fn(&str) -> bool) -> Result<Tree> {
     let mut folder = Folder::default();
     for entry in walkdir::WalkDir::new(root) {
         let entry = entry?;
-        if entry.file_type().is_file() {
-            let (path, blob) = (entry.path().strip_prefix(root)?.to_string_lossy(), function.of_file(entry.path())?);
+        let path = entry.path().strip_prefix(root)?.to_string_lossy();
+        if entry.file_type().is_file() && is_sent(&path) {
+            let blob = function.of_file(entry.path())?;
             folder.add_file(&path, blob, false, Some(Content::File(entry.path().to_owned())));
         }
     }
@@ -111,13 +113,19 @@ impl Engine {
         let (mut root, mut shared, mut own, mut staged) = (Folder::default(), Vec::new(), Vec::new(), Vec::new());
         ["tmp", "out"].iter().for_each(|path| root.add_folder(path));
         for (at, (path, folder)) in job.mounts.iter().enumerate() {
-            let (store, on_disk, is_prefix) = (self.store.clone(), folder.clone(), at < step.mounts.len());
+            let (store, on_disk, top) = (self.store.clone(), folder.clone(), path.clone());
+            let view = step.view.clone().filter(|_| at >= step.mounts.len());
+            let named = if view.is_some() { step.flags.reads.prefixes.clone() } else { BTreeSet::new() };
+            let cell = locked(&cluster.folders).entry((folder.clone(), named.clone())).or_default().clone();
             let read = move || {
-                let tree =
-                    if is_prefix { prefix_tree(&store, function, &on_disk) } else { snapshot_tree(function, &on_disk) };
+                let tree = match view {
+                    Some(view) => {
+                        snapshot_tree(function, &on_disk, |path| view.is_sent(&format!("{top}/{path}"), &named))
+                    }
+                    None => prefix_tree(&store, function, &on_disk),
+                };
                 Ok(Arc::new(Shared { tree: tree?, sent: Default::default() }))
             };
-            let cell = locked(&cluster.folders).entry(folder.clone()).or_default().clone();
             let one = cell.get_or_init(|| blocking(read)).await.clone()?;
             root.add_tree(path, &one.tree);
             shared.push(one);

@@ -48,7 +48,7 @@ impl Cluster {
         let backend = caches.backends.iter().find(|backend| backend.config.remote.is_some())?;
         let client = backend.cluster.clone()?;
         Some(Self {
-            signer: backend.unsigned_signer(),
+            signer: backend.cluster_signer(),
             folders: Folders::default(),
             blobs: Mutex::default(),
             slots: Budget::new(client.config.jobs, 0),
@@ -195,13 +195,15 @@ impl Engine {
         // A worker may have no sandbox, and may give all files one time, which `#pragma once` would notice.
         let reads =
             self.reads(step, job, &listed).ok().filter(|_| listed.iter().all(|path| path.parse::<RelPath>().is_ok()));
-        let has_twin = |reads: &crate::store::Reads| {
-            step.view.iter().any(|view| reads.files.iter().any(|path| view.is_twin(path)))
+        let may_differ = |reads: &crate::store::Reads| {
+            step.view
+                .iter()
+                .any(|view| view.missed_on_cluster(reads) || reads.files.iter().any(|path| view.is_twin(path)))
         };
-        let Some(reads) = reads.filter(|reads| !has_twin(reads)) else { return Ok(Ok(None)) };
+        let Some(reads) = reads.filter(|reads| !may_differ(reads)) else { return Ok(Ok(None)) };
 
         let mut found = Found { reads, ..Found::default() };
-        found.record.signers = step.signers().into_iter().chain([cluster.signer.clone()]).collect();
+        found.record.signers = step.signers_after(&found.reads).into_iter().chain([cluster.signer.clone()]).collect();
         let log = super::log::read(std::io::Cursor::new(outcome.log), step.keeps_whole_log)?;
         found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
         let (origin, signers) = (Origin::new(step.clone()), Arc::new(found.record.signers.clone()));

@@ -99,9 +99,7 @@ impl Engine {
     }
 
     pub async fn run(self: &Arc<Self>, step: Step) -> Result<Done> {
-        // A user's command has no fixed outputs, and an unsplit call no reliable list of reads.
-        let may_travel = !step.is_local && step.freeform.is_none() && !step.reads_all;
-        match self.cluster.as_ref().filter(|_| may_travel) {
+        match self.cluster.as_ref().filter(|_| step.may_run_remotely()) {
             Some(cluster) => Box::pin(self.run_anywhere(cluster, step)).await,
             None => self.run_here(step).await,
         }

@@ -1,6 +1,10 @@
-//! The cores and the memory that this process may use, a container's limits included.
+//! The processor, and the cores and the memory that this process may use, a container's limits included.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::base::{Digest, Facts, Result};
 
 /// The share of the memory that steps get. The rest is for the page cache and everything else.
 const SHARE: f64 = 0.85;
@@ -50,6 +54,19 @@ fn memory_limit(root: &Path) -> Option<u64> {
 pub fn cores() -> usize {
     let allowed = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize);
     cpu_limit(Path::new("/")).map_or(allowed, |limit| limit.min(allowed))
+}
+
+/// Differs wherever `-march=native` could.
+pub fn processor() -> Result<Digest> {
+    const STABLE: [&str; 7] = ["vendor_id", "cpu family", "model", "cache size", "flags", "Features", "CPU "];
+    static KNOWN: OnceLock<Result<Digest>> = OnceLock::new();
+    let read = || {
+        let text = fs_err::read_to_string("/proc/cpuinfo")?;
+        let lines: BTreeSet<&str> =
+            text.lines().filter(|line| STABLE.iter().any(|start| line.starts_with(start))).collect();
+        Ok(Facts::default().words("", lines).key())
+    };
+    KNOWN.get_or_init(read).clone()
 }
 
 pub fn memory() -> u64 {

@@ -49,7 +49,7 @@ impl Engine {
     fn stored(&self, question: &Question) -> Result<Option<Found>> {
         for reads in if question.view.is_some() { self.store.reads(question.base)? } else { vec![Reads::default()] } {
             let Some(id) = question.id(&reads)? else { continue };
-            if let Some(record) = self.store.record(id.key)?.filter(|record| self.caches.accepts(record)) {
+            if let Some(record) = self.store.record(id.key)?.filter(|record| self.caches.trust.may_use(record)) {
                 return Ok(Some(Found { record, reads, ids: vec![id] }));
             }
         }

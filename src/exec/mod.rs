@@ -14,11 +14,15 @@ mod reads;
 mod run;
 pub mod sandbox;
 mod step;
+mod track;
 mod view;
+mod workspace;
 
 pub use budget::Budget;
 pub use engine::{Done, Engine, Options};
 pub use history::{History, Run};
 pub use memo::{Found, Question};
-pub use step::{Artifact, Freeform, Keep, Label, Mount, ROOT, Step};
-pub use view::{INPUTS, Kinds, PROJECT, SourceFile, View, Workspace};
+pub use reads::names_in_flag;
+pub use step::{Artifact, FlagUse, Freeform, Keep, Label, Mount, ROOT, Step};
+pub use view::View;
+pub use workspace::{INPUTS, Kinds, PROJECT, SourceFile, Workspace};

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::view::last_part;
+use super::workspace::last_part;
+use crate::store::Reads;
 
 /// The prerequisites in a make-style list, as gcc, as and ld write it.
 pub fn parse_depfile(text: &str) -> Vec<String> {
@@ -34,6 +35,10 @@ pub struct Probes {
     pub names: BTreeSet<String>,
     /// An argument of `__has_include` comes from a macro.
     pub indirect: bool,
+    /// The macros that it defines around such a `__has_include`.
+    pub wrappers: BTreeSet<String>,
+    /// The macros that its conditions and definitions call with anything but a header's name.
+    pub calls: BTreeSet<String>,
 }
 
 fn literals(line: &str) -> impl Iterator<Item = &str> {
@@ -45,29 +50,72 @@ fn literals(line: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Literals that look like a header's name, which a macro may carry to a `__has_include` elsewhere.
-pub fn header_names(line: &str) -> impl Iterator<Item = String> {
+fn header_names(line: &str) -> impl Iterator<Item = String> {
     let plain = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "_.+-".contains(c));
     literals(line).filter(plain).filter(move |name| name.contains('.') || !line.contains("define")).map(str::to_owned)
 }
 
-pub fn scan(bytes: &[u8]) -> Probes {
-    let text = String::from_utf8_lossy(bytes).replace("\\\r\n", "").replace("\\\n", "");
+/// Notes the headers whose presence a macro on the command line may test.
+pub fn names_in_flag(flag: &str, reads: &mut Reads) {
+    reads.names.extend(header_names(flag));
+    reads.any_name |= flag.contains("__has_include") || flag.contains("__has_embed");
+}
+
+fn logical_lines(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).replace("\\\r\n", "").replace("\\\n", "")
+}
+
+fn directive(line: &str) -> &str {
+    line.trim_start().strip_prefix('#').map_or("", str::trim_start)
+}
+
+fn is_in_identifier(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// The last parts of the paths that a file spells out for the preprocessor or the assembler to read.
+pub fn included_names(bytes: &[u8]) -> BTreeSet<String> {
+    let reads_a_file = |line: &&str| {
+        ["include", "import", "embed"].iter().any(|word| directive(line).starts_with(word))
+            || ["__has_include", "__has_embed", ".incbin", ".include"].iter().any(|word| line.contains(word))
+    };
+    let text = logical_lines(bytes);
+    text.lines().filter(reads_a_file).flat_map(literals).map(|name| name.trim_end_matches('\\').to_owned()).collect()
+}
+
+fn calls(line: &str) -> impl Iterator<Item = String> {
+    let has_no_literal = |(at, _): &(usize, &str)| !line[at + 1..].trim_start().starts_with(['<', '"']);
+    let name = |(at, _): (usize, &str)| line[..at].trim_end().rsplit(|c| !is_in_identifier(c)).next();
+    line.match_indices('(').filter(has_no_literal).filter_map(name).map(str::to_owned)
+}
+
+/// `is_own` tells the user's files from the locked ones, whose calls are of no interest.
+pub fn scan(bytes: &[u8], is_own: bool) -> Probes {
     let mut probes = Probes::default();
-    for line in text.lines() {
-        let directive = line.trim_start().strip_prefix('#').map_or("", str::trim_start);
+    for line in logical_lines(bytes).lines() {
+        let directive = directive(line);
         let mut tests = ["__has_include", "__has_embed"].iter().flat_map(|word| line.match_indices(word)).peekable();
         if tests.peek().is_some() {
             probes.names.extend(literals(line).map(str::to_owned));
         } else if ["if", "elif", "define"].iter().any(|word| directive.starts_with(word)) {
             probes.names.extend(header_names(line));
+            if is_own {
+                probes.calls.extend(calls(line));
+            }
         }
         for (at, word) in tests {
             let (before, after) =
                 (line[..at].trim_end(), line[at + word.len()..].trim_start_matches("_next").trim_start());
-            probes.indirect |= match after.strip_prefix('(') {
+            let is_indirect = match after.strip_prefix('(') {
                 Some(argument) => !argument.trim_start().starts_with(['<', '"']) && !before.ends_with("define"),
                 None => directive.starts_with("define"),
             };
+            probes.indirect |= is_indirect;
+            if let Some(definition) = directive.strip_prefix("define").filter(|_| is_indirect) {
+                probes
+                    .wrappers
+                    .extend(definition.trim_start().split(|c| !is_in_identifier(c)).next().map(str::to_owned));
+            }
         }
     }
     probes
@@ -76,6 +124,26 @@ pub fn scan(bytes: &[u8]) -> Probes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn scan(bytes: &[u8]) -> Probes {
+        super::scan(bytes, true)
+    }
+
+    #[test]
+    fn a_wrapper_counts_where_it_gets_no_literal() {
+        assert_eq!(scan(b"#define HAS(x) __has_include(S(x))").wrappers, ["HAS".to_owned()].into());
+        assert!(scan(b"#if HAS (tune)").calls.contains("HAS") && !scan(b"#if HAS(<tune>)").calls.contains("HAS"));
+    }
+
+    #[test]
+    fn only_lines_that_read_a_file_name_one() {
+        let names = included_names(
+            b"#include <a/t.tbl>\nasm(\".incbin \\\"d/x.bin\\\"\");\nfopen(\"token\");\n#define K \"k.pem\"",
+        );
+        assert!(
+            names.contains("t.tbl") && names.contains("x.bin") && !names.contains("token") && !names.contains("k.pem")
+        );
+    }
 
     #[test]
     fn finds_direct_and_indirect_probes() {

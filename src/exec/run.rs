@@ -7,23 +7,17 @@ use futures::future::try_join_all;
 
 use super::Found;
 use super::history::{Run, differences, short};
-use super::reads::{Probes, header_names, parse_depfile, scan};
+use super::reads::parse_depfile;
 use super::sandbox::{self, Job, Mode};
 use super::step::Producer;
-use super::view::last_part;
 use super::{Engine, INPUTS, Keep, PROJECT, Step, log};
-use crate::base::{Error, RelPath, Result, blocking, files, locked, ui};
-use crate::store::{FileRef, Reads, Record, Temp};
+use crate::base::{Result, blocking, files, locked, ui};
+use crate::cache::{LOCAL_ONLY, UNCACHED};
+use crate::store::{FileRef, Record, Temp};
 
 /// What a step is assumed to need before it has ever run.
 const HEAVY_MEMORY: u64 = 3 << 30;
 const LIGHT_MEMORY: u64 = 600 << 20;
-
-fn outside(path: &str) -> Error {
-    failed!("{path} is outside the locked toolchain and the declared folders")
-        .help("for a library of the system, declare its conda-forge package under [libraries] and name it in the target's `deps`")
-        .help("for your own files, add their folder to the target's `include`, through [inputs] if it is outside the project")
-}
 
 /// Not every tool notices a failed write, so outputs that may have been cut short are refused.
 fn ensure_room(root: &Path, step: &Step, outputs: &[(String, Keep)]) -> Result<()> {
@@ -35,6 +29,23 @@ fn ensure_room(root: &Path, step: &Step, outputs: &[(String, Keep)]) -> Result<(
             .help("free some space, as with `cudabuild store gc`"));
     }
     Ok(())
+}
+
+/// With no sandbox, nothing sees what a command reads, or what a flag makes a tool read outside its root.
+fn unconfined_signer(step: &Step, mode: Mode) -> Option<&'static str> {
+    let is_exposed = step.flags.outside.is_some() || step.freeform.is_some();
+    if !is_exposed || sandbox::confines(mode) {
+        return None;
+    }
+    let Some(flag) = &step.flags.outside else { return Some(LOCAL_ONLY) };
+    let warning = failed!(
+        "target `{}` is built without the cache, as `{flag}` names a path outside the project",
+        step.label.target
+    );
+    ui::warn(warning.help(
+        "this machine has neither user namespaces nor Landlock to hide that path; name one in the target's folders",
+    ));
+    Some(UNCACHED)
 }
 
 impl Engine {
@@ -100,17 +111,13 @@ impl Engine {
             for depfile in &step.depfiles {
                 listed.extend(parse_depfile(&String::from_utf8_lossy(&fs_err::read(job.root.join(depfile))?)));
             }
-            let mut found = Found {
-                reads: engine.reads(step, &job, &listed)?,
-                record: Record { signers: step.signers(), ..Record::default() },
-                ids: Vec::new(),
-            };
+            let reads = engine.reads(step, &job, &listed)?;
+            let record = Record { signers: step.signers_after(&reads), ..Record::default() };
+            let mut found = Found { reads, record, ids: Vec::new() };
             found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
             let outputs = step.freeform.as_ref().map_or(Ok(step.outputs.clone()), |own| own.written(&job.root))?;
             ensure_room(&job.root, step, &outputs)?;
-            // Nothing saw what such a command read, so its outputs stay on this machine.
-            let is_unchecked = step.freeform.is_some() && !sandbox::confines(job.mode);
-            found.record.signers.extend(is_unchecked.then(|| crate::cache::UNSPLIT.to_owned()));
+            found.record.signers.extend(unconfined_signer(step, job.mode).map(str::to_owned));
             for (path, keep) in &outputs {
                 let written = job.root.join(path);
                 if !written.is_file() {
@@ -153,6 +160,31 @@ impl Engine {
         Ok(())
     }
 
+    async fn mode_for(&self, step: &Step) -> Result<Mode> {
+        let mode = self.mode.get_or_init(|| sandbox::choose(&self.store)).await.clone()?;
+        let mut packages = step.mounts.iter().flat_map(|mount| &mount.prefix.packages);
+        if mode == Mode::Portable || !step.shell || packages.any(|package| package.name == "bash") {
+            return Ok(mode);
+        }
+        // Only the portable sandbox can borrow the machine's shell.
+        let help = "its source had none when the lock was made; if it has now, run `cudabuild lock --update`";
+        if sandbox::is_forced() {
+            let error = failed!("the namespaces sandbox needs bash, which the lock does not hold");
+            return Err(error.help(help).help("or unset CUDABUILD_SANDBOX"));
+        }
+        ui::warn(failed!("the lock holds no bash, so steps that need a shell run in the portable sandbox").help(help));
+        Ok(Mode::Portable)
+    }
+
+    /// Completes the key of a user's command.
+    pub async fn with_sandbox(&self, mut step: Step) -> Result<Step> {
+        let identity = sandbox::identity(self.mode_for(&step).await?)?;
+        if let Some(freeform) = &mut step.freeform {
+            freeform.sandbox = Some(identity);
+        }
+        Ok(step)
+    }
+
     pub(super) async fn job(&self, step: &Step) -> Result<Job> {
         let prefixes = try_join_all(step.mounts.iter().map(|mount| self.fetcher.prefix(&mount.prefix))).await?;
         let mut mounts: Vec<(String, PathBuf)> =
@@ -161,10 +193,7 @@ impl Engine {
             let snapshot = view.snapshot(&self.store).await?;
             mounts.extend([PROJECT, INPUTS].map(|top| (top.to_owned(), snapshot.join(top))));
         }
-        let mode = self.mode.get_or_init(|| sandbox::choose(&self.store)).await.clone()?;
-        // A mirror may lack the shell, and only the portable sandbox can borrow the machine's.
-        let lacks_shell = step.shell && !mounts.iter().any(|(_, folder)| folder.join("bin/bash").exists());
-        let mode = if lacks_shell { Mode::Portable } else { mode };
+        let mode = self.mode_for(step).await?;
         let epoch = files::EPOCH.to_string();
         // Tools trust `PWD` when it names the working folder, and this name is the same everywhere.
         let fixed = [
@@ -182,70 +211,5 @@ impl Engine {
             .collect();
         let folder = step.freeform.as_ref().map(|freeform| freeform.folder.clone());
         Ok(Job { mode, root: PathBuf::new(), mounts, argv: step.argv.clone(), env, shell: step.shell, folder })
-    }
-
-    fn probes(&self, path: &Path) -> Result<Arc<Probes>> {
-        if let Some(known) = locked(&self.probes).get(path) {
-            return Ok(known.clone());
-        }
-        let probes = Arc::new(scan(&fs_err::read(path)?));
-        locked(&self.probes).insert(path.to_owned(), probes.clone());
-        Ok(probes)
-    }
-
-    /// Checks that a step read nothing from outside, and lists what it asked of its view.
-    pub(super) fn reads(&self, step: &Step, job: &Job, listed: &[String]) -> Result<Reads> {
-        let Some(view) = &step.view else {
-            let folders = job.mounts.iter().map(|(_, folder)| folder).chain([&job.root]);
-            let folders: Vec<PathBuf> = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
-            let own = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
-            let strays = |path: &&String| {
-                job.mode == Mode::Portable
-                    && job.root.is_absolute()
-                    && job.root.join(path).canonicalize().is_ok_and(|real| !own(&real))
-            };
-            return listed.iter().find(strays).map_or(Ok(Reads::default()), |path| Err(outside(path)));
-        };
-        let mut reads = Reads::default();
-        reads.names.extend(step.argv.iter().flat_map(|argument| header_names(argument)));
-        // A flag can name a file that no depfile lists, as `@file` and `-fprofile-use=` do.
-        let parts = step
-            .argv
-            .iter()
-            .flat_map(|argument| argument.split(['=', ',', '@']))
-            .filter_map(|part| part.parse::<RelPath>().ok());
-        reads.files.extend(parts.map(|path| path.to_string()).filter(|path| view.file(path).is_some()));
-        for spelt in listed {
-            let path: RelPath = spelt.parse().map_err(|_| outside(spelt))?;
-            let within = |(name, folder): &(String, PathBuf)| {
-                Some(folder.join(path.as_str().strip_prefix(name)?.strip_prefix('/')?))
-            };
-            let Some(on_disk) = job.mounts.iter().find_map(within) else { continue };
-            let is_own = [PROJECT, INPUTS].iter().any(|top| path.as_str().split('/').next() == Some(top));
-            if is_own && view.file(path.as_str()).is_none() {
-                return Err(failed!("cannot follow {spelt} to a file").help("name headers without `\\` or line breaks"));
-            }
-            reads.names.insert(path.name().to_owned());
-            if is_own {
-                reads.files.insert(path.to_string());
-                // `a/../b.h` finds b.h only while the folder `a` exists.
-                reads.names.extend(spelt.match_indices("/../").map(|(at, _)| last_part(&spelt[..at]).to_owned()));
-            }
-            // After a link, `..` leads elsewhere than the text suggests.
-            let as_spelt = || {
-                job.mounts
-                    .iter()
-                    .find_map(|(name, folder)| Some(folder.join(Path::new(spelt).strip_prefix(name).ok()?)))
-            };
-            let probes =
-                self.probes(&Some(on_disk).filter(|path| path.exists()).or_else(as_spelt).unwrap_or_default())?;
-            reads.names.extend(probes.names.iter().cloned());
-            reads.any_name |= is_own && probes.indirect;
-        }
-        if step.reads_all {
-            reads.files.extend(view.files.keys().cloned());
-            reads.any_name = true;
-        }
-        Ok(reads)
     }
 }

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{Question, SourceFile, View};
 use crate::base::{Digest, Facts, Platform, Result, Set};
 use crate::fetch::Prefix;
-use crate::store::{FileRef, Temp};
+use crate::store::{FileRef, Reads, Temp};
 
 /// Raise this when a step with the same facts could give other bytes.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 
 /// Names a step for people and for the history of its runs. It is no part of the key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,6 +71,19 @@ pub struct Freeform {
     pub folder: String,
     /// Globs under `out/`. With none, all that it writes there counts.
     pub outputs: Vec<Set<String>>,
+    /// What it gets of this machine, which differs between the sandboxes. `Engine::with_sandbox` sets it.
+    pub sandbox: Option<Digest>,
+}
+
+/// What the user's flags make a tool consult, beyond what its depfiles list.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FlagUse {
+    /// Every file under its `prefixes` counts as read.
+    pub reads: Reads,
+    /// A flag that names a path outside the step's root.
+    pub outside: Option<String>,
+    /// A flag asks about this machine's processor.
+    pub is_native: bool,
 }
 
 #[derive(Clone, Default)]
@@ -96,8 +109,7 @@ pub struct Step {
     pub shell: bool,
     /// What it prints is its result, and is never cut short.
     pub keeps_whole_log: bool,
-    /// Its answer is about this machine.
-    pub is_local: bool,
+    pub flags: Arc<FlagUse>,
     /// It may take gigabytes, so a first run is scheduled with caution.
     pub heavy: bool,
     /// The longest path from its start to the end of the build.
@@ -113,14 +125,33 @@ impl Step {
         self.inputs.iter().flat_map(|(_, artifact)| &*artifact.signers).chain(&self.vouched).cloned().collect()
     }
 
+    /// The same once it has run, and may have read what a command made.
+    pub(super) fn signers_after(&self, reads: &Reads) -> BTreeSet<String> {
+        let mut signers = self.signers();
+        for file in reads.files.iter().filter_map(|path| self.view.as_ref()?.file(path)) {
+            signers.extend(file.signers.iter().cloned());
+        }
+        signers
+    }
+
+    /// A user's command has no fixed outputs, and the others here would read more on a worker than a key covers.
+    pub(super) fn may_run_remotely(&self) -> bool {
+        let reads_all = self.reads_all || self.flags.reads.prefixes.contains("");
+        self.freeform.is_none() && !reads_all && !self.flags.is_native && self.flags.outside.is_none()
+    }
+
     /// All but what it reads from its view, which only a run can tell.
     pub fn facts(&self) -> Result<Facts> {
         let mut facts = Facts::default();
         facts.words("format", [FORMAT, Platform::here().name()]).words("the command", &self.argv);
         facts.words("the environment", self.env.iter().flat_map(|(name, value)| [name, value]));
         facts.words("the outputs", self.outputs.iter().map(|(path, _)| path));
-        if let Some(Freeform { folder, outputs }) = &self.freeform {
+        if let Some(Freeform { folder, outputs, sandbox }) = &self.freeform {
+            facts.add("the sandbox", sandbox.ok_or_else(|| failed!("{} has no sandbox", self.label))?);
             facts.words("the folder", [folder]).words("the output globs", outputs.iter().map(|glob| glob.as_str()));
+        }
+        if self.flags.is_native {
+            facts.add("the processor", super::limits::processor()?);
         }
         for mount in &self.mounts {
             facts.add(format!("{}/", mount.path), mount.id);
@@ -179,7 +210,7 @@ impl Artifact {
 
     pub fn source(source: &Arc<SourceFile>) -> Result<Self> {
         let file = FileRef { digest: source.digest()?, size: source.size(), executable: false, private: false };
-        Ok(Self { file, signers: Arc::default(), place: Place::Source(source.clone()) })
+        Ok(Self { file, signers: source.signers.clone(), place: Place::Source(source.clone()) })
     }
 
     /// The same, with its right to be run.

@@ -34,7 +34,7 @@ pub fn command_step(
         argv: command.argv.clone(),
         mounts: vec![Mount::new("tools", prefix)],
         inputs: sources.iter().map(input).collect::<Result<_>>()?,
-        freeform: Some(Freeform { folder, outputs: command.outputs.clone() }),
+        freeform: Some(Freeform { folder, outputs: command.outputs.clone(), sandbox: None }),
         shell: true,
         heavy: true,
         env,

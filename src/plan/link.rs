@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::phases::STEM;
-use super::{DRIVER, PLANNER, Roots, Toolchain};
+use super::{DRIVER, PLANNER, Roots, Toolchain, flag_use};
 use crate::base::{Digest, Facts, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
-use crate::exec::{Artifact, Keep, Kinds, Label, SourceFile, Step};
+use crate::exec::{Artifact, FlagUse, Keep, Kinds, Label, SourceFile, Step};
 use crate::inspect::Built;
 
 const LIST: &str = "tmp/inputs";
@@ -28,6 +28,7 @@ pub struct Link {
     /// The cuDNN headers that it is built against, for `doctor` and `run` to read back.
     pub built: Built,
     flags: Vec<String>,
+    flag_use: Arc<FlagUse>,
     pub inputs: Vec<Arc<SourceFile>>,
 }
 
@@ -115,7 +116,7 @@ impl Link {
         });
         let mut inputs = Vec::new();
         for pattern in parts().flat_map(|one| &one.link_inputs) {
-            inputs.extend(roots.expand(pattern, Kinds::All)?);
+            inputs.extend(roots.expand(pattern, Kinds::All, &[])?);
         }
         let made = |dep: &Target| roots.linkable.get(&dep.name).into_iter().flatten();
         let shared = below.iter().flat_map(|dep| made(dep)).filter(|file| file.path.ends_with(".so"));
@@ -129,6 +130,11 @@ impl Link {
         inputs.extend(generated.iter().cloned());
         inputs.sort_by(|a, b| a.path.cmp(&b.path));
         inputs.dedup_by(|a, b| a.path == b.path);
+        let own = parts().flat_map(|one| one.link_flags.iter().map(|flag| relocated(flag, one, &inputs)));
+        let flags: Vec<String> = own.chain(named).collect();
+        let read = |path: &str| inputs.iter().find(|file| file.path == path).map(|file| file.read()).transpose();
+        // A link sees only its inputs, all of which are in its key.
+        let flag_use = FlagUse { reads: Default::default(), ..flag_use::of_gcc(&flags, &read)? };
         let loads = |name: &String| toolchain.libraries.get(name).is_some_and(|library| !library.is_static);
         let is_shared = |one: &&Target| one.kind == TargetKind::SharedLibrary;
         Ok(Some(Self {
@@ -145,10 +151,8 @@ impl Link {
                     || libraries.iter().any(loads)
                     || generated.iter().any(|file| file.path.ends_with(".so"))
                     || below.iter().chain([&target]).any(is_shared)),
-            flags: parts()
-                .flat_map(|one| one.link_flags.iter().map(|flag| relocated(flag, one, &inputs)))
-                .chain(named)
-                .collect(),
+            flags,
+            flag_use: Arc::new(flag_use),
             inputs,
         }))
     }
@@ -200,11 +204,7 @@ impl Link {
         let depfile = "tmp/linked.d";
         let libraries = || self.libraries.iter().filter_map(|name| toolchain.libraries.get(name));
         let mut argv = toolchain.gcc("g++");
-        argv.extend(strings![
-            "-o",
-            self.written(),
-            format!("-Wl,--as-needed,--enable-new-dtags,--dependency-file={depfile}")
-        ]);
+        argv.extend(strings!["-o", self.written(), "-Wl,--as-needed,--enable-new-dtags"]);
         argv.extend(match &self.soname {
             Some(soname) => strings!["-shared", format!("-Wl,-soname,{soname},-rpath,$ORIGIN")],
             None if self.is_dynamic => strings!["-Wl,-rpath,$ORIGIN/../lib,--allow-shlib-undefined"],
@@ -226,12 +226,12 @@ impl Link {
         argv.extend(
             self.library_flags(toolchain).into_iter().filter(|flag| !["-lstdc++", "-lm"].contains(&flag.as_str())),
         );
-        argv.push("-Wl,--end-group".to_owned());
+        argv.push(format!("-Wl,--end-group,--dependency-file={depfile}"));
         for input in &self.inputs {
             files.push((input.path.clone(), Artifact::source(input)?));
         }
         let mut step = toolchain.step(self.label("link", ""), argv);
         step.mounts.extend(libraries().map(|library| library.mount.clone()));
-        Ok(Step { inputs: files, outputs, depfiles: strings![depfile], ..step })
+        Ok(Step { inputs: files, outputs, depfiles: strings![depfile], flags: self.flag_use.clone(), ..step })
     }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 pub mod environment;
+mod flag_use;
 mod flags;
 mod graph;
 mod link;
@@ -19,4 +20,4 @@ pub use toolchain::{Library, Toolchain};
 pub use unit::{Compile, Unit, module_id, stem_of};
 
 /// Raise this when the same target would be planned as other steps. Every key from the top holds it.
-const PLANNER: &str = "1";
+const PLANNER: &str = "2";

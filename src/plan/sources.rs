@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::base::{RelPath, Result, Set, nearest, unique};
+use crate::base::{RelPath, Result, Set, locked, nearest, ui, unique};
 use crate::config::Target;
 use crate::exec::{INPUTS, Kinds, PROJECT, SourceFile, View, Workspace};
 
@@ -34,6 +34,21 @@ pub struct Sources {
     /// In the order of the search.
     pub include: Vec<String>,
     pub view: Arc<View>,
+}
+
+/// Whether a glob could match something in or under a folder.
+fn may_reach(pattern: &str, folder: &str) -> bool {
+    let mut parts = pattern.split('/');
+    for name in folder.split('/') {
+        match parts.next().map(|part| (part, crate::base::glob(part, &Default::default()))) {
+            None => return false,
+            // A part is no glob by itself where braces hold a `/`.
+            Some(("**", _) | (_, Err(_))) => return true,
+            Some((_, Ok(glob))) if !glob.is_match(name) => return false,
+            Some(_) => {}
+        }
+    }
+    parts.next().is_some()
 }
 
 impl Roots {
@@ -66,14 +81,25 @@ impl Roots {
         Ok((Located { path, on_disk: folder.clone() }, rest))
     }
 
-    fn matcher(root: &Located, pattern: &str, written: &Set<String>) -> Result<impl Fn(&SourceFile) -> bool + use<>> {
+    fn matcher(root: &Located, pattern: &str, written: &Set<String>) -> Result<impl Fn(&str) -> bool + use<>> {
         let glob = crate::base::glob(pattern, &written.origin)?;
         let start = format!("{}/", root.path);
-        Ok(move |file: &SourceFile| file.path.strip_prefix(&start).is_some_and(|rest| glob.is_match(rest)))
+        Ok(move |path: &str| path.strip_prefix(&start).is_some_and(|rest| glob.is_match(rest)))
+    }
+
+    /// An entry of `exclude` is a glob or a folder.
+    fn excluder(&self, exclude: &[Set<String>]) -> Result<impl Fn(&str) -> bool + use<>> {
+        let mut entries = Vec::new();
+        for written in exclude {
+            let (root, pattern) = self.locate(written)?;
+            entries.push((Self::matcher(&root, pattern.as_str(), written)?, root.join(pattern.as_str()).path + "/"));
+        }
+        Ok(move |path: &str| entries.iter().any(|(matches, folder)| matches(path) || path.starts_with(folder)))
     }
 
     /// The files that one entry of a list names. That there are none is an error.
-    pub fn expand(&self, written: &Set<String>, kinds: Kinds) -> Result<Vec<Arc<SourceFile>>> {
+    /// So is a folder that it may reach and that cannot be read, unless `exclude` names that.
+    pub fn expand(&self, written: &Set<String>, kinds: Kinds, exclude: &[Set<String>]) -> Result<Vec<Arc<SourceFile>>> {
         let (root, pattern) = self.locate(written)?;
         let literal = root.join(pattern.as_str());
         if literal.on_disk.is_file() {
@@ -86,7 +112,17 @@ impl Roots {
             false => Arc::default(),
         };
         let matches = Self::matcher(&root, pattern.as_str(), written)?;
-        let found: Vec<_> = candidates.iter().filter(|file| matches(file)).cloned().collect();
+        for (folder, why) in locked(&self.workspace.unreadable).iter() {
+            let is_reached =
+                folder.strip_prefix(&format!("{}/", root.path)).is_some_and(|rest| may_reach(pattern.as_str(), rest));
+            // The name stands for any file there.
+            if is_reached && !self.excluder(exclude)?(&format!("{folder}/\u{1}")) {
+                let error =
+                    failed!("`{}` may match files that cannot be listed: {why}", written.value).at(&written.origin, "");
+                return Err(error.help("make that folder readable, narrow the glob, or add the folder to `exclude`"));
+            }
+        }
+        let found: Vec<_> = candidates.iter().filter(|file| matches(&file.path)).cloned().collect();
         if !found.is_empty() {
             return Ok(found);
         }
@@ -114,6 +150,11 @@ impl Roots {
     pub fn within(&self, written: &Set<String>) -> Result<Vec<(String, Arc<SourceFile>)>> {
         let folder = self.folder(written)?;
         let files = self.workspace.folder(&folder.path, &folder.on_disk)?;
+        for (path, why) in locked(&self.workspace.unreadable).iter() {
+            if path.starts_with(&format!("{}/", folder.path)) {
+                ui::warn(failed!("the result lacks any headers of one folder: {why}").at(&written.origin, ""));
+            }
+        }
         Ok(files.iter().map(|file| (file.path[folder.path.len() + 1..].to_owned(), file.clone())).collect())
     }
 
@@ -121,16 +162,17 @@ impl Roots {
     pub fn matched(&self, target: &Target) -> Result<Vec<Arc<SourceFile>>> {
         let (mut files, kinds) = (Vec::new(), if target.command.is_some() { Kinds::All } else { Kinds::Text });
         for pattern in &target.sources {
-            files.extend(self.expand(pattern, kinds)?);
+            files.extend(self.expand(pattern, kinds, &target.exclude)?);
         }
-        for written in &target.exclude {
-            let (root, pattern) = self.locate(written)?;
-            let (matches, folder) =
-                (Self::matcher(&root, pattern.as_str(), written)?, root.join(pattern.as_str()).path + "/");
-            files.retain(|file| !matches(file) && !file.path.starts_with(&folder));
+        let (is_excluded, mut seen) = (self.excluder(&target.exclude)?, BTreeSet::new());
+        files.retain(|file| !is_excluded(&file.path) && seen.insert(Arc::as_ptr(file)));
+        if kinds == Kinds::All {
+            for key in files.extract_if(.., |file| file.is_secret_key()) {
+                let warning =
+                    failed!("{} is a secret key, so `{}` does not get it", key.on_disk.display(), target.name);
+                ui::warn(warning.help("move it out of the project"));
+            }
         }
-        let mut seen = BTreeSet::new();
-        files.retain(|file| seen.insert(Arc::as_ptr(file)));
         Ok(files)
     }
 
@@ -189,7 +231,21 @@ pub fn short_names(paths: &[&str]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::short_names;
+    use super::*;
+
+    #[test]
+    fn a_glob_reaches_only_the_folders_that_it_could_match_in() {
+        for (pattern, reaches) in [
+            ("**/*.cu", true),
+            ("src/*/*.cu", true),
+            ("{a/b,c}/*.cu", true),
+            ("src/*.cu", false),
+            ("src/*", false),
+            ("lib/**", false),
+        ] {
+            assert_eq!(may_reach(pattern, "src/private"), reaches, "{pattern}");
+        }
+    }
 
     #[test]
     fn names_keep_only_what_tells_them_apart() {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::flag_use::{self, Reader};
 use super::flags::checked;
 use super::phases::{DEFINES, INCLUDES, SOURCE, STEM};
 use super::sources::short_names;
@@ -9,7 +10,7 @@ use super::{Names, PLANNER, Sources, Toolchain};
 use crate::base::{Digest, Facts, Result, Set, unique};
 use crate::config::{Config, Target, TargetKind};
 use crate::cuda::Arches;
-use crate::exec::{Keep, Label, Mount, PROJECT, SourceFile, Step, View};
+use crate::exec::{FlagUse, Keep, Label, Mount, PROJECT, SourceFile, Step, View, limits};
 
 const TIMESTAMP: [&str; 2] = ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];
 const DEPFILE: &str = "tmp/read.d";
@@ -23,12 +24,25 @@ pub struct Compile {
     pub includes: Vec<String>,
     pub libraries: Vec<Mount>,
     pub share_ptx: bool,
-    nvcc: Vec<String>,
-    cxx: Vec<String>,
-    c: Vec<String>,
+    nvcc: Flags,
+    cxx: Flags,
+    c: Flags,
     project: String,
     /// Stands in for every module id, to compare with a plain nvcc call.
     pub fixed_module_id: Option<String>,
+}
+
+/// One compiler's flags, and what they make it consult.
+struct Flags {
+    words: Vec<String>,
+    uses: Arc<FlagUse>,
+}
+
+impl Flags {
+    fn new(words: Vec<String>, view: &View, scan: fn(&[String], Reader) -> Result<FlagUse>) -> Result<Self> {
+        let uses = scan(&words, &|path| view.file(path).map(|file| file.read()).transpose())?;
+        Ok(Self { words, uses: Arc::new(uses) })
+    }
 }
 
 pub struct Unit {
@@ -60,11 +74,13 @@ impl Compile {
         let standard =
             |standard: &Option<String>| standard.iter().map(|standard| format!("-std={standard}")).collect::<Vec<_>>();
         let host = |std, flags| {
-            Result::<_>::Ok([common.clone(), strings!["-O2"], standard(std), checked(flags, false)?].concat())
+            let words = [common.clone(), strings!["-O2"], standard(std), checked(flags, false)?].concat();
+            Flags::new(words, &sources.view, flag_use::of_gcc)
         };
         let nvcc = checked(&[&[Set::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
         let std = standard(&target.std).into_iter().map(|flag| flag.replace("gnu++", "c++"));
         let has_std = nvcc.iter().any(|flag| flag.starts_with("-std") || flag.starts_with("--std"));
+        let nvcc = [strings!["-Xcompiler", common.join(",")], std.filter(|_| !has_std).collect(), nvcc].concat();
         Ok(Self {
             target: target.name.clone(),
             units: units(target, arches, &sources)?,
@@ -75,7 +91,7 @@ impl Compile {
                 .collect(),
             includes: sources.include.iter().map(|folder| format!("-I{folder}")).chain(system).collect(),
             libraries: libraries().map(|library| library.mount.clone()).collect(),
-            nvcc: [strings!["-Xcompiler", common.join(",")], std.filter(|_| !has_std).collect(), nvcc].concat(),
+            nvcc: Flags::new(nvcc, &sources.view, flag_use::of_nvcc)?,
             cxx: host(&target.std, &target.cxx_flags)?,
             c: host(&target.c_std, &target.c_flags)?,
             share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
@@ -85,14 +101,16 @@ impl Compile {
         })
     }
 
-    /// Whether a flag asks about this machine's processor.
+    /// Whether a flag in the manifest itself asks about this machine's processor.
     pub fn asks_for_native(&self) -> bool {
-        self.nvcc.iter().chain(&self.cxx).chain(&self.c).any(|flag| flag.contains("=native"))
+        let asks = |flags: &Flags| flags.uses.is_native && flags.words.iter().any(|flag| flag.contains("=native"));
+        [&self.nvcc, &self.cxx, &self.c].into_iter().any(asks)
     }
 
-    /// Replaces `-march=native` and its kin, so that the processor reaches the keys.
-    pub fn spell_out_native(&mut self, expansion: &[String]) {
-        for flags in [&mut self.nvcc, &mut self.cxx, &mut self.c] {
+    /// Replaces `-march=native` and its kin, so that other machines can run the step and use its result.
+    pub fn spell_out_native(&mut self, expansion: &[String]) -> Result<()> {
+        let spelt_out = |flags: &Flags| {
+            let mut flags = flags.words.clone();
             for (flag, start) in [("-march=native", "-m"), ("-mcpu=native", "-m"), ("-mtune=native", "-mtune=")] {
                 let words: Vec<String> = expansion.iter().filter(|word| word.starts_with(start)).cloned().collect();
                 let mut is_value = false;
@@ -101,31 +119,40 @@ impl Compile {
                         std::mem::replace(&mut is_value, one == "-Xcompiler" || one == "--compiler-options");
                     if one == flag && !was_value { words.clone() } else { vec![one.replace(flag, &words.join(","))] }
                 };
-                *flags = std::mem::take(flags).into_iter().flat_map(replace).collect();
+                flags = flags.into_iter().flat_map(replace).collect();
             }
-        }
+            flags
+        };
+        self.nvcc = Flags::new(spelt_out(&self.nvcc), &self.view, flag_use::of_nvcc)?;
+        self.cxx = Flags::new(spelt_out(&self.cxx), &self.view, flag_use::of_gcc)?;
+        self.c = Flags::new(spelt_out(&self.c), &self.view, flag_use::of_gcc)?;
+        Ok(())
     }
 
-    fn shared_facts(&self, toolchain: &Toolchain) -> Facts {
+    fn shared_facts(&self, toolchain: &Toolchain) -> Result<Facts> {
         let mut facts = Facts::default();
         facts.words("the planner", [PLANNER, toolchain.platform.name()]).add("the toolchain", toolchain.tools.id);
+        facts.words("the toolkit's layout", toolchain.cuda_include.iter().chain([&toolchain.nvcc]));
+        if [&self.nvcc, &self.cxx, &self.c].iter().any(|flags| flags.uses.is_native) {
+            facts.add("the processor", limits::processor()?);
+        }
         facts
             .words("the defines", &self.defines)
             .words("the include folders", &self.includes)
-            .words("the nvcc flags", &self.nvcc);
+            .words("the nvcc flags", &self.nvcc.words);
         if self.share_ptx {
             facts.words("share-ptx", ["on"]);
         }
         for library in &self.libraries {
             facts.add(&library.path, library.id);
         }
-        facts
+        Ok(facts)
     }
 
     /// The key from the top of all the units together, less what they read.
     pub fn key(&self, toolchain: &Toolchain) -> Result<Digest> {
-        let mut facts = self.shared_facts(toolchain);
-        facts.words("the C++ flags", &self.cxx).words("the C flags", &self.c);
+        let mut facts = self.shared_facts(toolchain)?;
+        facts.words("the C++ flags", &self.cxx.words).words("the C flags", &self.c.words);
         facts.words("the module ids", [&self.project, &self.target].into_iter().chain(&self.fixed_module_id));
         let modes = unique(self.units.iter().filter_map(|unit| unit.mode.as_ref()));
         for mode in modes {
@@ -139,7 +166,7 @@ impl Compile {
 
     /// The same for one CUDA unit.
     pub fn unit_key(&self, toolchain: &Toolchain, unit: &Unit) -> Result<Digest> {
-        let mut facts = self.shared_facts(toolchain);
+        let mut facts = self.shared_facts(toolchain)?;
         facts
             .words("the architectures", unit.mode.iter().flat_map(|mode| mode.iter()))
             .words("the module id", [self.module_id(unit)]);
@@ -164,12 +191,34 @@ impl Compile {
     /// nvcc's arguments for a CUDA unit, with placeholders.
     pub fn nvcc_arguments(&self, unit: &Unit) -> Vec<String> {
         let files = strings![format!("-D{DEFINES}"), format!("-I{INCLUDES}"), SOURCE, "-o", unit.written(STEM)];
-        [&self.nvcc, unit.mode.as_deref().unwrap_or_default(), &files].concat()
+        [&self.nvcc.words, unit.mode.as_deref().unwrap_or_default(), &files].concat()
     }
 
-    /// Lets a step read the target's folders and libraries, and has it list what it read.
+    fn flags(&self, unit: &Unit) -> &Flags {
+        if unit.mode.is_some() {
+            &self.nvcc
+        } else if unit.source.path.ends_with(".c") {
+            &self.c
+        } else {
+            &self.cxx
+        }
+    }
+
+    /// For every step that gets some of the unit's flags.
+    pub fn flag_use(&self, unit: &Unit) -> Arc<FlagUse> {
+        self.flags(unit).uses.clone()
+    }
+
+    /// Lets a call of gcc read the target's folders and libraries, and has it list what it read.
     pub fn reading(&self, unit: &Unit, mut step: Step) -> Step {
-        step.argv.extend(strings!["-MD", "-MF", DEPFILE]);
+        // The preprocessor gets `-Wp` flags after all others, and heeds the last. So this one wins over any `-MMD` or
+        // `-MF` of the user's, however it is spelt and in whichever response file.
+        step.argv.extend(strings!["-MD", "-MF", DEPFILE, format!("-Wp,-MD,{DEPFILE}")]);
+        self.with_view(unit, step)
+    }
+
+    fn with_view(&self, unit: &Unit, mut step: Step) -> Step {
+        step.flags = self.flag_use(unit);
         step.depfiles.push(DEPFILE.to_owned());
         step.mounts.extend(self.libraries.iter().cloned());
         Step { view: Some(self.view.clone()), source: Some(unit.source.clone()), ..step }
@@ -177,22 +226,16 @@ impl Compile {
 
     /// The flags that say how a unit is to be read.
     pub fn language_flags(&self, unit: &Unit) -> Vec<String> {
-        let own = if unit.mode.is_some() {
-            &self.nvcc
-        } else if unit.source.path.ends_with(".c") {
-            &self.c
-        } else {
-            &self.cxx
-        };
         let defines = self.defines.iter().filter(|flag| !TIMESTAMP.contains(&flag.as_str()));
-        defines.chain(&self.includes).chain(own).cloned().collect()
+        defines.chain(&self.includes).chain(&self.flags(unit).words).cloned().collect()
     }
 
     /// The compiler and flags of a C or C++ unit.
     pub fn host_command(&self, toolchain: &Toolchain, unit: &Unit) -> Vec<String> {
-        let (compiler, flags) = if unit.source.path.ends_with(".c") { ("gcc", &self.c) } else { ("g++", &self.cxx) };
+        let compiler = if unit.source.path.ends_with(".c") { "gcc" } else { "g++" };
         let cuda = toolchain.cuda_include.iter().flat_map(|folder| strings!["-isystem", folder]).collect();
-        [toolchain.gcc(compiler), self.defines.clone(), self.includes.clone(), cuda, flags.clone()].concat()
+        [toolchain.gcc(compiler), self.defines.clone(), self.includes.clone(), cuda, self.flags(unit).words.clone()]
+            .concat()
     }
 
     pub fn host_step(&self, toolchain: &Toolchain, unit: &Unit) -> Step {
@@ -218,11 +261,13 @@ impl Compile {
         let names = Names { source: &source, stem: &stem, ..Names::default() };
         let arguments =
             self.nvcc_arguments(unit).into_iter().filter(|one| !one.ends_with(DEFINES) && !one.ends_with(INCLUDES));
-        let argv = toolchain
-            .nvcc()
-            .into_iter()
-            .chain(arguments.map(|one| names.fill(&one)))
-            .chain(strings!["-Xcompiler", format!("@{options}")]);
+        let argv = toolchain.nvcc().into_iter().chain(arguments.map(|one| names.fill(&one))).chain(strings![
+            "-Xcompiler",
+            format!("@{options}"),
+            "-MD",
+            "-MF",
+            DEPFILE
+        ]);
         let step = toolchain.step(self.label(unit, "nvcc", ""), argv.collect());
         let inputs = vec![
             (
@@ -232,7 +277,7 @@ impl Compile {
             (source.clone(), crate::exec::Artifact::inline(format!("#include <{}>\n", unit.source.path))),
         ];
         let outputs = vec![(unit.written(&stem), Keep::Stored)];
-        self.reading(
+        self.with_view(
             unit,
             Step {
                 inputs,
@@ -240,7 +285,7 @@ impl Compile {
                 shell: true,
                 heavy: true,
                 reads_all: true,
-                vouched: [crate::cache::UNSPLIT.to_owned()].into(),
+                vouched: [crate::cache::LOCAL_ONLY.to_owned()].into(),
                 ..step
             },
         )

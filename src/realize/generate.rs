@@ -60,7 +60,7 @@ async fn run(
 ) -> Result<Option<(Generated, PathBuf)>> {
     let (Some(command), resolution) = (&target.command, &setup.resolution) else { return Ok(None) };
     let (sources, arches) = (roots.matched(target)?, setup.arches(target));
-    let step = command_step(lock, resolution, (target, command), &arches, &sources)?;
+    let step = engine.with_sandbox(command_step(lock, resolution, (target, command), &arches, &sources)?).await?;
     if engine.lookup(&step.question()?).await?.is_none() {
         if request.dry_run {
             return Ok(None);
@@ -101,6 +101,7 @@ pub async fn generate(
         for (target, outcome) in ready.into_iter().zip(outcomes) {
             let Some((generated, folder)) = outcome else { continue };
             let (start, top) = (result_folder(&target.name).len() + 1, Roots::top(&target.name));
+            roots.workspace.signers.insert(top.clone(), Arc::new(generated.found.record.signers.clone()));
             let paths = generated.found.record.outputs.keys().map(|path| &path[start..]);
             let linkable = paths.filter(|path| [".a", ".o", ".so"].iter().any(|end| path.ends_with(end)));
             let files = linkable.map(|path| roots.workspace.file(format!("{top}/{path}"), folder.join(path)));

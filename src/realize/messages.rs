@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use crate::base::{Error, ui};
+use crate::base::{Error, locked, ui};
 use crate::plan::Roots;
 
 /// What the tools printed in the last build: by target, then by source.
@@ -12,6 +12,8 @@ pub type Logs = BTreeMap<String, BTreeMap<String, String>>;
 pub struct Messages {
     /// From a folder in a step's root to the user's way of naming it.
     folders: Vec<(String, String)>,
+    /// Why some of the user's folders could not be listed.
+    unreadable: Vec<String>,
 }
 
 /// Splits a log where a new diagnostic starts. cicc and cudafe++ end each with an empty line.
@@ -51,7 +53,8 @@ impl Messages {
             };
             (inside + "/", shown)
         };
-        Self { folders: roots.folders.iter().map(folder).collect() }
+        let unreadable = locked(&roots.workspace.unreadable).values().cloned().collect();
+        Self { folders: roots.folders.iter().map(folder).collect(), unreadable }
     }
 
     pub fn localize(&self, text: &str) -> String {
@@ -91,6 +94,7 @@ impl Messages {
             ));
             error = error.help("for a library, declare it under [libraries], as in png = { package = \"libpng\", link = [\"png\"] }, and name it in the target's `deps`");
             error = error.help("for a header of your own, add its folder to the target's `include`");
+            error = self.unreadable.iter().fold(error, |error, why| error.help(format!("it may lie here: {why}")));
         } else if output.contains("cannot find -l") {
             error = error.help(
                 "declare the library under [libraries] and name it in `deps`, or declare its file in `link-inputs`",

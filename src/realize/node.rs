@@ -7,10 +7,10 @@ use super::Setup;
 use super::build::Node;
 use super::export::Export;
 use super::generate::Generated;
-use crate::base::{Facts, Platform, Result, ui, unique};
+use crate::base::{Platform, Result, ui, unique};
 use crate::config::{Target, TargetKind};
 use crate::cuda::headers;
-use crate::exec::{Engine, Label, Step, View};
+use crate::exec::{Engine, FlagUse, Label, Step, View};
 use crate::inspect::Built;
 use crate::lock::Resolution;
 use crate::plan::{Compile, DRIVER, Graph, Link, Roots, Sources, Toolchain};
@@ -48,7 +48,7 @@ impl Planner<'_> {
         }
         let mut compile = Compile::new(&setup.config, toolchain, target, &below, &libraries, &arches, sources)?;
         if compile.asks_for_native() {
-            compile.spell_out_native(&native_flags(self.engine, toolchain).await?);
+            compile.spell_out_native(&native_flags(self.engine, toolchain).await?)?;
         }
         let mut link = Link::new(roots, toolchain, target, &below, &absorbed, &libraries, |one| setup.arches(one))?;
         if let Some(link) = link.as_mut().filter(|_| libraries.iter().any(|name| name == "cudnn")) {
@@ -75,16 +75,8 @@ async fn native_flags(engine: &Arc<Engine>, toolchain: &Toolchain) -> Result<Vec
     }
     let flag = if toolchain.platform == Platform::X86Linux { "-march=native" } else { "-mcpu=native" };
     let argv = [toolchain.gcc("g++"), strings!["-###", "-E", flag, "-x", "c++", "/dev/null"]].concat();
-    let mut step = toolchain.step(Label { kind: "probe".to_owned(), ..Label::default() }, argv);
-    let processor = fs_err::read_to_string("/proc/cpuinfo")?;
-    let stable = |line: &&str| {
-        ["vendor_id", "cpu family", "model", "flags", "Features", "CPU "].iter().any(|start| line.starts_with(start))
-    };
-    step.env.insert(
-        "PROCESSOR".to_owned(),
-        Facts::default().words("", unique(processor.lines().filter(stable))).key().to_string(),
-    );
-    let done = engine.run(Step { is_local: true, ..step }).await?;
+    let step = toolchain.step(Label { kind: "probe".to_owned(), ..Label::default() }, argv);
+    let done = engine.run(Step { flags: Arc::new(FlagUse { is_native: true, ..FlagUse::default() }), ..step }).await?;
     let words = done.log().lines().find(|line| line.contains("cc1plus")).and_then(shlex::split).unwrap_or_default();
     Ok(words.into_iter().filter(|word| word.starts_with("-m")).collect())
 }

@@ -7,7 +7,7 @@ use super::build::Build;
 use super::messages::merge;
 use super::split::Call;
 use crate::base::{Result, locked, ui};
-use crate::exec::{Artifact, Found, Step};
+use crate::exec::{Artifact, FlagUse, Found, Step};
 use crate::plan::{Compile, Link, Names, Script, Unit};
 
 pub struct Planned {
@@ -19,20 +19,22 @@ pub struct Planned {
 }
 
 impl Build {
-    async fn plan(&self, target: &str, arguments: Vec<String>) -> Result<Arc<Planned>> {
+    async fn plan(&self, target: &str, arguments: Vec<String>, flags: Arc<FlagUse>) -> Result<Arc<Planned>> {
         let cell = locked(&self.plans).entry(arguments.clone()).or_default().clone();
         let ask = || async {
             let not_plan = |log: &str| {
                 log.lines().filter(|line| !line.starts_with("#$")).map(|line| format!("{line}\n")).collect::<String>()
             };
-            let done = self.engine.run(self.toolchain.dry_run(target, &arguments)).await.map_err(|error| {
-                let output = not_plan(error.output());
-                if output.is_empty() {
-                    error
-                } else {
-                    invalid!("nvcc refuses the flags of target `{target}`").with_output(output)
-                }
-            })?;
+            let done = self.engine.run(Step { flags, ..self.toolchain.dry_run(target, &arguments) }).await.map_err(
+                |error| {
+                    let output = not_plan(error.output());
+                    if output.is_empty() {
+                        error
+                    } else {
+                        invalid!("nvcc refuses the flags of target `{target}`").with_output(output)
+                    }
+                },
+            )?;
             Ok(Arc::new(Planned { script: Script::parse(done.log()), log: not_plan(done.log()), found: done.found }))
         };
         cell.get_or_init(ask).await.clone()
@@ -46,7 +48,8 @@ impl Build {
 
     /// Compiles a CUDA unit. Its output goes by the name "".
     pub(super) async fn compile_cuda(&self, compile: &Compile, unit: &Unit, weight: Duration) -> Result<Found> {
-        let (planned, stem) = (self.plan(&compile.target, compile.nvcc_arguments(unit)).await?, unit.stem());
+        let (planned, stem) =
+            (self.plan(&compile.target, compile.nvcc_arguments(unit), compile.flag_use(unit)).await?, unit.stem());
         match &planned.script {
             Ok(script) => {
                 let call = Call {
@@ -60,7 +63,10 @@ impl Build {
                     module_id: compile.module_id(unit),
                     written: unit.written(&stem),
                     label: &|phase| compile.label(unit, phase.kind, &phase.arch),
-                    finish: &|phase, step| if phase.kind == "preprocess" { compile.reading(unit, step) } else { step },
+                    finish: &|phase, step| match phase.kind {
+                        "preprocess" => compile.reading(unit, step),
+                        _ => Step { flags: compile.flag_use(unit), ..step },
+                    },
                     weight,
                     share_ptx: compile.share_ptx,
                     vouched: &planned.found.record.signers,
@@ -88,7 +94,7 @@ impl Build {
         arguments: Vec<String>,
         files: &[(String, Artifact)],
     ) -> Result<Found> {
-        let planned = self.plan(&link.target, arguments).await?;
+        let planned = self.plan(&link.target, arguments, Arc::default()).await?;
         let script = planned
             .script
             .as_ref()

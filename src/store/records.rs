@@ -23,6 +23,9 @@ pub struct Record {
     /// Who vouched for it, or for any record that it was built from. Empty if all of it was made here.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub signers: BTreeSet<String>,
+    /// It came from a cache as it is, so its one signer made it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_downloaded: bool,
 }
 
 /// A record's key, and the key of its lists of reads. They are equal if it reads from no view.
@@ -39,14 +42,19 @@ pub struct Reads {
     pub files: BTreeSet<String>,
     /// The last parts of the paths that it may have looked for. A new file with such a name may shadow a header.
     pub names: BTreeSet<String>,
-    /// It built a `__has_include` argument with macros, so any header's presence may matter.
+    /// It built a `__has_include` argument with macros, so any file's presence may matter.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub any_name: bool,
+    /// Flags name these, so a new file whose path starts with one may be read.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub prefixes: BTreeSet<String>,
 }
 
 impl Reads {
     pub fn absorb(&mut self, other: &Self) {
-        for (mine, theirs) in [(&mut self.files, &other.files), (&mut self.names, &other.names)] {
+        for (mine, theirs) in
+            [(&mut self.files, &other.files), (&mut self.names, &other.names), (&mut self.prefixes, &other.prefixes)]
+        {
             let new: Vec<String> = theirs.difference(mine).cloned().collect();
             mine.extend(new);
         }

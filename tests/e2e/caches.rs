@@ -5,7 +5,7 @@ use crate::server::*;
 use crate::support::*;
 
 /// Returns the secret key's file and the public key.
-fn keygen(project: &Project, name: &str) -> (String, String) {
+pub fn keygen(project: &Project, name: &str) -> (String, String) {
     let file = project.home.path().join(name).display().to_string();
     let public = project.run(&["cache", "keygen", &file]).ok().stdout.trim().to_owned();
     (file, public)
@@ -68,7 +68,7 @@ pub fn each_kind_of_cache_serves_a_new_machine(project: &mut Project, arguments:
     }
 }
 
-fn small() -> Project {
+pub fn small() -> Project {
     let project = Project::with("12.9", "8.0", "[targets.p]\nkind = 'executable'\nsources = ['*.c']\n");
     project.write("n.h", "#define N 1\n");
     project.write("a.c", "#include \"n.h\"\nint a(void) { return N; }");
@@ -76,7 +76,7 @@ fn small() -> Project {
     project
 }
 
-fn entries(cache: &str, shelf: &str) -> Vec<PathBuf> {
+pub fn entries(cache: &str, shelf: &str) -> Vec<PathBuf> {
     std::fs::read_dir(Path::new(cache).join("v1").join(shelf)).unwrap().flatten().map(|entry| entry.path()).collect()
 }
 

@@ -24,6 +24,8 @@ mod shipping;
 mod sources;
 mod speed;
 mod split;
+mod stale;
 mod store;
 mod support;
 mod targets;
+mod trust;

@@ -73,16 +73,6 @@ fn the_collector_spares_a_live_shell_and_every_prefix_of_a_project() {
     assert_eq!(project.run(&["store", "gc", "--json"]).ok().json()["size"], 0);
 }
 
-/// Fails the calls of one kind that touch a path, or all of them.
-fn with_fault(project: &Project, fault: &str, path: Option<&std::path::Path>, arguments: &[&str]) -> Ran {
-    let mut strace = project.program("strace");
-    strace.args(["-f", "-qq", "-o", "/dev/null", "-e", &format!("inject={fault}")]);
-    if let Some(path) = path {
-        strace.arg("-P").arg(path);
-    }
-    run(strace.arg(binary()).args(arguments))
-}
-
 #[test]
 fn an_entry_that_cannot_be_opened_just_now_is_not_missing_or_damaged() {
     let project = Project::program_of("int main(void) { return 0; }");

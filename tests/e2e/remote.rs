@@ -135,6 +135,42 @@ fn what_a_worker_would_get_wrong_runs_here(cluster: &Cluster) {
     client.run(&["realize"]).fails(1, &["alloca.h"]);
 }
 
+fn it_gets_no_secret_and_no_strangers_work(cluster: &Cluster) {
+    let project = Project::program_of("int main(void) { return\n#include \"sum.tbl\"\n+ N; }");
+    project.write("sum.tbl", "1");
+    project.write("n.rsp", "-DN=2");
+    project.write("token.txt", "a token that nothing includes");
+    project.write("cudabuild.toml", project.text("cudabuild.toml") + "c-flags = ['@project/n.rsp']\n");
+    project.run(&["cache", "keygen", "team.key"]).ok();
+    let client = cluster.client(&project, "only = true");
+    client.run(&["run"]).fails(3, &["2 run (2 on the cluster)"]);
+    let blobs = walkdir::WalkDir::new(cluster.0.join("data/blobs")).into_iter().flatten();
+    let small = blobs.filter(|one| one.file_type().is_file() && one.metadata().unwrap().len() < 100);
+    let sent: Vec<Vec<u8>> = small.map(|one| std::fs::read(one.path()).unwrap()).collect();
+    let was_sent = |name: &str| sent.contains(&project.text(name).into_bytes());
+    assert_eq!(["n.rsp", "token.txt", "team.key"].map(was_sent), [true, false, false]);
+
+    // What ran there may be signed. A file that was held back must not change an answer.
+    let cache = client.home.path().join("cache").display().to_string();
+    let pushed = client.run(&["cache", "push", &cache, "--key", "team.key", "--json"]).ok().json();
+    assert!(pushed["records"].as_u64() > Some(0) && pushed["left_out"] == serde_json::json!({}), "{pushed}");
+    client
+        .write("main.c", "#define T \"token.txt\"\nint main(void) { return 4\n#if __has_include(T)\n+ 1\n#endif\n; }");
+    client.run(&["run"]).fails(5, &[]);
+
+    let stranger = crate::caches::small();
+    let ((key, public), cache) = (crate::caches::keygen(&stranger, "key"), stranger.home.path().join("cache"));
+    stranger.run(&["cache", "push", cache.to_str().unwrap(), "--key", &key]).ok();
+    stranger.edit("n.h", "1", "2");
+    let cloned = cluster.client(&stranger, "");
+    cloned.write(
+        "cudabuild.toml",
+        stranger.text("cudabuild.toml") + &format!("[[caches]]\nurl = {cache:?}\ntrust = ['{public}']"),
+    );
+    cloned.realize(&[]).says(&["Left out 2 records"]);
+    assert!(cluster.client(&stranger, "").realize(&[]).ran("compile") > 0);
+}
+
 fn evicted_blobs_are_sent_or_made_again(cluster: &Cluster) {
     let (project, since) = (small(), std::time::SystemTime::now());
     project.edit("k.cu", "2", "4");
@@ -174,6 +210,7 @@ fn a_real_cluster_builds_the_same_bytes_whatever_befalls_it() {
     an_edit_sends_little_and_a_cache_alone_serves(&cluster);
     tls_and_tokens_are_checked(&cluster);
     what_a_worker_would_get_wrong_runs_here(&cluster);
+    it_gets_no_secret_and_no_strangers_work(&cluster);
     evicted_blobs_are_sent_or_made_again(&cluster);
     a_cluster_with_no_fitting_worker_is_given_up(&cluster);
     cluster.interrupt(false).says(&["warning", "lost a worker"]);

@@ -345,3 +345,13 @@ pub fn processes_in(folder: &Path) -> Vec<String> {
         .filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok());
     lines.filter(|line| !line.is_empty()).collect()
 }
+
+/// Runs cudabuild while one system call fails, for one path or for all.
+pub fn with_fault(project: &Project, fault: &str, path: Option<&Path>, arguments: &[&str]) -> Ran {
+    let mut strace = project.program("strace");
+    strace.args(["-f", "-qq", "-o", "/dev/null", "-e", &format!("inject={fault}")]);
+    if let Some(path) = path {
+        strace.arg("-P").arg(path);
+    }
+    run(strace.arg(binary()).args(arguments))
+}

@@ -19,7 +19,7 @@ pub use helper::main as helper_main;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Result, locked, ui};
+use crate::base::{Digest, Result, locked, ui};
 use crate::store::Store;
 
 /// The first argument of the helper.
@@ -113,6 +113,18 @@ pub fn confines(mode: Mode) -> bool {
     mode == Mode::Namespaces || portable::has_landlock()
 }
 
+/// Differs wherever the same command could see something else.
+pub fn identity(mode: Mode) -> Result<Digest> {
+    match mode {
+        Mode::Namespaces => Ok(Digest::of("namespaces")),
+        Mode::Portable => portable::identity(),
+    }
+}
+
+pub fn is_forced() -> bool {
+    std::env::var_os("CUDABUILD_SANDBOX").is_some_and(|mode| !mode.is_empty())
+}
+
 /// Why namespaces do not work here, if they do not.
 pub async fn try_namespaces(store: &Store) -> Result<()> {
     let folder = store.temp();
@@ -149,9 +161,8 @@ pub async fn choose(store: &Store) -> Result<Mode> {
 
 /// The mode that builds use here, and why.
 pub async fn describe(store: &Store) -> Result<(&'static str, String)> {
-    let forced = std::env::var_os("CUDABUILD_SANDBOX").is_some_and(|mode| !mode.is_empty());
     let why = match try_namespaces(store).await {
-        _ if forced => "CUDABUILD_SANDBOX says so".to_owned(),
+        _ if is_forced() => "CUDABUILD_SANDBOX says so".to_owned(),
         Ok(()) => "user namespaces work here".to_owned(),
         Err(error) => format!("user namespaces do not work here ({error})"),
     };

@@ -1,12 +1,14 @@
 //! For machines that forbid user namespaces: a private root of links, and Landlock where the kernel has it.
 //! Without Landlock, the check of each step's depfile is what finds a read from outside.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 
 use super::Job;
-use crate::base::{Result, files};
+use crate::base::{Digest, Facts, Result, files};
 
 /// What the machine's own `/bin/sh` needs to start.
 const SHELL: [&str; 8] =
@@ -23,6 +25,24 @@ fn for_commands() -> Vec<PathBuf> {
     let libraries = entries.flatten().filter(|entry| is_glibc(&entry.file_name().to_string_lossy()));
     let programs = ["/bin/sh", "/bin/bash", "/usr/bin/env", "/etc/ld.so.cache", "/nix/store"].map(PathBuf::from);
     libraries.map(|entry| entry.path()).chain(programs).collect()
+}
+
+/// The content of all that a command borrows from this machine, and whether it is kept from the rest.
+pub fn identity() -> Result<Digest> {
+    static KNOWN: OnceLock<Result<Digest>> = OnceLock::new();
+    let read = || {
+        let borrowed = for_commands().into_iter().filter(|path| path.is_file() && !path.ends_with("ld.so.cache"));
+        let files: BTreeSet<PathBuf> = borrowed.filter_map(|path| path.canonicalize().ok()).collect();
+        let mut facts = Facts::default();
+        // bash is among the files whether or not it is also `sh`.
+        let shell = std::fs::canonicalize("/bin/sh").unwrap_or_default();
+        facts.words("portable", [shell.display().to_string(), has_landlock().to_string()]);
+        for path in files {
+            facts.add(path.to_string_lossy(), Digest::of_file(&path)?);
+        }
+        Ok(facts.key())
+    };
+    KNOWN.get_or_init(read).clone()
 }
 
 pub fn enter(job: &Job) -> Result<()> {

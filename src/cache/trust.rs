@@ -1,0 +1,169 @@
+//! Using a record and passing it on are different rights.
+//!
+//! A record lists its signers: all whose word it, or anything that it was built from, rests on. A project uses it
+//! if it accepts them all. A push vouches for it, and so needs the user's own trust in each.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::store::Record;
+
+/// The signer of what an unsplit nvcc call or an unconfined command made. It is used on this machine alone.
+pub const LOCAL_ONLY: &str = "unsplit";
+/// The signer of what was made from files that no key covers. It is never used again.
+pub const UNCACHED: &str = "uncached";
+/// Starts the signer of a cache's records that have no trusted signature.
+pub const UNSIGNED: &str = "unsigned:";
+
+#[derive(Default)]
+pub struct Trust {
+    /// The keys and the cluster that the user's configuration or command line names.
+    vouched: BTreeSet<String>,
+    /// The keys from a manifest, and the unsigned caches.
+    accepted: BTreeSet<String>,
+}
+
+/// The cache that a push goes to.
+pub struct Destination {
+    /// The public half of the key that signs.
+    pub key: Option<String>,
+    /// Its own signer, if its records are accepted unsigned.
+    pub unsigned: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pass {
+    Signed,
+    /// It goes back to the unsigned cache that its inputs came from.
+    Unsigned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LeftOut {
+    Untracked,
+    ManifestKey,
+    UnsignedCache,
+    Downloaded,
+}
+
+impl LeftOut {
+    pub fn why(self) -> &'static str {
+        match self {
+            Self::Untracked => "that rest on an unsplit nvcc call, or on a step that no sandbox confined",
+            Self::ManifestKey => "that rest on a key which neither your configuration nor --trust names",
+            Self::UnsignedCache => "that rest on an unsigned cache",
+            Self::Downloaded => "that were not built here, but came from a cache under another key",
+        }
+    }
+}
+
+impl Trust {
+    pub fn vouch_for(&mut self, signer: String) {
+        self.vouched.insert(signer);
+    }
+
+    pub fn accept(&mut self, signer: String) {
+        self.accepted.insert(signer);
+    }
+
+    /// Those that the user vouches for come first.
+    pub fn signers(&self) -> impl Iterator<Item = &str> {
+        self.vouched.iter().chain(&self.accepted).map(String::as_str)
+    }
+
+    pub fn may_use(&self, record: &Record) -> bool {
+        let is_known = |signer| self.vouched.contains(signer) || self.accepted.contains(signer);
+        record.signers.iter().all(|signer| signer == LOCAL_ONLY || is_known(signer))
+    }
+
+    /// Readers of an unsigned cache or of a cluster take every writer's word, so those get no more than a key signs.
+    pub fn may_push(&self, record: &Record, to: &Destination) -> Result<Pass, LeftOut> {
+        let mut pass = Pass::Signed;
+        if record.signers.contains(LOCAL_ONLY) || record.signers.contains(UNCACHED) {
+            return Err(LeftOut::Untracked);
+        }
+        for signer in &record.signers {
+            if Some(signer) == to.unsigned.as_ref() {
+                pass = Pass::Unsigned;
+            } else if signer.starts_with(UNSIGNED) {
+                return Err(LeftOut::UnsignedCache);
+            } else if !self.vouched.contains(signer) {
+                return Err(LeftOut::ManifestKey);
+            } else if record.is_downloaded && Some(signer) != to.key.as_ref() {
+                return Err(LeftOut::Downloaded);
+            }
+        }
+        Ok(pass)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALL: [&str; 9] = [
+        "ours",
+        "colleague",
+        "cluster:c",
+        "stranger",
+        "unknown",
+        "unsigned:to",
+        "unsigned:other",
+        LOCAL_ONLY,
+        UNCACHED,
+    ];
+
+    fn trust() -> Trust {
+        let set = |signers: &[&str]| signers.iter().map(|signer| signer.to_string()).collect();
+        Trust { vouched: set(&ALL[..3]), accepted: set(&["stranger", "unsigned:to", "unsigned:other"]) }
+    }
+
+    fn record(signers: &[&str], is_downloaded: bool) -> Record {
+        Record {
+            signers: signers.iter().map(|signer| signer.to_string()).collect(),
+            is_downloaded,
+            ..Record::default()
+        }
+    }
+
+    fn destination() -> Destination {
+        Destination { key: Some("ours".to_owned()), unsigned: Some("unsigned:to".to_owned()) }
+    }
+
+    #[test]
+    fn each_origin_has_its_rights() {
+        for (signers, is_downloaded, may_use, may_push) in [
+            (&[][..], false, true, Ok(Pass::Signed)),
+            (&["cluster:c", "colleague"], false, true, Ok(Pass::Signed)),
+            (&["ours"], true, true, Ok(Pass::Signed)),
+            (&["colleague"], true, true, Err(LeftOut::Downloaded)),
+            (&["ours", "stranger"], false, true, Err(LeftOut::ManifestKey)),
+            (&["unknown"], false, false, Err(LeftOut::ManifestKey)),
+            (&["unsigned:to"], false, true, Ok(Pass::Unsigned)),
+            (&["unsigned:other"], false, true, Err(LeftOut::UnsignedCache)),
+            (&[LOCAL_ONLY], false, true, Err(LeftOut::Untracked)),
+            (&[UNCACHED], false, false, Err(LeftOut::Untracked)),
+        ] {
+            let record = record(signers, is_downloaded);
+            assert_eq!(
+                (trust().may_use(&record), trust().may_push(&record, &destination())),
+                (may_use, may_push),
+                "{signers:?}"
+            );
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::base::seeded())]
+
+        #[test]
+        fn nothing_that_was_only_accepted_is_signed(signers in proptest::sample::subsequence(ALL.to_vec(), 0..4), is_downloaded: bool) {
+            if trust().may_push(&record(&signers, is_downloaded), &destination()) == Ok(Pass::Signed) {
+                let allowed = if is_downloaded { &ALL[..1] } else { &ALL[..3] };
+                assert!(signers.iter().all(|signer| allowed.contains(signer)));
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What the user's flags make a tool consult that no depfile lists: response files, profiles, specs and the like.
+//!
+//! The flags go to the tool as they are. So where this errs it errs on the side of more, which costs only a rebuild.
+
+use std::collections::BTreeSet;
+
+use crate::base::{RelPath, Result};
+use crate::exec::{FlagUse, INPUTS, PROJECT, names_in_flag};
+
+/// The starts of flags whose value a depfile covers, or that read nothing. The value may be the next word.
+const COVERED: [&str; 23] = [
+    "-D",
+    "-U",
+    "-I",
+    "-isystem",
+    "-iquote",
+    "-idirafter",
+    "-include",
+    "-imacros",
+    "--define-macro",
+    "--pre-include",
+    "--system-include",
+    "-MF",
+    "-MT",
+    "-MQ",
+    "-frandom-seed=",
+    "-ffile-prefix-map=",
+    "-fdebug-prefix-map=",
+    "-fmacro-prefix-map=",
+    "-rpath",
+    "--rpath",
+    "-soname",
+    "--dynamic-linker",
+    "-dynamic-linker",
+];
+/// The starts of flags that read the file or the folder that they name, and nothing that it names in turn.
+const PROFILES: [&str; 2] = ["-fprofile-", "-fauto-profile"];
+/// These hand the next word to another program.
+const HANDS_ON: [&str; 6] =
+    ["-Xcompiler", "--compiler-options", "-Xpreprocessor", "-Xassembler", "-Xlinker", "--for-assembler"];
+/// The ways to write a step's root.
+const ROOTS: [&str; 2] = ["/proc/self/cwd/", "/work/"];
+
+/// Gives a declared file's bytes by its path in a step's root.
+pub type Reader<'a> = &'a dyn Fn(&str) -> Result<Option<Vec<u8>>>;
+
+/// The words of a response file, as gcc and binutils split it.
+fn response_words(text: &str) -> Vec<String> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut characters = text.chars();
+    while let Some(character) = characters.next() {
+        match (character, quote) {
+            ('\\', _) => word.get_or_insert_default().extend(characters.next()),
+            ('"' | '\'', None) => (quote, word) = (Some(character), word.or(Some(String::new()))),
+            (_, Some(open)) if character == open => quote = None,
+            (_, None) if character.is_ascii_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(character),
+        }
+    }
+    words.into_iter().chain(word).collect()
+}
+
+/// A path under `project/` or `inputs/`, in its plain form.
+fn declared(path: &str) -> Option<String> {
+    let path: RelPath = ROOTS.iter().find_map(|root| path.strip_prefix(root)).unwrap_or(path).parse().ok()?;
+    [PROJECT, INPUTS].contains(&path.as_str().split('/').next()?).then(|| path.to_string())
+}
+
+fn may_name_declared(word: &str) -> bool {
+    [PROJECT, INPUTS].iter().any(|top| word.ends_with(top) || word.contains(&format!("{top}/")))
+}
+
+fn may_name_outside(word: &str) -> bool {
+    // As in -B/opt/bin.
+    let value = if word.starts_with('-') { word.get(2..).unwrap_or_default() } else { word };
+    value.split(['=', ',', '@', ':']).any(|path| {
+        path.starts_with('/') && !path.starts_with(ROOTS[0]) && path != "/dev/null"
+            || path.split('/').any(|part| part == "..")
+    })
+}
+
+/// The words that each tool ends up with, in order, with the response files read. Notes those files in `found`.
+fn flatten(flags: &[String], read: Reader, found: &mut FlagUse) -> Result<Vec<String>> {
+    let (mut words, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut pending: Vec<String> = flags.iter().rev().cloned().collect();
+    while let Some(word) = pending.pop() {
+        if let Some(list) = ["-Wp,", "-Wa,", "-Wl,"].iter().find_map(|start| word.strip_prefix(start)) {
+            pending.extend(list.rsplit(',').map(str::to_owned));
+        } else if let Some(rest) = HANDS_ON.iter().find_map(|start| word.strip_prefix(start)) {
+            pending.extend(rest.strip_prefix('=').map(str::to_owned));
+        } else if let Some(path) = word.strip_prefix('@').and_then(declared)
+            && let Some(bytes) = read(&path)?
+        {
+            if word.starts_with(&format!("@{}", ROOTS[1])) {
+                found.outside.get_or_insert(word);
+            }
+            if seen.insert(path.clone()) {
+                pending.extend(response_words(&String::from_utf8_lossy(&bytes)).into_iter().rev());
+            }
+            found.reads.prefixes.insert(path);
+        } else {
+            words.push(word);
+        }
+    }
+    Ok(words)
+}
+
+/// For flags of gcc, in a compile or a link.
+pub fn of_gcc(flags: &[String], read: Reader) -> Result<FlagUse> {
+    let mut found = FlagUse::default();
+    let words = flatten(flags, read, &mut found)?;
+    for word in &words {
+        names_in_flag(word, &mut found.reads);
+    }
+    let mut words = words.iter().peekable();
+    while let Some(word) = words.next() {
+        if let Some(start) = COVERED.iter().find(|start| word.starts_with(**start)) {
+            if start == word {
+                words.next_if(|value| !value.starts_with(['-', '@']));
+            }
+            continue;
+        }
+        found.is_native |= word.contains("=native");
+        if may_name_outside(word) {
+            found.outside.get_or_insert_with(|| word.clone());
+        }
+        if may_name_declared(word) {
+            let is_profile = PROFILES.iter().any(|start| word.starts_with(start));
+            let named = word.split_once('=').and_then(|(_, path)| declared(path)).filter(|_| is_profile);
+            // Specs, plugins and `-B` folders can lead to any other file, and "" starts every path.
+            found.reads.prefixes.insert(named.unwrap_or_default());
+        }
+    }
+    Ok(found)
+}
+
+/// nvcc splits the values of its flags at commas, and a shell then splits them at spaces.
+pub fn of_nvcc(flags: &[String], read: Reader) -> Result<FlagUse> {
+    let mut words = Vec::new();
+    for flag in flags {
+        if flag.starts_with("-D") {
+            words.push(flag.clone());
+        } else {
+            words.extend(response_words(&flag.replace("\\,", ",").replace(',', " ")));
+        }
+    }
+    of_gcc(&words, read)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn used(line: &str) -> FlagUse {
+        let read = |path: &str| {
+            Ok(match path {
+                "project/a.rsp" => Some("-O1 '@project/b, =c.rsp' @project/a.rsp".into()),
+                "project/b, =c.rsp" => Some("-march=native -fprofile-use=inputs/x/prof -DH=<t.tbl>".into()),
+                _ => None,
+            })
+        };
+        of_gcc(&shlex::split(line).unwrap(), &read).unwrap()
+    }
+
+    fn prefixes(line: &str) -> Vec<String> {
+        used(line).reads.prefixes.into_iter().collect()
+    }
+
+    #[test]
+    fn response_files_are_followed_at_any_depth_and_path() {
+        for flag in [
+            "@project/a.rsp",
+            "@./project/x/../a.rsp",
+            "-Wp,-DX,@/proc/self/cwd/project/a.rsp",
+            "-Xassembler @project/a.rsp",
+        ] {
+            assert_eq!(prefixes(flag), ["inputs/x/prof", "project/a.rsp", "project/b, =c.rsp"], "{flag}");
+            assert!(used(flag).is_native && used(flag).reads.names.contains("t.tbl") && used(flag).outside.is_none());
+        }
+    }
+
+    #[test]
+    fn a_flag_that_may_lead_further_reads_everything() {
+        for line in
+            ["-Bproject/tools", "-B project", "-specs=inputs/x/s", "@project/missing.rsp", "--sysroot project/root"]
+        {
+            assert_eq!(prefixes(line), [""], "{line}");
+        }
+        for line in [
+            "-DDIR=project/x -D MODE=native",
+            "-include project/a.h",
+            "-ffile-prefix-map=project/=/src",
+            "-Wl,-rpath,/opt",
+        ] {
+            assert!(prefixes(line).is_empty() && used(line).outside.is_none() && !used(line).is_native, "{line}");
+        }
+    }
+
+    #[test]
+    fn paths_outside_the_root_are_noticed() {
+        for flag in ["@/etc/flags", "-fprofile-use=/data", "-B/opt/bin", "-specs=../s", "-Wl,--version-script=/v"] {
+            assert!(used(flag).outside.is_some(), "{flag}");
+        }
+        let flags = strings!["-Xcompiler=-Wall,-fprofile-use=/data"];
+        assert_eq!(of_nvcc(&flags, &|_| Ok(None)).unwrap().outside.unwrap(), "-fprofile-use=/data");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::base::seeded())]
+
+        #[test]
+        fn response_files_give_back_their_words(words in proptest::collection::vec("[a é'\"\\\\\n]{0,5}", 0..5)) {
+            let quoted = |word: &String| format!("\"{}\"\n", word.replace('\\', "\\\\").replace('"', "\\\""));
+            assert_eq!(response_words(&words.iter().map(quoted).collect::<String>()), words);
+        }
+
+        #[test]
+        fn no_flag_panics(flags in proptest::collection::vec("(-|é|@|project|/|\\.\\.|=|,|-Wp,|-Xcompiler|'){0,6}", 0..4)) {
+            let read = |path: &str| Ok(Some(format!("@{path} {path}").into_bytes()));
+            assert_eq!(of_gcc(&flags, &read).is_ok(), of_nvcc(&flags, &read).is_ok());
+        }
+    }
+}
