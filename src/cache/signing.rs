@@ -157,6 +157,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_first_releases_signatures_still_hold() {
+        let (folder, archive) =
+            (tempfile::tempdir().unwrap(), std::fs::File::open("tests/fixtures/e80a25f.tar.gz").unwrap());
+        tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(&folder).unwrap();
+        let mut trust = Trust::default();
+        trust.accept(std::fs::read_to_string(folder.path().join("public-key")).unwrap().trim().to_owned());
+        let opened = std::fs::read_dir(folder.path().join("cache/v1/records")).unwrap().flatten().map(|entry| {
+            let envelope: Envelope = crate::store::decode(&std::fs::read(entry.path()).unwrap()).unwrap();
+            envelope.open(entry.file_name().to_str().unwrap().parse().unwrap(), &trust, "").unwrap().outputs.len()
+        });
+        assert_eq!(Vec::from_iter(opened), [1; 6]);
+    }
+
+    #[test]
     fn a_signature_binds_the_key_and_the_record() {
         let (secret, key, other) = (SecretKey(SigningKey::from_bytes(&[1; 32])), Digest::of("a"), Digest::of("b"));
         let mut trusted = Trust::default();

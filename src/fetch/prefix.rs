@@ -10,7 +10,8 @@ use super::{Fetcher, Package, Registry, seal};
 use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking};
 use crate::store::{Entry, Shelf, Store, TreeWriter};
 
-/// Raise this when the same packages would be laid out differently.
+/// Raise this when the same packages would be laid out differently. A store that was collected holds prefixes but no
+/// packages, so its owner then downloads them again.
 const LAYOUT: &str = "1";
 
 #[derive(Clone, Debug, PartialEq)]

@@ -29,3 +29,4 @@ mod store;
 mod support;
 mod targets;
 mod trust;
+mod upgrade;

@@ -35,7 +35,13 @@ fn no_write_to_a_toolchain_reaches_a_build() {
     project.configure_only("");
     assert!(!builds(4, &["--offline"]).stderr.contains("warning"));
 
+    // The first release made such a prefix from the very files of the toolchain.
     let toolchain = project.fetched("toolchain");
+    let as_released = format!("cd $CUDA_HOME/..; rm ../copied; ln -f \"$0/{header}\" {header}");
+    project.run(&["develop", "--", "sh", "-ec", &as_released, toolchain.to_str().unwrap()]).ok();
+    project.run(&["develop", "--", "sh", "-ec", &patch("$CUDA_HOME/..")]).ok();
+    assert!(!builds(8, &["--offline"]).stderr.contains("warning"));
+
     fs::remove_dir_all(toolchain.join("libexec")).unwrap();
     builds(5, &["--offline"]).says(&["libexec", "changed or lost"]);
     run(project.program("touch").arg(toolchain.join(header))).ok();
