@@ -55,9 +55,22 @@ fn header_names(line: &str) -> impl Iterator<Item = String> {
     literals(line).filter(plain).filter(move |name| name.contains('.') || !line.contains("define")).map(str::to_owned)
 }
 
+/// Notes and logs come and go beside the sources. They answer a `__has_include` only if a macro spells their extension.
+const NOTES: [&str; 3] = ["md", "rst", "log"];
+
+fn note_extensions(line: &str) -> impl Iterator<Item = String> {
+    line.split(|c| !is_in_identifier(c)).filter(|word| NOTES.contains(word)).map(|word| format!("*.{word}"))
+}
+
+/// Whether a file may answer a `__has_include` whose argument was built with macros.
+pub fn may_answer(path: &str, reads: &Reads) -> bool {
+    let note = path.rsplit_once('.').filter(|(_, extension)| NOTES.contains(extension));
+    note.is_none_or(|(_, extension)| reads.names.contains(&format!("*.{extension}")))
+}
+
 /// Notes the headers whose presence a macro on the command line may test.
 pub fn names_in_flag(flag: &str, reads: &mut Reads) {
-    reads.names.extend(header_names(flag));
+    reads.names.extend(header_names(flag).chain(note_extensions(flag)));
     reads.any_name |= flag.contains("__has_include") || flag.contains("__has_embed");
 }
 
@@ -95,6 +108,9 @@ pub fn scan(bytes: &[u8], is_own: bool) -> Probes {
     for line in logical_lines(bytes).lines() {
         let directive = directive(line);
         let mut tests = ["__has_include", "__has_embed"].iter().flat_map(|word| line.match_indices(word)).peekable();
+        if is_own && !directive.is_empty() || tests.peek().is_some() {
+            probes.names.extend(note_extensions(line));
+        }
         if tests.peek().is_some() {
             probes.names.extend(literals(line).map(str::to_owned));
         } else if ["if", "elif", "define"].iter().any(|word| directive.starts_with(word)) {

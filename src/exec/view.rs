@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::reads::included_names;
+use super::reads::{included_names, may_answer};
 use super::workspace::{is_code, last_part};
 use super::{INPUTS, PROJECT, SourceFile};
 use crate::base::{Digest, Error, Facts, Result, blocking, files};
@@ -71,10 +71,9 @@ impl View {
             facts.add(path, file.digest()?);
         }
         let named = reads.names.iter().filter_map(|name| self.by_name.get(name)).flatten();
-        let starts = reads.prefixes.iter().map(String::as_str).chain(reads.any_name.then_some(""));
-        for path in
-            named.chain(starts.flat_map(|start| self.starting_with(start))).filter(|path| !reads.files.contains(*path))
-        {
+        let by_flags = reads.prefixes.iter().flat_map(|start| self.starting_with(start));
+        let by_macros = self.files.keys().take_while(|_| reads.any_name).filter(|path| may_answer(path, reads));
+        for path in named.chain(by_flags).chain(by_macros).filter(|path| !reads.files.contains(*path)) {
             facts.add(path, Digest([0; 32]));
         }
         // Two lists may meet the same files, and only the list says which absences were checked.

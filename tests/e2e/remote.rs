@@ -137,13 +137,13 @@ fn what_a_worker_would_get_wrong_runs_here(cluster: &Cluster) {
 
 fn it_gets_no_secret_and_no_strangers_work(cluster: &Cluster) {
     let project = Project::program_of("int main(void) { return\n#include \"sum.tbl\"\n+ N; }");
-    project.write("sum.tbl", "1");
+    project.write("sum.tbl", "41");
     project.write("n.rsp", "-DN=2");
     project.write("token.txt", "a token that nothing includes");
     project.write("cudabuild.toml", project.text("cudabuild.toml") + "c-flags = ['@project/n.rsp']\n");
     project.run(&["cache", "keygen", "team.key"]).ok();
     let client = cluster.client(&project, "only = true");
-    client.run(&["run"]).fails(3, &["2 run (2 on the cluster)"]);
+    client.run(&["run"]).fails(43, &["2 run (2 on the cluster)"]);
     let blobs = walkdir::WalkDir::new(cluster.0.join("data/blobs")).into_iter().flatten();
     let small = blobs.filter(|one| one.file_type().is_file() && one.metadata().unwrap().len() < 100);
     let sent: Vec<Vec<u8>> = small.map(|one| std::fs::read(one.path()).unwrap()).collect();

@@ -107,6 +107,10 @@ fn any_new_file_may_answer_a_has_include_that_macros_build() {
         exits(&project, flags, 4);
         project.write("tune.tbl", "");
         exits(&project, flags, 5);
+        project.edit("main.c", "tune.tbl", "tune.log");
+        exits(&project, flags, 4);
+        project.write("tune.log", "");
+        exits(&project, flags, 5);
     }
 }
 
