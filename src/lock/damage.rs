@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::format::{Lock, Resolution};
+use super::format::{Component, FILE, Lock, Resolution};
 use super::solve::spec_name;
-use crate::base::Version;
+use crate::base::{Error, Version};
 use crate::fetch::{Package, Registry};
 
 const NVCC: [&str; 3] = ["cuda-nvcc-tools", "cuda_nvcc", "nvidia-cuda-nvcc"];
@@ -105,7 +105,7 @@ impl Resolution {
     }
 
     /// What is wrong with it, if anything.
-    pub(super) fn damage(&self, lock: &Lock, orphans: &[&Package]) -> Option<String> {
+    fn damage(&self, lock: &Lock, orphans: &[&Package]) -> Option<String> {
         if let Some(id) = self.package_ids().find(|id| !lock.packages.contains_key(*id)) {
             return Some(format!("names {id}, which the lock does not describe"));
         }
@@ -118,7 +118,7 @@ impl Resolution {
         {
             return Some(format!("holds {} twice", twice.name));
         }
-        let incomplete = |component: &super::format::Component| {
+        let incomplete = |component: &Component| {
             let own = described(lock, &component.packages);
             unmet(&own, &[&own[..], &toolchain, &runtime].concat())
         };
@@ -131,7 +131,7 @@ impl Resolution {
     }
 
     /// Has it solved again, with all that the lock still knows as its pins.
-    pub(super) fn reopen(&mut self, lock: &Lock) {
+    fn reopen(&mut self, lock: &Lock) {
         if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
             self.cuda = nvcc.first(2);
         }
@@ -144,8 +144,23 @@ impl Resolution {
 }
 
 impl Lock {
+    /// Describes the first damaged resolution. If the lock may move, each of them is reopened.
+    pub(super) fn find_damage(&mut self, may_move: bool) -> Option<Error> {
+        let orphans = self.orphans();
+        let settled = self.resolutions.iter().enumerate().filter(|(_, one)| !one.source.is_empty());
+        let damaged: Vec<(usize, String)> =
+            settled.filter_map(|(at, one)| Some((at, one.damage(self, &orphans)?))).collect();
+        let (first, why) = damaged.first().map(|(at, why)| (&self.resolutions[*at].slot, why))?;
+        let error = failed!("{FILE} is damaged: `{}` on {} {why}", first.name, first.platform);
+        if may_move {
+            let before = self.clone();
+            damaged.iter().for_each(|(at, _)| self.resolutions[*at].reopen(&before));
+        }
+        Some(error)
+    }
+
     /// The packages that it describes and nothing names.
-    pub(super) fn orphans(&self) -> Vec<&Package> {
+    fn orphans(&self) -> Vec<&Package> {
         let used: BTreeSet<&String> = self.package_ids().collect();
         self.packages.iter().filter(|(id, _)| !used.contains(id)).map(|(_, package)| package).collect()
     }

@@ -61,26 +61,11 @@ fn read(project: &Path, update: &Update) -> Result<(Option<Lock>, Lock)> {
     }
 }
 
-/// Reopens each damaged resolution, if the lock may move, and describes the first.
-fn find_damage(lock: &mut Lock, update: &Update) -> Option<Error> {
-    let orphans = lock.orphans();
-    let damaged = |(at, one): (usize, &Resolution)| Some((at, one.damage(lock, &orphans)?));
-    let damaged: Vec<(usize, String)> =
-        lock.resolutions.iter().enumerate().filter(|(_, one)| !one.source.is_empty()).filter_map(damaged).collect();
-    let (first, why) = damaged.first().map(|(at, why)| (&lock.resolutions[*at].slot, why))?;
-    let error = failed!("{FILE} is damaged: `{}` on {} {why}", first.name, first.platform);
-    if *update != Update::Never {
-        let whole = lock.clone();
-        damaged.iter().for_each(|(at, _)| lock.resolutions[*at].reopen(&whole));
-    }
-    Some(error)
-}
-
 impl<'a> Locker<'a> {
     pub async fn open(fetcher: &'a Fetcher, project: &'a Project, update: Update) -> Result<Self> {
         fetcher.project.get_or_init(|| project.root.clone());
         let (old, mut lock) = read(&project.root, &update)?;
-        let damage = find_damage(&mut lock, &update);
+        let damage = lock.find_damage(update != Update::Never);
         lock.inputs.retain(|_, pin| lock.packages.contains_key(&pin.package));
         // An installed toolkit or library may have changed under its pin. One that is not on this machine stays pinned.
         for (id, pinned) in lock

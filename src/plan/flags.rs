@@ -1,6 +1,45 @@
 //! The user's own compiler flags.
 
+use std::sync::Arc;
+
+use super::flag_use;
 use crate::base::{Result, Set};
+use crate::exec::{FlagUse, View};
+
+/// One compiler's flags, and what they make it consult.
+pub struct Flags {
+    pub words: Vec<String>,
+    pub uses: Arc<FlagUse>,
+    is_nvcc: bool,
+}
+
+impl Flags {
+    pub fn new(words: Vec<String>, view: &View, is_nvcc: bool) -> Result<Self> {
+        let scan = if is_nvcc { flag_use::of_nvcc } else { flag_use::of_gcc };
+        let uses = scan(&words, &|path| view.file(path).map(|file| file.read()).transpose())?;
+        Ok(Self { words, uses: Arc::new(uses), is_nvcc })
+    }
+
+    /// Whether a flag in the manifest itself asks about this machine's processor.
+    pub fn asks_for_native(&self) -> bool {
+        self.uses.is_native && self.words.iter().any(|flag| flag.contains("=native"))
+    }
+
+    /// Replaces `-march=native` and its kin, so that other machines can run the step and use its result.
+    pub fn with_native_spelt_out(&self, expansion: &[String], view: &View) -> Result<Self> {
+        let mut flags = self.words.clone();
+        for (flag, start) in [("-march=native", "-m"), ("-mcpu=native", "-m"), ("-mtune=native", "-mtune=")] {
+            let words: Vec<String> = expansion.iter().filter(|word| word.starts_with(start)).cloned().collect();
+            let mut is_value = false;
+            let replace = |one: String| {
+                let was_value = std::mem::replace(&mut is_value, one == "-Xcompiler" || one == "--compiler-options");
+                if one == flag && !was_value { words.clone() } else { vec![one.replace(flag, &words.join(","))] }
+            };
+            flags = flags.into_iter().flat_map(replace).collect();
+        }
+        Self::new(flags, view, self.is_nvcc)
+    }
+}
 
 /// Refuses flags that cudabuild sets itself or that would name a path outside the sandbox.
 pub fn checked(flags: &[Set<String>], is_nvcc: bool) -> Result<Vec<String>> {

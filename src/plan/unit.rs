@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::flag_use::{self, Reader};
-use super::flags::checked;
+use super::flags::{Flags, checked};
 use super::phases::{DEFINES, INCLUDES, SOURCE, STEM};
 use super::sources::short_names;
 use super::{Names, PLANNER, Sources, Toolchain};
@@ -30,19 +29,6 @@ pub struct Compile {
     project: String,
     /// Stands in for every module id, to compare with a plain nvcc call.
     pub fixed_module_id: Option<String>,
-}
-
-/// One compiler's flags, and what they make it consult.
-struct Flags {
-    words: Vec<String>,
-    uses: Arc<FlagUse>,
-}
-
-impl Flags {
-    fn new(words: Vec<String>, view: &View, scan: fn(&[String], Reader) -> Result<FlagUse>) -> Result<Self> {
-        let uses = scan(&words, &|path| view.file(path).map(|file| file.read()).transpose())?;
-        Ok(Self { words, uses: Arc::new(uses) })
-    }
 }
 
 pub struct Unit {
@@ -75,7 +61,7 @@ impl Compile {
             |standard: &Option<String>| standard.iter().map(|standard| format!("-std={standard}")).collect::<Vec<_>>();
         let host = |std, flags| {
             let words = [common.clone(), strings!["-O2"], standard(std), checked(flags, false)?].concat();
-            Flags::new(words, &sources.view, flag_use::of_gcc)
+            Flags::new(words, &sources.view, false)
         };
         let nvcc = checked(&[&[Set::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
         let std = standard(&target.std).into_iter().map(|flag| flag.replace("gnu++", "c++"));
@@ -91,7 +77,7 @@ impl Compile {
                 .collect(),
             includes: sources.include.iter().map(|folder| format!("-I{folder}")).chain(system).collect(),
             libraries: libraries().map(|library| library.mount.clone()).collect(),
-            nvcc: Flags::new(nvcc, &sources.view, flag_use::of_nvcc)?,
+            nvcc: Flags::new(nvcc, &sources.view, true)?,
             cxx: host(&target.std, &target.cxx_flags)?,
             c: host(&target.c_std, &target.c_flags)?,
             share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
@@ -101,31 +87,14 @@ impl Compile {
         })
     }
 
-    /// Whether a flag in the manifest itself asks about this machine's processor.
     pub fn asks_for_native(&self) -> bool {
-        let asks = |flags: &Flags| flags.uses.is_native && flags.words.iter().any(|flag| flag.contains("=native"));
-        [&self.nvcc, &self.cxx, &self.c].into_iter().any(asks)
+        [&self.nvcc, &self.cxx, &self.c].into_iter().any(Flags::asks_for_native)
     }
 
-    /// Replaces `-march=native` and its kin, so that other machines can run the step and use its result.
     pub fn spell_out_native(&mut self, expansion: &[String]) -> Result<()> {
-        let spelt_out = |flags: &Flags| {
-            let mut flags = flags.words.clone();
-            for (flag, start) in [("-march=native", "-m"), ("-mcpu=native", "-m"), ("-mtune=native", "-mtune=")] {
-                let words: Vec<String> = expansion.iter().filter(|word| word.starts_with(start)).cloned().collect();
-                let mut is_value = false;
-                let replace = |one: String| {
-                    let was_value =
-                        std::mem::replace(&mut is_value, one == "-Xcompiler" || one == "--compiler-options");
-                    if one == flag && !was_value { words.clone() } else { vec![one.replace(flag, &words.join(","))] }
-                };
-                flags = flags.into_iter().flat_map(replace).collect();
-            }
-            flags
-        };
-        self.nvcc = Flags::new(spelt_out(&self.nvcc), &self.view, flag_use::of_nvcc)?;
-        self.cxx = Flags::new(spelt_out(&self.cxx), &self.view, flag_use::of_gcc)?;
-        self.c = Flags::new(spelt_out(&self.c), &self.view, flag_use::of_gcc)?;
+        for flags in [&mut self.nvcc, &mut self.cxx, &mut self.c] {
+            *flags = flags.with_native_spelt_out(expansion, &self.view)?;
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::trees::{BOOT, LISTING, THIS_BOOT};
 use super::{Entry, FileRef, Listing, Store};
-use crate::base::{RelPath, Result, files};
+use crate::base::{RelPath, Result, files, ui};
 
 /// Beside the `root` of a tree whose files are copies.
 pub(super) const COPIED: &str = "copied";
@@ -56,6 +56,10 @@ impl Store {
         if is_as_packaged(&pooled, &from.file) && std::fs::hard_link(&pooled, to).is_ok() {
             return Ok(());
         }
+        if from.file.size > 100 << 20 {
+            let name = from.path.file_name().unwrap_or_default();
+            ui::status("Copying", format!("{} ({})", name.display(), ui::size(from.file.size)));
+        }
         fs_err::copy(&from.path, to)?;
         fs_err::File::open(to)?.set_modified(fs_err::metadata(&from.path)?.modified()?)?;
         let link = self.temp();
@@ -67,6 +71,7 @@ impl Store {
 
     /// Turns a tree's files into copies, one by one, so that programs may go on using it.
     pub fn copy_tree(&self, root: &Path) -> Result<()> {
+        ui::status("Copying", "the toolchain for `develop`");
         for (path, entry) in self.listing(root)? {
             let Entry::File(file) = entry else { continue };
             let (temp, path) = (self.temp(), root.join(path));
