@@ -54,8 +54,17 @@ impl Digest {
         Self(blake3::hash(bytes.as_ref()).into())
     }
 
+    /// Of the path itself, not of what is there.
+    pub fn of_name(path: &Path) -> Self {
+        Self::of(path.as_os_str().as_encoded_bytes())
+    }
+
+    pub fn of_reader(reader: impl io::Read) -> io::Result<Self> {
+        Ok(Self(blake3::Hasher::new().update_reader(reader)?.finalize().into()))
+    }
+
     pub fn of_file(path: &Path) -> Result<Self> {
-        Ok(Self(blake3::Hasher::new().update_reader(fs_err::File::open(path)?)?.finalize().into()))
+        Ok(Self::of_reader(fs_err::File::open(path)?)?)
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::base::{Digest, Error, Hashing, Kind, Result, files, locked};
 use crate::cache::SecretKey;
-use crate::store::Stamps;
+use crate::store::{MARK, Stamps};
 
 /// Where the project's files, and each input's, lie in a step's root.
 pub const PROJECT: &str = "project";
@@ -21,7 +21,7 @@ const BINARY: &str =
 /// A file of no known kind is left out above this size.
 const LARGEST_OTHER: u64 = 4 << 20;
 /// A folder that holds one of these was made by a tool, and is left out unless it is declared itself.
-const GENERATED: [&str; 5] = ["CACHEDIR.TAG", ".cudabuild-result", "pyvenv.cfg", "CMakeCache.txt", "conda-meta"];
+const GENERATED: [&str; 5] = ["CACHEDIR.TAG", MARK, "pyvenv.cfg", "CMakeCache.txt", "conda-meta"];
 
 fn has_extension(name: &str, among: &str) -> bool {
     name.rsplit_once('.').is_some_and(|(_, extension)| among.split(' ').any(|known| known == extension))

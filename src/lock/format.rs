@@ -176,17 +176,17 @@ impl Lock {
 
     /// The same as `parse`, but it may name packages that it does not describe.
     pub(super) fn parse_as_it_is(text: &std::sync::Arc<Text>) -> Result<Self> {
-        match (serde_json::from_str::<Self>(&text.body), Self::other_format(text)) {
-            (_, Some(version)) => {
-                Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
-                    .help("upgrade cudabuild"))
-            }
-            (Ok(lock), None) => Ok(lock),
-            (Err(error), None) => {
-                let error = invalid!("{FILE} is damaged").at(&text.line(error.line()), error.to_string());
-                Err(error.help("restore it from version control, or give up its pins with `cudabuild lock --update`"))
-            }
-        }
+        let version = match serde_json::from_str::<Self>(&text.body) {
+            Ok(lock) if lock.version == VERSION => return Ok(lock),
+            Ok(lock) => lock.version,
+            Err(error) => Self::other_format(text).ok_or_else(|| {
+                invalid!("{FILE} is damaged")
+                    .at(&text.line(error.line()), error.to_string())
+                    .help("restore it from version control, or give up its pins with `cudabuild lock --update`")
+            })?,
+        };
+        Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
+            .help("upgrade cudabuild"))
     }
 
     pub(super) fn package_ids(&self) -> impl Iterator<Item = &String> {

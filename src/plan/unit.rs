@@ -166,7 +166,7 @@ impl Compile {
     fn flags(&self, unit: &Unit) -> &Flags {
         if unit.mode.is_some() {
             &self.nvcc
-        } else if unit.source.path.ends_with(".c") {
+        } else if unit.is_c() {
             &self.c
         } else {
             &self.cxx
@@ -201,7 +201,7 @@ impl Compile {
 
     /// The compiler and flags of a C or C++ unit.
     pub fn host_command(&self, toolchain: &Toolchain, unit: &Unit) -> Vec<String> {
-        let compiler = if unit.source.path.ends_with(".c") { "gcc" } else { "g++" };
+        let compiler = if unit.is_c() { "gcc" } else { "g++" };
         let cuda = toolchain.cuda_include.iter().flat_map(|folder| strings!["-isystem", folder]).collect();
         [toolchain.gcc(compiler), self.defines.clone(), self.includes.clone(), cuda, self.flags(unit).words.clone()]
             .concat()
@@ -276,6 +276,10 @@ pub fn stem_of(source: &str) -> String {
 }
 
 impl Unit {
+    fn is_c(&self) -> bool {
+        self.source.path.ends_with(".c")
+    }
+
     pub fn stem(&self) -> String {
         stem_of(&self.source.path)
     }

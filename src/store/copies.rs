@@ -12,7 +12,7 @@ use super::{Entry, FileRef, Listing, Store};
 use crate::base::{RelPath, Result, files, ui};
 
 /// Beside the `root` of a tree whose files are copies.
-pub(super) const COPIED: &str = "copied";
+const COPIED: &str = "copied";
 
 /// A file of a tree, with any links to it followed.
 #[derive(Clone)]

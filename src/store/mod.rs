@@ -174,7 +174,7 @@ impl Store {
 
     /// Where the store keeps its notes on one project.
     pub fn project_file(&self, project: &Path, name: &str) -> PathBuf {
-        self.path(Shelf::Projects, format!("{:.32}.{name}", Digest::of(project.as_os_str().as_encoded_bytes())))
+        self.path(Shelf::Projects, format!("{:.32}.{name}", Digest::of_name(project)))
     }
 
     /// An unused path on the store's file system. What is made there goes when the value does.
@@ -216,10 +216,7 @@ impl Store {
     }
 
     fn use_path(&self, entry: &Path) -> PathBuf {
-        self.path(
-            Shelf::Uses,
-            Digest::of(entry.strip_prefix(&self.root).unwrap_or(entry).as_os_str().as_encoded_bytes()),
-        )
+        self.path(Shelf::Uses, Digest::of_name(entry.strip_prefix(&self.root).unwrap_or(entry)))
     }
 
     pub fn close(&self) {

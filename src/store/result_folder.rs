@@ -82,7 +82,7 @@ impl ResultFolder {
         fs_err::create_dir_all(path)?;
         let path = fs_err::canonicalize(path)?;
         // The lock in the folder keeps out the users of other stores, on file systems that have locks.
-        let mut locks = vec![store.lock(Digest::of(path.as_os_str().as_encoded_bytes()), path.display()).await?];
+        let mut locks = vec![store.lock(Digest::of_name(&path), path.display()).await?];
         match Held::take(&path.join(LOCK), &path.display().to_string()).await {
             Ok(lock) => locks.push(lock),
             Err(_) => files::remove(&path.join(LOCK))?,
@@ -171,7 +171,7 @@ impl ResultFolder {
         }
     }
 
-    pub fn in_the_way(places: Vec<PathBuf>) -> Error {
+    fn in_the_way(places: Vec<PathBuf>) -> Error {
         let names = list(unique(places).iter().map(|place| place.display()));
         invalid!("an output would replace what cudabuild did not write: {names}")
             .help("move that away, or give the target another name or `file-name`")

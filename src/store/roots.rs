@@ -41,7 +41,7 @@ impl Store {
 
     /// Holds one more `develop` prefix for as long as `manifest` exists, since build folders name it by its path.
     pub async fn hold_prefix(&self, manifest: &Path, tree: String) -> Result<()> {
-        let _held = self.lock(Digest::of(manifest.as_os_str().as_encoded_bytes()), manifest.display()).await?;
+        let _held = self.lock(Digest::of_name(manifest), manifest.display()).await?;
         let old = self.load::<Root>(&self.project_file(manifest, "root"))?.unwrap_or_default();
         let mut linked = crate::base::unique([tree].into_iter().chain(old.linked).chain(old.toolchain));
         linked.retain(|name| self.path(Shelf::Trees, name).exists());

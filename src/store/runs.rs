@@ -7,7 +7,7 @@ use super::{MARK, Mark, ResultFolder, Shelf, Store};
 use crate::base::{Digest, Result, files, ui};
 
 fn project_name(project: &Path) -> String {
-    format!("{:.16}-", Digest::of(project.as_os_str().as_encoded_bytes()))
+    format!("{:.16}-", Digest::of_name(project))
 }
 
 impl Store {

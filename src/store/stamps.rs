@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs::Metadata;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -57,7 +56,7 @@ impl Stamps {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64);
         let mut file = fs_err::File::open(path)?;
         let before = file.metadata()?;
-        let digest = Digest(blake3::Hasher::new().update_reader(file.by_ref())?.finalize().into());
+        let digest = Digest::of_reader(&mut file)?;
         if before.ctime() < now - YOUNG && stamp(path, &before) == stamp(path, &file.metadata()?) {
             locked(&self.used).insert(stamp(path, &before), digest);
         }

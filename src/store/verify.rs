@@ -18,8 +18,7 @@ fn digest_of(path: &Path, seen: &mut Seen) -> Result<Option<Digest>> {
     if let Some(known) = seen.get(&metadata.ino()) {
         return Ok(*known);
     }
-    let hash = File::open(path).and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
-    let digest = found(path, hash)?.map(|hash| Digest(hash.into()));
+    let digest = found(path, File::open(path).and_then(Digest::of_reader))?;
     seen.insert(metadata.ino(), digest);
     Ok(digest)
 }
@@ -83,9 +82,10 @@ impl Store {
             return Ok(true);
         }
         let listing = Self::peek::<Listing>(&tree.join(LISTING))?;
+        let is_copied = self.is_copied(&root);
         let is_there = |path| root.join(path).symlink_metadata().is_ok();
         // No step reads a tree of copies, so what a user wrote there is left alone.
-        if !has_restarted && self.is_copied(&root) && listing.as_ref().is_some_and(|all| all.keys().all(is_there)) {
+        if !has_restarted && is_copied && listing.as_ref().is_some_and(|all| all.keys().all(is_there)) {
             return Ok(true);
         }
         let listing = listing.unwrap_or_default();
@@ -105,7 +105,7 @@ impl Store {
         };
         for (path, file) in files {
             if digest_of(&path, &mut seen)? != Some(file.digest) {
-                files::remove(&if self.is_copied(&root) { self.copy_path(file) } else { self.pool_path(file) })?;
+                files::remove(&if is_copied { self.copy_path(file) } else { self.pool_path(file) })?;
             }
         }
         ui::warn(failed!("{} was changed or lost, so that part of the store is made again", damaged.display()));
