@@ -114,7 +114,7 @@ kind = "executable"
 sources = ["user.cpp"]
 deps = ["scale"]
 "#;
-        project.write("cudabuild.toml", project.text("cudabuild.toml") + targets);
+        project.add_to_manifest(targets);
         assert_eq!(project.run(&["run"]).code, Some(7), "{}", project.run(&["realize"]).stderr);
         assert_eq!(images(&project.path("result/bin/user")), (vec!["80".to_owned()], vec!["80".to_owned()]));
     }

@@ -156,9 +156,11 @@ fn a_merge_conflict_is_mended_with_our_pins() {
     project.write("cudabuild.lock", &ours[..500]);
     project.run(&["lock"]).fails(2, &["cudabuild.lock is damaged", "cudabuild.lock:"]);
     project.run(&["lock", "--update"]).ok();
-    project.write("cudabuild.lock", ours.replace("\"version\": 1,", "\"version\": 2,"));
-    for arguments in [&["lock"][..], &["lock", "--update"]] {
-        project.run(arguments).fails(2, &["has format 2", "upgrade"]);
+    for newer in [r#""version": 2,"#, r#""version": 2, "unknown": 0,"#] {
+        project.write("cudabuild.lock", ours.replace(r#""version": 1,"#, newer));
+        for arguments in [&["lock"][..], &["lock", "--update"]] {
+            project.run(arguments).fails(2, &["has format 2", "upgrade"]);
+        }
     }
 }
 

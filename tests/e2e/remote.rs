@@ -140,7 +140,7 @@ fn it_gets_no_secret_and_no_strangers_work(cluster: &Cluster) {
     project.write("sum.tbl", "41");
     project.write("n.rsp", "-DN=2");
     project.write("token.txt", "a token that nothing includes");
-    project.write("cudabuild.toml", project.text("cudabuild.toml") + "c-flags = ['@project/n.rsp']\n");
+    project.add_to_manifest("c-flags = ['@project/n.rsp']\n");
     project.run(&["cache", "keygen", "team.key"]).ok();
     let client = cluster.client(&project, "only = true");
     client.run(&["run"]).fails(43, &["2 run (2 on the cluster)"]);

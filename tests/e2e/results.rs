@@ -10,14 +10,10 @@ use crate::support::*;
 
 const EMPTY: &str = "int main(void) { return 0; }";
 
-fn add_to_manifest(project: &Project, text: &str) {
-    project.write("cudabuild.toml", project.text("cudabuild.toml") + text);
-}
-
 /// A program that exits with what its shared library returns.
 fn with_library(value: u8) -> Project {
     let project = Project::program_of("int value(void);\nint main(void) { return value(); }");
-    add_to_manifest(&project, "deps = ['l']\n[targets.l]\nkind = 'shared-library'\nsources = ['l.cpp']\n");
+    project.add_to_manifest("deps = ['l']\n[targets.l]\nkind = 'shared-library'\nsources = ['l.cpp']\n");
     let source = "#include <string>\nextern \"C\" int value() { return std::stoi(\"N\"); }";
     project.write("l.cpp", source.replace('N', &value.to_string()));
     project
@@ -48,8 +44,8 @@ fn a_file_in_the_way_is_an_error_that_changes_nothing() {
     let project = Project::program_of(EMPTY);
     project.realize(&["--copy-to", "dist"]);
     project.write("main.c", "int main(void) { return 1; }");
-    add_to_manifest(&project, "[targets.tool]\nkind = 'executable'\nsources = ['main.c']\n");
-    add_to_manifest(&project, "[targets.l]\nkind = 'static-library'\nsources = ['main.c']\n");
+    project.add_to_manifest("[targets.tool]\nkind = 'executable'\nsources = ['main.c']\n");
+    project.add_to_manifest("[targets.l]\nkind = 'static-library'\nsources = ['main.c']\n");
     for (file, named) in [("bin/tool", "bin/tool"), ("lib", "lib"), ("bin/tool/inner", "bin/tool/inner")] {
         project.write(format!("result/{file}"), "mine");
         let before = project.files("result");
@@ -127,9 +123,8 @@ fn an_update_that_is_killed_at_any_rename_is_completed() {
     for (call, count) in
         ["rename", "renameat2", "unlink"].into_iter().flat_map(|call| (1..=5).map(move |at| (call, at)))
     {
-        let mut strace = project.program("strace");
-        strace.args(["-f", "-qq", "-o", "/dev/null", "-e", &format!("inject={call}:signal=KILL:when={count}")]);
-        let killed = run(strace.args([binary(), "realize"]).args(new)).code.is_none();
+        let kill = format!("{call}:signal=KILL:when={count}");
+        let killed = with_fault(&project, &kill, None, &["realize", new[0], new[1]]).code.is_none();
         assert_eq!(run(&mut project.program(project.path("result/bin/p"))).code, Some(1), "{call} {count}");
         let was_torn = project.result() != before && project.result() != after;
         // Even a build that fails puts the folder right.
@@ -175,7 +170,7 @@ fn a_running_program_keeps_its_own_files() {
 #[test]
 fn a_sweep_runs_each_program_that_was_asked_for() {
     let project = Project::program_of("int main(void) { return TILE; }");
-    add_to_manifest(&project, "[targets.t]\nkind = 'test'\nsources = ['main.c']\n");
+    project.add_to_manifest("[targets.t]\nkind = 'test'\nsources = ['main.c']\n");
     for _ in 0..5 {
         let start = |(command, tile): (&str, i32)| {
             let set = format!("targets.*.defines.TILE={tile}");
@@ -223,7 +218,7 @@ fn a_changed_header_is_newer_than_what_was_built_from_it() {
 fn commands_that_only_look_write_nothing_in_the_project() {
     let project = Project::program_of(EMPTY);
     let looks: [&[&str]; 5] = [&["flags"], &["show"], &["graph"], &["why", "cuda"], &["realize", "--dry-run"]];
-    add_to_manifest(&project, "[libraries]\nzlib = '*'");
+    project.add_to_manifest("[libraries]\nzlib = '*'");
     for has_lock in [true, false] {
         if !has_lock {
             fs::remove_file(project.path("cudabuild.lock")).unwrap();

@@ -100,10 +100,7 @@ fn any_new_file_may_answer_a_has_include_that_macros_build() {
     {
         let project = Project::program_of(&format!("{head}{test}int main(void) {{ return N; }}"));
         project.write("../own/include/has.h", macros);
-        project.write(
-            "cudabuild.toml",
-            project.text("cudabuild.toml") + "deps = ['own']\n[libraries]\nown.path = '../own'",
-        );
+        project.add_to_manifest("deps = ['own']\n[libraries]\nown.path = '../own'");
         exits(&project, flags, 4);
         project.write("tune.tbl", "");
         exits(&project, flags, 5);

@@ -226,6 +226,10 @@ impl Project {
         self.write(path, text.replace(old, new));
     }
 
+    pub fn add_to_manifest(&self, text: &str) {
+        self.write("cudabuild.toml", self.text("cudabuild.toml") + text);
+    }
+
     /// The plain files under a folder.
     pub fn files(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
         let root = self.path(folder);

@@ -35,7 +35,7 @@ fn a_push_signs_nothing_that_was_only_accepted() {
     ];
     for (manifest, arguments, reason, after_an_edit) in ways {
         let project = stranger.clone_files();
-        project.write("cudabuild.toml", project.text("cudabuild.toml") + manifest);
+        project.add_to_manifest(manifest);
         assert_eq!(push_as_team(&project, arguments), (json!({ reason: 2 }), 3));
         project.edit("n.h", "1", "2");
         assert_eq!(push_as_team(&project, arguments).1, after_an_edit, "{reason}");
@@ -65,7 +65,7 @@ fn nor_what_was_compiled_from_a_strangers_generated_source() {
 fn a_manifests_bucket_gets_keys_only_if_the_user_names_it_too() {
     let (mut project, server) = (small(), Server::start(|_| Reply::status(403)));
     let url = format!("s3://bucket/cache?endpoint={}", server.url);
-    project.write("cudabuild.toml", project.text("cudabuild.toml") + &format!("[[caches]]\nurl = '{url}'"));
+    project.add_to_manifest(&format!("[[caches]]\nurl = '{url}'"));
     for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"] {
         project.set(name, "the-users-own");
     }

@@ -112,7 +112,7 @@ fn with_every_step() -> Option<Project> {
     let targets = "[targets.made]\nkind = 'command'\nrun = 'echo \"int main() {}\" >$OUT/main.cpp'\n\
         [targets.k]\nkind = 'static-library'\nsources = ['k.cu']\nrdc = true\n\
         [targets.p]\nkind = 'executable'\nsources = ['made:main.cpp']\ndeps = ['k', 'value']\n";
-    project.write("cudabuild.toml", project.text("cudabuild.toml") + targets);
+    project.add_to_manifest(targets);
     project.write("k.cu", KERNEL);
     project.set("CUDABUILD_SANDBOX", "namespaces");
     Some(project)
