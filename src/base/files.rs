@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use super::{Result, locked};
+use super::{Result, guard};
 
 /// The time of every file that a step sees: 1980-01-01.
 pub const EPOCH: u64 = 315_532_800;
@@ -41,7 +41,7 @@ impl Draft {
         std::fs::create_dir_all(folder)?;
         let (file, temp) =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?.into_parts();
-        locked(&DRAFTS).insert(temp.to_path_buf());
+        guard(&DRAFTS).insert(temp.to_path_buf());
         if let Ok(old) = std::fs::metadata(&place) {
             // Only root may give a file away, and some file systems have no modes.
             let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
@@ -52,14 +52,14 @@ impl Draft {
 
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
-        locked(&DRAFTS).remove(&*self.temp);
+        guard(&DRAFTS).remove(&*self.temp);
         self.temp.persist(&self.place).map_err(|error| error.error)
     }
 }
 
 /// For an exit that runs no destructor.
 pub fn remove_drafts() {
-    for path in locked(&DRAFTS).iter() {
+    for path in guard(&DRAFTS).iter() {
         let _ = std::fs::remove_file(path);
     }
 }

@@ -15,7 +15,7 @@ pub use digest::{Digest, Facts, Hashing, Sha256};
 pub use error::{Error, Kind, Result, nearest};
 pub use path::RelPath;
 pub use platform::Platform;
-pub use text::{Origin, Set, Text};
+pub use text::{Origin, Spanned, Text};
 pub use version::{Version, VersionReq};
 
 /// Runs blocking work off the threads that drive the build.
@@ -24,7 +24,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 }
 
 /// Locks a mutex. Its data stays valid even if a holder panicked.
-pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn guard<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 

@@ -91,12 +91,12 @@ impl std::fmt::Display for Origin {
 
 /// A value, and where it was set.
 #[derive(Clone, Debug, Default)]
-pub struct Set<T> {
+pub struct Spanned<T> {
     pub value: T,
     pub origin: Origin,
 }
 
-impl<T> Set<T> {
+impl<T> Spanned<T> {
     pub fn new(value: T, origin: &Origin) -> Self {
         Self { value, origin: origin.clone() }
     }
@@ -106,13 +106,13 @@ impl<T> Set<T> {
     }
 }
 
-impl Set<String> {
-    pub fn parse<T: std::str::FromStr<Err = Error>>(&self) -> Result<Set<T>> {
-        Ok(Set::new(self.value.parse().map_err(|error: Error| error.at(&self.origin, ""))?, &self.origin))
+impl Spanned<String> {
+    pub fn parse<T: std::str::FromStr<Err = Error>>(&self) -> Result<Spanned<T>> {
+        Ok(Spanned::new(self.value.parse().map_err(|error: Error| error.at(&self.origin, ""))?, &self.origin))
     }
 }
 
-impl<T> Deref for Set<T> {
+impl<T> Deref for Spanned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Error, Origin, Result, Set, Text};
+use super::{Error, Origin, Result, Spanned, Text};
 
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
     pub origin: Origin,
-    pub key: Set<String>,
+    pub key: Spanned<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub enum Change<'a> {
 
 impl Default for Node {
     fn default() -> Self {
-        Self { value: Value::Table(BTreeMap::new()), origin: Origin::default(), key: Set::default() }
+        Self { value: Value::Table(BTreeMap::new()), origin: Origin::default(), key: Spanned::default() }
     }
 }
 
@@ -60,10 +60,10 @@ impl Node {
                 report.help("write `key = value`, each key once, with text in \"double quotes\"")
             }
         })?;
-        Ok(Self::convert(text, &DeValue::Table(table.into_inner()), Origin::default(), Set::default()))
+        Ok(Self::convert(text, &DeValue::Table(table.into_inner()), Origin::default(), Spanned::default()))
     }
 
-    fn convert(text: &Arc<Text>, value: &DeValue, origin: Origin, key: Set<String>) -> Self {
+    fn convert(text: &Arc<Text>, value: &DeValue, origin: Origin, key: Spanned<String>) -> Self {
         let items = |list: &DeValue| -> Vec<Node> {
             let items = list.as_array().into_iter().flat_map(|list| list.iter());
             items.map(|item| Self::convert(text, item.get_ref(), text.origin(item.span()), key.clone())).collect()
@@ -87,7 +87,7 @@ impl Node {
             }
             DeValue::Table(table) => {
                 let entries = table.iter().map(|(name, value)| {
-                    let key = Set::new(name.get_ref().to_string(), &text.origin(name.span()));
+                    let key = Spanned::new(name.get_ref().to_string(), &text.origin(name.span()));
                     (key.value.clone(), Self::convert(text, value.get_ref(), text.origin(value.span()), key))
                 });
                 Value::Table(entries.collect())
@@ -98,9 +98,9 @@ impl Node {
 
     /// A tree that holds one value.
     pub fn at_path(path: &[&str], value: Value, origin: &Origin) -> Self {
-        let mut node = Self { value, origin: origin.clone(), key: Set::default() };
+        let mut node = Self { value, origin: origin.clone(), key: Spanned::default() };
         for name in path.iter().rev() {
-            node.key = Set::new(name.to_string(), origin);
+            node.key = Spanned::new(name.to_string(), origin);
             node = Self {
                 value: Value::Table([(name.to_string(), node)].into()),
                 origin: origin.clone(),
@@ -180,15 +180,15 @@ impl Node {
         self.get(name).ok_or_else(|| missing().help(format!("add `{name} = ...`")))
     }
 
-    pub fn text(&self) -> Result<Set<String>> {
+    pub fn text(&self) -> Result<Spanned<String>> {
         match &self.value {
             Value::Text(text) if text.contains('\0') => Err(self.expected("text without a NUL")),
-            Value::Text(text) | Value::Number(text) => Ok(Set::new(text.clone(), &self.origin)),
+            Value::Text(text) | Value::Number(text) => Ok(Spanned::new(text.clone(), &self.origin)),
             _ => Err(self.expected("text")),
         }
     }
 
-    pub fn text_at(&self, name: &str) -> Result<Option<Set<String>>> {
+    pub fn text_at(&self, name: &str) -> Result<Option<Spanned<String>>> {
         self.get(name).map(Node::text).transpose()
     }
 
@@ -196,7 +196,7 @@ impl Node {
         Ok(self.text_at(name)?.map(|text| text.value))
     }
 
-    pub fn set_at<T: FromStr<Err = Error>>(&self, name: &str) -> Result<Option<Set<T>>> {
+    pub fn set_at<T: FromStr<Err = Error>>(&self, name: &str) -> Result<Option<Spanned<T>>> {
         self.text_at(name)?.map(|text| text.parse()).transpose()
     }
 
@@ -234,7 +234,7 @@ impl Node {
         }
     }
 
-    pub fn texts(&self) -> Result<Vec<Set<String>>> {
+    pub fn texts(&self) -> Result<Vec<Spanned<String>>> {
         let mut list = Vec::new();
         for change in self.changes()? {
             match change {
@@ -243,7 +243,7 @@ impl Node {
                 Change::Remove(items) => {
                     for item in items {
                         let item = item.text()?;
-                        list.retain(|kept: &Set<String>| kept.value != item.value);
+                        list.retain(|kept: &Spanned<String>| kept.value != item.value);
                     }
                 }
             }
@@ -251,7 +251,7 @@ impl Node {
         Ok(list)
     }
 
-    pub fn texts_at(&self, name: &str) -> Result<Vec<Set<String>>> {
+    pub fn texts_at(&self, name: &str) -> Result<Vec<Spanned<String>>> {
         self.get(name).map_or(Ok(Vec::new()), Node::texts)
     }
 

@@ -81,7 +81,7 @@ pub fn clipped(text: &str) -> String {
 
 /// Whether this process has not said `text` before.
 pub fn is_new(text: &str) -> bool {
-    super::locked(&SAID).insert(text.to_owned())
+    super::guard(&SAID).insert(text.to_owned())
 }
 
 pub fn once(text: &str) {

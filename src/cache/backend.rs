@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::trust::{Destination, UNSIGNED};
 use super::{SecretKey, cluster, s3};
-use crate::base::{Error, Result, locked, ui};
+use crate::base::{Error, Result, guard, ui};
 use crate::config::{CacheConfig, Credential, RemoteConfig, Settings};
 use crate::remote::Client;
 use crate::store::FORMAT;
@@ -162,7 +162,7 @@ impl Backend {
     }
 
     pub fn reject(&self, name: &str, why: &str) {
-        locked(&self.rejected).insert(name.to_owned());
+        guard(&self.rejected).insert(name.to_owned());
         let help = if why.contains("signed") {
             "pass its public key with --trust, or opt out with --allow-unsigned URL"
         } else {
@@ -248,7 +248,7 @@ impl Backend {
 
     /// Whether an entry is there, and has not been seen to be bad.
     pub async fn has(&self, name: &str) -> Result<bool> {
-        let is_rejected = locked(&self.rejected).contains(name);
+        let is_rejected = guard(&self.rejected).contains(name);
         if let Some(client) = &self.cluster {
             return Ok(!is_rejected && cluster::has(client, name).await?);
         }

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::Context;
 use crate::base::{Result, ui};
-use crate::fetch::{Flavour, Prefix};
+use crate::fetch::{Prefix, PrefixKind};
 use crate::plan::Toolchain;
 
 #[derive(Args)]
@@ -25,7 +25,7 @@ impl Fetch {
         for (name, tool) in &setup.resolution.tools {
             prefixes.push((
                 format!("tools/{name}"),
-                Prefix { packages: lock.packages(&tool.packages), flavour: Flavour::Plain },
+                Prefix { packages: lock.packages(&tool.packages), kind: PrefixKind::Plain },
             ));
         }
         let folders = futures::future::try_join_all(prefixes.iter().map(|(_, prefix)| fetcher.prefix(prefix))).await?;

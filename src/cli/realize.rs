@@ -131,7 +131,7 @@ impl Building {
         };
         let mut report = realize(&engine, &lock, &setups, &request).await?;
         if self.timings && !dry_run {
-            crate::realize::write_timings(crate::base::locked(&engine.history.runs).clone(), &setups[0].out_dir)?;
+            crate::realize::write_timings(crate::base::guard(&engine.history.runs).clone(), &setups[0].out_dir)?;
         }
         if self.check && !dry_run {
             let again =

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Result, locked, ui};
+use crate::base::{Result, guard, ui};
 use crate::config::{CacheConfig, RemoteConfig};
 use crate::exec::Engine;
 
@@ -73,7 +73,7 @@ pub async fn share(engine: &Engine) -> u64 {
     let backends =
         engine.caches.backends.iter().filter(|backend| backend.config.remote.is_some() && !backend.is_down());
     for backend in backends.filter(|backend| cluster.client.config.push && !backend.config.push) {
-        let finished = locked(&engine.finished).clone();
+        let finished = guard(&engine.finished).clone();
         match engine.caches.push_only(backend, &engine.store, finished).await {
             Ok(pushed) => pushed.report_left_out(),
             Err(_) if backend.is_down() => {}

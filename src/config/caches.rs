@@ -6,7 +6,7 @@ use url::Url;
 
 use super::Credential;
 use crate::base::tree::Node;
-use crate::base::{Result, Set};
+use crate::base::{Result, Spanned};
 
 #[derive(Clone)]
 pub struct CacheConfig {
@@ -16,8 +16,8 @@ pub struct CacheConfig {
     /// Whether the user's configuration or command line names it, and not just a manifest.
     pub is_users: bool,
     /// The public keys to trust, by who names them.
-    pub users_keys: Vec<Set<String>>,
-    pub projects_keys: Vec<Set<String>>,
+    pub users_keys: Vec<Spanned<String>>,
+    pub projects_keys: Vec<Spanned<String>>,
     /// The file of the secret key that pushes sign with.
     pub key: Option<PathBuf>,
     pub unsigned: bool,

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use crate::base::tree::{Node, Value};
-use crate::base::{Result, Set};
+use crate::base::{Result, Spanned};
 
 #[derive(Clone, Debug)]
 pub struct Command {
     pub argv: Vec<String>,
-    pub tools: Vec<Set<String>>,
+    pub tools: Vec<Spanned<String>>,
     pub env: BTreeMap<String, String>,
     /// Globs under `$OUT`.
-    pub outputs: Vec<Set<String>>,
+    pub outputs: Vec<Spanned<String>>,
 }
 
-fn plain(text: Set<String>) -> Result<String> {
+fn plain(text: Spanned<String>) -> Result<String> {
     if text.contains('\0') { Err(invalid!("a command cannot take a NUL").at(&text.origin, "")) } else { Ok(text.value) }
 }
 

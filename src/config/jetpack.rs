@@ -2,28 +2,28 @@
 
 use super::{Config, Source};
 use crate::base::tree::Node;
-use crate::base::{Platform, Result, Set, Version, VersionReq, list};
+use crate::base::{Platform, Result, Spanned, Version, VersionReq, list};
 use crate::cuda::Tables;
 use crate::cuda::tables::JetPack;
 
-pub(super) fn find<'a>(cuda: &Node, tables: &'a Tables) -> Result<Option<Set<&'a JetPack>>> {
+pub(super) fn find<'a>(cuda: &Node, tables: &'a Tables) -> Result<Option<Spanned<&'a JetPack>>> {
     let Some(wanted) = cuda.set_at::<Version>("jetpack")? else { return Ok(None) };
     match tables.jetpacks.iter().rfind(|(known, _)| wanted.starts_with(known) || known.starts_with(&wanted)) {
-        Some((_, pack)) => Ok(Some(Set::new(pack, &wanted.origin))),
+        Some((_, pack)) => Ok(Some(Spanned::new(pack, &wanted.origin))),
         None => Err(invalid!("JetPack {} is not in the tables", *wanted)
             .at(&wanted.origin, "")
             .help(format!("choose from {}, or describe it under [tables.jetpack]", list(tables.jetpacks.keys())))),
     }
 }
 
-pub(super) fn default_source(pack: &Set<&JetPack>) -> Set<Source> {
-    Set::new(Source::Nvidia, &pack.origin)
+pub(super) fn default_source(pack: &Spanned<&JetPack>) -> Spanned<Source> {
+    Spanned::new(Source::Nvidia, &pack.origin)
 }
 
 pub(super) fn apply(config: &mut Config) -> Result<()> {
     let Some(cuda) = config.tree.get("cuda") else { return Ok(()) };
     let Some(pack) = find(cuda, &config.tables)? else { return Ok(()) };
-    let pin = |wanted: &mut Set<VersionReq>, what: &str, held: &Version| {
+    let pin = |wanted: &mut Spanned<VersionReq>, what: &str, held: &Version| {
         if wanted.bounds().any(|bound| bound.starts_with(held) && wanted.allows(bound)) {
             return Ok(());
         }
@@ -33,7 +33,7 @@ pub(super) fn apply(config: &mut Config) -> Result<()> {
                 .at(&wanted.origin, "set here");
             return Err(error.help("remove one of the two"));
         }
-        *wanted = Set::new(VersionReq::exactly(held.clone()), &pack.origin);
+        *wanted = Spanned::new(VersionReq::exactly(held.clone()), &pack.origin);
         Ok(())
     };
     pin(&mut config.cuda, "CUDA", &pack.cuda)?;
@@ -51,7 +51,7 @@ pub(super) fn apply(config: &mut Config) -> Result<()> {
         return Err(error.at(&code.origin, "set here"));
     }
     if pack.glibc < *config.glibc {
-        config.glibc = Set::new(pack.glibc.clone(), &pack.origin);
+        config.glibc = Spanned::new(pack.glibc.clone(), &pack.origin);
     }
     if config.platforms.is_empty() {
         config.platforms.push(Platform::ArmLinux);

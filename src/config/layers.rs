@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Config;
 use crate::base::tree::{Node, Value};
-use crate::base::{Origin, Result, Set, Text};
+use crate::base::{Origin, Result, Spanned, Text};
 
 pub const MANIFEST: &str = "cudabuild.toml";
 
@@ -81,7 +81,7 @@ impl Project {
 
     pub fn only_sets_cudnn(&self, overlay: &str) -> bool {
         let only = |node: &Node, key: &str| node.keys(key).ok()?.get(key).cloned();
-        let overlay = self.overlay(&Set::by_default(overlay.to_owned()), Path::new(".")).ok();
+        let overlay = self.overlay(&Spanned::by_default(overlay.to_owned()), Path::new(".")).ok();
         overlay.and_then(|overlay| only(&only(&overlay, "libraries")?, "cudnn")).is_some()
     }
 
@@ -92,7 +92,7 @@ impl Project {
     }
 
     /// `base` is the folder that a path is relative to.
-    fn overlay(&self, name: &Set<String>, base: &Path) -> Result<Node> {
+    fn overlay(&self, name: &Spanned<String>, base: &Path) -> Result<Node> {
         let own = format!("overlays/{}.toml", name.value);
         let text = if name.ends_with(".toml") {
             Text::read(&base.join(&name.value), name).map_err(|error| error.at(&name.origin, ""))?
@@ -138,7 +138,7 @@ impl Project {
         }
         layers.extend(platforms.map(|list| Node::at_path(&["project", "platforms"], list.value.clone(), &list.origin)));
         for name in &selection.overlays {
-            layers.push(self.overlay(&Set::by_default(name.clone()), Path::new("."))?);
+            layers.push(self.overlay(&Spanned::by_default(name.clone()), Path::new("."))?);
         }
         for assignment in &selection.sets {
             layers.push(parse_assignment(assignment)?);

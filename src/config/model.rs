@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Target, detect_gpus, jetpack};
 use crate::base::tree::Node;
-use crate::base::{Origin, Platform, Result, Set, Version, VersionReq, unique};
+use crate::base::{Origin, Platform, Result, Spanned, Version, VersionReq, unique};
 use crate::cuda::{CapabilityList, Tables};
 
 pub struct Config {
@@ -17,17 +17,17 @@ pub struct Config {
     pub platforms: Vec<Platform>,
     /// Packages published after this are ignored.
     pub exclude_newer: Option<jiff::Timestamp>,
-    pub cuda: Set<VersionReq>,
-    pub source: Set<Source>,
+    pub cuda: Spanned<VersionReq>,
+    pub source: Spanned<Source>,
     pub capabilities: CapabilityList,
     pub shared_runtime: bool,
     pub share_ptx: bool,
-    pub driver: Option<Set<Version>>,
-    pub gcc: Set<VersionReq>,
-    pub glibc: Set<Version>,
+    pub driver: Option<Spanned<Version>>,
+    pub gcc: Spanned<VersionReq>,
+    pub glibc: Spanned<Version>,
     pub libraries: BTreeMap<String, Library>,
-    pub tools: BTreeMap<String, Set<VersionReq>>,
-    pub inputs: BTreeMap<String, Set<Input>>,
+    pub tools: BTreeMap<String, Spanned<VersionReq>>,
+    pub inputs: BTreeMap<String, Spanned<Input>>,
     pub targets: BTreeMap<String, Target>,
     pub variants: Vec<String>,
     pub caches: Vec<super::CacheConfig>,
@@ -49,8 +49,8 @@ pub enum Source {
 #[derive(Clone, Debug)]
 pub struct Library {
     pub origin: Origin,
-    pub version: Set<VersionReq>,
-    pub source: Set<Source>,
+    pub version: Spanned<VersionReq>,
+    pub source: Spanned<Source>,
     /// The conda-forge package, where the tables do not know the library or the user names another.
     pub package: Option<String>,
     pub is_static: bool,
@@ -92,7 +92,7 @@ impl Config {
                     .suggest(&kind, ["static", "shared"]));
             }
         };
-        let date = |text: Set<String>| {
+        let date = |text: Spanned<String>| {
             parse_date(&text).ok_or_else(|| {
                 invalid!("`{}` is not a date", *text).at(&text.origin, "").help("write it as 2025-06-30")
             })
@@ -108,10 +108,10 @@ impl Config {
             cuda: cuda.set_at("version")?.unwrap_or_default(),
             driver: cuda.set_at("driver")?,
             gcc: host.set_at("gcc")?.unwrap_or_default(),
-            glibc: host.set_at("glibc")?.unwrap_or(Set::by_default("2.28".parse()?)),
+            glibc: host.set_at("glibc")?.unwrap_or(Spanned::by_default("2.28".parse()?)),
             libraries: named(&tree, "libraries", |node| Library::read(node, &source, &tables))?,
             tools: named(&tree, "tools", |node| node.text()?.parse())?,
-            inputs: named(&tree, "inputs", |node| Ok(Set::new(Input::read(node)?, &node.origin)))?,
+            inputs: named(&tree, "inputs", |node| Ok(Spanned::new(Input::read(node)?, &node.origin)))?,
             targets: named(&tree, "targets", |node| Target::read(node, &capabilities, &tables))?,
             variants: named(&tree, "variants", |_| Ok(()))?.into_keys().collect(),
             source,
@@ -158,16 +158,16 @@ fn named<T>(tree: &Node, section: &str, read: impl Fn(&Node) -> Result<T>) -> Re
 }
 
 impl Source {
-    fn read(node: &Node) -> Result<Set<Self>> {
+    fn read(node: &Node) -> Result<Spanned<Self>> {
         if node.is_table() {
-            return Ok(Set::new(Self::Path(node.keys("path")?.require("path")?.text()?.value), &node.origin));
+            return Ok(Spanned::new(Self::Path(node.keys("path")?.require("path")?.text()?.value), &node.origin));
         }
         let name = node.text()?;
         let source = [Self::CondaForge, Self::Nvidia, Self::Pypi].into_iter().find(|one| one.to_string() == *name);
         let unknown = || invalid!("unknown source `{}`", *name).at(&name.origin, "");
         let source =
             source.ok_or_else(|| unknown().suggest(&name, ["conda-forge", "nvidia", "pypi", "{ path = \"...\" }"]))?;
-        Ok(Set::new(source, &node.origin))
+        Ok(Spanned::new(source, &node.origin))
     }
 }
 
@@ -183,21 +183,21 @@ impl fmt::Display for Source {
 }
 
 impl Library {
-    pub(super) fn read(node: &Node, toolkit: &Set<Source>, tables: &Tables) -> Result<Self> {
+    pub(super) fn read(node: &Node, toolkit: &Spanned<Source>, tables: &Tables) -> Result<Self> {
         node.keys("version source path package static include link")?;
         let package = node.string_at("package")?;
         let known = tables.libraries.get(&*node.key);
         let is_static = node.flag_at("static")?.unwrap_or(false);
         let from_nvidia = known.is_some_and(|known| known.product.is_some() || known.pypi.is_some());
         let source = match (node.text_at("path")?, node.get("source")) {
-            (Some(path), None) => Set::new(Source::Path(path.value), &path.origin),
+            (Some(path), None) => Spanned::new(Source::Path(path.value), &path.origin),
             (Some(path), Some(source)) => {
                 let error = invalid!("`{}` has both a path and a source", *node.key);
                 return Err(error.at(&path.origin, "").at(&source.origin, "").help("keep one of them"));
             }
             (None, Some(source)) => Source::read(source)?,
             (None, None) if from_nvidia && package.is_none() => toolkit.clone(),
-            (None, None) => Set::default(),
+            (None, None) => Spanned::default(),
         };
         let link = match (node.get("link"), known) {
             (Some(link), _) => link.texts()?.into_iter().map(|name| name.value).collect(),
@@ -221,7 +221,7 @@ impl Library {
 impl Input {
     fn read(node: &Node) -> Result<Self> {
         node.keys("path crate version git tag branch rev url sha256")?;
-        let public = |address: Set<String>| match url::Url::parse(&address) {
+        let public = |address: Spanned<String>| match url::Url::parse(&address) {
             Ok(url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
                 Err(invalid!("{}: this address holds a credential, which would reach the lock", address.origin)
                     .help("give it to git, or put it under [credentials] in your cudabuild configuration"))

@@ -90,7 +90,8 @@ impl RemoteConfig {
             None => None,
         };
         let property = |entry: &Node| Ok((entry.key.value.clone(), entry.text()?.value));
-        let address = |text: crate::base::Set<String>| Self::address(&text).map_err(|error| error.at(&text.origin, ""));
+        let address =
+            |text: crate::base::Spanned<String>| Self::address(&text).map_err(|error| error.at(&text.origin, ""));
         Ok(Self {
             url: node.text_at("url")?.map(address).transpose()?,
             instance: node.string_at("instance")?.unwrap_or_default(),

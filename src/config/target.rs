@@ -3,7 +3,7 @@
 use super::Command;
 use super::model::read_capabilities;
 use crate::base::tree::{Node, Value};
-use crate::base::{Origin, Result, Set};
+use crate::base::{Origin, Result, Spanned};
 use crate::cuda::{CapabilityList, Tables};
 
 pub(super) const KEYS: &str = "kind sources exclude include public-include defines public-defines std c-std \
@@ -57,32 +57,32 @@ pub struct Target {
     pub name: String,
     pub origin: Origin,
     pub kind: TargetKind,
-    pub sources: Vec<Set<String>>,
-    pub exclude: Vec<Set<String>>,
-    pub include: Vec<Set<String>>,
-    pub public_include: Vec<Set<String>>,
+    pub sources: Vec<Spanned<String>>,
+    pub exclude: Vec<Spanned<String>>,
+    pub include: Vec<Spanned<String>>,
+    pub public_include: Vec<Spanned<String>>,
     pub defines: Vec<Define>,
     pub public_defines: Vec<Define>,
     pub std: Option<String>,
     pub c_std: Option<String>,
-    pub nvcc_flags: Vec<Set<String>>,
-    pub cxx_flags: Vec<Set<String>>,
-    pub c_flags: Vec<Set<String>>,
+    pub nvcc_flags: Vec<Spanned<String>>,
+    pub cxx_flags: Vec<Spanned<String>>,
+    pub c_flags: Vec<Spanned<String>>,
     pub link_flags: Vec<String>,
-    pub link_inputs: Vec<Set<String>>,
+    pub link_inputs: Vec<Spanned<String>>,
     pub file_name: Option<String>,
     pub soname: Option<String>,
     pub rdc: bool,
     pub lto: bool,
     pub share_ptx: Option<bool>,
-    pub deps: Vec<Set<String>>,
+    pub deps: Vec<Spanned<String>>,
     pub capabilities: CapabilityList,
     pub command: Option<Command>,
 }
 
 impl Target {
     /// Every path that it names in the project or in an input.
-    pub fn paths(&self) -> impl Iterator<Item = &Set<String>> {
+    pub fn paths(&self) -> impl Iterator<Item = &Spanned<String>> {
         [&self.sources, &self.exclude, &self.include, &self.public_include, &self.link_inputs].into_iter().flatten()
     }
 

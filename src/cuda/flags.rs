@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Arches, Capability, Code, Tables};
-use crate::base::{Platform, Result, Set, Version, list, unique};
+use crate::base::{Platform, Result, Spanned, Version, list, unique};
 
 /// NVIDIA's name for a platform, which tells Jetson from server ARM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,10 +53,10 @@ impl Redist {
         }
     }
 
-    pub fn choose(codes: &[Set<Code>], platform: Platform, cuda: &Version, tables: &Tables) -> Result<Self> {
+    pub fn choose(codes: &[Spanned<Code>], platform: Platform, cuda: &Version, tables: &Tables) -> Result<Self> {
         let (jetsons, others): (Vec<_>, Vec<_>) = codes.iter().partition(|code| tables.is_jetson(code.capability));
         let Some(jetson) = jetsons.first() else { return Ok(Self::of(platform)) };
-        let names = |codes: &[&Set<Code>]| list(unique(codes.iter().map(|code| code.capability)));
+        let names = |codes: &[&Spanned<Code>]| list(unique(codes.iter().map(|code| code.capability)));
         let mixed = cuda.major() < 13 && !others.is_empty();
         if platform != Platform::ArmLinux {
             let beside = if others.is_empty() { String::new() } else { format!(" beside {}", names(&others)) };

@@ -2,7 +2,7 @@
 
 use super::{Capability, Code, Suffix, Tables};
 use crate::base::tree::{Change, Node};
-use crate::base::{Origin, Result, Set, Version, nearest, unique};
+use crate::base::{Origin, Result, Spanned, Version, nearest, unique};
 
 #[derive(Clone, Debug)]
 enum Word {
@@ -20,8 +20,8 @@ enum Word {
 
 #[derive(Clone, Debug)]
 enum Edit {
-    Add(Set<Word>),
-    Remove(Set<Word>),
+    Add(Spanned<Word>),
+    Remove(Spanned<Word>),
 }
 
 /// Names, `all` and the default set depend on the CUDA release, so edits are kept until that is known.
@@ -37,19 +37,19 @@ pub type Detect<'a> = &'a dyn Fn() -> Result<Vec<Capability>>;
 
 impl Default for CapabilityList {
     fn default() -> Self {
-        Self { edits: vec![Edit::Add(Set::by_default(Word::Default))], forward_compat: None, only: None }
+        Self { edits: vec![Edit::Add(Spanned::by_default(Word::Default))], forward_compat: None, only: None }
     }
 }
 
 impl CapabilityList {
     pub fn of(capabilities: &[Capability], origin: &Origin) -> Self {
-        let edits = capabilities.iter().map(|one| Edit::Add(Set::new(Word::Code(Code::cubin(*one)), origin)));
+        let edits = capabilities.iter().map(|one| Edit::Add(Spanned::new(Word::Code(Code::cubin(*one)), origin)));
         Self { edits: edits.collect(), ..Self::default() }
     }
 
     /// Applies a manifest's value on top of this list. An empty list goes back to this one.
     pub fn edited(&self, node: &Node, tables: &Tables, detect: Detect) -> Result<Self> {
-        let words = |items: Vec<&Node>| -> Result<Vec<Set<Word>>> {
+        let words = |items: Vec<&Node>| -> Result<Vec<Spanned<Word>>> {
             let mut words = Vec::new();
             for item in items {
                 let text = item.text()?;
@@ -57,7 +57,7 @@ impl CapabilityList {
                 for word in joined.split(|c: char| c.is_whitespace() || ",;".contains(c)).filter(|w| !w.is_empty()) {
                     let origin = text.origin.narrow(word);
                     let parsed = parse_word(word, tables, detect).map_err(|error| error.at(&origin, ""))?;
-                    words.extend(parsed.into_iter().map(|word| Set::new(word, &origin)));
+                    words.extend(parsed.into_iter().map(|word| Spanned::new(word, &origin)));
                 }
             }
             Ok(words)
@@ -79,7 +79,7 @@ impl CapabilityList {
     }
 
     pub fn expand(&self, tables: &Tables, cuda: &Version) -> Arches {
-        let mut codes: Vec<Set<Code>> = Vec::new();
+        let mut codes: Vec<Spanned<Code>> = Vec::new();
         let mut implied = Vec::new();
         for edit in &self.edits {
             let (Edit::Add(word) | Edit::Remove(word)) = edit;
@@ -90,7 +90,7 @@ impl CapabilityList {
                         known.value.cubin |= code.cubin;
                         known.value.ptx |= code.ptx;
                     }
-                    (Edit::Add(_), None) => codes.push(Set::new(code, &word.origin)),
+                    (Edit::Add(_), None) => codes.push(Spanned::new(code, &word.origin)),
                     (Edit::Remove(_), Some(known)) => {
                         known.value.cubin &= !code.cubin;
                         known.value.ptx = false;
@@ -171,7 +171,7 @@ impl Word {
 /// The code to generate, in the user's order.
 #[derive(Clone, Debug)]
 pub struct Arches {
-    pub codes: Vec<Set<Code>>,
+    pub codes: Vec<Spanned<Code>>,
     pub forward_compat: bool,
     implied: Vec<Capability>,
 }
@@ -182,7 +182,7 @@ impl Arches {
     }
 
     /// Those that the user named. Only they bind libraries; the default set is a wish.
-    pub fn chosen(&self) -> impl Iterator<Item = &Set<Code>> {
+    pub fn chosen(&self) -> impl Iterator<Item = &Spanned<Code>> {
         self.codes.iter().filter(|code| !self.implied.contains(&code.capability))
     }
 

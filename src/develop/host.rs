@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::sync::Semaphore;
 
 use super::depfile::headers;
-use crate::base::{Result, locked};
+use crate::base::{Result, guard};
 use crate::exec::{Artifact, Done, Engine, Found, Step};
 use crate::plan::{Phase, Toolchain};
 use crate::realize::split::Host;
@@ -117,7 +117,7 @@ impl Host for InPlace<'_> {
             return self.compile(step, program, flags, source, output).await;
         }
         let (text, log) = self.call(program, [flags, std::slice::from_ref(source)].concat()).await?;
-        locked(&self.headers).extend(headers(&text));
+        guard(&self.headers).extend(headers(&text));
         Ok(made(output, text, log))
     }
 }

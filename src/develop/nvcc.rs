@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::call::{Invocation, Job};
 use super::host::InPlace;
-use crate::base::{Result, files, locked};
+use crate::base::{Result, files, guard};
 use crate::exec::{Engine, Label};
 use crate::fetch::open::{HOME, NOTE};
 use crate::lock::{Lock, Resolution};
@@ -131,7 +131,7 @@ impl Shim<'_> {
             files::remove(job.output.as_ref())?;
         }
         fs_err::write(&job.output, fs_err::read(&*temp)?)?;
-        self.call.depfile.iter().try_for_each(|depfile| depfile.write(job, &locked(&host.headers)))?;
+        self.call.depfile.iter().try_for_each(|depfile| depfile.write(job, &guard(&host.headers)))?;
         let records = done.iter().flat_map(|done| done.found.ids.iter().copied()).collect();
         Ok((merge(done.iter().map(|done| done.log())), records))
     }

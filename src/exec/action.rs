@@ -11,7 +11,7 @@ use super::cluster::Cluster;
 use super::sandbox::Job;
 use super::step::Place;
 use super::{Artifact, Engine, Step};
-use crate::base::{Result, blocking, locked};
+use crate::base::{Result, blocking, guard};
 use crate::remote::{Action, Blob, Content, Folder, Function, Tree};
 use crate::store::{Entry, Shelf, Store, Temp};
 
@@ -70,12 +70,12 @@ fn snapshot_tree(function: Function, root: &Path, is_sent: impl Fn(&str) -> bool
 }
 
 impl Request {
-    /// `doubts` has every file of the shared folders asked after, unless another step has just done that.
-    pub async fn upload(&self, cluster: &Cluster, doubts: bool) -> Result<(), tonic::Status> {
+    /// `recheck_blobs` has every file of the shared folders asked after, unless another step has just done that.
+    pub async fn upload(&self, cluster: &Cluster, recheck_blobs: bool) -> Result<(), tonic::Status> {
         for shared in &self.shared {
             let mut sent = shared.sent.lock().await;
-            if sent.is_none_or(|sent| doubts && sent < self.made) {
-                cluster.client.upload_tree(&shared.tree, doubts).await?;
+            if sent.is_none_or(|sent| recheck_blobs && sent < self.made) {
+                cluster.client.upload_tree(&shared.tree, recheck_blobs).await?;
                 *sent = Some(Instant::now());
             }
         }
@@ -96,10 +96,10 @@ impl Engine {
         }
         let temp = self.store.temp();
         self.stage(artifact, &temp).await?;
-        let known = locked(&cluster.blobs).get(&artifact.file.digest).copied();
+        let known = guard(&cluster.blobs).get(&artifact.file.digest).copied();
         let path = temp.clone();
         let blob = if let Some(blob) = known { blob } else { blocking(move || function.of_file(&path)).await? };
-        locked(&cluster.blobs).insert(artifact.file.digest, blob);
+        guard(&cluster.blobs).insert(artifact.file.digest, blob);
         Ok((blob, Some(temp)))
     }
 
@@ -116,7 +116,7 @@ impl Engine {
             let (store, on_disk, top) = (self.store.clone(), folder.clone(), path.clone());
             let view = step.view.clone().filter(|_| at >= step.mounts.len());
             let named = if view.is_some() { step.flags.reads.prefixes.clone() } else { BTreeSet::new() };
-            let cell = locked(&cluster.folders).entry((folder.clone(), named.clone())).or_default().clone();
+            let cell = guard(&cluster.folders).entry((folder.clone(), named.clone())).or_default().clone();
             let read = move || {
                 let tree = match view {
                     Some(view) => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::base::{Result, locked};
+use crate::base::{Result, guard};
 
 struct State {
     cores: usize,
@@ -42,7 +42,7 @@ impl Budget {
     pub async fn acquire(&self, urgency: Duration, memory: u64) -> Result<Permit> {
         let (sender, receiver) = oneshot::channel();
         {
-            let state = &mut *locked(&self.0);
+            let state = &mut *guard(&self.0);
             state.arrivals += 1;
             state.waiting.insert((Reverse(urgency), state.arrivals), (memory.min(state.memory), sender));
         }
@@ -54,7 +54,7 @@ impl Budget {
     fn admit(&self) {
         let mut admitted = Vec::new();
         {
-            let state = &mut *locked(&self.0);
+            let state = &mut *guard(&self.0);
             while let Some(head) = state.waiting.first_entry() {
                 let (memory, sender) = head.get();
                 if sender.is_closed() {
@@ -77,7 +77,7 @@ impl Budget {
 impl Drop for Permit {
     fn drop(&mut self) {
         {
-            let mut state = locked(&self.budget.0);
+            let mut state = guard(&self.budget.0);
             state.running -= 1;
             state.reserved -= self.memory;
         }

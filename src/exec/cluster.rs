@@ -118,7 +118,7 @@ impl Engine {
         step: &Step,
     ) -> Result<Result<Done, Back<'a>>> {
         let (client, job, mut step) = (&cluster.client, self.job(step).await?, step.clone());
-        let (mut why, mut doubts) = (String::new(), false);
+        let (mut why, mut recheck_blobs) = (String::new(), false);
         for attempt in 0..ATTEMPTS {
             let (request, mut start) = (self.request(cluster, function, &step, &job).await?, self.started.elapsed());
             let mut outcome =
@@ -129,7 +129,7 @@ impl Engine {
                     Err(back) => return Ok(Err(back)),
                 };
                 let run = async {
-                    request.upload(cluster, doubts).await?;
+                    request.upload(cluster, recheck_blobs).await?;
                     start = self.started.elapsed();
                     client.execute(&request.action, (&step.label.kind, step.label.subject()), attempt > 0).await
                 };
@@ -158,7 +158,7 @@ impl Engine {
             // The server lost a blob. Those that only it had are fetched or made here, to be sent again.
             if matches!(status.code(), Code::FailedPrecondition | Code::NotFound) {
                 client.forget();
-                (doubts, step) = (true, self.with_inputs_here(step).await?);
+                (recheck_blobs, step) = (true, self.with_inputs_here(step).await?);
             }
         }
         Ok(Err(Back::Failed(why)))

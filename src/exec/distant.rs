@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::step::Place;
 use super::{Artifact, Done, Engine, Step};
-use crate::base::{Facts, Result, files, locked, ui};
+use crate::base::{Facts, Result, files, guard, ui};
 use crate::remote::Blob;
 use crate::store::FileRef;
 
@@ -73,7 +73,7 @@ impl Engine {
                 fs_err::write(&*temp, bytes)?;
                 files::set_mode(&temp, if artifact.file.executable { 0o755 } else { 0o644 })?;
                 let file = FileRef::of(&temp)?;
-                locked(&cluster.blobs).insert(file.digest, distant.blob);
+                guard(&cluster.blobs).insert(file.digest, distant.blob);
                 Ok(Artifact { file, signers: artifact.signers.clone(), place: Place::Held(Arc::new(temp)) })
             };
             distant.here.get_or_init(fetch).await.clone()

@@ -16,7 +16,7 @@ use super::reads::Probes;
 use super::sandbox::Mode;
 use super::step::{Place, Producer};
 use super::{Artifact, Budget, Step};
-use crate::base::{Error, Kind, Result, blocking, files, locked};
+use crate::base::{Error, Kind, Result, blocking, files, guard};
 use crate::cache::Caches;
 use crate::fetch::Fetcher;
 use crate::store::{FileRef, Id, Store};
@@ -166,7 +166,7 @@ impl Engine {
         if let Place::Made(producer, path) = &artifact.place
             && producer.step.outputs.contains(&(path.clone(), super::Keep::Transient))
         {
-            let held = locked(&producer.transient);
+            let held = guard(&producer.transient);
             return held.get(path).map_or(Ok(false), |held| files::link_or_copy(held, &to).map(|()| true));
         }
         match self.obtain([&file]).await? {

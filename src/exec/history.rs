@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Label;
-use crate::base::{Digest, Result, locked};
+use crate::base::{Digest, Result, guard};
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ impl History {
     }
 
     pub fn save(&self, store: &Store) -> Result<()> {
-        let runs = locked(&self.runs);
+        let runs = guard(&self.runs);
         if runs.is_empty() {
             return Ok(());
         }

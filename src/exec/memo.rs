@@ -1,7 +1,7 @@
 //! Finds and writes records: in the store first, and then in each cache.
 
 use super::{Engine, Label, View};
-use crate::base::{Digest, Facts, Result, locked};
+use crate::base::{Digest, Facts, Result, guard};
 use crate::store::{Id, Reads, Record};
 
 /// Asks for the record of a step, an object or a target.
@@ -94,10 +94,10 @@ impl Engine {
             self.store.put_parts(id.key, &made.ids)?;
             self.store.put_record(id, &made.record, &made.reads)?;
             let is_intermediate = made.record.outputs.keys().any(|path| path.starts_with("out/"));
-            locked(&self.finished).extend((!is_intermediate).then_some(id));
+            guard(&self.finished).extend((!is_intermediate).then_some(id));
         } else if let Some(old) = self.anywhere(question).await?.filter(|old| old.record.outputs != made.record.outputs)
         {
-            locked(&self.differences).push(Difference {
+            guard(&self.differences).push(Difference {
                 label: question.label.clone(),
                 cached: old.record,
                 rebuilt: made.record.clone(),

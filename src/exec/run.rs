@@ -11,7 +11,7 @@ use super::reads::parse_depfile;
 use super::sandbox::{self, Job, Mode};
 use super::step::Producer;
 use super::{Engine, INPUTS, Keep, PROJECT, Step, log};
-use crate::base::{Result, blocking, files, locked, ui};
+use crate::base::{Result, blocking, files, guard, ui};
 use crate::cache::{LOCAL_ONLY, UNCACHED};
 use crate::store::{FileRef, Record, Temp};
 
@@ -130,7 +130,7 @@ impl Engine {
                         let held = engine.store.temp();
                         fs_err::rename(&written, &*held)?;
                         let file = FileRef::of(&held)?;
-                        locked(&producer.transient).insert(path.clone(), held);
+                        guard(&producer.transient).insert(path.clone(), held);
                         file
                     }
                 };
@@ -156,7 +156,7 @@ impl Engine {
                 }
                 Some(changes) => changes,
             };
-        locked(&self.history.runs).push(run);
+        guard(&self.history.runs).push(run);
         Ok(())
     }
 

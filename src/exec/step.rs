@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Question, SourceFile, View};
-use crate::base::{Digest, Facts, Platform, Result, Set};
+use crate::base::{Digest, Facts, Platform, Result, Spanned};
 use crate::fetch::Prefix;
 use crate::store::{FileRef, Reads, Temp};
 
@@ -70,7 +70,7 @@ pub struct Freeform {
     /// Where it starts.
     pub folder: String,
     /// Globs under `out/`. With none, all that it writes there counts.
-    pub outputs: Vec<Set<String>>,
+    pub outputs: Vec<Spanned<String>>,
     /// What it gets of this machine, which differs between the sandboxes. `Engine::with_sandbox` sets it.
     pub sandbox: Option<Digest>,
 }

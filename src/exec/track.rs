@@ -8,7 +8,7 @@ use super::reads::{Probes, names_in_flag, scan};
 use super::sandbox::{Job, Mode};
 use super::workspace::last_part;
 use super::{Engine, INPUTS, PROJECT, Step};
-use crate::base::{Error, RelPath, Result, locked};
+use crate::base::{Error, RelPath, Result, guard};
 use crate::store::Reads;
 
 fn outside(path: &str) -> Error {
@@ -33,11 +33,11 @@ fn check_stayed_inside(job: &Job, listed: &[String]) -> Result<()> {
 
 impl Engine {
     fn probes(&self, path: &Path, is_own: bool) -> Result<Arc<Probes>> {
-        if let Some(known) = locked(&self.probes).get(path) {
+        if let Some(known) = guard(&self.probes).get(path) {
             return Ok(known.clone());
         }
         let probes = Arc::new(scan(&fs_err::read(path)?, is_own));
-        locked(&self.probes).insert(path.to_owned(), probes.clone());
+        guard(&self.probes).insert(path.to_owned(), probes.clone());
         Ok(probes)
     }
 

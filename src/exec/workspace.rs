@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::base::{Digest, Error, Hashing, Kind, Result, files, locked};
+use crate::base::{Digest, Error, Hashing, Kind, Result, files, guard};
 use crate::cache::SecretKey;
 use crate::store::{MARK, Stamps};
 
@@ -148,15 +148,15 @@ impl Workspace {
                 stamps: self.stamps.clone(),
             })
         };
-        locked(&self.files).entry(path.clone()).or_insert_with(new).clone()
+        guard(&self.files).entry(path.clone()).or_insert_with(new).clone()
     }
 
     /// The files in and under a folder, in order. Links count as what they point to.
     pub fn folder(&self, path: &str, on_disk: &Path) -> Result<Files> {
-        if let Some(files) = locked(&self.folders).get(path) {
+        if let Some(files) = guard(&self.folders).get(path) {
             return Ok(files.clone());
         }
-        let (start, folders) = (format!("{path}/"), locked(&self.folders));
+        let (start, folders) = (format!("{path}/"), guard(&self.folders));
         let above =
             path.rmatch_indices('/').find_map(|(at, _)| folders.get(&path[..at])).map_or(&[][..], |files| files);
         let within = above[above.partition_point(|file| file.path < start)..]
@@ -169,7 +169,7 @@ impl Workspace {
             self.walk(path, on_disk, Kinds::Text, &mut Vec::new(), &mut files)?;
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(locked(&self.folders).entry(path.to_owned()).or_insert(Arc::new(files)).clone())
+        Ok(guard(&self.folders).entry(path.to_owned()).or_insert(Arc::new(files)).clone())
     }
 
     pub fn files(&self, path: &str, on_disk: &Path, kinds: Kinds) -> Result<Files> {
@@ -197,7 +197,7 @@ impl Workspace {
             Err(error) if above.is_empty() => return Err(error.into()),
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                locked(&self.unreadable).insert(path.to_owned(), error.to_string());
+                guard(&self.unreadable).insert(path.to_owned(), error.to_string());
                 return Ok(());
             }
             Err(error) => return Err(error.into()),
@@ -209,7 +209,7 @@ impl Workspace {
             return Ok(());
         }
         if above.is_empty() {
-            locked(&self.listed).insert(on_disk.components().collect());
+            guard(&self.listed).insert(on_disk.components().collect());
         }
         above.push(identity);
         for (name, kind) in entries {

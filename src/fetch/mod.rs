@@ -19,12 +19,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use net::{Net, shown};
 pub use package::{Package, Registry};
-pub use prefix::{Flavour, Prefix};
+pub use prefix::{Prefix, PrefixKind};
 pub use seal::LOADER;
 use tokio::sync::Semaphore;
 use url::Url;
 
-use crate::base::{Digest, Result, Sha256, blocking, files, locked, ui};
+use crate::base::{Digest, Result, Sha256, blocking, files, guard, ui};
 use crate::config::Settings;
 use crate::store::{Shelf, Store};
 
@@ -66,7 +66,7 @@ impl Fetcher {
 
     /// A page of an index, asked for once in a run. `--offline` gets the copy from the last time.
     pub async fn page(&self, url: &Url, accept: &str) -> Result<Option<Arc<[u8]>>> {
-        if let Some(known) = locked(&self.pages).get(url) {
+        if let Some(known) = guard(&self.pages).get(url) {
             return Ok(known.clone());
         }
         let copy = self.store.path(Shelf::Index, Digest::of(url.as_str()));
@@ -76,7 +76,7 @@ impl Fetcher {
             None => self.net.document(url, accept).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
         };
         self.store.save(&copy, &page)?;
-        Ok(locked(&self.pages).entry(url.clone()).or_insert(page.map(|text| text.into_bytes().into())).clone())
+        Ok(guard(&self.pages).entry(url.clone()).or_insert(page.map(|text| text.into_bytes().into())).clone())
     }
 
     /// Fetches a file whose hash is not known yet, and pins what came.

@@ -71,7 +71,7 @@ impl Net {
     pub fn adopt(&self, address: &str) -> Result<Url> {
         let mut url: Url = format!("{}/", address.trim_end_matches('/')).parse()?;
         let credential = Credential::take_from(&mut url);
-        crate::base::locked(&self.adopted)
+        crate::base::guard(&self.adopted)
             .extend(credential.map(|credential| url.join("/").map(|host| (host, credential))).transpose()?);
         Ok(url)
     }
@@ -110,7 +110,7 @@ impl Net {
         let request = header
             .into_iter()
             .fold(self.client()?.get(url.clone()), |request, (name, value)| request.header(name, value));
-        let adopted = Credential::header(&crate::base::locked(&self.adopted), url);
+        let adopted = Credential::header(&crate::base::guard(&self.adopted), url);
         let request = adopted.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value));
         let response =
             ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), request.send()).await;

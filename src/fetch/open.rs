@@ -142,7 +142,7 @@ impl Layout {
     }
 
     /// `nvidias` are the files that came from NVIDIA's packages.
-    pub fn furnish(&self, tree: &mut TreeWriter, nvidias: &BTreeSet<RelPath>, location: &Path) -> Result<()> {
+    pub fn populate(&self, tree: &mut TreeWriter, nvidias: &BTreeSet<RelPath>, location: &Path) -> Result<()> {
         let up = |place: &str| "../".repeat(place.matches('/').count() + 1);
         let mut links = Vec::new();
         for path in tree.listing.keys() {

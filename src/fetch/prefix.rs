@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::open::{self, Layout};
 use super::{Fetcher, Package, Registry, seal};
-use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking};
+use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, list};
 use crate::store::{Entry, Shelf, Store, TreeWriter};
 
 /// Raise this when the same packages would be laid out differently. A store that was collected holds prefixes but no
@@ -15,19 +15,46 @@ use crate::store::{Entry, Shelf, Store, TreeWriter};
 const LAYOUT: &str = "1";
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Flavour {
+pub enum PrefixKind {
     /// The packages' files as they are.
     Plain,
     /// A toolchain whose programs run on its own loader and libc, from a step's root.
-    Sealed(Platform),
+    Sandboxed(Platform),
     /// A toolchain with its libraries and tools, for other build systems.
-    Open(Layout),
+    Develop(Layout),
+}
+
+impl PrefixKind {
+    /// Its part of a prefix's id. Stores hold prefixes under these spellings, so they change only with `LAYOUT`.
+    fn key_text(&self) -> String {
+        let platform = |platform: Platform| match platform {
+            Platform::X86Linux => "X86Linux",
+            Platform::ArmLinux => "ArmLinux",
+            Platform::PowerLinux => "PowerLinux",
+            Platform::Windows => "Windows",
+        };
+        match self {
+            Self::Plain => "Plain".to_owned(),
+            Self::Sandboxed(build) => format!("Sealed({})", platform(*build)),
+            Self::Develop(Layout { platform: host, build, target, cuda, nvcc, note }) => {
+                let text = cuda.to_string();
+                let parts = list((0..text.split('.').count()).map(|index| cuda.part(index)));
+                let note = note.as_ref().map_or("None".to_owned(), |note| format!("Some({note:?})"));
+                format!(
+                    "Open(Layout {{ platform: {}, build: {}, target: \"{target}\", \
+                     cuda: Version {{ parts: [{parts}], text: \"{text}\" }}, nvcc: \"{nvcc}\", note: {note} }})",
+                    platform(*host),
+                    platform(*build)
+                )
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Prefix {
     pub packages: Vec<Package>,
-    pub flavour: Flavour,
+    pub kind: PrefixKind,
 }
 
 impl Prefix {
@@ -37,7 +64,7 @@ impl Prefix {
             .packages
             .iter()
             .map(|package| format!("{} {} {}", package.source.name(), package.name, package.sha256));
-        Facts::default().words("layout", [LAYOUT, &format!("{:?}", self.flavour)]).words("packages", packages).key()
+        Facts::default().words("layout", [LAYOUT, &self.kind.key_text()]).words("packages", packages).key()
     }
 
     /// Where a package's file goes, if anywhere.
@@ -69,7 +96,7 @@ impl Prefix {
 
     /// Where packages from outside conda-forge go. A toolkit keeps apart from gcc, whose `lib` its nvcc would search.
     fn home(&self) -> &'static str {
-        if self.flavour == Flavour::Plain { "" } else { "cuda/" }
+        if self.kind == PrefixKind::Plain { "" } else { "cuda/" }
     }
 
     /// Adds the names that linkers and nvcc look for, and that wheels and NVIDIA's archives leave out.
@@ -108,7 +135,7 @@ impl Prefix {
     fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
         let (mut tree, mut nvidias) = (store.new_tree()?, BTreeSet::new());
         for (package, root) in self.packages.iter().zip(roots) {
-            let is_open = matches!(self.flavour, Flavour::Open(_));
+            let is_open = matches!(self.kind, PrefixKind::Develop(_));
             let placeholders = if is_open { open::placeholders(root) } else { Default::default() };
             for (path, entry) in store.listing(root)? {
                 let (Some(place), from) = (self.place(package, &path), root.join(&path)) else { continue };
@@ -120,10 +147,10 @@ impl Prefix {
                         continue;
                     }
                 };
-                let rewritten = match &self.flavour {
-                    Flavour::Plain => None,
-                    Flavour::Sealed(_) => seal::rewrite(package, &from, file)?,
-                    Flavour::Open(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
+                let rewritten = match &self.kind {
+                    PrefixKind::Plain => None,
+                    PrefixKind::Sandboxed(_) => seal::rewrite(package, &from, file)?,
+                    PrefixKind::Develop(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
                 };
                 match rewritten {
                     Some(bytes) => drop(tree.add_file(&place, bytes.as_slice(), file.executable)?),
@@ -132,10 +159,10 @@ impl Prefix {
             }
         }
         self.complete(&mut tree)?;
-        match &self.flavour {
-            Flavour::Plain => {}
-            Flavour::Sealed(platform) => seal::add_loader(&mut tree, *platform)?,
-            Flavour::Open(layout) => layout.furnish(&mut tree, &nvidias, location)?,
+        match &self.kind {
+            PrefixKind::Plain => {}
+            PrefixKind::Sandboxed(platform) => seal::add_loader(&mut tree, *platform)?,
+            PrefixKind::Develop(layout) => layout.populate(&mut tree, &nvidias, location)?,
         }
         Ok(tree)
     }
@@ -144,7 +171,7 @@ impl Prefix {
 impl Fetcher {
     pub async fn prefix(&self, prefix: &Prefix) -> Result<PathBuf> {
         let (mut id, mut location) = (prefix.id(), PathBuf::new());
-        let is_for_develop = matches!(&prefix.flavour, Flavour::Open(layout) if layout.note.is_some());
+        let is_for_develop = matches!(&prefix.kind, PrefixKind::Develop(layout) if layout.note.is_some());
         if is_for_develop {
             let shelf = fs_err::canonicalize(self.store.shelf(Shelf::Trees))?;
             id = Facts::default().add("prefix", id).words("shelf", [shelf.as_os_str().as_encoded_bytes()]).key();

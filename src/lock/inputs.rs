@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::format::{Lock, LockedInput};
-use crate::base::{Result, Set, Version};
+use crate::base::{Result, Spanned, Version};
 use crate::config::{Config, Input};
 use crate::fetch::{Fetcher, Package, Registry, crates};
 
@@ -70,7 +70,7 @@ impl Lock {
 
     /// Where an input's files lie, fetching them if need be.
     pub async fn input_folder(&self, fetcher: &Fetcher, config: &Config, name: &str) -> Result<PathBuf> {
-        let input: &Set<Input> = &config.inputs[name];
+        let input: &Spanned<Input> = &config.inputs[name];
         match (&input.value, self.input(name, input)) {
             (Input::Path(path), _) => std::fs::canonicalize(config.root.join(path)).map_err(|error| {
                 invalid!("cannot read input `{name}`: {error}")

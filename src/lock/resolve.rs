@@ -7,7 +7,7 @@ use super::format::{Component, Lock, Resolution, Slot};
 use super::rules::{Clash, Stage, Verdict, library_request};
 use super::solve::{Problem, Solution, spec_name};
 use super::sources::{Catalog, Query, Supply, Toolkit, catalog};
-use crate::base::{Error, Platform, Result, Set, Version, list, ui};
+use crate::base::{Error, Platform, Result, Spanned, Version, list, ui};
 use crate::config::Source;
 use crate::fetch::Package;
 
@@ -233,7 +233,7 @@ async fn add_needs(
 ) -> Result<()> {
     let libraries = &query.request.config.tables.libraries;
     let mut needs: Vec<&String> = libraries.get(name).into_iter().flat_map(|known| &known.needs).collect();
-    let (mut next, conda) = (0, Set::default());
+    let (mut next, conda) = (0, Spanned::default());
     while let Some((need, known)) = needs.get(next).map(|need| (*need, libraries.get(*need))) {
         let fallback = catalog(&conda);
         let source = if known.is_some_and(|known| known.product.is_some()) { source } else { &*fallback };

@@ -1,7 +1,7 @@
 //! Which versions work together, by the tables alone. Pure, so a clash is found before any download.
 
 use super::format::{Drivers, Resolution};
-use crate::base::{Error, Origin, Platform, Set, Version, VersionReq};
+use crate::base::{Error, Origin, Platform, Spanned, Version, VersionReq};
 use crate::config::{Config, Library, Source, TargetKind};
 use crate::cuda::{Arches, Capability, Code, Redist, Suffix};
 
@@ -63,13 +63,13 @@ impl Request<'_> {
             .is_none_or(|(cutoff, date)| date <= cutoff)
     }
 
-    pub fn chosen(&self, cuda: &Version) -> Vec<Set<Code>> {
+    pub fn chosen(&self, cuda: &Version) -> Vec<Spanned<Code>> {
         self.lists(cuda).iter().flat_map(|(arches, _)| arches.chosen().cloned()).collect()
     }
 
     pub fn toolkit(&self, cuda: &Version) -> Verdict<Redist> {
         let (config, lists) = (self.config, self.lists(cuda));
-        let codes: Vec<Set<Code>> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
+        let codes: Vec<Spanned<Code>> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
         if let Some(code) = codes.iter().find(|code| !config.tables.supports(cuda, code.capability)) {
             return clash(Stage::Capability, self.unsupported(cuda, code, &codes));
         }
@@ -121,7 +121,7 @@ impl Request<'_> {
         self.config.tables.toolkit(cuda).map(|row| row.gcc.clone()).unwrap_or_default()
     }
 
-    fn unsupported(&self, cuda: &Version, code: &Set<Code>, all: &[Set<Code>]) -> Error {
+    fn unsupported(&self, cuda: &Version, code: &Spanned<Code>, all: &[Spanned<Code>]) -> Error {
         let (tables, capability) = (&self.config.tables, code.capability);
         let Some(gpu) = tables.gpu(capability) else {
             let nearest = tables.gpus.keys().min_by_key(|known| known.number.abs_diff(capability.number));
@@ -140,10 +140,10 @@ impl Request<'_> {
             let error = invalid!("capability {capability} does not exist").at(&code.origin, "");
             return error.help(format!("write \"{}\"", capability.plain()));
         };
-        let together = |other: &&Set<Code>| {
+        let together = |other: &&Spanned<Code>| {
             tables.cuda.keys().any(|cuda| tables.supports(cuda, capability) && tables.supports(cuda, other.capability))
         };
-        let exists = |other: &&Set<Code>| tables.cuda.keys().any(|cuda| tables.supports(cuda, other.capability));
+        let exists = |other: &&Spanned<Code>| tables.cuda.keys().any(|cuda| tables.supports(cuda, other.capability));
         if let Some(other) = all.iter().filter(exists).find(|other| !together(other)).filter(|_| exists(&code)) {
             return invalid!("no CUDA compiles for both {capability} and {}", other.capability)
                 .at(&code.origin, "")
@@ -169,7 +169,7 @@ impl Request<'_> {
         }
     }
 
-    fn source_serves(&self, source: &Set<Source>, what: &str, cuda: &Version, redist: Redist) -> Verdict {
+    fn source_serves(&self, source: &Spanned<Source>, what: &str, cuda: &Version, redist: Redist) -> Verdict {
         let error = match source.value {
             Source::CondaForge if redist == Redist::Tegra && cuda.first(2) != Version::leading("12.9") => {
                 let jetson = self.chosen(cuda).into_iter().find(|code| self.config.tables.is_jetson(code.capability));

@@ -2,12 +2,12 @@
 
 use super::solve::spec_name;
 use super::{Lock, Request, Resolution};
-use crate::base::{Result, Set, Version, VersionReq, list};
+use crate::base::{Result, Spanned, Version, VersionReq, list};
 
 /// For each run of newer releases, what stands in their way.
 fn obstacles<'a>(
     newer: impl Iterator<Item = &'a Version>,
-    wanted: &Set<VersionReq>,
+    wanted: &Spanned<VersionReq>,
     clash: impl Fn(&Version) -> Option<String>,
 ) -> Vec<String> {
     let mut runs: Vec<(&Version, &Version, String)> = Vec::new();
@@ -32,7 +32,7 @@ fn obstacles<'a>(
 /// `None` if the lock holds nothing of that name.
 pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Result<Option<Vec<String>>> {
     let (config, tables) = (request.config, &request.config.tables);
-    let asked = |what: &str, version: &Version, wanted: &Set<VersionReq>| {
+    let asked = |what: &str, version: &Version, wanted: &Spanned<VersionReq>| {
         format!("{what} {version} is locked, for \"{}\" ({})", **wanted, wanted.origin)
     };
     let lines = if name == "cuda" {

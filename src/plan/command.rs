@@ -16,7 +16,7 @@ pub fn command_step(
     arches: &Arches,
     sources: &[Arc<SourceFile>],
 ) -> Result<Step> {
-    let names = |list: &[crate::base::Set<String>]| list.iter().map(|name| name.value.clone()).collect::<Vec<_>>();
+    let names = |list: &[crate::base::Spanned<String>]| list.iter().map(|name| name.value.clone()).collect::<Vec<_>>();
     let prefix = environment::open_prefix(lock, resolution, &names(&target.deps), &names(&command.tools), None);
     let folder = Roots::top(Roots::split(&target.name).0);
     let mut env = environment::variables(resolution, arches, &format!("{ROOT}/tools"));

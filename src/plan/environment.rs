@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::unique;
 use crate::cuda::Arches;
 use crate::fetch::open::{HOME, Layout};
-use crate::fetch::{Flavour, Prefix};
+use crate::fetch::{Prefix, PrefixKind};
 use crate::lock::{Lock, Resolution};
 
 /// The variables that are lists of folders, and go before what the user has in them.
@@ -31,7 +31,7 @@ pub fn open_prefix(
     let (target, cuda, nvcc) = (resolution.redist.folder(), resolution.cuda.clone(), nvcc_path(resolution));
     Prefix {
         packages: lock.packages(unique(resolution.toolchain.iter().chain(for_target).chain(tools))),
-        flavour: Flavour::Open(Layout { platform, build, target, cuda, nvcc, note }),
+        kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, note }),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::flag_use;
-use crate::base::{Result, Set};
+use crate::base::{Result, Spanned};
 use crate::exec::{FlagUse, View};
 
 /// One compiler's flags, and what they make it consult.
@@ -42,7 +42,7 @@ impl Flags {
 }
 
 /// Refuses flags that cudabuild sets itself or that would name a path outside the sandbox.
-pub fn checked(flags: &[Set<String>], is_nvcc: bool) -> Result<Vec<String>> {
+pub fn checked(flags: &[Spanned<String>], is_nvcc: bool) -> Result<Vec<String>> {
     let mut kept: Vec<String> = Vec::new();
     let mut flags = flags.iter();
     while let Some(flag) = flags.next() {
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn only_nvccs_own_level_and_threads_are_dropped() {
         let flags =
-            ["-O2", "-Xptxas", "-O1", "--threads", "4", "-t=2", "-O0"].map(|flag| Set::by_default(flag.to_owned()));
+            ["-O2", "-Xptxas", "-O1", "--threads", "4", "-t=2", "-O0"].map(|flag| Spanned::by_default(flag.to_owned()));
         assert_eq!(checked(&flags, true).unwrap(), ["-Xptxas", "-O1", "-O0"]);
     }
 }

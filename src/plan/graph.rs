@@ -7,7 +7,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeFiltered, EdgeRef, Walker};
 
 use super::Roots;
-use crate::base::{Result, Set, unique};
+use crate::base::{Result, Spanned, unique};
 use crate::config::{Config, Target, TargetKind};
 
 /// In `deps`, the stub of the driver's library.
@@ -124,7 +124,7 @@ impl<'a> Graph<'a> {
 
 /// The commands whose outputs a target names. A command's own `public-include` is for its dependants.
 pub fn commands_read<'a>(config: &Config, target: &'a Target) -> Vec<&'a str> {
-    let is_offered = |path: &&Set<String>| {
+    let is_offered = |path: &&Spanned<String>| {
         Roots::split(path).0 == target.name && target.public_include.iter().any(|own| std::ptr::eq(own, *path))
     };
     let names = target.paths().filter(|path| !is_offered(path)).map(|path| Roots::split(path).0);
@@ -141,7 +141,8 @@ fn check_command(config: &Config, target: &Target) -> Result<()> {
         let error = invalid!("`{}` is not a locked tool", **tool).at(&tool.origin, "");
         return Err(error.help(format!("add {} = \"*\" under [tools]", **tool)));
     }
-    let is_compiled = |dep: &&Set<String>| config.targets.get(dep.as_str()).is_some_and(|dep| dep.command.is_none());
+    let is_compiled =
+        |dep: &&Spanned<String>| config.targets.get(dep.as_str()).is_some_and(|dep| dep.command.is_none());
     match target.deps.iter().find(is_compiled) {
         Some(dep) => Err(invalid!("a command cannot depend on the compiled target `{}`", **dep)
             .at(&dep.origin, "")

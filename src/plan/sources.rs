@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::base::{RelPath, Result, Set, locked, nearest, ui, unique};
+use crate::base::{RelPath, Result, Spanned, guard, nearest, ui, unique};
 use crate::config::Target;
 use crate::exec::{INPUTS, Kinds, PROJECT, SourceFile, View, Workspace};
 
@@ -62,7 +62,7 @@ impl Roots {
         if input.is_empty() { PROJECT.to_owned() } else { format!("{INPUTS}/{}", input.replace(':', "@")) }
     }
 
-    fn locate(&self, written: &Set<String>) -> Result<(Located, RelPath)> {
+    fn locate(&self, written: &Spanned<String>) -> Result<(Located, RelPath)> {
         let (name, rest) = Self::split(written);
         let Some(folder) = self.folders.get(name) else {
             let known = self.folders.keys().map(String::as_str).filter(|name| !name.is_empty());
@@ -81,14 +81,14 @@ impl Roots {
         Ok((Located { path, on_disk: folder.clone() }, rest))
     }
 
-    fn matcher(root: &Located, pattern: &str, written: &Set<String>) -> Result<impl Fn(&str) -> bool + use<>> {
+    fn matcher(root: &Located, pattern: &str, written: &Spanned<String>) -> Result<impl Fn(&str) -> bool + use<>> {
         let glob = crate::base::glob(pattern, &written.origin)?;
         let start = format!("{}/", root.path);
         Ok(move |path: &str| path.strip_prefix(&start).is_some_and(|rest| glob.is_match(rest)))
     }
 
     /// An entry of `exclude` is a glob or a folder.
-    fn excluder(&self, exclude: &[Set<String>]) -> Result<impl Fn(&str) -> bool + use<>> {
+    fn excluder(&self, exclude: &[Spanned<String>]) -> Result<impl Fn(&str) -> bool + use<>> {
         let mut entries = Vec::new();
         for written in exclude {
             let (root, pattern) = self.locate(written)?;
@@ -99,7 +99,12 @@ impl Roots {
 
     /// The files that one entry of a list names. That there are none is an error.
     /// So is a folder that it may reach and that cannot be read, unless `exclude` names that.
-    pub fn expand(&self, written: &Set<String>, kinds: Kinds, exclude: &[Set<String>]) -> Result<Vec<Arc<SourceFile>>> {
+    pub fn expand(
+        &self,
+        written: &Spanned<String>,
+        kinds: Kinds,
+        exclude: &[Spanned<String>],
+    ) -> Result<Vec<Arc<SourceFile>>> {
         let (root, pattern) = self.locate(written)?;
         let literal = root.join(pattern.as_str());
         if literal.on_disk.is_file() {
@@ -112,7 +117,7 @@ impl Roots {
             false => Arc::default(),
         };
         let matches = Self::matcher(&root, pattern.as_str(), written)?;
-        for (folder, why) in locked(&self.workspace.unreadable).iter() {
+        for (folder, why) in guard(&self.workspace.unreadable).iter() {
             let is_reached =
                 folder.strip_prefix(&format!("{}/", root.path)).is_some_and(|rest| may_reach(pattern.as_str(), rest));
             // The name stands for any file there.
@@ -136,7 +141,7 @@ impl Roots {
         })
     }
 
-    fn folder(&self, written: &Set<String>) -> Result<Located> {
+    fn folder(&self, written: &Spanned<String>) -> Result<Located> {
         let (root, rest) = self.locate(written)?;
         let folder = root.join(rest.as_str());
         if !folder.on_disk.is_dir() {
@@ -147,10 +152,10 @@ impl Roots {
     }
 
     /// The files in a folder of the manifest, by their paths within it.
-    pub fn within(&self, written: &Set<String>) -> Result<Vec<(String, Arc<SourceFile>)>> {
+    pub fn within(&self, written: &Spanned<String>) -> Result<Vec<(String, Arc<SourceFile>)>> {
         let folder = self.folder(written)?;
         let files = self.workspace.folder(&folder.path, &folder.on_disk)?;
-        for (path, why) in locked(&self.workspace.unreadable).iter() {
+        for (path, why) in guard(&self.workspace.unreadable).iter() {
             if path.starts_with(&format!("{}/", folder.path)) {
                 ui::warn(failed!("the result lacks any headers of one folder: {why}").at(&written.origin, ""));
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::base::Platform;
 use crate::config::Config;
 use crate::exec::{Label, Mount, Step};
-use crate::fetch::{Flavour, LOADER, Prefix};
+use crate::fetch::{LOADER, Prefix, PrefixKind};
 use crate::lock::{Lock, Resolution};
 
 /// Keeps gcc from resolving links, which would write the store's path into its output.
@@ -41,12 +41,15 @@ impl Toolchain {
         let target = format!("targets/{}", resolution.redist.folder());
         let tools = Mount::new(
             "tools",
-            Prefix { packages: lock.packages(&resolution.toolchain), flavour: Flavour::Sealed(resolution.slot.build) },
+            Prefix {
+                packages: lock.packages(&resolution.toolchain),
+                kind: PrefixKind::Sandboxed(resolution.slot.build),
+            },
         );
         let lib_folders = strings!["lib", "lib64", format!("{target}/lib"), format!("lib/{}", resolution.cuda.major())];
         let library = |(name, wanted): (&String, &crate::config::Library)| {
             let packages = lock.packages(&resolution.libraries.get(name)?.packages);
-            let mount = Mount::new(&format!("libraries/{name}"), Prefix { packages, flavour: Flavour::Plain });
+            let mount = Mount::new(&format!("libraries/{name}"), Prefix { packages, kind: PrefixKind::Plain });
             let within = |folders: &[String]| folders.iter().map(|folder| format!("{}/{folder}", mount.path)).collect();
             let include = within(&[wanted.include.clone(), strings!["include", format!("{target}/include")]].concat());
             Some((
@@ -69,7 +72,7 @@ impl Toolchain {
         Self {
             platform: resolution.slot.platform,
             headers: Mount { path: "toolchain".to_owned(), ..tools.clone() },
-            runtime: Prefix { packages: lock.packages(&resolution.runtime), flavour: Flavour::Plain },
+            runtime: Prefix { packages: lock.packages(&resolution.runtime), kind: PrefixKind::Plain },
             nvcc: format!("toolchain/{}", super::environment::nvcc_path(resolution)),
             cuda_include: within(["include", "include/cccl"]),
             cuda_lib: within(["lib64", "lib"]),

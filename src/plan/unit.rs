@@ -6,7 +6,7 @@ use super::flags::{Flags, checked};
 use super::phases::{DEFINES, INCLUDES, SOURCE, STEM};
 use super::sources::short_names;
 use super::{Names, PLANNER, Sources, Toolchain};
-use crate::base::{Digest, Facts, Result, Set, unique};
+use crate::base::{Digest, Facts, Result, Spanned, unique};
 use crate::config::{Config, Target, TargetKind};
 use crate::cuda::Arches;
 use crate::exec::{FlagUse, Keep, Label, Mount, PROJECT, SourceFile, Step, View, limits};
@@ -63,7 +63,7 @@ impl Compile {
             let words = [common.clone(), strings!["-O2"], standard(std), checked(flags, false)?].concat();
             Flags::new(words, &sources.view, false)
         };
-        let nvcc = checked(&[&[Set::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
+        let nvcc = checked(&[&[Spanned::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
         let std = standard(&target.std).into_iter().map(|flag| flag.replace("gnu++", "c++"));
         let has_std = nvcc.iter().any(|flag| flag.starts_with("-std") || flag.starts_with("--std"));
         let nvcc = [strings!["-Xcompiler", common.join(",")], std.filter(|_| !has_std).collect(), nvcc].concat();

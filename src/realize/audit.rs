@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::build::Build;
-use crate::base::{Result, Set, ui};
+use crate::base::{Result, Spanned, ui};
 use crate::cuda::{Code, Tables};
 use crate::exec::Artifact;
 use crate::inspect::{self, Form, Image, Judge, Verdict};
@@ -52,7 +52,7 @@ fn cubins(store: &Store, library: &Library, root: &Path, folders: &[String]) -> 
 }
 
 /// Warns of each capability for which a library that has cubins has none that runs.
-pub fn audit_library(build: &Build, tables: &Tables, name: &str, root: &Path, codes: &[Set<Code>]) -> Result<()> {
+pub fn audit_library(build: &Build, tables: &Tables, name: &str, root: &Path, codes: &[Spanned<Code>]) -> Result<()> {
     let cubins = cubins(&build.engine.store, &build.toolchain.libraries[name], root, &build.toolchain.lib_folders)?;
     let images: Vec<Image> = cubins
         .into_iter()

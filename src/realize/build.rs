@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use super::messages::{Logs, Messages, merge};
 use super::nvcc::Planned;
-use crate::base::{Digest, Error, Kind, Result, locked, ui};
+use crate::base::{Digest, Error, Kind, Result, guard, ui};
 use crate::exec::{Artifact, Budget, Engine, Found, Label, Question, Step};
 use crate::plan::{Compile, Link, Toolchain, Unit};
 use crate::store::Record;
@@ -160,12 +160,12 @@ impl Build {
         record.logs.values().filter(|_| is_shown).for_each(|log| self.messages.show(log));
         let logs =
             record.logs.iter().map(|(source, log)| (self.messages.localize(source), self.messages.localize(log)));
-        locked(&self.logs).entry(target.to_owned()).or_default().extend(logs);
+        guard(&self.logs).entry(target.to_owned()).or_default().extend(logs);
     }
 
     fn failure(&self, target: &str, source: &str, error: Error) -> Error {
         let error = self.messages.explain(error, if source.is_empty() { target } else { source });
-        locked(&self.logs)
+        guard(&self.logs)
             .entry(target.to_owned())
             .or_default()
             .insert(self.messages.localize(source), error.output().to_owned());

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::result::{self, Item, Items};
-use crate::base::{Result, locked};
+use crate::base::{Result, guard};
 use crate::exec::{Artifact, Engine};
 use crate::store::Stamps;
 
 /// Fails if anything differed, after keeping both outputs of the first step that did.
 pub async fn verdict(engine: &Arc<Engine>, project: &Path, out_dir: &Path) -> Result<()> {
-    let differences = std::mem::take(&mut *locked(&engine.differences));
+    let differences = std::mem::take(&mut *guard(&engine.differences));
     let Some(first) = differences.first() else { return Ok(()) };
     let (mut items, mut kept) = (Items::new(), false);
     // Preprocessed text is not stored, so a difference there is shown by the first outputs that are.

@@ -10,7 +10,7 @@ use super::prepare::Prepared;
 use super::result::{self, Item, RunFolder};
 use super::session::Output;
 use super::ship::shippable;
-use crate::base::{Facts, Result, list, locked, ui, unique};
+use crate::base::{Facts, Result, guard, list, ui, unique};
 use crate::config::{Input, MANIFEST};
 use crate::exec::{Artifact, Found, PROJECT};
 use crate::lock::Lock;
@@ -28,7 +28,7 @@ impl Prepared<'_> {
             let files = found.reads.files.iter().filter_map(|path| node.compile.view.file(path));
             read.extend(files.chain(node.link.iter().flat_map(|link| &link.inputs)));
         }
-        let (own, has_run) = (format!("{PROJECT}/"), !locked(&engine.history.runs).is_empty());
+        let (own, has_run) = (format!("{PROJECT}/"), !guard(&engine.history.runs).is_empty());
         read.retain(|file| file.path.starts_with(&own) || !file.on_disk.starts_with(engine.store.root()));
         let edited = unique(read.iter().filter(|file| has_run && file.is_edited()).map(|file| &file.on_disk));
         if !edited.is_empty() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use crate::base::{Error, locked, ui};
+use crate::base::{Error, guard, ui};
 use crate::plan::Roots;
 
 /// What the tools printed in the last build: by target, then by source.
@@ -53,7 +53,7 @@ impl Messages {
             };
             (inside + "/", shown)
         };
-        let unreadable = locked(&roots.workspace.unreadable).values().cloned().collect();
+        let unreadable = guard(&roots.workspace.unreadable).values().cloned().collect();
         Self { folders: roots.folders.iter().map(folder).collect(), unreadable }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::build::Build;
 use super::messages::merge;
 use super::split::Call;
-use crate::base::{Result, locked, ui};
+use crate::base::{Result, guard, ui};
 use crate::exec::{Artifact, FlagUse, Found, Step};
 use crate::plan::{Compile, Link, Names, Script, Unit};
 
@@ -20,7 +20,7 @@ pub struct Planned {
 
 impl Build {
     async fn plan(&self, target: &str, arguments: Vec<String>, flags: Arc<FlagUse>) -> Result<Arc<Planned>> {
-        let cell = locked(&self.plans).entry(arguments.clone()).or_default().clone();
+        let cell = guard(&self.plans).entry(arguments.clone()).or_default().clone();
         let ask = || async {
             let not_plan = |log: &str| {
                 log.lines().filter(|line| !line.starts_with("#$")).map(|line| format!("{line}\n")).collect::<String>()

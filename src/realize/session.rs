@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::messages::Logs;
 use super::prepare::{Prepared, prepare};
 use super::result::{self, RunFolder};
-use crate::base::{Digest, Kind, Result, locked, ui};
+use crate::base::{Digest, Kind, Result, guard, ui};
 use crate::config::{Config, Target};
 use crate::cuda::Arches;
 use crate::exec::{Budget, Engine, Found};
@@ -113,7 +113,7 @@ pub async fn realize(engine: &Arc<Engine>, lock: &Lock, setups: &[Setup], reques
     let saved = stamps.save(&engine.store).and(engine.history.save(&engine.store));
     let mut report = outcome?;
     saved?;
-    let runs = locked(&engine.history.runs);
+    let runs = guard(&engine.history.runs);
     runs.iter().for_each(|run| *report.steps.run_by_kind.entry(run.label.kind.clone()).or_default() += 1);
     (report.steps.run, report.steps.cached) = (runs.len(), engine.cached.load(Relaxed));
     report.steps.remote = runs.iter().filter(|run| run.is_remote).count();
@@ -162,7 +162,7 @@ async fn attempt(
     save_logs(
         engine,
         &setups[0].config.root,
-        all.iter().flat_map(|prepared| locked(&prepared.build.logs).clone()).collect(),
+        all.iter().flat_map(|prepared| guard(&prepared.build.logs).clone()).collect(),
     )?;
     let mut made = made?.into_iter();
     for (prepared, (inputs, records)) in all.iter().zip(below) {
@@ -171,7 +171,7 @@ async fn attempt(
         for (target, found) in prepared.wanted.iter().zip(&found) {
             report.outputs.insert(name(prepared, target), prepared.output(target, found));
         }
-        let listed = locked(&prepared.roots.workspace.listed);
+        let listed = guard(&prepared.roots.workspace.listed);
         report.folders.extend(listed.iter().filter(|folder| !folder.starts_with(engine.store.root())).cloned());
         report.inputs.extend(inputs);
         report.records.extend(records);

@@ -16,7 +16,7 @@ use tonic::Status;
 use super::api::content_addressable_storage_client::ContentAddressableStorageClient as Storage;
 use super::client::{ANSWER, Session, uuid, within};
 use super::{Answer, Client, Function, api};
-use crate::base::{Digest, locked, ui};
+use crate::base::{Digest, guard, ui};
 
 const AT_ONCE: usize = 4;
 const CHUNK: u64 = 1 << 20;
@@ -73,12 +73,12 @@ impl Client {
 
     /// After the server lost something, nothing more is assumed of it.
     pub fn forget(&self) {
-        locked(&self.present).clear();
+        guard(&self.present).clear();
     }
 
     pub async fn missing(&self, blobs: impl IntoIterator<Item = Blob>) -> Answer<HashSet<Blob>> {
         let unknown: Vec<Blob> = {
-            let present = locked(&self.present);
+            let present = guard(&self.present);
             blobs.into_iter().filter(|blob| blob.size > 0 && !present.contains(blob)).collect()
         };
         let (session, mut missing) = (self.session().await?, HashSet::new());
@@ -95,7 +95,7 @@ impl Client {
                 missing.insert(Blob::named_by(Some(&digest))?);
             }
         }
-        locked(&self.present).extend(unknown.into_iter().filter(|blob| !missing.contains(blob)));
+        guard(&self.present).extend(unknown.into_iter().filter(|blob| !missing.contains(blob)));
         Ok(missing)
     }
 
@@ -138,7 +138,7 @@ impl Client {
             within(ANSWER + Duration::from_secs(size / SLOWEST), sending)
         };
         self.retried(send).await?;
-        locked(&self.present).extend(batch.iter().map(|(blob, _)| *blob));
+        guard(&self.present).extend(batch.iter().map(|(blob, _)| *blob));
         self.uploaded.fetch_add(size, Relaxed);
         Ok(size)
     }

@@ -16,7 +16,7 @@ use super::api::execution_stage::Value as Stage;
 use super::client::{ANSWER, may_pass, within};
 use super::tree::add_message;
 use super::{Answer, Blob, Client, Content, Function, Tree, api};
-use crate::base::{locked, ui};
+use crate::base::{guard, ui};
 
 const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
 /// How often a wait looks up to see whether the cluster has stalled.
@@ -153,7 +153,7 @@ impl Client {
     fn observe(&self, operation: &Operation, waiting: &Mutex<Waiting>) {
         let stage =
             operation.metadata.as_ref().and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
-        let (stage, mut waiting) = (stage.unwrap_or_default().stage(), locked(waiting));
+        let (stage, mut waiting) = (stage.unwrap_or_default().stage(), guard(waiting));
         if waiting.is_running && stage == Stage::Queued {
             ui::warn(failed!("the cluster {self} lost a worker, and runs its step again"));
         }
@@ -174,20 +174,20 @@ impl Client {
                 self.observe(&operation, waiting);
                 (heard, allowed) = (Instant::now(), SILENCE);
                 if operation.done {
-                    *locked(&self.progress.last) = Some(heard);
+                    *guard(&self.progress.last) = Some(heard);
                     return Ok(Some(operation));
                 }
             }
-            let mut last = locked(&self.progress.last);
+            let mut last = guard(&self.progress.last);
             let stalled = last.map_or(since, |last| last.max(since)).elapsed();
-            if locked(waiting).is_running {
+            if guard(waiting).is_running {
                 *last = Some(Instant::now());
             } else if stalled > self.config.patience {
                 self.stop_executing(&format!("no worker took one for {} s", self.config.patience.as_secs()));
             } else if stalled > LONG {
                 ui::waiting(format!("a worker of the cluster {self}"));
             }
-            if self.is_down() || self.progress.has_stopped.load(Relaxed) && !locked(waiting).is_running {
+            if self.is_down() || self.progress.has_stopped.load(Relaxed) && !guard(waiting).is_running {
                 return Err(Status::out_of_range("it was given up"));
             }
         }
@@ -220,7 +220,7 @@ impl Client {
             request
         };
         let attend = || async {
-            let (mut client, name) = (ExecutionClient::new(session.line.clone()), locked(&waiting).name.clone());
+            let (mut client, name) = (ExecutionClient::new(session.line.clone()), guard(&waiting).name.clone());
             let news = match name.is_empty() {
                 true => within(ANSWER, client.execute(described())).await,
                 false => within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await,
@@ -228,7 +228,7 @@ impl Client {
             let attached = Instant::now();
             match self.follow(news?.into_inner(), &waiting, since).await {
                 // A proxy may cut every long stream, which says nothing of the server.
-                Err(status) if may_pass(&status) && attached.elapsed() > LONG && !locked(&waiting).name.is_empty() => {
+                Err(status) if may_pass(&status) && attached.elapsed() > LONG && !guard(&waiting).name.is_empty() => {
                     Ok(None)
                 }
                 outcome => outcome,

@@ -89,9 +89,9 @@ pub(super) fn add_message(function: Function, message: &impl Message, blobs: &mu
 }
 
 impl Client {
-    /// The root goes last, so that finding it spares asking after ten thousand files. `doubts` asks all the same.
-    pub async fn upload_tree(&self, tree: &Tree, doubts: bool) -> Answer<()> {
-        if doubts || !self.missing([tree.root]).await?.is_empty() {
+    /// The root goes last, so that finding it spares asking after ten thousand files. `recheck_blobs` asks all the same.
+    pub async fn upload_tree(&self, tree: &Tree, recheck_blobs: bool) -> Answer<()> {
+        if recheck_blobs || !self.missing([tree.root]).await?.is_empty() {
             let (root, rest) = tree.blobs.clone().into_iter().partition(|(blob, _)| *blob == tree.root);
             self.upload(&rest).await?;
             self.upload(&root).await?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{Shelf, Store, found};
-use crate::base::{Digest, Hashing, Result, files};
+use crate::base::{Digest, Hashing, Result, files, guard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileRef {
@@ -46,8 +46,21 @@ pub(super) fn expand(from: impl Read, digest: Digest, limit: u64, to: impl Write
 }
 
 impl Store {
+    /// Damage seldom comes alone, so after the first damaged blob this reads each one through before counting on it.
     pub fn has_blob(&self, digest: Digest) -> bool {
-        self.claim(&self.path(Shelf::Blobs, digest))
+        if !self.claim(&self.path(Shelf::Blobs, digest)) {
+            return false;
+        }
+        let Some(intact) = self.intact_blobs.get() else { return true };
+        if guard(intact).contains(&digest) {
+            return true;
+        }
+        let any_size = FileRef { digest, size: u64::MAX, executable: false, private: false };
+        let is_intact = self.read_blob(&any_size, io::sink()).unwrap_or(false);
+        if is_intact {
+            guard(intact).insert(digest);
+        }
+        is_intact
     }
 
     pub fn put_file(&self, path: &Path) -> Result<FileRef> {
@@ -75,6 +88,7 @@ impl Store {
         let Some(blob) = found(&path, std::fs::File::open(&path))? else { return Ok(false) };
         let intact = expand(blob, file.digest, file.size, to)?.is_some();
         if !intact {
+            self.intact_blobs.get_or_init(Default::default);
             files::remove(&path)?;
         }
         Ok(intact)

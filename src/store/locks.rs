@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::{Shelf, Store};
-use crate::base::{Result, locked, ui};
+use crate::base::{Result, guard, ui};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -114,7 +114,7 @@ impl Gate {
     }
 
     pub fn enter(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Passage<'_> {
-        let (file, started, mut pause) = (locked(&self.0), Instant::now(), Duration::from_micros(50));
+        let (file, started, mut pause) = (guard(&self.0), Instant::now(), Duration::from_micros(50));
         while matches!(lock(&file), Err(TryLockError::WouldBlock)) {
             if started.elapsed() > ui::patience() {
                 ui::waiting("another cudabuild, which has locked the store");

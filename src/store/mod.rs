@@ -17,8 +17,8 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
@@ -102,6 +102,8 @@ pub struct Store {
     gate: Gate,
     /// The trees that this process has checked.
     checked: Mutex<HashSet<PathBuf>>,
+    /// Once a damaged blob has been met, the blobs that were read through and found intact.
+    intact_blobs: OnceLock<Mutex<HashSet<Digest>>>,
     /// Tells other processes that `scratch` is in use.
     _lease: Held,
 }
@@ -140,7 +142,15 @@ impl Store {
             };
             let (gate, scratch) = (Gate::open(&root.join("gate"))?, root.join(Shelf::Scratch.name()).join(name));
             fs_err::create_dir(&scratch)?;
-            Ok(Self { root, scratch, next: AtomicU64::new(0), gate, checked: Mutex::default(), _lease: lease })
+            Ok(Self {
+                root,
+                scratch,
+                next: AtomicU64::new(0),
+                gate,
+                checked: Mutex::default(),
+                intact_blobs: OnceLock::new(),
+                _lease: lease,
+            })
         };
         let store = open()
             .map_err(|error| error.context("cannot open the store").help("set CUDABUILD_STORE to a writable folder"))?;

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use super::Store;
-use crate::base::{Digest, Result, locked};
+use crate::base::{Digest, Result, guard};
 
 /// Within this many seconds of a change, a second change could leave the same times.
 const YOUNG: i64 = 2;
@@ -47,10 +47,10 @@ impl Stamps {
     pub fn digest(&self, path: &Path) -> Result<Digest> {
         let known = stamp(path, &fs_err::metadata(path)?);
         if let Some(digest) = self.old.get(&known) {
-            locked(&self.used).insert(known, *digest);
+            guard(&self.used).insert(known, *digest);
             return Ok(*digest);
         }
-        if let Some(digest) = locked(&self.used).get(&known) {
+        if let Some(digest) = guard(&self.used).get(&known) {
             return Ok(*digest);
         }
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64);
@@ -58,13 +58,13 @@ impl Stamps {
         let before = file.metadata()?;
         let digest = Digest::of_reader(&mut file)?;
         if before.ctime() < now - YOUNG && stamp(path, &before) == stamp(path, &file.metadata()?) {
-            locked(&self.used).insert(stamp(path, &before), digest);
+            guard(&self.used).insert(stamp(path, &before), digest);
         }
         Ok(digest)
     }
 
     pub fn save(&self, store: &Store) -> Result<()> {
-        let used = locked(&self.used);
+        let used = guard(&self.used);
         if used.keys().all(|stamp| self.old.contains_key(stamp)) {
             return Ok(());
         }

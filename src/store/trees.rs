@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::{FileRef, Shelf, Store, Temp};
-use crate::base::{Hashing, RelPath, Result, files, locked};
+use crate::base::{Hashing, RelPath, Result, files, guard};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,7 +37,7 @@ impl Store {
     /// The folder of a finished tree. One that was changed or torn is removed, to be made again.
     pub fn tree(&self, name: impl ToString) -> Result<Option<PathBuf>> {
         let tree = self.path(Shelf::Trees, name);
-        let mut checked = locked(&self.checked);
+        let mut checked = guard(&self.checked);
         if !self.claim(&tree) || !checked.contains(&tree) && !self.check_tree(&tree)? {
             return Ok(None);
         }
@@ -134,7 +134,7 @@ impl TreeWriter<'_> {
         fs_err::write(self.temp.join(BOOT), &*THIS_BOOT)?;
         let tree = self.store.path(Shelf::Trees, name);
         match fs_err::rename(&*self.temp, &tree) {
-            Ok(()) => drop(locked(&self.store.checked).insert(tree.clone())),
+            Ok(()) => drop(guard(&self.store.checked).insert(tree.clone())),
             Err(error) if !self.store.claim(&tree) => return Err(error.into()),
             Err(_) => {}
         }

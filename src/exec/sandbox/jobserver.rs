@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use jobserver::{Acquired, Client, HelperThread};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
-use crate::base::{Result, locked};
+use crate::base::{Result, guard};
 
 static INHERITED: OnceLock<Option<Jobserver>> = OnceLock::new();
 
@@ -33,8 +33,7 @@ pub fn inherit() {
         // A token that nobody waits for any more goes straight back.
         let hand_out = move |token: std::io::Result<Acquired>| {
             let mut token = token.ok();
-            while let Some((spare, waiter)) = token.take().and_then(|spare| Some((spare, locked(&queue).pop_front()?)))
-            {
+            while let Some((spare, waiter)) = token.take().and_then(|spare| Some((spare, guard(&queue).pop_front()?))) {
                 token = waiter.send(spare).err();
             }
         };
@@ -49,7 +48,7 @@ pub async fn token() -> Result<Token> {
         return Ok(Token { _own: Some(own), _borrowed: None });
     }
     let (sender, receiver) = oneshot::channel();
-    locked(&server.waiting).push_back(sender);
+    guard(&server.waiting).push_back(sender);
     server.helper.request_token();
     tokio::select! {
         own = server.own.acquire() => Ok(Token { _own: Some(own?), _borrowed: None }),

@@ -19,7 +19,7 @@ pub use helper::main as helper_main;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Result, locked, ui};
+use crate::base::{Digest, Result, guard, ui};
 use crate::store::Store;
 
 /// The first argument of the helper.
@@ -78,14 +78,14 @@ fn kill(group: i32) {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if locked(&GROUPS).remove(&self.0) {
+        if guard(&GROUPS).remove(&self.0) {
             kill(self.0);
         }
     }
 }
 
 pub fn stop_all() {
-    std::mem::take(&mut *locked(&GROUPS)).into_iter().for_each(kill);
+    std::mem::take(&mut *guard(&GROUPS)).into_iter().for_each(kill);
 }
 
 /// Dropping the future kills the command and all that it started.
@@ -95,11 +95,11 @@ pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
     command.arg(HELPER).arg(folder).arg(std::process::id().to_string()).env_clear().process_group(0);
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let group = Group(child.id().unwrap_or(0) as i32);
-    locked(&GROUPS).insert(group.0);
+    guard(&GROUPS).insert(group.0);
     let output = child.wait_with_output().await?;
     match serde_json::from_slice::<Result<Outcome, String>>(&output.stdout) {
         Ok(report) => {
-            locked(&GROUPS).remove(&group.0);
+            guard(&GROUPS).remove(&group.0);
             report.map_err(|why| failed!("{why}"))
         }
         Err(_) => {

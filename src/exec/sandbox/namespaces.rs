@@ -32,7 +32,7 @@ pub fn enter(job: &Job, folder: &Path, command: &mut Command) -> Result<()> {
 
     let jail = folder.join("jail");
     fs_err::create_dir(&jail)?;
-    furnish(job, &jail).map_err(|error| failed!("mount: {error}"))?;
+    populate(job, &jail).map_err(|error| failed!("mount: {error}"))?;
     let (is_probe, start) = (job.argv.is_empty(), Path::new("/work").join(job.folder.as_deref().unwrap_or_default()));
     let in_child = move || {
         let hidden = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -50,7 +50,7 @@ pub fn enter(job: &Job, folder: &Path, command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn furnish(job: &Job, jail: &Path) -> std::io::Result<()> {
+fn populate(job: &Job, jail: &Path) -> std::io::Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     mount("tmpfs", jail, "tmpfs", MountFlags::NOSUID, None)?;
     for folder in ["work", "proc", "dev", "tmp", "bin"] {

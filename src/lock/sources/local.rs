@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::{Catalog, Query, Supply, Toolkit};
-use crate::base::{Result, Set, Version};
+use crate::base::{Result, Spanned, Version};
 use crate::config::Source;
 use crate::cuda::headers;
 
-pub struct Local<'a>(pub &'a str, pub &'a Set<Source>);
+pub struct Local<'a>(pub &'a str, pub &'a Spanned<Source>);
 
 impl Local<'_> {
     fn folder(&self, query: Query<'_>) -> Result<PathBuf> {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use super::Request;
 use super::solve::Index;
-use crate::base::{Result, Set, Version};
+use crate::base::{Result, Spanned, Version};
 use crate::config::Source;
 use crate::cuda::Redist;
 use crate::fetch::{Fetcher, Package};
@@ -63,7 +63,7 @@ impl Supply {
     }
 }
 
-pub fn catalog(source: &Set<Source>) -> Box<dyn Catalog + Send + '_> {
+pub fn catalog(source: &Spanned<Source>) -> Box<dyn Catalog + Send + '_> {
     match &source.value {
         Source::CondaForge => Box::new(conda::CondaForge),
         Source::Nvidia => Box::new(nvidia::Nvidia),
