@@ -59,14 +59,8 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Drops repeats and keeps the order.
-pub fn unique<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
+pub fn unique<T: std::hash::Hash + Eq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    items.into_iter().collect::<indexmap::IndexSet<T>>().into_iter().collect()
 }
 
 #[cfg(test)]

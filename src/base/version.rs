@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use super::{Error, Result};
@@ -71,6 +72,14 @@ impl PartialEq for Version {
 }
 
 impl Eq for Version {}
+
+impl Hash for Version {
+    /// Trailing zeros are left out, since 12.9 equals 12.9.0.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let length = self.parts.iter().rposition(|part| *part != 0).map_or(0, |last| last + 1);
+        self.parts[..length].hash(state);
+    }
+}
 
 impl FromStr for Version {
     type Err = Error;
@@ -179,6 +188,12 @@ mod tests {
             assert_eq!(req.parse::<VersionReq>().unwrap().allows(&version.parse().unwrap()), allowed, "{req}");
         }
         assert!("12,4".parse::<VersionReq>().is_err());
+    }
+
+    #[test]
+    fn equal_versions_hash_alike() {
+        let versions = ["12.9", "12.9.0", "12.0.9", "12", "12.0", "12.9.0.0"].map(Version::leading);
+        assert_eq!(crate::base::list(crate::base::unique(versions)), "12.9, 12.0.9, 12");
     }
 
     proptest::proptest! {
