@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, Range};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{Error, Result};
 
@@ -12,15 +12,17 @@ pub struct Text {
     pub body: String,
     /// Messages name its lines but never quote them.
     pub private: bool,
+    /// The offset of each newline, found on first use.
+    newlines: OnceLock<Vec<usize>>,
 }
 
 impl Text {
     pub fn new(name: impl Into<String>, body: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), body: body.into(), private: false })
+        Arc::new(Self { name: name.into(), body: body.into(), private: false, newlines: OnceLock::new() })
     }
 
     pub fn private(&self) -> Arc<Self> {
-        Arc::new(Self { name: self.name.clone(), body: self.body.clone(), private: true })
+        Arc::new(Self { name: self.name.clone(), body: self.body.clone(), private: true, newlines: OnceLock::new() })
     }
 
     /// Reads a file as editors save it: UTF-8, with or without a mark, or UTF-16 with one.
@@ -45,6 +47,11 @@ impl Text {
     pub fn origin(self: &Arc<Self>, span: Range<usize>) -> Origin {
         let end = self.body.ceil_char_boundary(span.end);
         Origin(Some((self.clone(), self.body.floor_char_boundary(span.start).min(end)..end)))
+    }
+
+    fn line_number(&self, offset: usize) -> usize {
+        let newlines = self.newlines.get_or_init(|| memchr::memchr_iter(b'\n', self.body.as_bytes()).collect());
+        1 + newlines.partition_point(|newline| *newline < offset)
     }
 
     /// The whole of a line, counted from 1.
@@ -84,7 +91,7 @@ impl std::fmt::Display for Origin {
         match self.place() {
             None => f.write_str("default"),
             Some((text, _)) if text.name.starts_with("--") => f.write_str(&text.name),
-            Some((text, span)) => write!(f, "{}:{}", text.name, 1 + text.body[..span.start].matches('\n').count()),
+            Some((text, span)) => write!(f, "{}:{}", text.name, text.line_number(span.start)),
         }
     }
 }

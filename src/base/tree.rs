@@ -1,6 +1,6 @@
 //! TOML as a tree in which every value knows where it was written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -241,10 +241,9 @@ impl Node {
                 Change::Replace(items) => list = items.into_iter().map(Node::text).collect::<Result<_>>()?,
                 Change::Add(items) => list.extend(items.iter().map(Node::text).collect::<Result<Vec<_>>>()?),
                 Change::Remove(items) => {
-                    for item in items {
-                        let item = item.text()?;
-                        list.retain(|kept: &Spanned<String>| kept.value != item.value);
-                    }
+                    let removed: HashSet<String> =
+                        items.iter().map(|item| Ok(item.text()?.value)).collect::<Result<_>>()?;
+                    list.retain(|kept: &Spanned<String>| !removed.contains(&kept.value));
                 }
             }
         }
@@ -288,6 +287,12 @@ mod tests {
         let edited = merged(&["x = ['a', 'b']", "x = { add = ['c'], remove = ['a'] }", "x.add = ['a']"]);
         assert_eq!(edited.strings_at("x").unwrap(), ["b", "c", "a"]);
         assert_eq!(merged(&["x = { add = ['c'] }", "x = ['z']"]).strings_at("x").unwrap(), ["z"]);
+    }
+
+    #[test]
+    fn a_value_knows_its_line() {
+        let node = merged(&["a = 1\n\nb = [\n2]\nc = 3"]);
+        assert_eq!(["a", "b", "c"].map(|key| node.get(key).unwrap().key.origin.to_string()), ["t:1", "t:3", "t:5"]);
     }
 
     #[test]

@@ -149,10 +149,30 @@ pub fn size(bytes: u64) -> String {
 
 /// Lines of cells, padded into columns.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    // A longer cell overflows its column, so that it does not pad every other row to its length.
+    const WIDEST: usize = 100;
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            let length = cell.chars().count();
+            if length <= WIDEST {
+                *width = length.max(*width);
+            }
+        }
+    }
     let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column).unwrap_or(0)));
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_huge_cell_does_not_widen_its_column() {
+        let huge = "x".repeat(70_000);
+        let rows = [strings!["a", "1"], strings![huge, "2"], strings!["ccc", "3"]];
+        assert_eq!(super::table(&rows), format!("a    1\n{huge}  2\nccc  3"));
+    }
 }

@@ -1,6 +1,6 @@
 //! Where a build's time went: a page that needs nothing else, and a Chrome trace.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -80,6 +80,7 @@ fn page(runs: &[Run], lanes: &[usize]) -> String {
     let (critical, seconds) = (critical_path(runs), Duration::as_secs_f64);
     let end = runs.iter().map(|run| seconds(&(run.start + run.duration))).fold(0.001, f64::max);
     let height = lanes.iter().max().map_or(0, |last| last + 1) * LANE;
+    let is_critical: HashSet<usize> = critical.iter().copied().collect();
     let bar = |(at, run): (usize, &Run)| {
         let (x, y, width) =
             (seconds(&run.start) / end * WIDTH, lanes[at] * LANE + 2, seconds(&run.duration) / end * WIDTH);
@@ -91,7 +92,7 @@ fn page(runs: &[Run], lanes: &[usize]) -> String {
             seconds(&run.duration),
             ui::size(run.memory),
             class(&run.label),
-            if critical.contains(&at) { " critical" } else { "" },
+            if is_critical.contains(&at) { " critical" } else { "" },
             width.max(0.5),
             LANE - 4,
             x + 3.0,
