@@ -3,6 +3,7 @@
 #[macro_use]
 mod error;
 mod digest;
+mod encoding;
 pub mod files;
 mod path;
 mod platform;

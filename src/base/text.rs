@@ -1,10 +1,7 @@
 //! The user's files as text, and places in them.
 
 use std::ops::{Deref, Range};
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
-
-use super::{Error, Result};
 
 #[derive(Debug)]
 pub struct Text {
@@ -23,25 +20,6 @@ impl Text {
 
     pub fn private(&self) -> Arc<Self> {
         Arc::new(Self { name: self.name.clone(), body: self.body.clone(), private: true, newlines: OnceLock::new() })
-    }
-
-    /// Reads a file as editors save it: UTF-8, with or without a mark, or UTF-16 with one.
-    pub fn read(path: &Path, name: &str) -> Result<Arc<Self>> {
-        let bytes = std::fs::read(path).map_err(|error| invalid!("cannot read {name}: {error}"))?;
-        let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<u16> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-            String::from_utf16(&units).map_err(|_| invalid!("{name} is not valid UTF-16").help("save it as UTF-8"))
-        };
-        let body = match bytes.as_slice() {
-            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes)?,
-            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes)?,
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).map_err(|error| {
-                let line = 1 + rest[..error.utf8_error().valid_up_to()].iter().filter(|b| **b == b'\n').count();
-                invalid!("{name}:{line}: this line is not UTF-8").help("save the file as UTF-8")
-            })?,
-        };
-        // A file with carriage returns alone ends its lines with them.
-        Ok(Self::new(name, if body.contains('\n') { body } else { body.replace('\r', "\n") }))
     }
 
     pub fn origin(self: &Arc<Self>, span: Range<usize>) -> Origin {
@@ -110,12 +88,6 @@ impl<T> Spanned<T> {
 
     pub fn by_default(value: T) -> Self {
         Self { value, origin: Origin::default() }
-    }
-}
-
-impl Spanned<String> {
-    pub fn parse<T: std::str::FromStr<Err = Error>>(&self) -> Result<Spanned<T>> {
-        Ok(Spanned::new(self.value.parse().map_err(|error: Error| error.at(&self.origin, ""))?, &self.origin))
     }
 }
 

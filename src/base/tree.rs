@@ -272,6 +272,12 @@ impl Node {
     }
 }
 
+impl Spanned<String> {
+    pub fn parse<T: std::str::FromStr<Err = Error>>(&self) -> Result<Spanned<T>> {
+        Ok(Spanned::new(self.value.parse().map_err(|error: Error| error.at(&self.origin, ""))?, &self.origin))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ mod doctor;
 mod fetch;
 mod flags;
 mod flake;
+mod global;
 mod graph;
 mod init;
 mod inspect;
@@ -28,13 +29,13 @@ mod test;
 mod versions;
 mod why;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use context::Context;
+use global::Global;
 
-use crate::base::{Kind, Platform, Result, ui};
+use crate::base::{Kind, Result, ui};
 use crate::exec::sandbox;
 
 /// Locked, hermetic, cached CUDA builds.
@@ -46,50 +47,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     global: Global,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Options for every command")]
-pub struct Global {
-    /// Work as if started in DIR
-    #[arg(short = 'C', global = true, value_name = "DIR")]
-    directory: Option<PathBuf>,
-    /// Use a variant of the manifest
-    #[arg(long, global = true, value_name = "NAME")]
-    variant: Option<String>,
-    /// Apply an overlay: a name, or a path that ends in .toml
-    #[arg(long = "overlay", global = true, value_name = "OVERLAY")]
-    overlays: Vec<String>,
-    /// Set one value, as in --set cuda.version=12.9
-    #[arg(long = "set", global = true, value_name = "KEY=TOML")]
-    sets: Vec<String>,
-    /// The GPUs to build for, as in 8.0,8.6+PTX or Ampere or native
-    #[arg(long, global = true, value_name = "LIST")]
-    capabilities: Option<String>,
-    /// Add PTX for the last capability
-    #[arg(long, global = true, overrides_with = "no_forward_compat")]
-    forward_compat: bool,
-    /// Add no such PTX
-    #[arg(long, global = true)]
-    no_forward_compat: bool,
-    /// The platform that results run on, as in aarch64-linux
-    #[arg(long, global = true, value_parser = |text: &str| text.parse::<Platform>().map_err(|error| format!("{error}; choose from {}", crate::base::list(Platform::ALL))))]
-    platform: Option<Platform>,
-    /// Fail if the lock is missing or out of date
-    #[arg(long, global = true)]
-    locked: bool,
-    /// Use no network
-    #[arg(long, global = true)]
-    offline: bool,
-    /// Print the result as JSON
-    #[arg(long, global = true)]
-    json: bool,
-    /// Print only results, warnings and errors
-    #[arg(short, long, global = true, conflicts_with = "verbose")]
-    quiet: bool,
-    /// Print each command
-    #[arg(short, long, global = true)]
-    verbose: bool,
 }
 
 #[derive(Subcommand)]

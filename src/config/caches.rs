@@ -82,7 +82,7 @@ impl CacheConfig {
                 is_users,
                 users_keys,
                 projects_keys,
-                key: node.string_at("key")?.map(|path| super::settings::user_path(base, &path)),
+                key: node.string_at("key")?.map(|path| super::paths::user_path(base, &path)),
                 unsigned: flag("unsigned")?,
                 push: flag("push")?,
                 instance_credentials: flag("instance-credentials")?,

@@ -1,9 +1,10 @@
-//! This machine's GPUs. A build asks only when the user writes `native`.
+//! Reads capability lists, and detects this machine's GPUs. A build queries them only for `native`.
 
 use std::process::Command;
 
+use crate::base::tree::Node;
 use crate::base::{Result, unique};
-use crate::cuda::Capability;
+use crate::cuda::{Capability, CapabilityList, Tables};
 
 /// Jetsons before JetPack 6 have no `nvidia-smi`, so they are known by their chip.
 const TEGRA_CHIPS: [(&str, &str); 5] =
@@ -39,4 +40,16 @@ pub fn detect_gpus() -> Result<Vec<Capability>> {
     }
     found.sort();
     Ok(unique(found))
+}
+
+pub(super) fn read_capabilities(base: &CapabilityList, table: &Node, tables: &Tables) -> Result<CapabilityList> {
+    let mut list = match table.get("capabilities") {
+        Some(node) => base.edited(node, tables, &detect_gpus)?,
+        None => base.clone(),
+    };
+    list.forward_compat = table.flag_at("forward-compat")?.or(list.forward_compat);
+    if let Some(node) = table.get("only-capabilities") {
+        list.only = Some(Box::new(list.edited(node, tables, &detect_gpus)?));
+    }
+    Ok(list)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::settings::user_path;
+use super::paths::user_path;
 use crate::base::Result;
 use crate::base::tree::Node;
 

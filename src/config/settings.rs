@@ -3,17 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use base64::Engine;
 use url::Url;
 
+use super::Credential;
+use super::paths::{user_folder, user_path, variable};
 use crate::base::tree::Node;
 use crate::base::{Result, Text};
-
-#[derive(Clone)]
-pub enum Credential {
-    Token(String),
-    Password { user: String, password: String },
-}
 
 #[derive(Default)]
 pub struct Settings {
@@ -25,19 +20,6 @@ pub struct Settings {
     pub mirrors: BTreeMap<String, Url>,
     /// By URL prefix.
     pub credentials: Vec<(Url, Credential)>,
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-fn user_folder(xdg: &str, fallback: &str) -> Option<PathBuf> {
-    variable(xdg).or_else(|| Some(std::env::home_dir()?.join(fallback))).map(|folder| folder.join("cudabuild"))
-}
-
-pub(super) fn user_path(base: &std::path::Path, text: &str) -> PathBuf {
-    let at_home = text.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    at_home.unwrap_or_else(|| base.join(text))
 }
 
 impl Settings {
@@ -90,29 +72,6 @@ impl Settings {
         let mut url = Url::parse(&format!("{}/", text.trim_end_matches('/'))).map_err(|_| bad())?;
         self.credentials.extend(Credential::take_from(&mut url).map(|credential| (url.clone(), credential)));
         Ok(url)
-    }
-}
-
-impl Credential {
-    /// The `Authorization` header for `url`, from the longest prefix that it starts with.
-    pub fn header(credentials: &[(Url, Self)], url: &Url) -> Option<http::HeaderValue> {
-        let matching = credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
-        let text = match &matching.max_by_key(|(prefix, _)| prefix.as_str().len())?.1 {
-            Self::Token(token) => format!("Bearer {token}"),
-            Self::Password { user, password } => {
-                format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
-            }
-        };
-        let mut value = http::HeaderValue::from_str(&text).ok()?;
-        value.set_sensitive(true);
-        Some(value)
-    }
-
-    pub fn take_from(url: &mut Url) -> Option<Self> {
-        let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
-        url.set_username("").and(url.set_password(None)).ok()?;
-        (!user.is_empty() || !password.is_empty()).then_some(Self::Password { user, password })
     }
 }
 

@@ -1,7 +1,7 @@
 //! One entry of `[targets]`.
 
 use super::Command;
-use super::model::read_capabilities;
+use super::gpus::read_capabilities;
 use crate::base::tree::{Node, Value};
 use crate::base::{Origin, Result, Spanned};
 use crate::cuda::{CapabilityList, Tables};

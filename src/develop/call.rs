@@ -3,7 +3,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::depfile::Depfile;
 use crate::base::Result;
 
 /// Calls that make something else, write more files, or have a later phase read the source.
@@ -63,6 +62,17 @@ fn classify(name: &str) -> Flag {
 pub struct Job {
     pub source: String,
     pub output: String,
+}
+
+/// What `-MD`, `-MMD`, `-MF`, `-MT` and `-MP` ask for.
+#[derive(Debug, Default, PartialEq)]
+pub struct Depfile {
+    pub path: Option<String>,
+    pub target: Option<String>,
+    /// Whether system headers are listed.
+    pub system: bool,
+    /// Whether each header gets an empty rule.
+    pub phony: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -2,18 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::call::Job;
+use super::call::{Depfile, Job};
 use crate::base::Result;
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Depfile {
-    pub path: Option<String>,
-    pub target: Option<String>,
-    /// Whether system headers are listed.
-    pub system: bool,
-    /// Whether each header gets an empty rule.
-    pub phony: bool,
-}
 
 /// The headers that a preprocessed text enters, and whether each is the system's.
 pub fn headers(text: &[u8]) -> Vec<(Vec<u8>, bool)> {

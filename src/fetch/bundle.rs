@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Archive, Fetcher, Package, Registry, folder, unpack};
+use super::archive::Archive;
+use super::{Fetcher, Package, Registry, folder, unpack};
 use crate::base::{Result, Sha256, files};
 use crate::store::Entry;
 

@@ -1,5 +1,6 @@
 //! Brings locked packages into the store. No package's install script ever runs.
 
+mod archive;
 mod bundle;
 pub mod crates;
 mod folder;
@@ -8,13 +9,14 @@ mod net;
 pub mod open;
 mod package;
 mod prefix;
+mod python_index;
 mod seal;
 mod unpack;
 pub mod wheels;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use net::{Net, shown};
@@ -24,7 +26,7 @@ pub use seal::LOADER;
 use tokio::sync::Semaphore;
 use url::Url;
 
-use crate::base::{Digest, Result, Sha256, blocking, files, guard, ui};
+use crate::base::{Digest, Result, guard};
 use crate::config::Settings;
 use crate::store::{Shelf, Store};
 
@@ -79,16 +81,6 @@ impl Fetcher {
         Ok(guard(&self.pages).entry(url.clone()).or_insert(page.map(|text| text.into_bytes().into())).clone())
     }
 
-    /// Fetches a file whose hash is not known yet, and pins what came.
-    pub async fn pin_download(&self, url: &Url, describe: impl Fn(Sha256, u64) -> Package) -> Result<Package> {
-        let temp = self.store.temp();
-        ui::status("Fetching", net::shown(url));
-        self.net.download(url, &temp, url.path(), None).await?;
-        let package = describe(Sha256::of_file(&temp)?, fs_err::metadata(&*temp)?.len());
-        self.unpack(&package, Archive { path: temp.clone(), is_kept: false }).await?;
-        Ok(package)
-    }
-
     /// The user's mirror, or else the registry's home.
     pub fn base(&self, registry: Registry) -> Result<Url> {
         self.settings.mirrors.get(registry.name()).cloned().map_or_else(|| self.home(registry), Ok)
@@ -103,131 +95,10 @@ impl Fetcher {
             }
             Registry::Crates => crates_index::sparse::URL.trim_start_matches("sparse+").parse()?,
             Registry::Nvidia => "https://developer.download.nvidia.com/compute/".parse()?,
-            Registry::Pypi => self.python_index.get_or_init(|| self.net.adopt(&wheels::default_index()?)).clone()?,
+            Registry::Pypi => {
+                self.python_index.get_or_init(|| self.net.adopt(&python_index::default_index()?)).clone()?
+            }
             other => return Err(failed!("{} packages have no common address", other.name())),
         })
-    }
-
-    pub async fn address(&self, package: &Package) -> Result<Url> {
-        match package.source {
-            Registry::Crates => crates::address(self, package).await,
-            Registry::Pypi => wheels::address(self, package).await,
-            Registry::Url => Ok(package.path.parse()?),
-            registry => {
-                Ok(self.base(registry)?.join(&format!("./{}", package.path.parse::<crate::base::RelPath>()?))?)
-            }
-        }
-    }
-
-    /// The archive of a package, checked against the lock. The caller holds the package's lock.
-    async fn archive(&self, package: &Package) -> Result<Archive> {
-        let kept = self.settings.downloads.as_ref().map(|folder| folder.join(package.sha256.to_string()));
-        let intact = |path: PathBuf| async move {
-            blocking(move || Sha256::of_file(&path)).await.is_ok_and(|found| found == package.sha256)
-        };
-        if let Some(kept) = kept.clone().filter(|kept| kept.exists())
-            && intact(kept.clone()).await
-        {
-            return Ok(Archive { path: kept, is_kept: true });
-        }
-        let path = self.store.path(Shelf::Downloads, package.sha256);
-        self.store.claim(&path);
-        if let Some(caches) = self.caches.get()
-            && caches.package(&self.store, package.sha256, package.size).await?
-        {
-            self.downloaded.fetch_add(1, Relaxed);
-            return Ok(Archive { path, is_kept: false });
-        }
-        let (_slot, url) = (self.slots.acquire().await?, self.address(package).await?);
-        ui::status("Fetching", format!("{} {} ({})", package.name, package.version, ui::size(package.size)));
-        loop {
-            let resumed = path.exists();
-            self.net.download(&url, &path, &package.name, Some(package.size).filter(|size| *size > 0)).await?;
-            if intact(path.clone()).await {
-                break;
-            }
-            files::remove(&path)?;
-            // The part from an earlier run may have been the bad one.
-            if !resumed {
-                return Err(failed!(
-                    "the download of {} is corrupt: its SHA-256 is not the lock's {}",
-                    package.path,
-                    package.sha256
-                )
-                .help(format!("it came from {}; try again, or check that mirror", net::shown(&url))));
-            }
-        }
-        self.downloaded.fetch_add(1, Relaxed);
-        if let Some(kept) = kept {
-            files::create_parent(&kept)?;
-            let aside = tempfile::NamedTempFile::new_in(kept.parent().unwrap_or(&kept))?.into_temp_path();
-            files::link_or_copy(&path, &aside)?;
-            aside.persist(&kept)?;
-        }
-        Ok(Archive { path, is_kept: false })
-    }
-
-    /// The folder that holds a package's files, as its archive lays them out.
-    pub async fn unpacked(&self, package: &Package) -> Result<PathBuf> {
-        if let Some(tree) = self.store.tree(package.sha256)? {
-            return Ok(tree);
-        }
-        let _held = self.store.lock(package.sha256, &package.name).await?;
-        if let Some(tree) = self.store.tree(package.sha256)? {
-            return Ok(tree);
-        }
-        let fetch = async {
-            let found = match package.source {
-                Registry::Git => self.pin_git(&package.name, &package.path, &package.version).await?.sha256,
-                Registry::Path => {
-                    let (store, root) = (self.store.clone(), self.project().join(&package.path));
-                    blocking(move || folder::import(&store, &root, true)).await?.0
-                }
-                _ => return self.unpack(package, self.archive(package).await?).await,
-            };
-            let differs = || {
-                failed!("{} holds other content than the lock says", package.path)
-                    .help(format!("run `cudabuild lock --update {}`", package.name))
-            };
-            self.store.tree(found)?.filter(|_| found == package.sha256).ok_or_else(differs)
-        };
-        fetch.await.map_err(|error| error.context(format!("cannot fetch {}", package.name)))
-    }
-
-    async fn unpack(&self, package: &Package, archive: Archive) -> Result<PathBuf> {
-        let (store, package) = (self.store.clone(), package.clone());
-        blocking(move || unpack::unpack(&archive.path, &package, store.new_tree()?)?.finish(package.sha256)).await
-    }
-
-    /// Fetches a package whose size is not published, and returns that.
-    pub async fn measure(&self, package: &Package) -> Result<u64> {
-        let _held = self.store.lock(package.sha256, &package.name).await?;
-        let archive = self.archive(package).await?;
-        let size = fs_err::metadata(&archive.path)?.len();
-        self.unpack(package, archive).await?;
-        Ok(size)
-    }
-
-    /// The folder of an input: the archive's one top folder, where it has just one.
-    pub async fn input(&self, package: &Package) -> Result<PathBuf> {
-        let root = self.unpacked(package).await?;
-        let top: Vec<PathBuf> = fs_err::read_dir(&root)?.flatten().map(|entry| entry.path()).take(2).collect();
-        Ok(match top.as_slice() {
-            [only] if only.is_dir() && package.source != Registry::Git => only.clone(),
-            _ => root,
-        })
-    }
-}
-
-struct Archive {
-    path: PathBuf,
-    is_kept: bool,
-}
-
-impl Drop for Archive {
-    fn drop(&mut self) {
-        if !self.is_kept {
-            let _ = files::remove(&self.path);
-        }
     }
 }

@@ -10,13 +10,13 @@ use std::time::Duration;
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
 use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
+
 use tonic::Status;
 
 use super::api::content_addressable_storage_client::ContentAddressableStorageClient as Storage;
 use super::client::{ANSWER, Session, uuid, within};
-use super::{Answer, Client, Function, api};
-use crate::base::{Digest, guard, ui};
+use super::{Answer, Blob, Client, Function, api};
+use crate::base::{guard, ui};
 
 const AT_ONCE: usize = 4;
 const CHUNK: u64 = 1 << 20;
@@ -25,29 +25,10 @@ const OVERHEAD: u64 = 128;
 /// An upload slower than this, in bytes a second, has stalled.
 const SLOWEST: u64 = 50_000;
 
-/// Bytes, by the server's digest function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Blob {
-    pub hash: Digest,
-    pub size: u64,
-}
-
 #[derive(Clone)]
 pub enum Content {
     Bytes(Arc<[u8]>),
     File(PathBuf),
-}
-
-impl Blob {
-    pub(super) fn digest(self) -> api::Digest {
-        api::Digest { hash: self.hash.to_string(), size_bytes: self.size as i64 }
-    }
-
-    pub(super) fn named_by(digest: Option<&api::Digest>) -> Answer<Self> {
-        let read =
-            |one: &api::Digest| Some(Self { hash: one.hash.parse().ok()?, size: one.size_bytes.try_into().ok()? });
-        digest.and_then(read).ok_or_else(|| Status::data_loss("it sent a digest that is not one"))
-    }
 }
 
 impl Content {

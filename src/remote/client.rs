@@ -1,10 +1,10 @@
 //! The connection: TLS, headers, what the server offers, retries, and giving up with one warning.
 
 use std::collections::HashSet;
-use std::path::Path;
+
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue};
@@ -14,10 +14,9 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Code, Status};
 
 use super::api::capabilities_client::CapabilitiesClient;
-use super::api::digest_function::Value;
-use super::execute::Progress;
-use super::{Answer, Blob, api};
-use crate::base::{Digest, Result, Sha256, ui};
+
+use super::{Answer, Blob, Function, api};
+use crate::base::{Result, ui};
 use crate::config::RemoteConfig;
 
 const ATTEMPTS: u32 = 4;
@@ -26,28 +25,6 @@ const FIRST_ANSWER: Duration = Duration::from_secs(5);
 pub(super) const ANSWER: Duration = Duration::from_secs(30);
 /// gRPC's usual limit on a message, less room for what goes around the data.
 const LARGEST_BATCH: u64 = (4 << 20) - (256 << 10);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
-    Sha256,
-    Blake3,
-}
-
-impl Function {
-    pub fn of(self, bytes: &[u8]) -> Blob {
-        let hash = if self == Self::Sha256 { Digest(Sha256::of(bytes).0) } else { Digest::of(bytes) };
-        Blob { hash, size: bytes.len() as u64 }
-    }
-
-    pub fn of_file(self, path: &Path) -> Result<Blob> {
-        let hash = if self == Self::Sha256 { Digest(Sha256::of_file(path)?.0) } else { Digest::of_file(path)? };
-        Ok(Blob { hash, size: fs_err::metadata(path)?.len() })
-    }
-
-    pub(super) fn number(self) -> i32 {
-        (if self == Self::Sha256 { Value::Sha256 } else { Value::Blake3 }).into()
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Headers(Vec<(AsciiMetadataKey, AsciiMetadataValue)>);
@@ -67,6 +44,13 @@ pub(super) struct Session {
     /// The most bytes that one batch may carry.
     pub batch: u64,
     pub executes: bool,
+}
+
+/// Whether the cluster is doing anything for this build.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub last: Mutex<Option<Instant>>,
+    pub has_stopped: AtomicBool,
 }
 
 pub struct Client {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::{Operation, operation};
@@ -38,13 +38,6 @@ pub struct Outcome {
     pub log: String,
     /// How long it ran. `None` if it came from the server's cache.
     pub duration: Option<Duration>,
-}
-
-/// Whether the cluster is doing anything for this build.
-#[derive(Default)]
-pub(super) struct Progress {
-    last: Mutex<Option<Instant>>,
-    has_stopped: AtomicBool,
 }
 
 /// What is known of an operation that has not ended.

@@ -2,12 +2,14 @@
 
 mod blobs;
 mod client;
+mod digest;
 mod entries;
 mod execute;
 mod tree;
 
-pub use blobs::{Blob, Content};
-pub use client::{Client, Function};
+pub use blobs::Content;
+pub use client::Client;
+pub use digest::{Blob, Function};
 pub use execute::{Action, Outcome};
 pub use tree::{Folder, Tree};
 

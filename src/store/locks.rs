@@ -1,6 +1,5 @@
 //! Locks on files, between processes. The kernel frees them when their holder dies.
 
-use std::fmt::Display;
 use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -8,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::{Shelf, Store};
 use crate::base::{Result, guard, ui};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -44,7 +42,11 @@ fn try_lock(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<
 }
 
 /// `subject` names what the lock guards, for the message about a long wait.
-async fn wait_for_lock(path: &Path, lock: fn(&File) -> Result<(), TryLockError>, subject: &str) -> Result<File> {
+pub(super) async fn wait_for_lock(
+    path: &Path,
+    lock: fn(&File) -> Result<(), TryLockError>,
+    subject: &str,
+) -> Result<File> {
     let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
     loop {
         if let Some(file) = try_lock(path, lock)? {
@@ -88,20 +90,6 @@ impl Drop for Held {
     }
 }
 
-/// Keeps one entry of the store from the collector. Any number of processes may hold one.
-pub struct Lease(File);
-
-impl Lease {
-    /// Hands the lease to the program that this process is about to become, and to its children.
-    pub fn pass_on(self) -> Result<()> {
-        // Scripts reuse the low descriptors.
-        let inherited = rustix::io::fcntl_dupfd_cloexec(&self.0, 100).unwrap_or(self.0.into());
-        rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
-        std::mem::forget(inherited);
-        Ok(())
-    }
-}
-
 /// The collector holds this alone, between its last look at an entry's time and the entry's removal. It is a file,
 /// since NFS does not share a folder's lock between machines.
 pub(super) struct Gate(Mutex<File>);
@@ -129,28 +117,5 @@ impl Gate {
 impl Drop for Passage<'_> {
     fn drop(&mut self) {
         let _ = self.0.unlock();
-    }
-}
-
-impl Store {
-    pub async fn lock(&self, name: impl ToString, subject: impl Display) -> Result<Held> {
-        Held::take(&self.path(Shelf::Locks, name), &subject.to_string()).await
-    }
-
-    fn lease_path(&self, entry: &Path) -> PathBuf {
-        self.path(Shelf::Locks, format!("{}.lease", entry.file_name().unwrap_or_default().display()))
-    }
-
-    pub async fn lease(&self, entry: &Path) -> Result<Lease> {
-        wait_for_lock(&self.lease_path(entry), File::try_lock_shared, "the store").await.map(Lease)
-    }
-
-    pub async fn lease_tree(&self, root: &Path) -> Result<Lease> {
-        self.lease(root.parent().unwrap_or(root)).await
-    }
-
-    /// Keeps others from leasing an entry. `None` if one already has.
-    pub(super) fn unless_leased(&self, entry: &Path) -> Result<Option<Held>> {
-        Held::try_take(&self.lease_path(entry))
     }
 }

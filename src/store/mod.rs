@@ -3,6 +3,7 @@
 mod blobs;
 mod copies;
 mod gc;
+mod leases;
 mod locks;
 mod records;
 mod result_folder;
@@ -26,7 +27,7 @@ use rustix::io::Errno;
 pub use blobs::FileRef;
 pub use copies::{Packaged, is_untouched};
 pub use gc::{Limits, pool};
-pub use locks::Lease;
+pub use leases::Lease;
 use locks::{Gate, Held};
 pub use records::{Id, Reads, Record, decode, encode};
 pub use result_folder::ResultFolder;

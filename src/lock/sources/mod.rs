@@ -1,67 +1,15 @@
 //! Where toolkits and libraries come from. A new source is one more `Catalog`.
 
+mod catalog;
 mod conda;
 mod local;
 mod nvidia;
 mod pypi;
 
-use async_trait::async_trait;
+pub use catalog::{Catalog, Query, Supply, Toolkit};
 
-use super::Request;
-use super::solve::Index;
-use crate::base::{Result, Spanned, Version};
+use crate::base::Spanned;
 use crate::config::Source;
-use crate::cuda::Redist;
-use crate::fetch::{Fetcher, Package};
-
-/// What a catalog is asked about.
-#[derive(Clone, Copy)]
-pub struct Query<'a> {
-    pub request: Request<'a>,
-    pub fetcher: &'a Fetcher,
-    pub index: &'a Index,
-}
-
-/// One CUDA release, for one kind of machine.
-#[derive(Clone, Copy)]
-pub struct Toolkit<'a> {
-    pub cuda: &'a Version,
-    pub redist: Redist,
-}
-
-/// Packages, given outright or as specs for the conda solver.
-#[derive(Default)]
-pub struct Supply {
-    pub specs: Vec<String>,
-    pub packages: Vec<Package>,
-}
-
-#[async_trait]
-pub trait Catalog: Sync {
-    /// The CUDA releases that it may have, in any order.
-    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Version>>;
-
-    /// What compiles, and what results load. `None` if this release has no build for these platforms.
-    async fn toolkit(&self, query: Query<'_>, toolkit: Toolkit<'_>) -> Result<Option<(Supply, Supply)>>;
-
-    /// The versions of a library that it may have, in any order.
-    async fn versions(&self, query: Query<'_>, toolkit: Toolkit<'_>, name: &str) -> Result<Vec<Version>>;
-
-    /// The first of `versions` that it really has. The first package or spec is the library itself.
-    async fn library(
-        &self,
-        query: Query<'_>,
-        toolkit: Toolkit<'_>,
-        name: &str,
-        versions: &[Version],
-    ) -> Result<Option<Supply>>;
-}
-
-impl Supply {
-    fn of(packages: Vec<Package>) -> Self {
-        Self { packages, specs: Vec::new() }
-    }
-}
 
 pub fn catalog(source: &Spanned<Source>) -> Box<dyn Catalog + Send + '_> {
     match &source.value {
