@@ -1,22 +1,250 @@
+//! The import rules of `src/`: directories form layers, and no two files import each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proc_macro2::{TokenStream, TokenTree};
+use syn::visit::Visit;
+
 use crate::support::*;
 
-/// Each folder of `src/` may import only from those before it.
+/// Each directory of `src/` may import only from those before it.
 const LAYERS: &[&str] = &[
-    "base", "cuda", "config", "inspect", "store", "remote", "cache", "fetch", "lock", "exec", "plan", "realize",
-    "develop", "nix", "cli",
+    "base", "cuda", "config", "inspect", "store", "remote", "cache", "fetch", "lock", "schedule", "inputs", "exec",
+    "plan", "compile", "realize", "develop", "init", "nix", "cli",
 ];
+
+/// The segments of a Rust path. A module's path starts below `crate`.
+type Segments = Vec<String>;
+
+/// A path that a file mentions.
+struct Mention {
+    file: String,
+    /// The module that it appears in, which may be an inline one.
+    module: Segments,
+    path: Segments,
+    is_reexport: bool,
+}
+
+#[derive(Default)]
+struct Sources {
+    /// The file of each module.
+    modules: BTreeMap<Segments, String>,
+    /// For each module, the names that its `use` items bring in, and their paths.
+    aliases: BTreeMap<Segments, BTreeMap<String, Segments>>,
+    mentions: Vec<Mention>,
+}
+
+struct Reader<'a> {
+    sources: &'a mut Sources,
+    file: &'a str,
+    module: Segments,
+}
+
+fn joined(path: &[String], name: impl ToString) -> Segments {
+    [path, &[name.to_string()]].concat()
+}
+
+impl Reader<'_> {
+    fn mention(&mut self, path: Segments, is_reexport: bool) {
+        let mention = Mention { file: self.file.to_owned(), module: self.module.clone(), path, is_reexport };
+        self.sources.mentions.push(mention);
+    }
+
+    fn read_use(&mut self, start: &[String], tree: &syn::UseTree, is_reexport: bool) {
+        let (path, name) = match tree {
+            syn::UseTree::Path(path) => return self.read_use(&joined(start, &path.ident), &path.tree, is_reexport),
+            syn::UseTree::Glob(_) => return self.mention(start.to_vec(), is_reexport),
+            syn::UseTree::Group(group) => {
+                for item in &group.items {
+                    self.read_use(start, item, is_reexport);
+                }
+                return;
+            }
+            syn::UseTree::Name(name) if name.ident == "self" => (start.to_vec(), start.last().unwrap().clone()),
+            syn::UseTree::Name(name) => (joined(start, &name.ident), name.ident.to_string()),
+            syn::UseTree::Rename(name) => (joined(start, &name.ident), name.rename.to_string()),
+        };
+        self.sources.aliases.entry(self.module.clone()).or_default().insert(name, path.clone());
+        self.mention(path, is_reexport);
+    }
+
+    /// syn does not parse the arguments of macros and attributes, so their paths are found as `a::b` in the tokens.
+    fn read_tokens(&mut self, tokens: TokenStream) {
+        let mut paths: Vec<Segments> = Vec::new();
+        let mut colons = 0;
+        for token in tokens {
+            match &token {
+                TokenTree::Punct(punct) if punct.as_char() == ':' => {
+                    colons += 1;
+                    continue;
+                }
+                TokenTree::Ident(name) => match paths.last_mut() {
+                    Some(path) if colons == 2 => path.push(name.to_string()),
+                    _ => paths.push(vec![name.to_string()]),
+                },
+                TokenTree::Group(group) => self.read_tokens(group.stream()),
+                _ => paths.push(Vec::new()),
+            }
+            colons = 0;
+        }
+        for path in paths.into_iter().filter(|path| path.len() > 1) {
+            self.mention(path, false);
+        }
+    }
+}
+
+impl Visit<'_> for Reader<'_> {
+    fn visit_item_mod(&mut self, item: &syn::ItemMod) {
+        if item.content.is_some() {
+            self.module.push(item.ident.to_string());
+            self.sources.modules.insert(self.module.clone(), self.file.to_owned());
+            syn::visit::visit_item_mod(self, item);
+            self.module.pop();
+        }
+    }
+
+    fn visit_item_use(&mut self, item: &syn::ItemUse) {
+        self.read_use(&[], &item.tree, !matches!(item.vis, syn::Visibility::Inherited));
+    }
+
+    /// `pub(super)` imports nothing.
+    fn visit_visibility(&mut self, _: &syn::Visibility) {}
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        if path.segments.len() > 1 {
+            self.mention(path.segments.iter().map(|segment| segment.ident.to_string()).collect(), false);
+        }
+        syn::visit::visit_path(self, path);
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        self.read_tokens(call.tokens.clone());
+    }
+
+    fn visit_meta_list(&mut self, list: &syn::MetaList) {
+        self.read_tokens(list.tokens.clone());
+    }
+}
+
+impl Sources {
+    fn of_repository() -> Self {
+        let root = repository().join("src");
+        let mut sources = Self::default();
+        for entry in walkdir::WalkDir::new(&root) {
+            let path = entry.unwrap().into_path();
+            let file = path.strip_prefix(&root).unwrap().to_str().unwrap();
+            if file.ends_with(".rs") && file != "main.rs" {
+                sources.add(file, &std::fs::read_to_string(&path).unwrap());
+            }
+        }
+        sources
+    }
+
+    /// `file` is relative to `src/`.
+    fn add(&mut self, file: &str, text: &str) {
+        let name = file.trim_end_matches(".rs").trim_end_matches("/mod");
+        let module: Segments = if name == "lib" { Vec::new() } else { name.split('/').map(str::to_owned).collect() };
+        self.modules.insert(module.clone(), file.to_owned());
+        let syntax = syn::parse_file(text).unwrap_or_else(|error| panic!("{file}: {error}"));
+        Reader { sources: self, file, module }.visit_file(&syntax);
+    }
+
+    /// The module that defines what `path` means in `from`, following `use` items. `None` for another crate's
+    /// names, and for `from`'s own.
+    fn resolve(&self, from: &[String], path: &[String]) -> Option<Segments> {
+        let mut module = from.to_vec();
+        for (at, name) in path.iter().enumerate() {
+            match name.as_str() {
+                "crate" => module.clear(),
+                "self" => {}
+                "super" => drop(module.pop()),
+                _ if self.modules.contains_key(&joined(&module, name)) => module.push(name.clone()),
+                _ => {
+                    return match self.aliases.get(&module).and_then(|aliases| aliases.get(name)) {
+                        // `use a::a;` must not be followed for ever.
+                        Some(alias) if alias[0] == *name => None,
+                        Some(alias) => self.resolve(&module, &[alias, &path[at + 1..]].concat()),
+                        None if at == 0 => None,
+                        None => Some(module),
+                    };
+                }
+            }
+        }
+        Some(module)
+    }
+
+    /// Each mention of something in another file, with that file.
+    fn references(&self) -> impl Iterator<Item = (&Mention, &str)> {
+        self.mentions.iter().filter_map(|mention| {
+            let file = &self.modules[&self.resolve(&mention.module, &mention.path)?];
+            (*file != mention.file).then_some((mention, file.as_str()))
+        })
+    }
+
+    fn upward_imports(&self) -> Vec<String> {
+        // The files directly in `src/` are above every layer.
+        let layer = |file: &str| match file.split_once('/') {
+            Some((directory, _)) => LAYERS.iter().position(|layer| *layer == directory),
+            None => Some(LAYERS.len()),
+        };
+        let mut found = BTreeSet::new();
+        for file in self.modules.values().filter(|file| layer(file).is_none()) {
+            found.insert(format!("{file} is in no layer"));
+        }
+        for (mention, file) in self.references() {
+            if layer(file) > layer(&mention.file) {
+                found.insert(format!("{} imports {file}", mention.file));
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    fn mutual_imports(&self) -> Vec<String> {
+        let imports = self.references().filter(|(mention, _)| !mention.is_reexport);
+        let imports: BTreeSet<(&str, &str)> = imports.map(|(mention, file)| (mention.file.as_str(), file)).collect();
+        let mutual = imports.iter().filter(|(a, b)| a < b && imports.contains(&(b, a)));
+        mutual.map(|(a, b)| format!("{a} and {b}")).collect()
+    }
+}
 
 #[test]
 fn imports_point_one_way() {
-    for folder in std::fs::read_dir(repository().join("src")).unwrap().flatten().filter(|entry| entry.path().is_dir()) {
-        let at = LAYERS.iter().position(|layer| folder.file_name() == *layer).expect("a folder that is not in LAYERS");
-        for file in
-            walkdir::WalkDir::new(folder.path()).into_iter().flatten().filter(|entry| entry.file_type().is_file())
-        {
-            let text = std::fs::read_to_string(file.path()).unwrap();
-            for later in &LAYERS[at + 1..] {
-                assert!(!text.contains(&format!("crate::{later}::")), "{} imports {later}", file.path().display());
-            }
-        }
+    let found = Sources::of_repository().upward_imports();
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn no_two_files_import_each_other() {
+    let found = Sources::of_repository().mutual_imports();
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+/// Two layers, in which `base/a.rs` has the given text and `base/b.rs` imports it.
+fn sample(text: &str) -> Sources {
+    let mut sources = Sources::default();
+    sources.add("lib.rs", "mod base; mod cli;");
+    sources.add("base/mod.rs", "mod a; mod b; pub use a::A; pub use b::B as Renamed; pub fn helper() {}");
+    sources.add("base/a.rs", text);
+    sources.add("base/b.rs", "use super::{A, helper}; pub struct B;");
+    sources.add("cli/mod.rs", "use crate::base::A; pub struct C;");
+    sources
+}
+
+#[test]
+fn every_form_of_import_is_seen() {
+    for text in [
+        "use crate::{base::helper, cli::C};",
+        "use super::super::cli::*;",
+        "pub use crate::cli::C;",
+        "fn f(_: Vec<crate::cli::C>) {}",
+        "fn f() { println!(\"{}\", (crate::cli::C)); }",
+        "mod tests { use super::super::super::cli; }",
+    ] {
+        assert_eq!(sample(text).upward_imports(), ["base/a.rs imports cli/mod.rs"], "{text}");
     }
+    for text in ["use super::Renamed;", "use crate::base::{self}; type T = base::Renamed;", "use super::b;"] {
+        assert_eq!(sample(text).mutual_imports(), ["base/a.rs and base/b.rs"], "{text}");
+    }
+    let clean = sample("use super::helper; use std::cli; pub use super::b::B; // crate::cli::C");
+    assert!(clean.upward_imports().is_empty() && clean.mutual_imports().is_empty());
 }
