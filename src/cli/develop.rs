@@ -64,7 +64,7 @@ impl Develop {
                 invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon")
             );
         }
-        let arches = setup.config.capabilities.expand(&setup.config.tables, &setup.resolution.cuda);
+        let arches = setup.config.arches(&setup.resolution.cuda);
         for one in arches.spellings().iter().filter(|one| !one.losses.is_empty()) {
             ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
         }

@@ -8,7 +8,7 @@ use crate::base::{Platform, Result, Version, ui};
 use crate::config::Project;
 use crate::cuda::Tables;
 use crate::exec::sandbox;
-use crate::inspect::{self, Cudnn, Form, Image, Judge, Machine, Verdict};
+use crate::inspect::{self, Cudnn, DeviceCode, Judge, Machine, Verdict};
 use crate::lock::{Lock, Request, Resolution};
 
 #[derive(Args)]
@@ -31,62 +31,38 @@ fn or_unknown(value: Option<impl ToString>) -> String {
 
 impl Findings {
     fn machine(&mut self, machine: &Machine) {
-        self.rows.extend(
-            machine.gpus.iter().map(|(name, capability)| strings!["GPU", format!("{name}, capability {capability}")]),
-        );
-        self.rows.extend(machine.gpus.is_empty().then(|| strings!["GPU", "none; building needs none"]));
-        let library =
-            machine.driver_library.iter().map(|path| format!(", with {}", path.display())).collect::<String>();
-        self.rows
-            .push(strings!["driver", machine.driver.as_ref().map_or("none".to_owned(), Version::to_string) + &library]);
-        let toolkit = |one: &inspect::Installed| {
-            strings![
-                "installed",
-                format!("CUDA {} in {}, by {}; builds ignore it", one.version, one.path.display(), one.found_by)
-            ]
-        };
-        self.rows.extend(machine.toolkits.iter().map(toolkit));
+        for (name, capability) in &machine.gpus {
+            self.rows.push(strings!["GPU", format!("{name}, capability {capability}")]);
+        }
+        if machine.gpus.is_empty() {
+            self.rows.push(strings!["GPU", "none; building needs none"]);
+        }
+        let mut driver = machine.driver.as_ref().map_or("none".to_owned(), Version::to_string);
+        if let Some(library) = &machine.driver_library {
+            driver += &format!(", with {}", library.display());
+        }
+        self.rows.push(strings!["driver", driver]);
+        for one in &machine.toolkits {
+            let found =
+                format!("CUDA {} in {}, by {}; builds ignore it", one.version, one.path.display(), one.found_by);
+            self.rows.push(strings!["installed", found]);
+        }
     }
 
     fn lock(&mut self, machine: &Machine, request: Request, locked: &Resolution) {
-        let (tables, drivers) = (&request.config.tables, &locked.drivers);
+        let drivers = &locked.drivers;
         self.rows.push(strings![
             "lock",
             format!("{}; cubins need driver {}, and PTX {}", locked.summary(), drivers.cubin, drivers.ptx)
         ]);
-        let arches = request.config.capabilities.expand(tables, &locked.cuda);
-        let isa = tables.nearest_toolkit(&locked.cuda).map_or((0, 0), |row| (row.ptx.major(), row.ptx.part(1)));
-        let forms = arches
-            .cubins()
-            .into_iter()
-            .map(|one| (Form::Cubin, one))
-            .chain(arches.ptx().into_iter().map(|one| (Form::Ptx, one)));
-        let images: Vec<Image> = forms
-            .map(|(form, one)| Image {
-                form,
-                number: one.number,
-                suffix: one.compact().chars().last().filter(char::is_ascii_alphabetic),
-                size: 0,
-                version: isa,
-            })
-            .collect();
-        for (name, gpu) in &machine.gpus {
-            let needed = match images.iter().map(|image| Judge::new(tables, &[]).image(image, *gpu, None)).min() {
-                Some(Verdict::Native) => &drivers.cubin,
-                Some(Verdict::Jit(_)) => &drivers.ptx,
-                _ => {
-                    self.problems.push(format!("the project has no code for {name}: add capability {gpu}"));
-                    continue;
-                }
-            };
-            if let Some(driver) = machine.driver.as_ref().filter(|driver| *driver < needed) {
-                let bridge = match name.contains("GeForce") {
-                    true => "NVIDIA's cuda_compat package does not serve GeForce cards",
-                    false => "NVIDIA's cuda_compat package can bridge that on data-centre GPUs and Jetsons",
-                };
-                self.problems.push(format!("{name} needs driver {needed} for this lock, and has {driver}: set cuda.driver = \"{}\", or update it; {bridge}", driver.major()));
-            }
-        }
+        let code = DeviceCode {
+            tables: &request.config.tables,
+            cuda: &locked.cuda,
+            arches: &request.config.arches(&locked.cuda),
+            cubin_driver: &drivers.cubin,
+            ptx_driver: &drivers.ptx,
+        };
+        self.problems.extend(code.problems(machine));
     }
 
     fn file(&mut self, machine: &Machine, tables: &Tables, file: &Path) -> Result<()> {

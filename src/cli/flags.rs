@@ -28,7 +28,7 @@ impl Flags {
             Some(text) => tables.newest_within(text.parse()?),
             None => locked_cuda(context, &project, &config).await?,
         };
-        let arches = config.capabilities.expand(tables, &version);
+        let arches = config.arches(&version);
         let flags = cuda::Flags::new(&arches, platform, &version, tables)?;
         for code in arches.codes.iter().filter(|code| !tables.supports(&version, code.capability)) {
             ui::warn(invalid!("CUDA {version} cannot compile for capability {}", code.capability).at(&code.origin, ""));

@@ -1,14 +1,14 @@
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use clap::Args;
 
 use super::Context;
 use super::realize::{Building, Goal};
-use crate::base::{Platform, Result, Version, list, ui};
+use crate::base::{Platform, Result, list};
 use crate::config::{Config, Selection, TargetKind};
-use crate::inspect::Cudnn;
+use crate::inspect::{CudnnSwap, command_with_cudnn};
 use crate::plan::Toolchain;
 use crate::store::Lease;
 
@@ -32,13 +32,8 @@ pub struct Launcher {
     /// What to build: the user's selection, less the overlays that only swap cuDNN.
     pub selection: Selection,
     pub config: Config,
-    swapped: Option<OtherCudnn>,
-}
-
-struct OtherCudnn {
-    version: Version,
-    folders: Vec<PathBuf>,
-    lease: Lease,
+    /// With a lease that keeps its libraries in the store.
+    swapped: Option<(CudnnSwap, Lease)>,
 }
 
 impl Launcher {
@@ -58,53 +53,23 @@ impl Launcher {
         let mut swapped = None;
         if selection.overlays != asked.overlays {
             let (lock, setups) = context.setups(&project, &[selection.clone(), asked]).await?;
-            let (built, other) = (setups[0].resolution.cudnn(), &setups[1]);
+            let other = &setups[1];
             let version = other.resolution.cudnn().cloned().unwrap_or_default();
-            if let Some(why) = built.and_then(|built| Cudnn::mismatch(built, &version)) {
-                return Err(failed!("cuDNN mismatch: {why}")
-                    .help("to build against that cuDNN, use `realize --overlay`, or a variant"));
-            }
+            CudnnSwap::check(setups[0].resolution.cudnn(), &version)?;
             let toolchain = Toolchain::new(&other.config, &lock, &other.resolution);
             let root = context.fetcher()?.prefix(&toolchain.libraries["cudnn"].mount.prefix).await?;
             let folders = toolchain.lib_folders.iter().map(|folder| root.join(folder)).filter(|folder| folder.is_dir());
             let lease = context.fetcher()?.store.lease_tree(&root).await?;
-            swapped = Some(OtherCudnn { version, folders: folders.collect(), lease });
+            swapped = Some((CudnnSwap { version, folders: folders.collect() }, lease));
         }
         Ok(Self { selection, config, swapped })
     }
 
-    /// Refuses a program whose cuDNN would not fit, before it starts.
     pub fn command(&self, program: &Path) -> Result<Command> {
-        let (mut command, folders) =
-            (Command::new(program), self.swapped.as_ref().map_or(&[][..], |other| &other.folders));
-        let Some(cudnn) =
-            self.config.libraries.contains_key("cudnn").then(|| Cudnn::of(program, folders)).transpose()?.flatten()
-        else {
-            return Ok(command);
-        };
-        if !cudnn.problems.is_empty() {
-            return Err(failed!("cuDNN mismatch: {}", cudnn.problems.join("; "))
-                .help("check LD_LIBRARY_PATH; `cudabuild doctor` lists each part"));
+        if !self.config.libraries.contains_key("cudnn") {
+            return Ok(Command::new(program));
         }
-        if let Some(OtherCudnn { version, .. }) = &self.swapped {
-            let inherited = std::env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
-            command.env(
-                "LD_LIBRARY_PATH",
-                std::env::join_paths(folders.iter().cloned().chain(inherited.iter().flat_map(std::env::split_paths)))?,
-            );
-            if Platform::here() == Platform::ArmLinux {
-                // There a program has an RPATH, which would win over the variable above.
-                command.envs(
-                    folders
-                        .iter()
-                        .map(|folder| folder.join(&cudnn.parts[0].name))
-                        .find(|path| path.exists())
-                        .map(|path| ("LD_PRELOAD", path)),
-                );
-            }
-            ui::status("Running", format!("on cuDNN {}, built against {}", version.first(3), list(&cudnn.built.cudnn)));
-        }
-        Ok(command)
+        command_with_cudnn(program, self.swapped.as_ref().map(|(swap, _)| swap))
     }
 }
 
@@ -134,7 +99,8 @@ impl Run {
             return Err(invalid!("`{target}` is not built for these capabilities"));
         };
         let mut command = launcher.command(&program)?;
-        for lease in [folder.lease].into_iter().chain(launcher.swapped.map(|other| other.lease)) {
+        folder.lease.pass_on()?;
+        if let Some((_, lease)) = launcher.swapped {
             lease.pass_on()?;
         }
         Err(failed!("cannot start {}: {}", program.display(), context.exec(command.args(self.arguments))))

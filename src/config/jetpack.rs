@@ -40,7 +40,7 @@ pub(super) fn apply(config: &mut Config) -> Result<()> {
     if let Some((library, held)) = config.libraries.get_mut("cudnn").zip(pack.cudnn.as_ref()) {
         pin(&mut library.version, "cuDNN", held)?;
     }
-    let arches = config.capabilities.expand(&config.tables, &pack.cuda);
+    let arches = config.arches(&pack.cuda);
     if let Some(code) = arches
         .codes
         .iter()

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::Target;
 use crate::base::tree::Node;
 use crate::base::{Origin, Platform, Result, Spanned, Version, VersionReq};
-use crate::cuda::{CapabilityList, Tables};
+use crate::cuda::{Arches, CapabilityList, Tables};
 
 pub struct Config {
     pub root: PathBuf,
@@ -35,6 +35,13 @@ pub struct Config {
     pub tree: Node,
     pub(super) layers: Vec<Node>,
     pub(super) imported: Vec<String>,
+}
+
+impl Config {
+    /// The project's own capabilities for a CUDA release. A target may override them.
+    pub fn arches(&self, cuda: &Version) -> Arches {
+        self.capabilities.expand(&self.tables, cuda)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,8 @@
 //! Reads binaries, ours or not, with no toolkit: what device code they hold, and where they run.
 
 mod cudnn;
+mod driver;
+mod launch;
 mod loader;
 mod machine;
 mod parse;
@@ -10,7 +12,9 @@ use std::io::{Read, Seek};
 use std::path::Path;
 
 pub use cudnn::{Built, Cudnn};
-pub use machine::{Installed, Machine};
+pub use driver::DeviceCode;
+pub use launch::{CudnnSwap, command_with_cudnn};
+pub use machine::Machine;
 pub use parse::{Form, Image, Unit};
 pub use verdict::{Judge, Verdict};
 

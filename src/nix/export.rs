@@ -48,7 +48,7 @@ fn nix_string(text: &str) -> String {
 
 fn variant(setup: &Setup) -> Value {
     let (config, locked) = (&setup.config, &setup.resolution);
-    let arches = config.capabilities.expand(&config.tables, &locked.cuda);
+    let arches = config.arches(&locked.cuda);
     let with_ptx = |cubin: bool| {
         arches
             .codes
