@@ -1,44 +1,33 @@
 //! One cache: a folder, a web server, an S3 bucket or a cluster. One that misbehaves costs a warning, and is dropped.
 
+mod objects;
+mod transport;
+
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use futures::TryStreamExt;
-use object_store::http::HttpBuilder;
-use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
-use object_store::{ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::ObjectMeta;
+use objects::Objects;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+pub(super) use transport::{Sink, Transport};
 
 use super::trust::{Destination, UNSIGNED};
-use super::{SecretKey, cluster, s3};
+use super::{SecretKey, cluster};
 use crate::base::{Error, Result, guard, ui};
-use crate::config::{CacheConfig, Credential, RemoteConfig, Settings};
+use crate::config::{CacheConfig, Credential, Settings};
 use crate::remote::Client;
-use crate::store::FORMAT;
 
 const AT_ONCE: usize = 16;
-/// A transfer gets this long, and a second more for each `SLOWEST` bytes that it has moved.
-const PATIENCE: Duration = Duration::from_secs(4);
-const SLOWEST: u64 = 100_000;
-/// Lookups follow one another, so a few slow answers cost more than a cache saves.
-const SLOW_ANSWER: Duration = Duration::from_millis(1500);
-const SLOW_ANSWERS: u32 = 3;
 
 pub struct Backend {
     pub config: CacheConfig,
     pub key: Option<SecretKey>,
     pub cluster: Option<Arc<Client>>,
-    authorization: Option<http::HeaderValue>,
-    store: OnceLock<Result<Arc<dyn ObjectStore>>>,
+    transport: Arc<dyn Transport>,
     slots: Semaphore,
-    slow: AtomicU32,
     is_down: AtomicBool,
     has_warned: AtomicBool,
     /// Entries that failed a check, which a push writes again.
@@ -51,30 +40,26 @@ impl std::fmt::Display for Backend {
     }
 }
 
-fn path(name: &str) -> object_store::path::Path {
-    format!("{FORMAT}/{name}").into()
-}
-
 impl Backend {
     pub fn new(config: &CacheConfig, settings: &Settings) -> Result<Self> {
-        let own = config.credential.iter().map(|credential| (config.url.clone(), credential.clone()));
-        let credentials: Vec<_> = settings.credentials.iter().cloned().chain(own).collect();
+        let key = config.key.as_deref().map(SecretKey::read).transpose()?;
+        let mut credentials = settings.credentials.clone();
+        if let Some(credential) = &config.credential {
+            credentials.push((config.url.clone(), credential.clone()));
+        }
         let authorization = Credential::header(&credentials, &config.url);
-        let cluster = || {
-            let instance = percent_encoding::percent_decode_str(config.url.path().trim_matches('/'))
-                .decode_utf8_lossy()
-                .into_owned();
-            let as_cache = || RemoteConfig { instance, ..settings.remote.aimed_at(&config.url) };
-            Client::new(config.remote.clone().unwrap_or_else(as_cache), authorization.as_ref()).map(Arc::new)
+        let (cluster, transport): (_, Arc<dyn Transport>) = if config.url.scheme().starts_with("grpc") {
+            let client = Arc::new(cluster::client(config, settings, authorization.as_ref())?);
+            (Some(client.clone()), client)
+        } else {
+            (None, Arc::new(Objects::new(config.clone(), authorization)))
         };
         Ok(Self {
-            key: config.key.as_deref().map(SecretKey::read).transpose()?,
-            cluster: config.url.scheme().starts_with("grpc").then(cluster).transpose()?,
-            authorization,
             config: config.clone(),
-            store: OnceLock::new(),
+            key,
+            cluster,
+            transport,
             slots: Semaphore::new(AT_ONCE),
-            slow: AtomicU32::new(0),
             is_down: AtomicBool::new(false),
             has_warned: AtomicBool::new(false),
             rejected: Mutex::default(),
@@ -98,44 +83,6 @@ impl Backend {
     pub(super) fn destination(&self) -> Destination {
         let key = self.key.as_ref().map(|key| key.public().to_string());
         Destination { key, unsigned: self.config.unsigned.then(|| self.unsigned_signer()) }
-    }
-
-    fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
-        let url = &self.config.url;
-        let options = ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_connect_timeout(PATIENCE);
-        let retry = RetryConfig { max_retries: 2, retry_timeout: PATIENCE, ..RetryConfig::default() };
-        Ok(match url.scheme() {
-            "file" => {
-                let folder = url.to_file_path().map_err(|()| invalid!("this is not a folder"))?;
-                Arc::new(PrefixStore::new(
-                    LocalFileSystem::new(),
-                    object_store::path::Path::from_absolute_path(folder)?,
-                ))
-            }
-            "s3" => {
-                let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
-                let settings = s3::settings(&self.config, std::env::vars_os().filter_map(text));
-                let bucket = settings.with_client_options(options).with_retry(retry).build()?;
-                Arc::new(PrefixStore::new(bucket, url.path()))
-            }
-            _ => {
-                let headers =
-                    self.authorization.iter().map(|value| (http::header::AUTHORIZATION, value.clone())).collect();
-                let builder = HttpBuilder::new().with_url(url.as_str().trim_end_matches('/')).with_retry(retry);
-                Arc::new(builder.with_client_options(options.with_default_headers(headers)).build()?)
-            }
-        })
-    }
-
-    fn store(&self) -> Result<&Arc<dyn ObjectStore>> {
-        self.store.get_or_init(|| self.connect()).as_ref().map_err(Error::clone)
-    }
-
-    /// Servers' answers can echo a request, so only their start is shown, and never a query.
-    fn error(&self, error: impl Into<Error>) -> Error {
-        let text = error.into().to_string();
-        let text = self.config.url.query().map_or(text.clone(), |query| text.replace(query, ""));
-        failed!("{}", text.split(['\n', '<']).next().unwrap_or_default().chars().take(400).collect::<String>())
     }
 
     fn warn(&self, warning: Error) {
@@ -171,51 +118,19 @@ impl Backend {
         self.warn(failed!("in the cache {self}, {name:.24} {why}; what fails a check is built instead").help(help));
     }
 
-    /// Streams an entry to `sink`. The outer error is the sink's, and the inner one the cache's.
-    async fn stream(&self, name: &str, limit: u64, mut sink: impl FnMut(&[u8]) -> Result<()>) -> Result<Result<bool>> {
+    /// The outer error is the sink's, and the inner one the cache's.
+    async fn stream(&self, name: &str, limit: u64, sink: Sink<'_>) -> Result<Result<bool>> {
         let _slot = self.slots.acquire().await?;
-        if let Some(client) = &self.cluster {
-            return match if self.is_down() { Ok(None) } else { cluster::get(client, name, limit).await } {
-                Ok(Some(bytes)) => sink(&bytes).map(|()| Ok(true)),
-                answer => Ok(answer.map(|_| false)),
-            };
+        if self.is_down() {
+            return Ok(Ok(false));
         }
-        let (store, started) = match self.store() {
-            Ok(store) if !self.is_down() => (store, Instant::now()),
-            Ok(_) => return Ok(Ok(false)),
-            Err(error) => return Ok(Err(error)),
-        };
-        let too_slow = || Ok(Err(failed!("it is too slow")));
-        let answer = timeout(PATIENCE, store.get(&path(name))).await;
-        if started.elapsed() > SLOW_ANSWER && self.slow.fetch_add(1, Relaxed) + 1 >= SLOW_ANSWERS {
-            return too_slow();
-        }
-        let mut body = match answer {
-            Ok(Ok(found)) => found.into_stream(),
-            Ok(Err(object_store::Error::NotFound { .. })) => return Ok(Ok(false)),
-            Ok(Err(error)) => return Ok(Err(self.error(error))),
-            Err(_) => return too_slow(),
-        };
-        let mut moved = 0;
-        while moved <= limit {
-            let allowed = (PATIENCE + Duration::from_secs(moved / SLOWEST)).saturating_sub(started.elapsed());
-            match timeout(allowed.min(2 * PATIENCE), body.try_next()).await {
-                Ok(Ok(Some(chunk))) => {
-                    moved += chunk.len() as u64;
-                    sink(&chunk)?;
-                }
-                Ok(Ok(None)) => break,
-                Ok(Err(error)) => return Ok(Err(self.error(error))),
-                Err(_) => return too_slow(),
-            }
-        }
-        Ok(Ok(true))
+        self.transport.stream(name, limit, sink).await
     }
 
     /// A small entry. An error is the cache's own.
     pub async fn try_get(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
-        let found = self.stream(name, limit, |chunk| Ok(bytes.write_all(chunk)?)).await??;
+        let found = self.stream(name, limit, &mut |chunk| Ok(bytes.write_all(chunk)?)).await??;
         Ok(found.then_some(bytes))
     }
 
@@ -224,57 +139,42 @@ impl Backend {
     }
 
     pub async fn download(&self, name: &str, to: &Path, limit: u64) -> Result<bool> {
-        let (mut file, bar) = (None, (limit > 4 << 20).then(|| ui::transfer_bar(name, limit)));
-        let write = |chunk: &[u8]| {
-            bar.iter().for_each(|bar| bar.inc(chunk.len() as u64));
+        let mut file = None;
+        let bar = (limit > 4 << 20).then(|| ui::transfer_bar(name, limit));
+        let mut write = |chunk: &[u8]| {
+            if let Some(bar) = &bar {
+                bar.inc(chunk.len() as u64);
+            }
             let file = match &mut file {
                 Some(file) => file,
                 None => file.insert(fs_err::File::create(to)?),
             };
             Ok(file.write_all(chunk)?)
         };
-        let found = self.stream(name, limit, write).await?.map_err(|error| self.give_up(error));
+        let found = self.stream(name, limit, &mut write).await?.map_err(|error| self.give_up(error));
         Ok(found.unwrap_or(false) && to.exists())
-    }
-
-    async fn request<T>(&self, bytes: usize, send: impl Future<Output = object_store::Result<T>>) -> Result<Option<T>> {
-        let _slot = self.slots.acquire().await?;
-        match timeout(4 * PATIENCE + Duration::from_secs(bytes as u64 / SLOWEST), send).await {
-            Ok(Err(object_store::Error::NotFound { .. })) if bytes == 0 => Ok(None),
-            Ok(done) => done.map(Some).map_err(|error| self.error(error)),
-            Err(_) => Err(failed!("it is too slow")),
-        }
     }
 
     /// Whether an entry is there, and has not been seen to be bad.
     pub async fn has(&self, name: &str) -> Result<bool> {
-        let is_rejected = guard(&self.rejected).contains(name);
-        if let Some(client) = &self.cluster {
-            return Ok(!is_rejected && cluster::has(client, name).await?);
+        if guard(&self.rejected).contains(name) {
+            return Ok(false);
         }
-        Ok(!is_rejected && self.request(0, self.store()?.head(&path(name))).await?.is_some())
+        let _slot = self.slots.acquire().await?;
+        self.transport.has(name).await
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        if let Some(client) = &self.cluster {
-            return cluster::put(client, name, bytes).await;
-        }
-        self.request(bytes.len().max(1), self.store()?.put(&path(name), bytes.into())).await.map(drop)
+        let _slot = self.slots.acquire().await?;
+        self.transport.put(name, bytes).await
     }
 
     pub async fn list(&self) -> Result<Vec<ObjectMeta>> {
-        if self.cluster.is_some() {
-            return Err(invalid!("{self} cannot be listed").help("a cluster evicts its own entries"));
-        }
-        let listing = self.store()?.list(Some(&FORMAT.into())).try_collect().await;
-        listing.map_err(|error| {
-            self.error(error)
-                .context(format!("cannot list {self}"))
-                .help("a web server needs WebDAV for this; or prune its folder on the server")
-        })
+        self.transport.list(&self.to_string()).await
     }
 
     pub async fn delete(&self, entry: &ObjectMeta) -> Result<()> {
-        self.request(0, self.store()?.delete(&entry.location)).await.map(drop)
+        let _slot = self.slots.acquire().await?;
+        self.transport.delete(entry).await
     }
 }

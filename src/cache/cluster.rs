@@ -1,19 +1,33 @@
 //! A Remote Execution server as a cache. It keeps blobs uncompressed, so that one that a worker made is not sent again.
 
-use crate::base::Result;
+use async_trait::async_trait;
+use object_store::ObjectMeta;
+
+use super::backend::{Sink, Transport};
+use crate::base::{Error, Result};
+use crate::config::{CacheConfig, RemoteConfig, Settings};
 use crate::remote::Client;
 use crate::store::FORMAT;
+
+/// A cache's URL has the instance name as its path.
+pub fn client(config: &CacheConfig, settings: &Settings, authorization: Option<&http::HeaderValue>) -> Result<Client> {
+    let remote = config.remote.clone().unwrap_or_else(|| {
+        let instance = percent_encoding::percent_decode_str(config.url.path().trim_matches('/')).decode_utf8_lossy();
+        RemoteConfig { instance: instance.into_owned(), ..settings.remote.aimed_at(&config.url) }
+    });
+    Client::new(remote, authorization)
+}
 
 fn is_blob(name: &str) -> bool {
     name.starts_with("blobs/")
 }
 
-fn refusal(client: &Client, status: &tonic::Status) -> crate::base::Error {
+fn refusal(client: &Client, status: &tonic::Status) -> Error {
     failed!("{}", client.explain(status))
 }
 
 /// A server that was given up has had its warning, and holds nothing.
-pub async fn get(client: &Client, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
+async fn get(client: &Client, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
     let read = async {
         match client.find(&format!("{FORMAT}/{name}")).await?.filter(|blob| blob.size <= limit) {
             Some(blob) => client.download(blob).await.map(Some),
@@ -27,11 +41,31 @@ pub async fn get(client: &Client, name: &str, limit: u64) -> Result<Option<Vec<u
     }
 }
 
-pub async fn has(client: &Client, name: &str) -> Result<bool> {
-    client.find(&format!("{FORMAT}/{name}")).await.map(|blob| blob.is_some()).map_err(|status| refusal(client, &status))
-}
+#[async_trait]
+impl Transport for Client {
+    async fn stream(&self, name: &str, limit: u64, sink: Sink<'_>) -> Result<Result<bool>> {
+        match get(self, name, limit).await {
+            Ok(Some(bytes)) => sink(&bytes).map(|()| Ok(true)),
+            Ok(None) => Ok(Ok(false)),
+            Err(error) => Ok(Err(error)),
+        }
+    }
 
-pub async fn put(client: &Client, name: &str, bytes: Vec<u8>) -> Result<()> {
-    let bytes = if is_blob(name) { zstd::decode_all(&bytes[..])? } else { bytes };
-    client.put(&format!("{FORMAT}/{name}"), bytes).await.map_err(|status| refusal(client, &status))
+    async fn has(&self, name: &str) -> Result<bool> {
+        let found = self.find(&format!("{FORMAT}/{name}")).await.map_err(|status| refusal(self, &status))?;
+        Ok(found.is_some())
+    }
+
+    async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let bytes = if is_blob(name) { zstd::decode_all(&bytes[..])? } else { bytes };
+        Client::put(self, &format!("{FORMAT}/{name}"), bytes).await.map_err(|status| refusal(self, &status))
+    }
+
+    async fn list(&self, cache: &str) -> Result<Vec<ObjectMeta>> {
+        Err(invalid!("{cache} cannot be listed").help("a cluster evicts its own entries"))
+    }
+
+    async fn delete(&self, _: &ObjectMeta) -> Result<()> {
+        Err(invalid!("entries cannot be deleted from {self}").help("a cluster evicts its own entries"))
+    }
 }
