@@ -92,6 +92,12 @@ pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     Ok(fs_err::set_permissions(path, Permissions::from_mode(mode))?)
 }
 
+/// Sets mode 755 or 644.
+#[allow(dead_code)]
+pub fn set_executable(path: &Path, executable: bool) -> Result<()> {
+    set_mode(path, if executable { 0o755 } else { 0o644 })
+}
+
 pub fn is_executable(metadata: &std::fs::Metadata) -> bool {
     metadata.permissions().mode() & 0o100 != 0
 }

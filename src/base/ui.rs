@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI8, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
+use anstyle::{AnsiColor, Style};
 use codespan_reporting::diagnostic::Severity;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -91,7 +92,8 @@ pub fn once(text: &str) {
 }
 
 fn status_line(verb: &str, text: impl std::fmt::Display) -> String {
-    if color() { format!("\x1b[1;32m{verb:>11}\x1b[0m {text}") } else { format!("{verb:>11} {text}") }
+    let style = if color() { AnsiColor::Green.on_default().bold() } else { Style::new() };
+    format!("{style}{verb:>11}{style:#} {text}")
 }
 
 pub fn status(verb: &str, text: impl std::fmt::Display) {

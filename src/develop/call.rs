@@ -91,10 +91,6 @@ pub struct Invocation {
     all_are_cuda: bool,
 }
 
-fn not_understood(what: impl std::fmt::Display) -> crate::base::Error {
-    failed!("{what}")
-}
-
 /// The words of an `--options-file`.
 pub fn read_options(path: &Path) -> Result<Vec<String>> {
     shlex::split(&fs_err::read_to_string(path)?).ok_or_else(|| invalid!("{} has an open quote", path.display()))
@@ -113,7 +109,7 @@ impl Invocation {
             None => !call.all_are_cuda && call.depfile.is_none() && call.folder.is_none(),
         };
         if sources == 0 || !is_plain {
-            return Err(not_understood("it is not a plain compile of CUDA sources"));
+            return Err(failed!("it is not a plain compile of CUDA sources"));
         }
         call.inputs.retain(|(_, input)| call.all_are_cuda || input.ends_with(".cu"));
         Ok(call)
@@ -123,11 +119,7 @@ impl Invocation {
     fn expect_only_flags(words: &[String]) -> Result<()> {
         let found = Self::read(words)?;
         let only_flags = Self { flags: found.flags.clone(), threads: found.threads, ..Self::default() };
-        if found == only_flags {
-            Ok(())
-        } else {
-            Err(not_understood("a file or a variable names its inputs or outputs"))
-        }
+        if found == only_flags { Ok(()) } else { Err(failed!("a file or a variable names its inputs or outputs")) }
     }
 
     fn read(arguments: &[String]) -> Result<Self> {
@@ -137,29 +129,29 @@ impl Invocation {
             let (name, joined) = argument.split_once('=').map_or((argument.as_str(), None), |(a, b)| (a, Some(b)));
             let mut value = || {
                 let next = joined.or_else(|| Some(rest.next()?.1));
-                next.map(str::to_owned).ok_or_else(|| not_understood(format!("{name} has no value")))
+                next.map(str::to_owned).ok_or_else(|| failed!("{name} has no value"))
             };
             match classify(name) {
-                Flag::Foreign => return Err(not_understood(format!("it has {name}"))),
+                Flag::Foreign => return Err(failed!("it has {name}")),
                 _ if !argument.starts_with('-') && Path::new(argument).is_file() => {
                     call.inputs.push((at, argument.clone()))
                 }
                 Flag::Mode(extension) => {
                     if call.extension.replace(extension).is_some_and(|other| other != extension) {
-                        return Err(not_understood("it asks for two kinds of output"));
+                        return Err(failed!("it asks for two kinds of output"));
                     }
                     call.flags.push(argument.clone());
                 }
                 Flag::Output => call.output = Some(value()?),
                 Flag::Folder => call.folder = Some(value()?),
                 Flag::Language if value()? == "cu" => call.all_are_cuda = true,
-                Flag::Language => return Err(not_understood("its sources are not CUDA")),
+                Flag::Language => return Err(failed!("its sources are not CUDA")),
                 Flag::Threads => call.threads = Some(value()?.parse()?),
                 Flag::Options => {
                     for path in value()?.split(',').map(std::path::absolute).collect::<Result<Vec<PathBuf>, _>>()? {
                         let words = read_options(&path)?;
                         if words.iter().any(|word| classify(word.split('=').next().unwrap_or(word)) == Flag::Options) {
-                            return Err(not_understood("one options file names another"));
+                            return Err(failed!("one options file names another"));
                         }
                         Self::expect_only_flags(&words)?;
                         call.flags.extend(strings![name, path.display()]);
@@ -174,7 +166,7 @@ impl Invocation {
             }
         }
         if !wants_depfile && depfile != Depfile::default() {
-            return Err(not_understood("it has dependency flags, but not -MD"));
+            return Err(failed!("it has dependency flags, but not -MD"));
         }
         Ok(Self { depfile: wants_depfile.then_some(depfile), ..call })
     }

@@ -10,7 +10,7 @@ use crate::base::{Platform, Result};
 use crate::fetch::open::{FOR_CLANG, HOME};
 
 /// The flags that say how a source is read: as nvcc or gcc may spell each, and as clang does.
-const KEPT: [(&str, &str); 11] = [
+const KEPT: [(&str, &str); 12] = [
     ("-D", "-D"),
     ("--define-macro", "-D"),
     ("-U", "-U"),
@@ -22,6 +22,7 @@ const KEPT: [(&str, &str); 11] = [
     ("-include", "-include"),
     ("--pre-include", "-include"),
     ("--std", "-std="),
+    ("-std", "-std="),
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -63,8 +64,7 @@ fn kept_flags(arguments: &[String], folder: &Path, depth: usize) -> Result<Vec<S
         } else if let Some(flags) = value_of("-Xcompiler") {
             kept.extend(kept_flags(&Vec::from_iter(flags.split(',').map(str::to_owned)), folder, depth + 1)?);
         } else {
-            let mut known = KEPT.iter().chain(&[("-std", "-std=")]);
-            kept.extend(known.find_map(|(name, clangs)| Some(format!("{clangs}{}", value_of(name)?))));
+            kept.extend(KEPT.iter().find_map(|(name, clangs)| Some(format!("{clangs}{}", value_of(name)?))));
         }
     }
     Ok(kept)
