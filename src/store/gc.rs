@@ -185,32 +185,4 @@ impl Store {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_store_opens_while_it_is_collected() {
-        let folder = tempfile::tempdir().unwrap();
-        let collector = Store::open(folder.path()).unwrap();
-        std::thread::scope(|scope| {
-            let opener = scope.spawn(|| (0..2000).try_for_each(|_| Store::open(folder.path()).map(drop)));
-            while !opener.is_finished() {
-                collector.sweep_leftovers(&[], SystemTime::now()).unwrap();
-            }
-            opener.join().unwrap().unwrap();
-        });
-    }
-
-    #[test]
-    fn nothing_is_claimed_while_the_collector_holds_the_gate() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path()).unwrap();
-        let gate = File::open(store.root().join("gate")).unwrap();
-        assert!(gate.metadata().unwrap().is_file(), "NFS does not share a folder's lock");
-        store.discard_if(&store.path(Shelf::Blobs, "any"), || {
-            assert!(gate.try_lock_shared().is_err());
-            false
-        });
-        gate.try_lock().unwrap();
-    }
-}
+mod tests;
