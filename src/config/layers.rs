@@ -228,3 +228,6 @@ fn parse_assignment(assignment: &str) -> Result<Node> {
         Node::parse(&Text::new("--set", format!("{key}={}", toml::Value::from(value))))
     })
 }
+
+#[cfg(test)]
+mod tests;

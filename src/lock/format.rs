@@ -225,3 +225,6 @@ impl Lock {
         files::replace(&project.join(FILE), (serde_json::to_string_pretty(self)? + "\n").as_bytes())
     }
 }
+
+#[cfg(test)]
+mod tests;
