@@ -163,14 +163,14 @@ impl Node {
         self.get(name).map_or(Ok(Vec::new()), |table| Ok(table.entries()?.collect()))
     }
 
-    /// Checks that this is a table with no key outside `known`, which is separated by spaces.
-    pub fn keys(&self, known: &str) -> Result<&Self> {
-        match self.entries()?.find(|entry| !known.split_whitespace().any(|name| name == *entry.key)) {
+    /// Checks that this is a table with no key outside `known`.
+    pub fn keys(&self, known: &[&str]) -> Result<&Self> {
+        match self.entries()?.find(|entry| !known.contains(&entry.key.as_str())) {
             None => Ok(self),
             Some(entry) => {
                 let within = if self.key.is_empty() { String::new() } else { format!(" in `{}`", *self.key) };
                 let error = invalid!("unknown key `{}`{within}", *entry.key).at(&entry.key.origin, "");
-                Err(error.suggest(&entry.key, known.split_whitespace()))
+                Err(error.suggest(&entry.key, known.iter().copied()))
             }
         }
     }
@@ -227,7 +227,7 @@ impl Node {
                 Ok(changes)
             }
             Value::Table(_) => {
-                self.keys("add remove")?;
+                self.keys(&["add", "remove"])?;
                 Err(self.expected("a list, or { add = [...], remove = [...] }"))
             }
             Value::Flag(_) => Err(self.expected("a list")),

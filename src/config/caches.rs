@@ -67,7 +67,7 @@ impl CacheConfig {
     /// A manifest comes from whoever wrote the project, so it may only name caches and keys to read with.
     pub(super) fn read_all(tree: &Node, base: &Path, is_users: bool) -> Result<Vec<Self>> {
         let read = |node: &Node| {
-            node.keys("url trust key unsigned push instance-credentials")?;
+            node.keys(&["url", "trust", "key", "unsigned", "push", "instance-credentials"])?;
             if let Some(entry) =
                 node.entries()?.find(|entry| !is_users && !["url", "trust"].contains(&entry.key.as_str()))
             {

@@ -80,7 +80,7 @@ impl Project {
     }
 
     pub fn only_sets_cudnn(&self, overlay: &str) -> bool {
-        let only = |node: &Node, key: &str| node.keys(key).ok()?.get(key).cloned();
+        let only = |node: &Node, key: &str| node.keys(&[key]).ok()?.get(key).cloned();
         let overlay = self.overlay(&Spanned::by_default(overlay.to_owned()), Path::new(".")).ok();
         overlay.and_then(|overlay| only(&only(&overlay, "libraries")?, "cudnn")).is_some()
     }
@@ -127,7 +127,7 @@ impl Project {
                 );
             };
             if variant.is_table() {
-                names.extend(variant.keys("overlays platforms")?.texts_at("overlays")?);
+                names.extend(variant.keys(&["overlays", "platforms"])?.texts_at("overlays")?);
                 platforms = variant.get("platforms");
             } else {
                 names.extend(variant.texts()?);
@@ -159,7 +159,18 @@ impl Project {
         let mut tree = Node::default();
         let mut targets = BTreeMap::new();
         for layer in &layers {
-            layer.keys("project cuda host libraries tools inputs targets variants tables caches")?;
+            layer.keys(&[
+                "project",
+                "cuda",
+                "host",
+                "libraries",
+                "tools",
+                "inputs",
+                "targets",
+                "variants",
+                "tables",
+                "caches",
+            ])?;
             for section in ["inputs", "libraries"] {
                 merge_entries(&mut tree, layer, section)?;
             }

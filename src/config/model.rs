@@ -81,7 +81,7 @@ pub fn parse_date(text: &str) -> Option<jiff::Timestamp> {
 impl Source {
     pub(super) fn read(node: &Node) -> Result<Spanned<Self>> {
         if node.is_table() {
-            return Ok(Spanned::new(Self::Path(node.keys("path")?.require("path")?.text()?.value), &node.origin));
+            return Ok(Spanned::new(Self::Path(node.keys(&["path"])?.require("path")?.text()?.value), &node.origin));
         }
         let name = node.text()?;
         let source = [Self::CondaForge, Self::Nvidia, Self::Pypi].into_iter().find(|one| one.to_string() == *name);
@@ -105,7 +105,7 @@ impl fmt::Display for Source {
 
 impl Library {
     pub(super) fn read(node: &Node, toolkit: &Spanned<Source>, tables: &Tables) -> Result<Self> {
-        node.keys("version source path package static include link")?;
+        node.keys(&["version", "source", "path", "package", "static", "include", "link"])?;
         let package = node.string_at("package")?;
         let known = tables.libraries.get(&*node.key);
         let is_static = node.flag_at("static")?.unwrap_or(false);
@@ -141,7 +141,7 @@ impl Library {
 
 impl Input {
     pub(super) fn read(node: &Node) -> Result<Self> {
-        node.keys("path crate version git tag branch rev url sha256")?;
+        node.keys(&["path", "crate", "version", "git", "tag", "branch", "rev", "url", "sha256"])?;
         let public = |address: Spanned<String>| match url::Url::parse(&address) {
             Ok(url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
                 Err(invalid!("{}: this address holds a credential, which would reach the lock", address.origin)
@@ -150,10 +150,10 @@ impl Input {
             _ => Ok(address),
         };
         if let Some(path) = node.string_at("path")? {
-            node.keys("path")?;
+            node.keys(&["path"])?;
             Ok(Self::Path(path))
         } else if let Some(address) = node.text_at("git")? {
-            node.keys("git tag branch rev")?;
+            node.keys(&["git", "tag", "branch", "rev"])?;
             let reference = match (node.string_at("tag")?, node.string_at("branch")?, node.string_at("rev")?) {
                 (Some(tag), None, None) => format!("refs/tags/{tag}"),
                 (None, Some(branch), None) => format!("refs/heads/{branch}"),
@@ -170,9 +170,9 @@ impl Input {
                 .value
                 .parse()
                 .map_err(|error| invalid!("this is not an address: {error}").at(&address.origin, ""))?;
-            Ok(Self::Url { url, sha256: node.keys("url sha256")?.value_at("sha256")? })
+            Ok(Self::Url { url, sha256: node.keys(&["url", "sha256"])?.value_at("sha256")? })
         } else if let Some(name) = node.text_at("crate")? {
-            node.keys("crate version")?;
+            node.keys(&["crate", "version"])?;
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
                 return Err(invalid!("`{}` is not a crate's name", *name).at(&name.origin, ""));
             }

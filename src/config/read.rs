@@ -12,10 +12,13 @@ use crate::cuda::{CapabilityList, Tables};
 impl Config {
     pub(super) fn read(root: &Path, tree: Node, layers: Vec<Node>) -> Result<Self> {
         let empty = Node::default();
-        let section = |name: &str, keys: &str| tree.get(name).unwrap_or(&empty).keys(keys);
-        let project = section("project", "name platforms overlays exclude-newer")?;
-        let cuda = section("cuda", "version capabilities forward-compat driver runtime source jetpack share-ptx")?;
-        let host = section("host", "gcc glibc")?;
+        let section = |name: &str, keys: &[&str]| tree.get(name).unwrap_or(&empty).keys(keys);
+        let project = section("project", &["name", "platforms", "overlays", "exclude-newer"])?;
+        let cuda = section(
+            "cuda",
+            &["version", "capabilities", "forward-compat", "driver", "runtime", "source", "jetpack", "share-ptx"],
+        )?;
+        let host = section("host", &["gcc", "glibc"])?;
         let tables = Tables::load(tree.get("tables"))?;
         let pack = jetpack::find(cuda, &tables)?;
         let source = cuda

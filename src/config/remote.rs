@@ -62,7 +62,19 @@ impl RemoteConfig {
     }
 
     pub(super) fn read(node: &Node, base: &Path) -> Result<Self> {
-        node.keys("url instance headers properties authority certificate key only push jobs patience")?;
+        node.keys(&[
+            "url",
+            "instance",
+            "headers",
+            "properties",
+            "authority",
+            "certificate",
+            "key",
+            "only",
+            "push",
+            "jobs",
+            "patience",
+        ])?;
         let (usual, path) = (Self::default(), |key| node.string_at(key).map(|text| Some(user_path(base, &text?))));
         let number = |key: &str| {
             let parse = |entry: &Node| {
@@ -80,7 +92,7 @@ impl RemoteConfig {
         let mut headers = BTreeMap::new();
         for header in node.section("headers")? {
             let value = match header.is_table() {
-                true => std::env::var(&*header.keys("env")?.require("env")?.text()?).ok(),
+                true => std::env::var(&*header.keys(&["env"])?.require("env")?.text()?).ok(),
                 false => Some(header.text()?.value),
             };
             headers.extend(value.map(|value| (header.key.value.clone(), value)));

@@ -33,7 +33,7 @@ impl Settings {
             Some(path) => read_private(path)?,
             None => Node::default(),
         };
-        tree.keys("store downloads mirrors credentials caches remote")?;
+        tree.keys(&["store", "downloads", "mirrors", "credentials", "caches", "remote"])?;
         let beside = path.as_ref().and_then(|path| path.parent()).unwrap_or("".as_ref());
         let folder = |key: &str| tree.string_at(key).map(|text| text.map(|text| user_path(beside, &text)));
         let store =
@@ -46,13 +46,13 @@ impl Settings {
             settings.remote = super::RemoteConfig::read(remote, beside)?;
         }
         if let Some(mirrors) = tree.get("mirrors") {
-            for mirror in mirrors.keys("conda-forge nvidia pypi crates")?.entries()? {
+            for mirror in mirrors.keys(&["conda-forge", "nvidia", "pypi", "crates"])?.entries()? {
                 let url = settings.address(&mirror.text()?, mirror)?;
                 settings.mirrors.insert(mirror.key.value.clone(), url);
             }
         }
         for entry in tree.section("credentials")? {
-            entry.keys("token token-env user password password-env")?;
+            entry.keys(&["token", "token-env", "user", "password", "password-env"])?;
             let credential = match (secret(entry, "token")?, secret(entry, "password")?) {
                 (Some(token), _) => Credential::Token(token),
                 (_, Some(password)) => Credential::Password { user: entry.require("user")?.text()?.value, password },

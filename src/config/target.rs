@@ -6,9 +6,35 @@ use crate::base::tree::{Node, Value};
 use crate::base::{Origin, Result, Spanned};
 use crate::cuda::{CapabilityList, Tables};
 
-pub(super) const KEYS: &str = "kind sources exclude include public-include defines public-defines std c-std \
-    nvcc-flags cxx-flags c-flags link-flags link-inputs file-name soname rdc lto deps \
-    capabilities only-capabilities forward-compat share-ptx run tools env outputs";
+pub(super) const KEYS: &[&str] = &[
+    "kind",
+    "sources",
+    "exclude",
+    "include",
+    "public-include",
+    "defines",
+    "public-defines",
+    "std",
+    "c-std",
+    "nvcc-flags",
+    "cxx-flags",
+    "c-flags",
+    "link-flags",
+    "link-inputs",
+    "file-name",
+    "soname",
+    "rdc",
+    "lto",
+    "deps",
+    "capabilities",
+    "only-capabilities",
+    "forward-compat",
+    "share-ptx",
+    "run",
+    "tools",
+    "env",
+    "outputs",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {

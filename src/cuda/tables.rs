@@ -132,7 +132,7 @@ impl Tables {
     fn read(project: Option<&Node>) -> Result<Self> {
         let mut root = Self::built_in()?;
         if let Some(rows) = project {
-            root.merge(rows.keys("gpu cuda library jetpack fault")?);
+            root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault"])?);
         }
         let libraries =
             root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), Library::read(one)?)));
@@ -200,7 +200,19 @@ impl Tables {
 
 impl Gpu {
     fn read(node: &Node) -> Result<Self> {
-        node.keys("name devices first last arch family default default-until jetson renamed source")?;
+        node.keys(&[
+            "name",
+            "devices",
+            "first",
+            "last",
+            "arch",
+            "family",
+            "default",
+            "default-until",
+            "jetson",
+            "renamed",
+            "source",
+        ])?;
         Ok(Self {
             name: node.require("name")?.text()?.value,
             devices: node.string_at("devices")?,
@@ -230,8 +242,8 @@ impl Gpu {
 
 impl Toolkit {
     fn read(node: &Node) -> Result<Self> {
-        node.keys("driver floor ptx gcc glibc releases source")?;
-        let release = |one: &Node| Ok((one.keys("nvcc cudart")?.needed("nvcc")?, one.needed("cudart")?));
+        node.keys(&["driver", "floor", "ptx", "gcc", "glibc", "releases", "source"])?;
+        let release = |one: &Node| Ok((one.keys(&["nvcc", "cudart"])?.needed("nvcc")?, one.needed("cudart")?));
         Ok(Self {
             driver: node.needed("driver")?,
             floor: node.needed("floor")?,
@@ -245,7 +257,18 @@ impl Toolkit {
 
 impl Library {
     fn read(node: &Node) -> Result<Self> {
-        node.keys("title conda conda-static product component pypi link link-static needs rows")?;
+        node.keys(&[
+            "title",
+            "conda",
+            "conda-static",
+            "product",
+            "component",
+            "pypi",
+            "link",
+            "link-static",
+            "needs",
+            "rows",
+        ])?;
         Ok(Self {
             title: node.string_at("title")?.unwrap_or_else(|| node.key.value.clone()),
             conda: node.string_at("conda")?,
@@ -288,9 +311,21 @@ impl Library {
 
 impl Row {
     fn read(node: &Node) -> Result<Self> {
-        node.keys("releases cuda static-cuda gpus native lacks driver platforms default-for files source")?;
+        node.keys(&[
+            "releases",
+            "cuda",
+            "static-cuda",
+            "gpus",
+            "native",
+            "lacks",
+            "driver",
+            "platforms",
+            "default-for",
+            "files",
+            "source",
+        ])?;
         let file = |one: &Node| {
-            one.keys("version cuda path sha256")?;
+            one.keys(&["version", "cuda", "path", "sha256"])?;
             let (version, cuda, path) = (one.needed("version")?, one.needed("cuda")?, one.needed("path")?);
             Ok(Archive { version, cuda, path, sha256: one.value_at("sha256")? })
         };
@@ -316,7 +351,7 @@ impl Row {
 
 impl JetPack {
     fn read(node: &Node) -> Result<Self> {
-        node.keys("l4t cuda cudnn glibc devices source")?;
+        node.keys(&["l4t", "cuda", "cudnn", "glibc", "devices", "source"])?;
         Ok(Self {
             l4t: node.string_at("l4t")?,
             cuda: node.needed("cuda")?,
@@ -329,7 +364,7 @@ impl JetPack {
 
 impl Fault {
     fn read(node: &Node) -> Result<Option<Self>> {
-        node.keys("of versions effect fix ignore source")?;
+        node.keys(&["of", "versions", "effect", "fix", "ignore", "source"])?;
         let fault = Self {
             of: node.require("of")?.text()?.value,
             versions: node.needed("versions")?,

@@ -6,13 +6,72 @@ use std::path::{Path, PathBuf};
 use crate::base::Result;
 
 /// Calls that make something else, write more files, or have a later phase read the source.
-const FOREIGN: &str = "- -E --preprocess -M --generate-dependencies -MM --generate-nonsystem-dependencies -cuda --cuda \
-    -dlink --device-link -lib --lib -link --link -run --run -optix-ir --optix-ir -ltoir --ltoir -keep --keep -keep-dir \
-    --keep-dir -save-temps --save-temps -clean --clean-targets -dryrun --dryrun -v --verbose -V --version -h --help \
-    -time --time -fdevice-time-trace --fdevice-time-trace -src-in-ptx --source-in-ptx -frandom-seed --frandom-seed";
+const FOREIGN: &[&str] = &[
+    "-",
+    "-E",
+    "--preprocess",
+    "-M",
+    "--generate-dependencies",
+    "-MM",
+    "--generate-nonsystem-dependencies",
+    "-cuda",
+    "--cuda",
+    "-dlink",
+    "--device-link",
+    "-lib",
+    "--lib",
+    "-link",
+    "--link",
+    "-run",
+    "--run",
+    "-optix-ir",
+    "--optix-ir",
+    "-ltoir",
+    "--ltoir",
+    "-keep",
+    "--keep",
+    "-keep-dir",
+    "--keep-dir",
+    "-save-temps",
+    "--save-temps",
+    "-clean",
+    "--clean-targets",
+    "-dryrun",
+    "--dryrun",
+    "-v",
+    "--verbose",
+    "-V",
+    "--version",
+    "-h",
+    "--help",
+    "-time",
+    "--time",
+    "-fdevice-time-trace",
+    "--fdevice-time-trace",
+    "-src-in-ptx",
+    "--source-in-ptx",
+    "-frandom-seed",
+    "--frandom-seed",
+];
 /// Flags whose value may look like a file or like another flag. So may that of `-X...` and `--...-options`.
-const WITH_VALUE: &str = "-D --define-macro -U --undefine-macro -I --include-path -isystem --system-include -include \
-    --pre-include -L --library-path -l --library -ccbin --compiler-bindir";
+const WITH_VALUE: &[&str] = &[
+    "-D",
+    "--define-macro",
+    "-U",
+    "--undefine-macro",
+    "-I",
+    "--include-path",
+    "-isystem",
+    "--system-include",
+    "-include",
+    "--pre-include",
+    "-L",
+    "--library-path",
+    "-l",
+    "--library",
+    "-ccbin",
+    "--compiler-bindir",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flag {
@@ -35,7 +94,6 @@ enum Flag {
 }
 
 fn classify(name: &str) -> Flag {
-    let is_among = |list: &str| list.split(' ').any(|known| known == name);
     match name {
         "-c" | "--compile" | "-dc" | "--device-c" | "-dw" | "--device-w" => Flag::Mode("o"),
         "-ptx" | "--ptx" => Flag::Mode("ptx"),
@@ -51,8 +109,8 @@ fn classify(name: &str) -> Flag {
         "-MF" | "--dependency-output" => Flag::DependencyFile,
         "-MT" | "--dependency-target-name" => Flag::DependencyTarget,
         "-MP" | "--generate-dependency-targets" => Flag::Phony,
-        _ if is_among(FOREIGN) => Flag::Foreign,
-        _ if is_among(WITH_VALUE) || name.starts_with("-X") || name.ends_with("-options") => Flag::WithValue,
+        _ if FOREIGN.contains(&name) => Flag::Foreign,
+        _ if WITH_VALUE.contains(&name) || name.starts_with("-X") || name.ends_with("-options") => Flag::WithValue,
         _ => Flag::Other,
     }
 }

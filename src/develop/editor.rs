@@ -102,8 +102,7 @@ impl Clang {
         let cxx = [strings!["clang++", "-nostdinc++"], self.standard_library.clone()].concat();
         let mut arguments = if entry.file.extension().is_some_and(|end| end == "c") { strings!["clang"] } else { cxx };
         if is_cuda {
-            arguments
-                .extend("-xcuda --cuda-host-only -nocudalib --no-cuda-version-check".split(' ').map(str::to_owned));
+            arguments.extend(strings!["-xcuda", "--cuda-host-only", "-nocudalib", "--no-cuda-version-check"]);
             arguments.extend([format!("--cuda-path={}", self.home), format!("-idirafter{}/{FOR_CLANG}", self.home)]);
             arguments.extend(strings!["-Wno-unknown-cuda-version", "-std=c++17"]);
         }

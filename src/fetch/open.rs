@@ -20,7 +20,8 @@ const NO_PIP: &str =
     "[externally-managed]\nError=This Python lies in cudabuild's store. Run `python -m venv .venv`, and use that.\n";
 const NVIDIA_PACKAGES: [&str; 8] = ["cuda-", "cudnn", "cutensor", "cusparselt", "nccl", "libcu", "libnv", "libnpp"];
 const OTHER_PACKAGES: [&str; 2] = ["libcurl", "libcups"];
-const GCC_PROGRAMS: &str = "cc c++ gcc g++ cpp ar as ld nm objcopy objdump ranlib readelf strip";
+const GCC_PROGRAMS: &[&str] =
+    &["cc", "c++", "gcc", "g++", "cpp", "ar", "as", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
@@ -149,8 +150,11 @@ impl Layout {
             let place = self.at_home(path.as_str(), nvidias.contains(path));
             links.extend(place.map(|place| (format!("{}{path}", up(&place)), place)));
         }
-        let gcc = |name| (format!("../../bin/{}-{name}", self.platform.triple()), format!("bin/{name}"));
-        links.extend(GCC_PROGRAMS.split(' ').filter(|_| self.platform == self.build).map(gcc));
+        if self.platform == self.build {
+            for name in GCC_PROGRAMS {
+                links.push((format!("../../bin/{}-{name}", self.platform.triple()), format!("bin/{name}")));
+            }
+        }
         links.push(("lib64".to_owned(), "lib".to_owned()));
         links.extend(
             ["include", "lib"].map(|name| (format!("../../{name}"), format!("targets/{}/{name}", self.target))),
