@@ -126,9 +126,13 @@ impl Error {
             Ok(()) => String::from_utf8_lossy(buffer.as_slice()).trim_end().to_owned(),
             Err(_) => format!("error: {}", self.0.message),
         };
-        let output = Some(self.0.output.trim_end().to_owned()).filter(|output| !output.is_empty());
-        let help = self.0.help.iter().map(|help| format!("help: {help}"));
-        [head].into_iter().chain(output).chain(help).collect::<Vec<_>>().join("\n")
+        let mut parts = vec![head];
+        let output = self.0.output.trim_end();
+        if !output.is_empty() {
+            parts.push(output.to_owned());
+        }
+        parts.extend(self.0.help.iter().map(|help| format!("help: {help}")));
+        parts.join("\n")
     }
 }
 

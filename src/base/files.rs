@@ -80,7 +80,8 @@ pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Renames a file to the first free name of `NAME.orig`, `NAME.orig2` and so on, and returns that.
 pub fn set_aside(path: &Path) -> Result<PathBuf> {
-    let (mut aside, mut count) = (path.with_added_extension("orig"), 1);
+    let mut aside = path.with_added_extension("orig");
+    let mut count = 1;
     while aside.symlink_metadata().is_ok() {
         count += 1;
         aside = path.with_added_extension(format!("orig{count}"));

@@ -1,11 +1,11 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
 use super::Context;
 use super::realize::{Building, Goal};
 use super::store::LimitOptions;
-use crate::base::{Result, ui};
+use crate::base::{Result, ui, unique};
 use crate::cache::{Backend, SecretKey, prune};
 use crate::config::{CacheConfig, MANIFEST};
 
@@ -90,22 +90,15 @@ impl Push {
                 return Err(failed!("it cannot be read"));
             }
             let mut pushed = caches.push(backend, &fetcher.store, &built.report.records).await?;
-            let ids = built
-                .setups
-                .iter()
-                .flat_map(|setup| setup.resolution.package_ids())
-                .chain(built.lock.inputs.values().map(|one| &one.package));
-            for package in built
-                .lock
-                .packages(crate::base::unique(ids))
-                .iter()
-                .filter(|package| self.packages && !package.is_folder())
-            {
+            if !self.packages {
+                return Ok(pushed);
+            }
+            let toolchains = built.setups.iter().flat_map(|setup| setup.resolution.package_ids());
+            let ids = unique(toolchains.chain(built.lock.inputs.values().map(|one| &one.package)));
+            for package in built.lock.packages(ids).iter().filter(|package| !package.is_folder()) {
                 if !backend.has(&format!("packages/{}", package.sha256)).await? {
-                    pushed.bytes += fetcher
-                        .with_archive(package, async |path| backend.push_package(package.sha256, path).await)
-                        .await?
-                        .unwrap_or(0);
+                    let push = async |path: &Path| backend.push_package(package.sha256, path).await;
+                    pushed.bytes += fetcher.with_archive(package, push).await?.unwrap_or(0);
                     pushed.packages += 1;
                 }
             }

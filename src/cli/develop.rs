@@ -70,7 +70,11 @@ impl Develop {
         }
         let mut all = variables(&setup.resolution, &arches, &top);
         for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
-            list.extend(std::env::var(name).ok().filter(|old| !old.is_empty()).map(|old| format!(":{old}")));
+            if let Ok(inherited) = std::env::var(name)
+                && !inherited.is_empty()
+            {
+                *list += &format!(":{inherited}");
+            }
         }
         if Path::new(&top).join("bin/python").exists() && std::env::var_os(BYTECODE).is_none() {
             all.insert(
@@ -84,11 +88,12 @@ impl Develop {
             offline: context.global.offline,
             verbose: context.global.verbose,
         };
-        let configuration = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty());
-        let paths =
-            [("CUDABUILD", std::env::current_exe()?), ("CUDABUILD_STORE", context.fetcher()?.settings.store.clone())];
-        let paths = paths.into_iter().chain(configuration.map(|path| ("CUDABUILD_CONFIG", context.here.join(path))));
-        all.extend(paths.map(|(name, path)| (name.to_owned(), path.display().to_string())));
+        let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());
+        set_path("CUDABUILD", &std::env::current_exe()?);
+        set_path("CUDABUILD_STORE", &context.fetcher()?.settings.store);
+        if let Some(path) = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty()) {
+            set_path("CUDABUILD_CONFIG", &context.here.join(path));
+        }
         all.insert(SETTINGS.to_owned(), serde_json::to_string(&settings)?);
         Ok((all, context.fetcher()?.store.lease_tree(top.as_ref()).await?))
     }

@@ -71,14 +71,15 @@ impl Findings {
         for (name, gpu) in &machine.gpus {
             let judged = Judge::new(tables, &units).judge(*gpu, machine.driver.as_ref());
             self.rows.push(strings![format!("  on {gpu}"), judged]);
-            self.problems.extend(
-                (judged.verdict == Verdict::No)
-                    .then(|| format!("{} on {name} with this driver: {judged}", file.display())),
-            );
+            if judged.verdict == Verdict::No {
+                self.problems.push(format!("{} on {name} with this driver: {judged}", file.display()));
+            }
         }
         let Some(cudnn) = Cudnn::of(file, &[])? else { return Ok(()) };
         self.rows.push(strings!["  cuDNN headers", or_unknown(cudnn.built.cudnn.as_ref())]);
-        self.rows.extend(cudnn.built.cudnn_frontend.iter().map(|frontend| strings!["  cuDNN frontend", frontend]));
+        if let Some(frontend) = &cudnn.built.cudnn_frontend {
+            self.rows.push(strings!["  cuDNN frontend", frontend]);
+        }
         for part in &cudnn.parts {
             let found =
                 part.path.as_ref().map(|path| format!("{}, {}", or_unknown(part.version.as_ref()), path.display()));
@@ -122,7 +123,9 @@ impl Doctor {
             }
         }
         let tables = context.tables()?;
-        files.iter().try_for_each(|file| findings.file(&machine, &tables, file))?;
+        for file in &files {
+            findings.file(&machine, &tables, file)?;
+        }
         if context.global.json {
             let cudnn: serde_json::Map<_, _> =
                 findings.cudnn.iter().map(|(file, cudnn)| (file.display().to_string(), json!(cudnn))).collect();

@@ -33,7 +33,9 @@ impl Flags {
         for code in arches.codes.iter().filter(|code| !tables.supports(&version, code.capability)) {
             ui::warn(invalid!("CUDA {version} cannot compile for capability {}", code.capability).at(&code.origin, ""));
         }
-        arches.surprise().into_iter().for_each(ui::warn);
+        if let Some(warning) = arches.surprise() {
+            ui::warn(warning);
+        }
         if context.global.json {
             return ui::json(&flags);
         }

@@ -41,7 +41,9 @@ async fn export(context: &Context, check: bool) -> Result<()> {
         ui::status("Keeping", "your flake.nix; it can use `import ./nix/cudabuild { inherit system; }`");
     }
     let foreign = files.keys().find(|path| path.starts_with(nix::FOLDER) && now(path).is_some());
-    if let Some(path) = foreign.filter(|_| now(nix::PROJECT).is_none()) {
+    if let Some(path) = foreign
+        && now(nix::PROJECT).is_none()
+    {
         let error = invalid!("the export would replace {path}, which cudabuild did not write");
         return Err(error.help(format!("move {} away", nix::FOLDER)));
     }
@@ -76,7 +78,9 @@ fn import(context: &Context) -> Result<()> {
     if context.global.json {
         return ui::json(&serde_json::json!({ "manifest": root.join(MANIFEST), "left": imported.left }));
     }
-    imported.left.iter().for_each(|what| ui::out(format!("not carried over: {what}")));
+    for what in &imported.left {
+        ui::out(format!("not carried over: {what}"));
+    }
     Ok(())
 }
 

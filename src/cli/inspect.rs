@@ -36,7 +36,8 @@ impl Inspect {
         let mut totals = BTreeMap::new();
         for image in inspect::images(&units) {
             let (count, size) = totals.entry((image.form, image.capability(), image.name())).or_insert((0, 0));
-            (*count, *size) = (*count + 1, *size + image.size);
+            *count += 1;
+            *size += image.size;
         }
         let is_cuda = |name: &&String| {
             CUDA_LIBRARIES.iter().any(|start| name.starts_with(start))
@@ -79,9 +80,15 @@ impl Inspect {
                 .iter()
                 .map(|(key, (count, size))| strings![key.2, format!("{count}, {}", ui::size(*size))])
                 .collect();
-            facts.extend((!needed.is_empty()).then(|| strings!["needs", list(&needed)]));
-            facts.extend(glibc.map(|glibc| strings!["glibc", format!("{glibc} or later")]));
-            facts.extend(judge.driver_floor().map(|floor| strings!["driver", format!("{floor} or later")]));
+            if !needed.is_empty() {
+                facts.push(strings!["needs", list(&needed)]);
+            }
+            if let Some(glibc) = glibc {
+                facts.push(strings!["glibc", format!("{glibc} or later")]);
+            }
+            if let Some(floor) = judge.driver_floor() {
+                facts.push(strings!["driver", format!("{floor} or later")]);
+            }
             let name = |gpu: Capability| {
                 tables.gpu(gpu).map(|row| list([&row.name].into_iter().chain(&row.devices))).unwrap_or_default()
             };

@@ -35,7 +35,9 @@ impl Log {
         if context.global.json {
             return ui::json(&logs);
         }
-        logs.values().flat_map(|sources| sources.values()).for_each(|log| ui::out(log.trim_end()));
+        for log in logs.values().flat_map(|sources| sources.values()) {
+            ui::out(log.trim_end());
+        }
         Ok(())
     }
 }

@@ -163,9 +163,12 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(mut cli: Cli) -> Result<()> {
-    if let Some(settings) = matches!(cli.command, Command::Nvcc(_)).then(nvcc::Settings::read).flatten() {
-        (cli.global.offline, cli.global.verbose, cli.global.quiet) =
-            (settings.offline, settings.verbose, !settings.verbose);
+    if matches!(cli.command, Command::Nvcc(_))
+        && let Some(settings) = nvcc::Settings::read()
+    {
+        cli.global.offline = settings.offline;
+        cli.global.verbose = settings.verbose;
+        cli.global.quiet = !settings.verbose;
     }
     ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
     let (context, interrupted) = (Context::new(cli.global)?, interrupt::watch()?);

@@ -46,18 +46,23 @@ impl Sbom {
         let packages = lock.packages(BTreeSet::from_iter(locked.package_ids().chain(inputs())));
         let component = |package: &Package| {
             let scope = if shipped.contains(&package.id()) { "required" } else { "excluded" };
-            let hashes =
-                Vec::from_iter((!package.is_folder()).then(|| json!({ "alg": "SHA-256", "content": package.sha256 })));
+            let mut hashes = Vec::new();
+            if !package.is_folder() {
+                hashes.push(json!({ "alg": "SHA-256", "content": package.sha256 }));
+            }
             let licenses: Vec<Value> =
                 package.license.iter().map(|name| json!({ "license": { "name": name } })).collect();
-            json!({ "type": "library", "bom-ref": package.id(), "name": package.name, "version": package.version, "scope": scope, "purl": purl(package), "hashes": hashes, "licenses": licenses })
+            json!({
+                "type": "library", "bom-ref": package.id(), "name": package.name, "version": package.version,
+                "scope": scope, "purl": purl(package), "hashes": hashes, "licenses": licenses,
+            })
         };
         let needs = |package: &Package| {
             let is_needed =
                 |other: &&Package| package.depends.iter().any(|spec| spec.split(' ').next() == Some(&other.name));
             json!({ "ref": package.id(), "dependsOn": packages.iter().filter(is_needed).map(Package::id).collect::<Vec<_>>() })
         };
-        let name = Some(setup.config.name.as_str()).filter(|name| !name.is_empty()).unwrap_or("project");
+        let name = if setup.config.name.is_empty() { "project" } else { &setup.config.name };
         let dependencies: Vec<Value> =
             [json!({ "ref": "project", "dependsOn": shipped })].into_iter().chain(packages.iter().map(needs)).collect();
         ui::json(&json!({

@@ -4,6 +4,8 @@ use serde_json::json;
 use super::Context;
 use crate::base::tree::{Change, Node, Value};
 use crate::base::{Result, list, ui, unique};
+use crate::config::Config;
+use crate::cuda::CapabilityList;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild show --overlay debug\n  cudabuild show targets.kernels")]
@@ -20,8 +22,12 @@ const DEFAULTS: [(&str, &str); 5] = [
     ("host.glibc", "2.28"),
 ];
 
-/// A key, its value, and the places that set it.
-type Line = (String, toml::Value, Vec<String>);
+struct Line {
+    key: String,
+    value: toml::Value,
+    /// The locations that set it.
+    from: Vec<String>,
+}
 
 fn value(node: &Node) -> Result<toml::Value> {
     Ok(match &node.value {
@@ -49,8 +55,17 @@ fn flatten(node: &Node, path: &str, lines: &mut Vec<Line>) -> Result<()> {
         Change::Replace(items) => items.first().copied(),
         Change::Add(items) | Change::Remove(items) => items.first(),
     });
-    lines.push((path.to_owned(), value(node)?, unique(firsts.chain([node]).map(|one| one.origin.to_string()))));
+    let from = unique(firsts.chain([node]).map(|one| one.origin.to_string()));
+    lines.push(Line { key: path.to_owned(), value: value(node)?, from });
     Ok(())
+}
+
+fn capabilities_at<'a>(config: &'a Config, key: &str) -> Option<&'a CapabilityList> {
+    if key == "cuda.capabilities" {
+        return Some(&config.capabilities);
+    }
+    let target = key.strip_prefix("targets.")?.strip_suffix(".capabilities")?;
+    Some(&config.targets.get(target)?.capabilities)
 }
 
 impl Show {
@@ -58,42 +73,29 @@ impl Show {
         let config = context.project()?.configure(&context.selection())?;
         let mut lines = Vec::new();
         flatten(&config.tree, "", &mut lines)?;
-        let has_jetpack = lines.iter().any(|(key, ..)| key == "cuda.jetpack");
-        for (key, default) in DEFAULTS.into_iter().filter(|_| !has_jetpack) {
-            if !lines.iter().any(|(known, ..)| known.starts_with(key)) {
-                lines.push((key.to_owned(), default.into(), strings!["default"]));
+        if !lines.iter().any(|line| line.key == "cuda.jetpack") {
+            for (key, default) in DEFAULTS {
+                if !lines.iter().any(|line| line.key.starts_with(key)) {
+                    lines.push(Line { key: key.to_owned(), value: default.into(), from: strings!["default"] });
+                }
             }
         }
         // Capabilities are edited by meaning and not by spelling, so their text alone could mislead.
         let cuda = config.tables.cuda.keys().rfind(|cuda| config.cuda.allows(cuda)).or(config.cuda.bounds().next());
-        for (key, shown, _) in &mut lines {
-            let target =
-                key.strip_prefix("targets.").and_then(|rest| config.targets.get(rest.strip_suffix(".capabilities")?));
-            let edited = target
-                .map(|target| &target.capabilities)
-                .or((key == "cuda.capabilities").then_some(&config.capabilities));
-            if let Some((edited, cuda)) = edited.zip(cuda) {
-                *shown = edited
-                    .expand(&config.tables, cuda)
-                    .codes
-                    .iter()
-                    .map(|code| code.to_string())
-                    .collect::<Vec<_>>()
-                    .into();
+        for line in &mut lines {
+            if let Some((capabilities, cuda)) = capabilities_at(&config, &line.key).zip(cuda) {
+                let codes = capabilities.expand(&config.tables, cuda).codes;
+                line.value = codes.iter().map(|code| code.to_string()).collect::<Vec<_>>().into();
             }
         }
-        lines.retain(|(key, ..)| key.starts_with(self.key.as_deref().unwrap_or_default()));
-        lines.sort_by(|a, b| a.0.cmp(&b.0));
+        lines.retain(|line| line.key.starts_with(self.key.as_deref().unwrap_or_default()));
+        lines.sort_by(|a, b| a.key.cmp(&b.key));
         if context.global.json {
-            let entries = lines.into_iter().map(|(key, value, from)| (key, json!({ "value": value, "from": from })));
+            let entries = lines.into_iter().map(|line| (line.key, json!({ "value": line.value, "from": line.from })));
             return ui::json(&serde_json::Map::from_iter(entries));
         }
-        ui::out(ui::table(
-            &lines
-                .iter()
-                .map(|(key, value, from)| strings![format!("{key} = {value}"), format!("# {}", list(from))])
-                .collect::<Vec<_>>(),
-        ));
+        let row = |line: &Line| strings![format!("{} = {}", line.key, line.value), format!("# {}", list(&line.from))];
+        ui::out(ui::table(&lines.iter().map(row).collect::<Vec<_>>()));
         Ok(())
     }
 }

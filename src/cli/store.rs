@@ -102,12 +102,11 @@ impl Store {
                     json!({ "checked": checked, "damaged": damaged }),
                     format!("{}checked {checked} entries", lines.collect::<String>()),
                 )?;
-                match damaged.len() {
-                    count @ 1.. if !repair => {
-                        Err(failed!("{count} entries are damaged").help("run `cudabuild store verify --repair`"))
-                    }
-                    _ => Ok(()),
+                if !damaged.is_empty() && !repair {
+                    let error = failed!("{} entries are damaged", damaged.len());
+                    return Err(error.help("run `cudabuild store verify --repair`"));
                 }
+                Ok(())
             }
             Self::Info => {
                 let (items, roots) = (store.items()?, store.roots()?);
@@ -118,7 +117,8 @@ impl Store {
                 )]);
                 for item in &items {
                     let (count, size) = shelves.entry(item.shelf.name()).or_default();
-                    (*count, *size) = (*count + 1, *size + item.size);
+                    *count += 1;
+                    *size += item.size;
                 }
                 let size: u64 = shelves.values().map(|(_, size)| size).sum();
                 let results: Vec<_> =

@@ -34,12 +34,12 @@ impl CacheConfig {
             invalid!("this is not a cache's address")
                 .help("write a folder, https://HOST/PATH, grpcs://HOST/INSTANCE, or s3://BUCKET/PATH?endpoint=URL&region=NAME")
         };
-        let mut url = match address.contains("://") {
-            true => Url::parse(address).map_err(|_| bad())?,
-            false => Url::from_directory_path(std::path::absolute(base.join(address))?)
-                .map_err(|()| bad())?
-                .as_str()
-                .parse()?,
+        let mut url = if address.contains("://") {
+            Url::parse(address).map_err(|_| bad())?
+        } else {
+            let directory = std::path::absolute(base.join(address))?;
+            // Parsing it again resolves `..`.
+            Url::from_directory_path(directory).map_err(|()| bad())?.as_str().parse()?
         };
         let is_known = match url.scheme() {
             "s3" => url.query_pairs().all(|(name, _)| name == "endpoint" || name == "region"),

@@ -136,7 +136,9 @@ impl Project {
         for name in &names {
             layers.push(self.overlay(name, &self.root)?);
         }
-        layers.extend(platforms.map(|list| Node::at_path(&["project", "platforms"], list.value.clone(), &list.origin)));
+        if let Some(list) = platforms {
+            layers.push(Node::at_path(&["project", "platforms"], list.value.clone(), &list.origin));
+        }
         for name in &selection.overlays {
             layers.push(self.overlay(&Spanned::by_default(name.clone()), Path::new("."))?);
         }
@@ -175,9 +177,10 @@ impl Project {
                 merge_entries(&mut tree, layer, section)?;
             }
             let mut rest = layer.clone();
-            rest.table_mut()
-                .into_iter()
-                .for_each(|table| table.retain(|key, _| !["inputs", "libraries"].contains(&&**key)));
+            if let Some(table) = rest.table_mut() {
+                table.remove("inputs");
+                table.remove("libraries");
+            }
             tree.merge(&rest);
             for target in layer.section("targets")?.into_iter().filter(|one| *one.key != "*" && !one.key.contains(':'))
             {
@@ -210,7 +213,9 @@ pub(super) fn overlay_target(target: &mut Node, layers: &[Node]) -> Result<()> {
 fn merge_entries(tree: &mut Node, layer: &Node, section: &str) -> Result<()> {
     for entry in layer.section(section)? {
         let old = tree.table_mut().and_then(|table| table.get_mut(section)).and_then(Node::table_mut);
-        if let Some(old) = old.filter(|_| LOCATIONS.iter().any(|key| entry.get(key).is_some())) {
+        if let Some(old) = old
+            && LOCATIONS.iter().any(|key| entry.get(key).is_some())
+        {
             old.remove(&*entry.key);
         }
         // A bare version is short for a table, and must merge like one.

@@ -75,7 +75,8 @@ impl RemoteConfig {
             "jobs",
             "patience",
         ])?;
-        let (usual, path) = (Self::default(), |key| node.string_at(key).map(|text| Some(user_path(base, &text?))));
+        let usual = Self::default();
+        let path = |key| node.string_at(key).map(|text| Some(user_path(base, &text?)));
         let number = |key: &str| {
             let parse = |entry: &Node| {
                 entry
@@ -91,11 +92,11 @@ impl RemoteConfig {
         };
         let mut headers = BTreeMap::new();
         for header in node.section("headers")? {
-            let value = match header.is_table() {
-                true => std::env::var(&*header.keys(&["env"])?.require("env")?.text()?).ok(),
-                false => Some(header.text()?.value),
-            };
-            headers.extend(value.map(|value| (header.key.value.clone(), value)));
+            if !header.is_table() {
+                headers.insert(header.key.value.clone(), header.text()?.value);
+            } else if let Ok(value) = std::env::var(&*header.keys(&["env"])?.require("env")?.text()?) {
+                headers.insert(header.key.value.clone(), value);
+            }
         }
         let identity = match path("certificate")? {
             Some(certificate) => Some((certificate, user_path(base, &node.require("key")?.text()?))),

@@ -70,7 +70,9 @@ impl Settings {
             invalid!("{}: this is not an address", node.origin).help("write it in full, as in \"https://host/path\"")
         };
         let mut url = Url::parse(&format!("{}/", text.trim_end_matches('/'))).map_err(|_| bad())?;
-        self.credentials.extend(Credential::take_from(&mut url).map(|credential| (url.clone(), credential)));
+        if let Some(credential) = Credential::take_from(&mut url) {
+            self.credentials.push((url.clone(), credential));
+        }
         Ok(url)
     }
 }

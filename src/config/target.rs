@@ -129,7 +129,9 @@ impl Target {
             let bare = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
             Ok(node.string_at(key)?.map(|text| if bare(&text) { format!("{language}{text}") } else { text }))
         };
-        if let Some(stray) = node.get("run").or(node.get("outputs")).filter(|_| kind != TargetKind::Command) {
+        if let Some(stray) = node.get("run").or(node.get("outputs"))
+            && kind != TargetKind::Command
+        {
             let error = invalid!("only a command has `{}`", *stray.key).at(&stray.key.origin, "");
             return Err(error.help("move it to a target of its own, with kind = \"command\""));
         }

@@ -41,9 +41,12 @@ impl Arches {
                 continue;
             }
             let said = without_family(one);
-            losses.extend((said != one).then(|| format!("PyTorch refuses {one}, so it becomes {said}")));
-            let is_virtual = !self.cubins().contains(&one);
-            losses.extend(is_virtual.then(|| format!("PyTorch has no form for PTX alone, so {one} gets a cubin too")));
+            if said != one {
+                losses.push(format!("PyTorch refuses {one}, so it becomes {said}"));
+            }
+            if !self.cubins().contains(&one) {
+                losses.push(format!("PyTorch has no form for PTX alone, so {one} gets a cubin too"));
+            }
             words.push(format!("{said}{}", if self.ptx().contains(&one) { "+PTX" } else { "" }));
         }
         Spelling { variable: "TORCH_CUDA_ARCH_LIST", value: unique(words).join(";"), losses }
@@ -51,11 +54,14 @@ impl Arches {
 
     /// The lowest, since its PTX also runs on the others.
     fn for_candle(&self) -> Spelling {
-        let (all, mut losses) = (self.capabilities(), Vec::new());
+        let all = self.capabilities();
+        let mut losses = Vec::new();
         let lowest = all.iter().copied().min();
         if let Some(lowest) = lowest {
             let others = list(all.iter().filter(|one| **one != lowest));
-            losses.extend((!others.is_empty()).then(|| format!("it takes one value, so it leaves out {others}")));
+            if !others.is_empty() {
+                losses.push(format!("it takes one value, so it leaves out {others}"));
+            }
             if lowest.number >= 90 && lowest.suffix != Suffix::Arch {
                 losses.push(format!("candle chooses the suffix itself, and may not build {lowest} as written"));
             }

@@ -116,7 +116,9 @@ impl Flags {
         };
         let jetsons = |all: &[Capability]| all.iter().copied().filter(|one| tables.is_jetson(*one)).collect::<Vec<_>>();
         let mut by_name = BTreeMap::<String, Vec<Capability>>::new();
-        supported.iter().for_each(|one| by_name.entry(name(one)).or_default().push(*one));
+        for one in &supported {
+            by_name.entry(name(one)).or_default().push(*one);
+        }
         let real_arches: Vec<String> = arches.cubins().into_iter().map(Capability::real).collect();
         Ok(Self {
             cuda_version: cuda.clone(),

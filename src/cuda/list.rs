@@ -191,7 +191,7 @@ impl Arches {
     }
 
     pub fn ptx(&self) -> Vec<Capability> {
-        let forward = self.codes.last().filter(|_| self.forward_compat);
+        let forward = if self.forward_compat { self.codes.last() } else { None };
         unique(self.codes.iter().filter(|code| code.ptx).chain(forward).map(|code| code.capability))
     }
 
@@ -219,8 +219,12 @@ impl Arches {
 
     /// Where forward-compat PTX does less than its name promises.
     pub fn surprise(&self) -> Option<crate::base::Error> {
-        let last = self.codes.last().filter(|_| self.forward_compat)?;
-        let (capability, highest) = (last.capability, self.capabilities().into_iter().max()?.plain());
+        if !self.forward_compat {
+            return None;
+        }
+        let last = self.codes.last()?;
+        let capability = last.capability;
+        let highest = self.capabilities().into_iter().max()?.plain();
         if capability.suffix != Suffix::None {
             let warning =
                 invalid!("forward-compat PTX for {capability} reaches no other GPU family").at(&last.origin, "");

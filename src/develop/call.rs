@@ -247,8 +247,13 @@ impl Invocation {
 
     /// The arguments of the link that remains, with objects in place of the sources.
     pub fn link(&self, arguments: &[String], jobs: &[Job]) -> Option<Vec<String>> {
-        let mut arguments = self.extension.is_none().then(|| arguments.to_vec())?;
-        self.inputs.iter().zip(jobs).for_each(|((at, _), job)| arguments[*at].clone_from(&job.output));
+        if self.extension.is_some() {
+            return None;
+        }
+        let mut arguments = arguments.to_vec();
+        for ((at, _), job) in self.inputs.iter().zip(jobs) {
+            arguments[*at].clone_from(&job.output);
+        }
         Some(arguments)
     }
 

@@ -35,9 +35,15 @@ impl Depfile {
         let names: BTreeSet<Vec<u8>> = listed.map(|(name, _)| for_make(name)).collect();
         let target = self.target.clone().map_or_else(|| for_make(job.output.as_bytes()), String::into_bytes);
         let mut text = [&target[..], b" : ", &for_make(job.source.as_bytes())].concat();
-        names.iter().for_each(|name| text.extend([b" \\\n    ", &name[..]].concat()));
+        for name in &names {
+            text.extend([b" \\\n    ", &name[..]].concat());
+        }
         text.push(b'\n');
-        names.iter().filter(|_| self.phony).for_each(|name| text.extend([b"\n", &name[..], b":\n"].concat()));
+        if self.phony {
+            for name in &names {
+                text.extend([b"\n", &name[..], b":\n"].concat());
+            }
+        }
         let usual = || std::path::Path::new(&job.output).with_extension("d");
         Ok(fs_err::write(self.path.as_ref().map_or_else(usual, Into::into), text)?)
     }

@@ -57,7 +57,9 @@ fn kept_flags(arguments: &[String], folder: &Path, depth: usize) -> Result<Vec<S
             "" => rest.next().cloned(),
             joined => Some(joined.strip_prefix('=').unwrap_or(joined).to_owned()),
         };
-        if let Some(files) = value_of("--options-file").or_else(|| value_of("-optf")).filter(|_| depth < 8) {
+        if let Some(files) = value_of("--options-file").or_else(|| value_of("-optf"))
+            && depth < 8
+        {
             for file in files.split(',') {
                 kept.extend(kept_flags(&read_options(&folder.join(file))?, folder, depth + 1)?);
             }

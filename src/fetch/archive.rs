@@ -54,7 +54,7 @@ impl Fetcher {
         ui::status("Fetching", format!("{} {} ({})", package.name, package.version, ui::size(package.size)));
         loop {
             let resumed = path.exists();
-            self.net.download(&url, &path, &package.name, Some(package.size).filter(|size| *size > 0)).await?;
+            self.net.download(&url, &path, &package.name, (package.size > 0).then_some(package.size)).await?;
             if intact(path.clone()).await {
                 break;
             }
@@ -97,11 +97,11 @@ impl Fetcher {
                 }
                 _ => return self.unpack(package, self.archive(package).await?).await,
             };
-            let differs = || {
-                failed!("{} holds other content than the lock says", package.path)
-                    .help(format!("run `cudabuild lock --update {}`", package.name))
-            };
-            self.store.tree(found)?.filter(|_| found == package.sha256).ok_or_else(differs)
+            match self.store.tree(found)? {
+                Some(tree) if found == package.sha256 => Ok(tree),
+                _ => Err(failed!("{} holds other content than the lock says", package.path)
+                    .help(format!("run `cudabuild lock --update {}`", package.name))),
+            }
         };
         fetch.await.map_err(|error| error.context(format!("cannot fetch {}", package.name)))
     }

@@ -125,9 +125,10 @@ impl Fetcher {
             std::io::copy(&mut entry, &mut fs_err::File::create(&*temp)?)?;
             if package.is_folder() {
                 let tree = unpack::unpack(&temp, package, self.store.new_tree()?)?;
-                (folder::measure(&tree.listing).0 == package.sha256)
-                    .then(|| tree.finish(package.sha256))
-                    .ok_or_else(damaged)??;
+                if folder::measure(&tree.listing).0 != package.sha256 {
+                    return Err(damaged());
+                }
+                tree.finish(package.sha256)?;
             } else if Sha256::of_file(&temp)? == package.sha256 {
                 self.unpack(package, Archive { path: temp.clone(), is_kept: false }).await?;
             } else {

@@ -30,10 +30,10 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
         .env("GIT_LFS_SKIP_SMUDGE", "1")
         .output()
         .map_err(|error| failed!("cannot run git: {error}").help("install git"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned()),
-        false => Err(failed!("git {} failed", arguments[0]).with_output(String::from_utf8_lossy(&output.stderr))),
+    if !output.status.success() {
+        return Err(failed!("git {} failed", arguments[0]).with_output(String::from_utf8_lossy(&output.stderr)));
     }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// Checks out a branch, a tag or a commit with its submodules, and returns the commit.

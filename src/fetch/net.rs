@@ -70,15 +70,18 @@ impl Net {
     /// Parses a folder's address, and keeps any password in it apart.
     pub fn adopt(&self, address: &str) -> Result<Url> {
         let mut url: Url = format!("{}/", address.trim_end_matches('/')).parse()?;
-        let credential = Credential::take_from(&mut url);
-        crate::base::guard(&self.adopted)
-            .extend(credential.map(|credential| url.join("/").map(|host| (host, credential))).transpose()?);
+        if let Some(credential) = Credential::take_from(&mut url) {
+            crate::base::guard(&self.adopted).push((url.join("/")?, credential));
+        }
         Ok(url)
     }
 
     /// The size of a file, or 0 if the server does not say.
     pub async fn size(&self, url: &Url) -> u64 {
-        let Some(client) = self.client().ok().filter(|_| !self.offline) else { return 0 };
+        if self.offline {
+            return 0;
+        }
+        let Ok(client) = self.client() else { return 0 };
         let response = client.head(url.clone()).send().await.ok().filter(|response| response.status().is_success());
         response.and_then(|response| response.headers().get("content-length")?.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
@@ -107,11 +110,13 @@ impl Net {
         if self.offline {
             return Err(self.advise(failed!("{} is not in the store, and --offline forbids fetching it", shown(url))));
         }
-        let request = header
-            .into_iter()
-            .fold(self.client()?.get(url.clone()), |request, (name, value)| request.header(name, value));
-        let adopted = Credential::header(&crate::base::guard(&self.adopted), url);
-        let request = adopted.into_iter().fold(request, |request, value| request.header(AUTHORIZATION, value));
+        let mut request = self.client()?.get(url.clone());
+        if let Some((name, value)) = header {
+            request = request.header(name, value);
+        }
+        if let Some(value) = Credential::header(&crate::base::guard(&self.adopted), url) {
+            request = request.header(AUTHORIZATION, value);
+        }
         let response =
             ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), request.send()).await;
         response.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
@@ -189,5 +194,5 @@ impl Net {
 }
 
 fn local(url: &Url) -> Option<std::path::PathBuf> {
-    (url.scheme() == "file").then(|| url.to_file_path().ok())?
+    if url.scheme() == "file" { url.to_file_path().ok() } else { None }
 }

@@ -103,9 +103,10 @@ impl Layout {
     fn specs(&self, specs: &str) -> String {
         let (top, home) = ("%R/../..", format!("%R/../../{HOME}"));
         let rpath = format!("%{{!static:%{{!r:-rpath {top}/lib}}}}");
-        let (include, lib) = match self.platform == self.build {
-            true => (format!("-idirafter {top}/include"), format!("-L{top}/lib -rpath-link {top}/lib")),
-            false => Default::default(),
+        let (include, lib) = if self.platform == self.build {
+            (format!("-idirafter {top}/include"), format!("-L{top}/lib -rpath-link {top}/lib"))
+        } else {
+            Default::default()
         };
         format!(
             "{}\n\n*cpp:\n+ -idirafter {home}/include {include}\n\n\
@@ -119,7 +120,10 @@ impl Layout {
     fn at_home(&self, path: &str, is_nvidias: bool) -> Option<String> {
         let within = path.strip_prefix("cuda/").unwrap_or(path);
         let within = within.strip_prefix(&format!("targets/{}/", self.target)).unwrap_or(within);
-        match within.split_once('/').filter(|_| is_nvidias || within != path)? {
+        if !is_nvidias && within == path {
+            return None;
+        }
+        match within.split_once('/')? {
             ("bin", "nvcc" | "nvcc.profile") => None,
             ("lib" | "lib64", rest) => Some(format!("lib64/{rest}")),
             ("bin" | "include" | "nvvm" | "extras", _) => Some(within.to_owned()),
@@ -147,8 +151,9 @@ impl Layout {
         let up = |place: &str| "../".repeat(place.matches('/').count() + 1);
         let mut links = Vec::new();
         for path in tree.listing.keys() {
-            let place = self.at_home(path.as_str(), nvidias.contains(path));
-            links.extend(place.map(|place| (format!("{}{path}", up(&place)), place)));
+            if let Some(place) = self.at_home(path.as_str(), nvidias.contains(path)) {
+                links.push((format!("{}{path}", up(&place)), place));
+            }
         }
         if self.platform == self.build {
             for name in GCC_PROGRAMS {
@@ -168,7 +173,9 @@ impl Layout {
             tree.add_file(&place.parse()?, self.nvcc_script(location, &place)?.as_bytes(), true)?;
         }
         let mut texts = vec![("version.json".to_owned(), version.to_string())];
-        texts.extend(self.note.clone().map(|note| (NOTE.to_owned(), note)));
+        if let Some(note) = &self.note {
+            texts.push((NOTE.to_owned(), note.clone()));
+        }
         let missed = ["curand_mtgp32_kernel.h", "texture_fetch_functions.h"];
         texts.extend(missed.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
         for (place, text) in texts {

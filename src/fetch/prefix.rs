@@ -107,11 +107,9 @@ impl Prefix {
         let home = self.home();
         let mut links = Vec::new();
         for path in tree.listing.keys().filter(|path| path.parent().as_str() == format!("{home}lib")) {
-            links.extend(
-                path.name()
-                    .split_once(".so.")
-                    .map(|(stem, _)| (format!("{home}lib/{stem}.so"), path.name().to_owned())),
-            );
+            if let Some((stem, _)) = path.name().split_once(".so.") {
+                links.push((format!("{home}lib/{stem}.so"), path.name().to_owned()));
+            }
             if path.name().starts_with("libnvvm.so.") {
                 links.extend(
                     ["libnvvm.so", path.name()]
@@ -119,9 +117,9 @@ impl Prefix {
                 );
             }
         }
-        links.extend(
-            (!tree.root().join(home).join("lib64").exists()).then(|| (format!("{home}lib64"), "lib".to_owned())),
-        );
+        if !tree.root().join(home).join("lib64").exists() {
+            links.push((format!("{home}lib64"), "lib".to_owned()));
+        }
         for (link, target) in links {
             let link = link.parse()?;
             if !tree.listing.contains_key(&link) {
@@ -138,8 +136,11 @@ impl Prefix {
             let is_open = matches!(self.kind, PrefixKind::Develop(_));
             let placeholders = if is_open { open::placeholders(root) } else { Default::default() };
             for (path, entry) in store.listing(root)? {
-                let (Some(place), from) = (self.place(package, &path), root.join(&path)) else { continue };
-                nvidias.extend((is_open && open::is_nvidias(package)).then(|| place.clone()));
+                let Some(place) = self.place(package, &path) else { continue };
+                let from = root.join(&path);
+                if is_open && open::is_nvidias(package) {
+                    nvidias.insert(place.clone());
+                }
                 let file = match entry {
                     Entry::File(file) => file,
                     Entry::Link(target) => {

@@ -83,7 +83,7 @@ impl Unpacker<'_, '_> {
             .as_str()
             .strip_prefix("info/")
             .is_some_and(|rest| rest != "paths.json" && !rest.starts_with("licenses/"));
-        Ok(Some(path).filter(|path| !(path.is_empty() || self.is_conda && recipe)))
+        Ok(if path.is_empty() || self.is_conda && recipe { None } else { Some(path) })
     }
 
     fn tar(&mut self, reader: impl Read) -> Result<()> {
@@ -122,7 +122,10 @@ impl Unpacker<'_, '_> {
         let mut archive = zip::ZipArchive::new(reader)?;
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
-            let Some(path) = self.admit(entry.name_raw())?.filter(|_| !entry.is_dir()) else { continue };
+            let Some(path) = self.admit(entry.name_raw())? else { continue };
+            if entry.is_dir() {
+                continue;
+            }
             if self.is_conda {
                 if path.as_str().ends_with(".tar.zst") {
                     self.tar(zstd::Decoder::new(entry)?)?;

@@ -55,13 +55,9 @@ fn names_in(path: &Path) -> BTreeSet<String> {
     let bytes = if is_small { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
     let name = |text: &[u8]| {
         let rest = text.strip_prefix(b"libcudnn_")?;
-        Some(
-            rest.iter()
-                .map(|byte| *byte as char)
-                .take_while(|c| c.is_ascii_lowercase() || *c == '_')
-                .collect::<String>(),
-        )
-        .filter(|name| !name.is_empty())
+        let letters = rest.iter().map(|byte| *byte as char).take_while(|c| c.is_ascii_lowercase() || *c == '_');
+        let name: String = letters.collect();
+        (!name.is_empty()).then_some(name)
     };
     bytes.split(|byte| *byte == 0).filter_map(name).collect()
 }
@@ -69,7 +65,8 @@ fn names_in(path: &Path) -> BTreeSet<String> {
 impl Cudnn {
     /// `None` if the file does not load cuDNN. `first` is searched before `LD_LIBRARY_PATH`.
     pub fn of(file: &Path, first: &[PathBuf]) -> Result<Option<Self>> {
-        let (file, loader) = (fs_err::canonicalize(file)?, Loader::new(first));
+        let file = fs_err::canonicalize(file)?;
+        let loader = Loader::new(first);
         let Some(unit) = super::read(&file)?.into_iter().next() else { return Ok(None) };
         let built: Built = unit.note.as_deref().and_then(|note| serde_json::from_str(note).ok()).unwrap_or_default();
         let Some(name) = unit.needed.iter().find(|name| name.starts_with("libcudnn.so.")) else { return Ok(None) };
@@ -81,8 +78,10 @@ impl Cudnn {
         };
         let mut parts = vec![part(name, loader.find(name, &[&program]))];
         if let Some(path) = parts[0].path.clone() {
-            let (main, version) =
-                (super::read(&path)?.remove(0), parts[0].version.clone().unwrap_or(Version::leading(&name[12..])));
+            let Some(main) = super::read(&path)?.into_iter().next() else {
+                return Err(failed!("{} is not a library", path.display()));
+            };
+            let version = parts[0].version.clone().unwrap_or(Version::leading(&name["libcudnn.so.".len()..]));
             let find = |part: &str| {
                 let names = [3, 2, 1]
                     .map(|count| format!("libcudnn_{part}.so.{}", version.first(count)))
@@ -90,9 +89,13 @@ impl Cudnn {
                     .chain([format!("libcudnn_{part}.so")]);
                 names.into_iter().find_map(|name| loader.find(&name, &[&Caller { path: &path, unit: &main }, &program]))
             };
-            let mut names: BTreeSet<String> =
-                CORE.iter().filter(|_| version.major() >= 9).map(|name| name.to_string()).collect();
-            names.extend([path.clone()].into_iter().chain(find("graph")).flat_map(|library| names_in(&library)));
+            let mut names = names_in(&path);
+            if version.major() >= 9 {
+                names.extend(CORE.map(str::to_owned));
+            }
+            if let Some(graph) = find("graph") {
+                names.extend(names_in(&graph));
+            }
             let found = names
                 .iter()
                 .map(|name| (name, find(name)))
@@ -106,8 +109,10 @@ impl Cudnn {
 
     fn find_problems(&self) -> Vec<String> {
         let main = self.parts[0].version.as_ref();
-        let mut problems: Vec<String> =
-            self.built.cudnn.iter().zip(main).filter_map(|(built, found)| Self::mismatch(built, found)).collect();
+        let mut problems = Vec::new();
+        if let Some((built, found)) = self.built.cudnn.as_ref().zip(main) {
+            problems.extend(Self::mismatch(built, found));
+        }
         for part in &self.parts {
             match (&part.path, part.version.as_ref().zip(main)) {
                 (None, _) => problems.push(format!("{} is not on the loader's path", part.name)),
@@ -117,16 +122,12 @@ impl Cudnn {
                 _ => {}
             }
         }
-        let is_too_old =
-            |(frontend, found): &(&Version, &Version)| frontend.major() >= 1 && **found < Version::leading("8.5");
-        problems.extend(
-            self.built
-                .cudnn_frontend
-                .as_ref()
-                .zip(main)
-                .filter(is_too_old)
-                .map(|(frontend, _)| format!("the frontend {frontend} needs cuDNN 8.5 or later")),
-        );
+        if let Some((frontend, found)) = self.built.cudnn_frontend.as_ref().zip(main)
+            && frontend.major() >= 1
+            && *found < Version::leading("8.5")
+        {
+            problems.push(format!("the frontend {frontend} needs cuDNN 8.5 or later"));
+        }
         problems
     }
 

@@ -57,10 +57,12 @@ pub fn read(path: &Path) -> Result<Vec<Unit>> {
         return parse::units(&file, file.metadata()?.len(), "").map_err(bad);
     }
     file.rewind()?;
-    let (mut wheel, mut units) = (zip::ZipArchive::new(file).map_err(|error| bad(error.into()))?, Vec::new());
+    let mut wheel = zip::ZipArchive::new(file).map_err(|error| bad(error.into()))?;
+    let mut units = Vec::new();
     for index in 0..wheel.len() {
         let member = wheel.by_index(index).map_err(|error| bad(error.into()))?;
-        let (name, mut member) = (String::from_utf8_lossy(member.name_raw()).into_owned(), member.take(LARGEST_MEMBER));
+        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+        let mut member = member.take(LARGEST_MEMBER);
         let mut head = Vec::new();
         member.by_ref().take(8).read_to_end(&mut head).map_err(bad)?;
         if parse::is_binary(&head) || name.ends_with(".ptx") {

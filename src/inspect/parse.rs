@@ -106,9 +106,10 @@ impl Seek for Span<'_> {
 
 impl Span<'_> {
     fn part(self, offset: u64, length: u64) -> io::Result<Self> {
-        let fits = offset.checked_add(length).is_some_and(|end| end <= self.length);
-        fits.then(|| Self { start: self.start + offset, length, position: 0, ..self })
-            .ok_or_else(|| damaged("a part lies past its end"))
+        if offset.checked_add(length).is_none_or(|end| end > self.length) {
+            return Err(damaged("a part lies past its end"));
+        }
+        Ok(Self { start: self.start + offset, length, position: 0, ..self })
     }
 
     /// Its first bytes, up to `limit`.
@@ -306,7 +307,9 @@ fn links<'a, R: ReadRef<'a>>(
         let strings = sections.strings(endian, data, strings)?;
         for _ in 0..MOST {
             let Some((_, mut versions)) = needs.next()? else { break };
-            while let Some(version) = versions.next()?.filter(|_| unit.versions.len() < MOST) {
+            while let Some(version) = versions.next()?
+                && unit.versions.len() < MOST
+            {
                 unit.versions.push(text(version.name(endian, strings)?));
             }
         }

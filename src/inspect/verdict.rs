@@ -99,11 +99,13 @@ impl<'a> Judge<'a> {
             };
             let relinked = parts.iter().map(ptx).max().unwrap_or(Verdict::No);
             let is_device_link = |fatbin: &Fatbin| fatbin.images.iter().all(|image| image.form == Form::Cubin);
-            let own = linked
-                .iter()
-                .map(|fatbin| if is_device_link(fatbin) { best(fatbin).min(relinked.clone()) } else { best(fatbin) });
-            let unlinked = parts.iter().filter(|_| linked.is_empty()).map(|part| best(part));
-            verdicts.extend(own.chain(unlinked).map(|verdict| (verdict, &unit.name)));
+            for fatbin in &linked {
+                let verdict = if is_device_link(fatbin) { best(fatbin).min(relinked.clone()) } else { best(fatbin) };
+                verdicts.push((verdict, &unit.name));
+            }
+            if linked.is_empty() {
+                verdicts.extend(parts.iter().map(|part| (best(part), &unit.name)));
+            }
         }
         Judgement {
             verdict: verdicts.iter().map(|(verdict, _)| verdict.clone()).max().unwrap_or(Verdict::Native),

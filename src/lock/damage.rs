@@ -154,7 +154,9 @@ impl Lock {
         let error = failed!("{FILE} is damaged: `{}` on {} {why}", first.name, first.platform);
         if may_move {
             let before = self.clone();
-            damaged.iter().for_each(|(at, _)| self.resolutions[*at].reopen(&before));
+            for (at, _) in &damaged {
+                self.resolutions[*at].reopen(&before);
+            }
         }
         Some(error)
     }

@@ -63,9 +63,13 @@ impl Request<'_> {
             if !verdicts.iter().any(Result::is_ok) {
                 let mut best = None;
                 for (verdict, version) in verdicts.into_iter().zip(releases) {
-                    verdict.unwrap_or_else(|clash| keep_best(&mut best, clash, Some((name.clone(), version))));
+                    if let Err(clash) = verdict {
+                        keep_best(&mut best, clash, Some((name.clone(), version)));
+                    }
                 }
-                best.map_or(Ok(()), Err)?;
+                if let Some(failure) = best {
+                    return Err(failure);
+                }
             }
         }
         Ok(())

@@ -148,7 +148,9 @@ impl Lock {
             .collect();
         lock.resolutions.extend(theirs.resolutions);
         // A resolution may be spliced from both sides, so each is solved again, with its pins as preferences.
-        lock.resolutions.iter_mut().for_each(|one| one.source.clear());
+        for resolution in &mut lock.resolutions {
+            resolution.source.clear();
+        }
         Some(lock)
     }
 

@@ -45,20 +45,30 @@ pub async fn resolve(query: Query<'_>, name: &str, pins: &Pins, lock: &mut Lock)
     for cuda in candidates {
         match attempt(query, cuda, name, pins, lock).await? {
             Ok(resolution) => {
-                request.warnings(&resolution).into_iter().for_each(ui::warn);
+                for warning in request.warnings(&resolution) {
+                    ui::warn(warning);
+                }
                 return Ok(resolution);
             }
             Err(clash) => clashes.push(clash),
         }
     }
     let mut best = None;
-    clashes.into_iter().rev().for_each(|clash| keep_best(&mut best, clash, ()));
-    Err(best.map(|(clash, ())| clash.error).unwrap_or_else(|| {
-        let error = invalid!("{} has no CUDA {} that runs on {}", *config.source, *config.cuda, request.build).at(&config.cuda.origin, "");
-        if offered.is_empty() { error } else { error.help(format!("it has {}", list(&offered))) }.help(
-            "other sources have other releases: source = \"nvidia\" from 11.4, \"pypi\" from 13.0, or { path = \"/usr/local/cuda\" }",
-        )
-    }))
+    for clash in clashes.into_iter().rev() {
+        keep_best(&mut best, clash, ());
+    }
+    if let Some((clash, ())) = best {
+        return Err(clash.error);
+    }
+    let mut error = invalid!("{} has no CUDA {} that runs on {}", *config.source, *config.cuda, request.build)
+        .at(&config.cuda.origin, "");
+    if !offered.is_empty() {
+        error = error.help(format!("it has {}", list(&offered)));
+    }
+    Err(error.help(
+        "other sources have other releases: source = \"nvidia\" from 11.4, \"pypi\" from 13.0, \
+         or { path = \"/usr/local/cuda\" }",
+    ))
 }
 
 async fn attempt(
@@ -109,9 +119,10 @@ async fn attempt(
     let glibc = host.as_ref().map_or(&*config.glibc, |host| &host.sysroot);
     let problem = |platform, specs| Problem { platform, specs, glibc, cuda, pins: &pins.packages };
     let built = fits!(solve(query, problem(request.build, for_build)).await?);
-    let crossed = match for_target.is_empty() {
-        true => None,
-        false => Some(fits!(solve(query, problem(request.platform, for_target)).await?)),
+    let crossed = if for_target.is_empty() {
+        None
+    } else {
+        Some(fits!(solve(query, problem(request.platform, for_target)).await?))
     };
     let target = crossed.as_ref().unwrap_or(&built);
 
@@ -192,17 +203,20 @@ async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins
         wanted.version.is_any() && known.is_some_and(|known| known.is_default(version, toolkit.cuda))
     };
     versions.sort_by_key(|version| !pinned(version));
-    if let Some((clash, ())) = best.filter(|_| versions.is_empty()) {
+    if let Some((clash, ())) = best
+        && versions.is_empty()
+    {
         return Ok(Err(clash));
     }
     // The tables' default may have no build for this platform, and then the newest that fits will do.
-    let preferred: Vec<Version> =
-        versions.iter().filter(|version| is_default(version) || pinned(version)).cloned().collect();
     let mut found = None;
-    for choices in [preferred, versions.clone()].into_iter().skip(usize::from(!versions.iter().any(is_default))) {
-        if found.is_none() {
-            found = source.library(query, toolkit, name, &choices).await?;
-        }
+    if versions.iter().any(is_default) {
+        let preferred: Vec<Version> =
+            versions.iter().filter(|version| is_default(version) || pinned(version)).cloned().collect();
+        found = source.library(query, toolkit, name, &preferred).await?;
+    }
+    if found.is_none() {
+        found = source.library(query, toolkit, name, &versions).await?;
     }
     if let Some(mut supply) = found {
         // conda-forge's packages record what they need, and an installed copy is taken as it is.

@@ -39,8 +39,14 @@ fn clash<T>(stage: Stage, error: Error) -> Verdict<T> {
 
 /// What must stay the same for a locked library to be the one that the manifest means.
 pub fn library_request(library: &Library) -> String {
-    let package = library.package.iter().map(|package| format!(" {package}"));
-    format!("{}{}{}", library.source.value, package.collect::<String>(), if library.is_static { " static" } else { "" })
+    let mut request = library.source.to_string();
+    if let Some(package) = &library.package {
+        request += &format!(" {package}");
+    }
+    if library.is_static {
+        request += " static";
+    }
+    request
 }
 
 impl Request<'_> {
@@ -144,7 +150,9 @@ impl Request<'_> {
             tables.cuda.keys().any(|cuda| tables.supports(cuda, capability) && tables.supports(cuda, other.capability))
         };
         let exists = |other: &&Spanned<Code>| tables.cuda.keys().any(|cuda| tables.supports(cuda, other.capability));
-        if let Some(other) = all.iter().filter(exists).find(|other| !together(other)).filter(|_| exists(&code)) {
+        if let Some(other) = all.iter().filter(exists).find(|other| !together(other))
+            && exists(&code)
+        {
             return invalid!("no CUDA compiles for both {capability} and {}", other.capability)
                 .at(&code.origin, "")
                 .at(&other.origin, "")
@@ -217,7 +225,10 @@ impl Request<'_> {
         }
         let Some(row) = known.nearest_row(version) else { return Ok(()) };
         let (what, origin) = (format!("{} {version}", known.title), &library.version.origin);
-        let toolkits = row.static_cuda.as_ref().filter(|_| library.is_static).unwrap_or(&row.cuda);
+        let toolkits = match &row.static_cuda {
+            Some(toolkits) if library.is_static => toolkits,
+            _ => &row.cuda,
+        };
         let may_be_newer = known.row(version).is_none() && toolkits.bounds().all(|bound| cuda > bound);
         if !toolkits.allows(cuda) && !may_be_newer {
             let form = if library.is_static { ", linked statically," } else { "" };
@@ -322,7 +333,11 @@ impl Request<'_> {
             };
             if let Some(version) = version.filter(|version| fault.versions.allows(version)) {
                 let title = if fault.of == "cuda" { "CUDA" } else { tables.title(&fault.of) };
-                warnings.push(fault.fix.iter().fold(invalid!("{title} {version} {}", fault.effect), Error::help));
+                let mut warning = invalid!("{title} {version} {}", fault.effect);
+                if let Some(fix) = &fault.fix {
+                    warning = warning.help(fix);
+                }
+                warnings.push(warning);
             }
         }
         warnings

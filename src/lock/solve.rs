@@ -189,8 +189,8 @@ impl Solution {
         let mut found = BTreeMap::new();
         let mut pending: Vec<&String> = specs.iter().collect();
         while let Some(spec) = pending.pop() {
-            if let Some(package) =
-                self.0.get(spec_name(spec)).filter(|package| found.insert(&package.name, *package).is_none())
+            if let Some(package) = self.0.get(spec_name(spec))
+                && found.insert(&package.name, package).is_none()
             {
                 pending.extend(&package.depends);
             }

@@ -79,7 +79,9 @@ impl<'a> Locker<'a> {
                     .resolutions
                     .iter_mut()
                     .filter(|one| one.slot.build == Platform::here() && one.package_ids().any(|held| *held == id));
-                holders.for_each(|stale| stale.source.clear());
+                for stale in holders {
+                    stale.source.clear();
+                }
             }
         }
         if let Update::Newest(names) = &update {
@@ -139,7 +141,7 @@ impl<'a> Locker<'a> {
         });
         let libraries = old.libraries.iter().filter(|(name, _)| !moves(name));
         Pins {
-            cuda: Some(old.cuda.clone()).filter(|_| !moves("cuda")),
+            cuda: if moves("cuda") { None } else { Some(old.cuda.clone()) },
             libraries: libraries.map(|(name, one)| (name.clone(), one.version.clone())).collect(),
             packages,
         }
@@ -180,17 +182,25 @@ impl<'a> Locker<'a> {
             platforms.extend(theirs.map(|one| one.slot.build).chain([Platform::here()]));
         }
         for platform in platforms {
-            let cross = (platform == Platform::ArmLinux && !config.platforms.is_empty()).then_some(Platform::X86Linux);
-            let (mut errors, mut served, mut moved) = (Vec::new(), false, false);
-            let mut slots: Vec<Slot> =
-                cross.into_iter().chain([platform]).map(|build| Slot { name: name.clone(), platform, build }).collect();
+            let slot = |build| Slot { name: name.clone(), platform, build };
+            let mut slots = Vec::new();
+            if platform == Platform::ArmLinux && !config.platforms.is_empty() {
+                slots.push(slot(Platform::X86Linux));
+            }
+            slots.push(slot(platform));
+            let mut errors = Vec::new();
+            let mut served = false;
+            let mut moved = false;
             slots.sort_by_key(|slot| self.lock.unavailable.contains(slot));
             for slot in slots {
                 let request = Request { config: &config, platform, build: slot.build };
                 let kept = self.lock.resolutions.iter().find(|one| one.slot == slot && request.is_exactly(one));
-                if let Some(kept) = kept.filter(|_| !matches!(self.update, Update::Newest(_))) {
+                if let Some(kept) = kept
+                    && !matches!(self.update, Update::Newest(_))
+                {
                     done.push(Resolution { extra: false, ..kept.clone() });
                 } else if !selection.overlays.is_empty() && done.iter().any(|one| request.is_met_by(one)) {
+                    // An overlay shares any resolution that already satisfies it.
                 } else if !moved && self.lock.unavailable.contains(&slot) && (served || !selection.overlays.is_empty())
                 {
                     gaps.push(slot);
@@ -226,7 +236,9 @@ impl<'a> Locker<'a> {
     /// Locks the manifest, each variant and each of the project's overlays.
     pub async fn lock_project(&mut self) -> Result<()> {
         let (mut done, mut gaps) = (Vec::new(), Vec::new());
-        if let Some(damage) = self.damage.take_if(|_| self.update != Update::Never) {
+        if self.update != Update::Never
+            && let Some(damage) = self.damage.take()
+        {
             ui::warn(damage.help("it is solved again, with the pins that remain"));
         }
         if let Update::Newest(names) = &self.update {
@@ -269,7 +281,8 @@ impl<'a> Locker<'a> {
             .filter(|one| one.extra && !one.source.is_empty() && !done.iter().any(|new| new.slot == one.slot))
             .collect();
         done.extend(extras);
-        (self.lock.resolutions, self.lock.unavailable) = (done, gaps);
+        self.lock.resolutions = done;
+        self.lock.unavailable = gaps;
         self.lock.inputs.retain(|key, _| self.used_inputs.contains(key));
         Ok(())
     }
@@ -298,10 +311,14 @@ impl<'a> Locker<'a> {
             fitting.min_by_key(|one| (one.extra, one.slot.name != slot.name, one.slot.name != base)).cloned()
         };
         // A build that may not mend the lock goes on with it, since it may have all that this build needs.
-        if self.update == Update::Never {
-            self.check_is_whole().unwrap_or_else(ui::warn);
+        if self.update == Update::Never
+            && let Err(damage) = self.check_is_whole()
+        {
+            ui::warn(damage);
         }
-        if let Some(found) = find(&self.lock).filter(|_| self.damage.is_none() || self.update == Update::Never) {
+        if let Some(found) = find(&self.lock)
+            && (self.damage.is_none() || self.update == Update::Never)
+        {
             return Ok(found);
         }
         request.check_tables()?;
@@ -319,10 +336,9 @@ impl<'a> Locker<'a> {
             self.lock.unavailable.retain(|gap| *gap != slot);
         } else {
             let taken = |name: &String| self.lock.resolutions.iter().any(|one| one.slot.name == *name);
-            (found.extra, found.slot.name) = (
-                true,
-                (1..).map(|count| format!("{}#{count}", slot.name)).find(|name| !taken(name)).unwrap_or_default(),
-            );
+            let mut names = (1..).map(|count| format!("{}#{count}", slot.name));
+            found.slot.name = names.find(|name| !taken(name)).unwrap_or_default();
+            found.extra = true;
         }
         self.lock.resolutions.push(found.clone());
         Ok(found)

@@ -41,7 +41,9 @@ pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Re
             request.works(cuda, None).err().map(|(clash, _)| clash.error.to_string())
         });
         [vec![asked("CUDA", &locked.cuda, &config.cuda)], others].concat()
-    } else if let Some(gcc) = locked.gcc.as_ref().filter(|_| name == "gcc") {
+    } else if let Some(gcc) = &locked.gcc
+        && name == "gcc"
+    {
         strings![
             asked("gcc", gcc, &config.gcc),
             format!(

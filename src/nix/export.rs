@@ -88,7 +88,9 @@ pub async fn files(fetcher: &Fetcher, lock: &Lock, setups: &[Setup]) -> Result<B
             "name": gpu.name, "first": gpu.first, "last": gpu.last, "jetson": gpu.jetson, "default": gpu.default,
             "arch": gpu.arch, "family": gpu.family, "default-until": gpu.default_until,
         });
-        row.as_object_mut().into_iter().for_each(|row| row.retain(|_, value| !value.is_null()));
+        if let Some(fields) = row.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         (capability, row)
     };
     let home = |source: Registry| Ok((source.name(), fetcher.home(source)?.to_string()));

@@ -51,7 +51,9 @@ impl Imported {
         let tokens = parsed.syntax().descendants_with_tokens().filter_map(|part| part.into_token());
         let (names, strings): (Vec<_>, Vec<_>) = tokens.partition(|token| token.kind() == TOKEN_IDENT);
         let names: BTreeSet<&str> = names.iter().map(|token| token.text()).collect();
-        names.iter().for_each(|name| imported.name(name, tables));
+        for name in &names {
+            imported.name(name, tables);
+        }
         let is_named =
             |platform: &&str| names.contains(platform) || strings.iter().any(|text| text.text() == *platform);
         let platforms: Vec<&str> = Platform::ALL.map(Platform::name).into_iter().filter(is_named).collect();
@@ -82,7 +84,7 @@ impl Imported {
         let (key, found) = match name.trim_matches('"') {
             "cudaCapabilities" => {
                 let items = value.children().map(|item| plain_string(&item)).collect::<Option<Vec<_>>>();
-                ("capabilities", items.filter(|_| value.kind() == NODE_LIST).map(Value::from))
+                ("capabilities", if value.kind() == NODE_LIST { items.map(Value::from) } else { None })
             }
             "cudaForwardCompat" => ("forward-compat", value.to_string().parse::<bool>().ok().map(Value::from)),
             _ => return,
@@ -124,7 +126,7 @@ impl Imported {
             let node = &json["nodes"][key.as_str().unwrap_or_default()];
             let field = |name: &str| node["locked"][name].as_str().unwrap_or_default();
             let hosted = |usual: &str| {
-                let host = Some(field("host")).filter(|host| !host.is_empty()).unwrap_or(usual);
+                let host = if field("host").is_empty() { usual } else { field("host") };
                 format!("https://{host}/{}/{}", field("owner").replace("%2F", "/"), field("repo"))
             };
             let at_revision = |address: String| vec![("git", address), ("rev", field("rev").to_owned())];

@@ -54,25 +54,35 @@ fn class(label: &Label) -> String {
     label.kind.chars().filter(char::is_ascii_alphabetic).collect()
 }
 
-fn table(title: &str, rows: impl Iterator<Item = (String, usize, Duration, u64)>) -> String {
-    let row = |(name, steps, time, memory): (String, usize, Duration, u64)| {
-        format!("<tr><td>{}<td>{steps}<td>{:.2} s<td>{}", escape(name), time.as_secs_f64(), ui::size(memory))
+#[derive(Default)]
+struct Row {
+    name: String,
+    steps: usize,
+    time: Duration,
+    peak_memory: u64,
+}
+
+fn table(title: &str, rows: impl Iterator<Item = Row>) -> String {
+    let cells = |Row { name, steps, time, peak_memory }| {
+        format!("<tr><td>{}<td>{steps}<td>{:.2} s<td>{}", escape(name), time.as_secs_f64(), ui::size(peak_memory))
     };
     format!(
         "<section><h2>{title}</h2><table><tr><th><th>steps<th>time<th>peak memory{}</table></section>",
-        rows.take(ROWS).map(row).collect::<String>()
+        rows.take(ROWS).map(cells).collect::<String>()
     )
 }
 
 fn totals(title: &str, runs: &[Run], name: impl Fn(&Label) -> String) -> String {
-    let mut groups = BTreeMap::<String, (usize, Duration, u64)>::new();
+    let mut groups = BTreeMap::<String, Row>::new();
     for run in runs {
-        let (steps, time, memory) = groups.entry(name(&run.label)).or_default();
-        (*steps, *time, *memory) = (*steps + 1, *time + run.duration, run.memory.max(*memory));
+        let row =
+            groups.entry(name(&run.label)).or_insert_with_key(|name| Row { name: name.clone(), ..Row::default() });
+        row.steps += 1;
+        row.time += run.duration;
+        row.peak_memory = row.peak_memory.max(run.memory);
     }
-    let mut rows: Vec<_> =
-        groups.into_iter().map(|(name, (steps, time, memory))| (name, steps, time, memory)).collect();
-    rows.sort_by_key(|row| std::cmp::Reverse(row.2));
+    let mut rows: Vec<Row> = groups.into_values().collect();
+    rows.sort_by_key(|row| std::cmp::Reverse(row.time));
     table(title, rows.into_iter())
 }
 
@@ -112,11 +122,14 @@ fn page(runs: &[Run], lanes: &[usize]) -> String {
     let legend: String =
         kinds.iter().map(|(kind, class)| format!("<span class=\"{class}\">{}</span>", escape(kind))).collect();
     let arch = |label: &Label| {
-        Some(label.arch.replace("compute_", "sm_"))
-            .filter(|arch| !arch.is_empty())
-            .unwrap_or("shared by all".to_owned())
+        if label.arch.is_empty() { "shared by all".to_owned() } else { label.arch.replace("compute_", "sm_") }
     };
-    let path = critical.iter().map(|at| (runs[*at].label.to_string(), 1, runs[*at].duration, runs[*at].memory));
+    let path = critical.iter().map(|at| &runs[*at]).map(|run| Row {
+        name: run.label.to_string(),
+        steps: 1,
+        time: run.duration,
+        peak_memory: run.memory,
+    });
     format!(
         "<!doctype html><html lang=\"en\"><meta charset=\"utf-8\"><title>cudabuild timings</title><style>{STYLE}</style><h1>Build timings</h1>\
          <p>{} steps ran in {end:.1} s, and used {:.1} s of CPU time. The critical path, outlined, is {:.1} s: more cores cannot beat that.\

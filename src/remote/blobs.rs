@@ -135,7 +135,9 @@ impl Client {
                 room = session.batch;
             }
             room = room.saturating_sub(blob.size + OVERHEAD);
-            batches.last_mut().into_iter().for_each(|batch| batch.push((*blob, content.clone())));
+            if let Some(batch) = batches.last_mut() {
+                batch.push((*blob, content.clone()));
+            }
         }
         let total: u64 = missing.iter().map(|blob| blob.size).sum();
         let bar = (total > 32 << 20).then(|| {
@@ -145,7 +147,9 @@ impl Client {
         let sending: Vec<_> = batches.into_iter().map(|batch| self.send(session, batch).boxed()).collect();
         let mut sent = stream::iter(sending).buffer_unordered(AT_ONCE);
         while let Some(size) = sent.try_next().await? {
-            bar.iter().for_each(|bar| bar.inc(size));
+            if let Some(bar) = &bar {
+                bar.inc(size);
+            }
         }
         Ok(())
     }
@@ -157,7 +161,8 @@ impl Client {
             let request = ReadRequest { resource_name: self.resource(session, "", blob), ..Default::default() };
             let mut client = ByteStreamClient::new(session.line.clone()).max_decoding_message_size(64 << 20);
             let (mut chunks, mut bytes) = (within(ANSWER, client.read(request)).await?.into_inner(), Vec::new());
-            while let Some(chunk) = within(ANSWER, chunks.message()).await?.filter(|_| bytes.len() as u64 <= blob.size)
+            while let Some(chunk) = within(ANSWER, chunks.message()).await?
+                && bytes.len() as u64 <= blob.size
             {
                 bytes.extend(chunk.data);
             }

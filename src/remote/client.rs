@@ -31,7 +31,9 @@ pub(super) struct Headers(Vec<(AsciiMetadataKey, AsciiMetadataValue)>);
 
 impl Interceptor for Headers {
     fn call(&mut self, mut request: tonic::Request<()>) -> Answer<tonic::Request<()>> {
-        self.0.iter().for_each(|(name, value)| drop(request.metadata_mut().insert(name.clone(), value.clone())));
+        for (name, value) in &self.0 {
+            request.metadata_mut().insert(name.clone(), value.clone());
+        }
         Ok(request)
     }
 }
@@ -141,7 +143,9 @@ impl Client {
         let root = std::iter::successors(std::error::Error::source(status), |cause| cause.source()).last();
         let mut text = root.map_or(status.message().to_owned(), ToString::to_string);
         for secret in self.headers.0.iter().filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next()) {
-            text = if secret.is_empty() { text } else { text.replace(secret, "***") };
+            if !secret.is_empty() {
+                text = text.replace(secret, "***");
+            }
         }
         format!("{:?}: {:.300}", status.code(), text.lines().next().unwrap_or_default())
     }
@@ -206,6 +210,7 @@ impl Client {
 
     /// The server's digest function, or `None` if the server is given up.
     pub async fn function(&self) -> Option<Function> {
-        self.session().await.ok().filter(|_| !self.is_down()).map(|session| session.function)
+        let session = self.session().await.ok()?;
+        if self.is_down() { None } else { Some(session.function) }
     }
 }

@@ -109,9 +109,9 @@ impl Client {
     async fn outcome(&self, result: api::ActionResult, duration: Option<Duration>) -> Answer<Outcome> {
         let mut log = Vec::new();
         for (raw, digest) in [(result.stdout_raw, result.stdout_digest), (result.stderr_raw, result.stderr_digest)] {
-            match digest.filter(|_| raw.is_empty()) {
-                Some(digest) => log.extend(self.download(Blob::named_by(Some(&digest))?).await?),
-                None => log.extend(raw),
+            match digest {
+                Some(digest) if raw.is_empty() => log.extend(self.download(Blob::named_by(Some(&digest))?).await?),
+                _ => log.extend(raw),
             }
         }
         let file = |file: api::OutputFile| Ok((file.path, (Blob::named_by(file.digest.as_ref())?, file.is_executable)));
@@ -129,9 +129,8 @@ impl Client {
 
     /// Whether actions may still be sent.
     pub async fn executes(&self) -> bool {
-        match self.session().await {
-            Ok(session) if !session.executes => self.stop_executing("it is only a cache"),
-            _ => {}
+        if self.session().await.is_ok_and(|session| !session.executes) {
+            self.stop_executing("it is only a cache");
         }
         !self.is_down() && !self.progress.has_stopped.load(Relaxed)
     }
@@ -165,7 +164,8 @@ impl Client {
             if let Ok(operation) = tokio::time::timeout(TICK, news.message()).await {
                 let operation = operation?.ok_or_else(|| Status::unavailable("its stream ended early"))?;
                 self.observe(&operation, waiting);
-                (heard, allowed) = (Instant::now(), SILENCE);
+                heard = Instant::now();
+                allowed = SILENCE;
                 if operation.done {
                     *guard(&self.progress.last) = Some(heard);
                     return Ok(Some(operation));
@@ -214,9 +214,10 @@ impl Client {
         };
         let attend = || async {
             let (mut client, name) = (ExecutionClient::new(session.line.clone()), guard(&waiting).name.clone());
-            let news = match name.is_empty() {
-                true => within(ANSWER, client.execute(described())).await,
-                false => within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await,
+            let news = if name.is_empty() {
+                within(ANSWER, client.execute(described())).await
+            } else {
+                within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await
             };
             let attached = Instant::now();
             match self.follow(news?.into_inner(), &waiting, since).await {

@@ -54,7 +54,9 @@ impl Folder {
         for (name, node) in self.0 {
             let inner = match node {
                 Node::File(blob, is_executable, content) => {
-                    blobs.extend(content.map(|content| (blob, content)));
+                    if let Some(content) = content {
+                        blobs.insert(blob, content);
+                    }
                     folder.files.push(api::FileNode {
                         name,
                         digest: Some(blob.digest()),

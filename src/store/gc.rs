@@ -84,7 +84,8 @@ impl Store {
     fn item(&self, shelf: Shelf, path: PathBuf) -> Result<Option<Item>> {
         let walk = walkdir::WalkDir::new(&path).max_depth(if shelf == Shelf::Trees { 1 } else { usize::MAX });
         let files = walk.into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).filter(|file| file.is_file());
-        let (size, mut pooled) = (files.map(|file| file.len()).sum(), Vec::new());
+        let size = files.map(|file| file.len()).sum();
+        let mut pooled = Vec::new();
         if shelf == Shelf::Trees {
             let is_copy = self.is_copied(&path.join("root"));
             for entry in Self::peek::<Listing>(&path.join(LISTING))?.unwrap_or_default().into_values() {
@@ -119,14 +120,14 @@ impl Store {
         // Taken before the roots are read, so that a build that ends in between is covered by one or the other.
         let oldest_build = starts.min().unwrap_or_else(SystemTime::now);
         self.clear_runs("")?;
-        let (held, items) = (self.rooted(limits.is_empty())?, self.items()?);
+        let held = self.rooted(limits.is_empty())?;
+        let items = self.items()?;
         let mut pool = pool(&items);
         let size = items.iter().map(|item| item.size).chain(pool.keys().map(|file| file.size)).sum();
         let mut done = Collected { size, ..Collected::default() };
         for item in items.iter().filter(|item| !held.contains(&item.path)) {
-            if !limits.is_empty() && !limits.is_exceeded(item.used, done.size)
-                || !self.discard_unused(item, oldest_build)?
-            {
+            let should_go = limits.is_empty() || limits.is_exceeded(item.used, done.size);
+            if !should_go || !self.discard_unused(item, oldest_build)? {
                 continue;
             }
             let mut freed = item.size;
@@ -137,7 +138,9 @@ impl Store {
                     freed += file.size;
                 }
             }
-            (done.removed, done.freed, done.size) = (done.removed + 1, done.freed + freed, done.size - freed);
+            done.removed += 1;
+            done.freed += freed;
+            done.size -= freed;
         }
         self.sweep_leftovers(&items, oldest_build)?;
         Ok(done)

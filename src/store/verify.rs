@@ -68,7 +68,8 @@ impl Store {
         };
         let mut present = walkdir::WalkDir::new(&root).into_iter().flatten();
         let stray = present.find(|entry| !entry.file_type().is_dir() && !is_listed(entry.path()));
-        Ok(damage.or(stray.map(walkdir::DirEntry::into_path)).or((!root.is_dir()).then_some(root)))
+        let damage = damage.or(stray.map(walkdir::DirEntry::into_path));
+        Ok(if damage.is_none() && !root.is_dir() { Some(root) } else { damage })
     }
 
     /// Whether a tree may be used. If not, it is removed.
@@ -76,7 +77,8 @@ impl Store {
     /// Syncing a gigabyte of small files would slow every first build. Instead a tree is hashed once after the
     /// machine restarts, as a power cut may have torn it, and whenever its times show that something wrote there.
     pub(super) fn check_tree(&self, tree: &Path) -> Result<bool> {
-        let (root, Ok(before)) = (tree.join("root"), std::fs::metadata(tree)) else { return Ok(false) };
+        let Ok(before) = std::fs::metadata(tree) else { return Ok(false) };
+        let root = tree.join("root");
         let has_restarted = std::fs::read(tree.join(BOOT)).is_ok_and(|then| then != *THIS_BOOT);
         if !has_restarted && looks_unchanged(tree) {
             return Ok(true);

@@ -89,7 +89,9 @@ impl Build {
         let report = self.realize(&project, &result)?;
         watch(&project, Path::new(&out_dir), &report);
         let outputs = || report["outputs"].as_object().into_iter().flatten();
-        link::lines(&result, outputs().map(|(_, output)| output)).iter().for_each(|line| println!("cargo:{line}"));
+        for line in link::lines(&result, outputs().map(|(_, output)| output)) {
+            println!("cargo:{line}");
+        }
         for (name, output) in outputs() {
             let files: Vec<&str> = texts(&output["files"]).filter(|file| file.ends_with(".ptx")).collect();
             if !files.is_empty() {

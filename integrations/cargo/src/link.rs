@@ -20,9 +20,13 @@ pub fn lines<'a>(result: &Path, outputs: impl Iterator<Item = &'a Value>) -> Vec
             flags.extend(texts(&output["link"]).filter_map(|flag| flag.strip_prefix("-l")));
         }
     }
-    folders.extend((!flags.is_empty()).then(|| result.join("lib/cxx")));
+    if !flags.is_empty() {
+        folders.push(result.join("lib/cxx"));
+    }
     // `cargo run` has the loader search these folders too, where a crate might take the stub for the driver.
-    folders.extend(flags.contains(&"cuda").then(|| result.join("lib/stubs")));
+    if flags.contains(&"cuda") {
+        folders.push(result.join("lib/stubs"));
+    }
     for name in flags {
         // The machine's own C++ runtime may be older than the locked compiler, so the locked one is linked in.
         let is_archive = ["lib", "lib/cxx"].iter().any(|folder| result.join(format!("{folder}/lib{name}.a")).exists());

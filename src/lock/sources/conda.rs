@@ -18,11 +18,11 @@ fn package(query: Query<'_>, name: &str) -> String {
 
 /// Keeps every CUDA package of a solve on one release and one kind of ARM.
 fn pins(toolkit: Toolkit<'_>) -> Vec<String> {
-    let arm = match toolkit.redist {
-        Redist::Tegra => Some("arm-variant * tegra".to_owned()),
-        _ => None,
-    };
-    [format!("cuda-version {}.*", toolkit.cuda.first(2))].into_iter().chain(arm).collect()
+    let mut specs = vec![format!("cuda-version {}.*", toolkit.cuda.first(2))];
+    if toolkit.redist == Redist::Tegra {
+        specs.push("arm-variant * tegra".to_owned());
+    }
+    specs
 }
 
 impl CondaForge {

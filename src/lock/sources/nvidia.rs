@@ -31,11 +31,14 @@ impl Manifest {
 
     fn package(&self, component: &str, redist: Redist, cuda: &Version) -> Result<Option<Package>> {
         let entry = &self.json[component];
-        let Some(file) = entry.get(redist.name()).or(entry.get("linux-all").filter(|_| redist != Redist::Windows))
-        else {
+        let for_any_linux = if redist == Redist::Windows { None } else { entry.get("linux-all") };
+        let Some(file) = entry.get(redist.name()).or(for_any_linux) else {
             return Ok(None);
         };
-        let Some(file) = file.get("relative_path").map(|_| file).or(file.get(format!("cuda{}", cuda.major()))) else {
+        // A component has either one archive, or one for each CUDA major version.
+        let file =
+            if file.get("relative_path").is_some() { Some(file) } else { file.get(format!("cuda{}", cuda.major())) };
+        let Some(file) = file else {
             return Ok(None);
         };
         let lacks = |name: &str| failed!("NVIDIA's {} manifest gives no {name} for {component}", self.product);
@@ -83,9 +86,12 @@ async fn toolkit_manifest(query: Query<'_>, cuda: &Version) -> Result<Option<Man
 
 /// cuDNN before 8.5 has no manifest, so the tables name its files.
 async fn old_archive(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, version: &Version) -> Result<Option<Package>> {
+    if toolkit.redist != Redist::X86 {
+        return Ok(None);
+    }
     let mut files = query.request.config.tables.libraries[name].row(version).into_iter().flat_map(|row| &row.files);
     let found = files.find(|file| file.version.starts_with(version) && file.cuda.allows(toolkit.cuda));
-    let Some(file) = found.filter(|_| toolkit.redist == Redist::X86) else { return Ok(None) };
+    let Some(file) = found else { return Ok(None) };
     let path = format!("redist/{name}/{}", file.path);
     let package = |sha256, size| Package::new(Registry::Nvidia, name, &file.version, path.clone(), size, sha256);
     let url = query.fetcher.base(Registry::Nvidia)?.join(&path)?;
