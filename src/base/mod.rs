@@ -46,7 +46,8 @@ pub fn glob(pattern: &str, origin: &Origin) -> Result<globset::GlobSet> {
 }
 
 pub fn replaced(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
-    let (mut done, mut from) = (Vec::with_capacity(bytes.len()), 0);
+    let mut done = Vec::with_capacity(bytes.len());
+    let mut from = 0;
     for at in memchr::memmem::find_iter(bytes, old) {
         done.extend([&bytes[from..at], new].concat());
         from = at + old.len();

@@ -284,7 +284,9 @@ mod tests {
 
     fn merged(layers: &[&str]) -> Node {
         let mut node = Node::default();
-        layers.iter().for_each(|layer| node.merge(&Node::parse(&Text::new("t", *layer)).unwrap()));
+        for layer in layers {
+            node.merge(&Node::parse(&Text::new("t", *layer)).unwrap());
+        }
         node
     }
 

@@ -74,7 +74,8 @@ pub fn clipped(text: &str) -> String {
         if line.len() <= 2 * KEPT {
             return line.to_owned();
         }
-        let (head, tail) = (line.floor_char_boundary(KEPT), line.ceil_char_boundary(line.len() - KEPT));
+        let head = line.floor_char_boundary(KEPT);
+        let tail = line.ceil_char_boundary(line.len() - KEPT);
         format!("{} [{} left out] {}", &line[..head], size((tail - head) as u64), &line[tail..])
     };
     text.split_inclusive('\n').map(clip).collect()

@@ -86,7 +86,7 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim().trim_start_matches('v');
-        let part = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
+        let part = |part: &str| if part.starts_with('+') { None } else { part.parse().ok() };
         match text.split('.').map(part).collect() {
             Some(parts) => Ok(Self { parts, text: text.to_owned() }),
             None => Err(invalid!("`{text}` is not a version").help("write numbers with dots, as in \"12.9\"")),

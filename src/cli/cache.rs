@@ -60,7 +60,8 @@ impl Cache {
                 serde_json::json!({ "public_key": public })
             }
             Self::Prune { url, limits } => {
-                let (limits, settings) = (limits.limits(), &context.fetcher()?.settings);
+                let limits = limits.limits();
+                let settings = &context.fetcher()?.settings;
                 if limits.is_empty() {
                     return Err(invalid!("say how much to prune").help("add --max-size or --older-than"));
                 }

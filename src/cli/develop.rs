@@ -35,9 +35,10 @@ pub struct Develop {
 
 /// The toolchain with every library and tool. The collector keeps it for as long as the project exists.
 pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
-    let (locked, fetcher) = (&setup.resolution, context.fetcher()?);
-    let (libraries, tools) =
-        (Vec::from_iter(locked.libraries.keys().cloned()), Vec::from_iter(locked.tools.keys().cloned()));
+    let locked = &setup.resolution;
+    let fetcher = context.fetcher()?;
+    let libraries = Vec::from_iter(locked.libraries.keys().cloned());
+    let tools = Vec::from_iter(locked.tools.keys().cloned());
     let prefix = open_prefix(lock, locked, &libraries, &tools, Some(Note::text(lock, locked)?));
     let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
     let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();

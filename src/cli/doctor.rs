@@ -94,7 +94,9 @@ impl Findings {
 
 impl Doctor {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (machine, store, mut findings) = (Machine::look(), &context.fetcher()?.store, Findings::default());
+        let machine = Machine::look();
+        let store = &context.fetcher()?.store;
+        let mut findings = Findings::default();
         findings.machine(&machine);
         let (mode, why) = sandbox::describe(store).await?;
         findings.rows.push(strings!["sandbox", format!("{mode}: {why}")]);

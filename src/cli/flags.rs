@@ -23,7 +23,8 @@ impl Flags {
             }
         };
         let config = project.configure(&context.selection())?;
-        let (tables, platform) = (&config.tables, context.platform(&config));
+        let tables = &config.tables;
+        let platform = context.platform(&config);
         let version = match &self.cuda {
             Some(text) => tables.newest_within(text.parse()?),
             None => locked_cuda(context, &project, &config).await?,

@@ -28,11 +28,10 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (tables, units) = (context.tables()?, inspect::read(&self.file)?);
-        let (asked, driver) = (
-            self.gpu.map(|text| text.parse::<Capability>()).transpose()?,
-            self.driver.map(|text| text.parse::<Version>()).transpose()?,
-        );
+        let tables = context.tables()?;
+        let units = inspect::read(&self.file)?;
+        let asked = self.gpu.map(|text| text.parse::<Capability>()).transpose()?;
+        let driver = self.driver.map(|text| text.parse::<Version>()).transpose()?;
         let mut totals = BTreeMap::new();
         for image in inspect::images(&units) {
             let (count, size) = totals.entry((image.form, image.capability(), image.name())).or_insert((0, 0));

@@ -18,7 +18,8 @@ pub struct Lock {
 
 impl Lock {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (project, selection) = (context.project()?, context.selection());
+        let project = context.project()?;
+        let selection = context.selection();
         let update = match self.update {
             _ if self.check || context.global.locked => Update::Never,
             Some(names) => Update::Newest(names),

@@ -13,7 +13,8 @@ pub struct Log {
 
 impl Log {
     pub fn run(self, context: &Context) -> Result<()> {
-        let (store, project) = (&context.fetcher()?.store, context.project()?);
+        let store = &context.fetcher()?.store;
+        let project = context.project()?;
         let logs = store.load::<Logs>(&store.project_file(&project.root, "logs"))?;
         let mut logs =
             logs.ok_or_else(|| failed!("this project has not been built").help("run `cudabuild realize`"))?;

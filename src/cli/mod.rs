@@ -171,7 +171,8 @@ fn execute(mut cli: Cli) -> Result<()> {
         cli.global.quiet = !settings.verbose;
     }
     ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
-    let (context, interrupted) = (Context::new(cli.global)?, interrupt::watch()?);
+    let context = Context::new(cli.global)?;
+    let interrupted = interrupt::watch()?;
     let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {

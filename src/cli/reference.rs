@@ -54,25 +54,25 @@ fn describe(parent: &str, command: &clap::Command, page: &mut Vec<u8>) -> Result
     let help = own.help_template("{about}\n\n{all-args}{after-help}").term_width(72).render_help().to_string();
     let lines = help.trim_end().lines().map(|line| format!("\\&{}\n", line.replace('\\', "\\e").replace('-', "\\-")));
     page.extend(format!(".SH \"{}\"\n.nf\n{}.fi\n", name.to_uppercase(), lines.collect::<String>()).bytes());
-    command
-        .get_subcommands()
-        .filter(|inner| inner.get_name() != "help")
-        .try_for_each(|inner| describe(&name, inner, page))
+    for inner in command.get_subcommands().filter(|inner| inner.get_name() != "help") {
+        describe(&name, inner, page)?;
+    }
+    Ok(())
 }
 
 impl Man {
     pub fn run(self, whole: &clap::Command) -> Result<()> {
-        let (mut command, mut page) = (public(whole), Vec::new());
+        let mut command = public(whole);
+        let mut page = Vec::new();
         command.build();
         let man = clap_mangen::Man::new(command.clone());
         man.render_title(&mut page)?;
         man.render_name_section(&mut page)?;
         man.render_synopsis_section(&mut page)?;
         man.render_options_section(&mut page)?;
-        command
-            .get_subcommands()
-            .filter(|inner| inner.get_name() != "help")
-            .try_for_each(|inner| describe("cudabuild", inner, &mut page))?;
+        for inner in command.get_subcommands().filter(|inner| inner.get_name() != "help") {
+            describe("cudabuild", inner, &mut page)?;
+        }
         ui::out(String::from_utf8(page)?.trim_end());
         Ok(())
     }

@@ -38,7 +38,8 @@ pub struct Launcher {
 
 impl Launcher {
     pub async fn new(context: &Context) -> Result<Self> {
-        let (project, asked) = (context.project()?, context.selection());
+        let project = context.project()?;
+        let asked = context.selection();
         let overlays = asked.overlays.iter().filter(|name| !project.only_sets_cudnn(name)).cloned().collect();
         let mut selection = Selection { overlays, ..asked.clone() };
         if !project.configure(&selection)?.libraries.contains_key("cudnn") {

@@ -23,7 +23,8 @@ fn purl(package: &Package) -> String {
             })
             .collect::<String>()
     };
-    let (name, version) = (escape(&package.name), escape(&package.version));
+    let name = escape(&package.name);
+    let version = escape(&package.version);
     match package.source {
         Registry::CondaForge => {
             let (subdir, file) = package.path.split_once('/').unwrap_or_default();
@@ -40,7 +41,8 @@ fn purl(package: &Package) -> String {
 impl Sbom {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (lock, setup) = context.setup().await?;
-        let (locked, inputs) = (&setup.resolution, || lock.inputs.values().map(|input| &input.package));
+        let locked = &setup.resolution;
+        let inputs = || lock.inputs.values().map(|input| &input.package);
         let libraries = locked.libraries.values().flat_map(|library| &library.packages);
         let shipped: BTreeSet<&String> = libraries.chain(&locked.runtime).chain(inputs()).collect();
         let packages = lock.packages(BTreeSet::from_iter(locked.package_ids().chain(inputs())));

@@ -109,7 +109,8 @@ impl Store {
                 Ok(())
             }
             Self::Info => {
-                let (items, roots) = (store.items()?, store.roots()?);
+                let items = store.items()?;
+                let roots = store.roots()?;
                 let pool = pool(&items);
                 let mut shelves = BTreeMap::from([(
                     Shelf::Files.name(),
@@ -147,7 +148,8 @@ impl Store {
                 .await?;
                 locker.lock_project().await?;
                 locker.save()?;
-                let (lock, global) = (&locker.lock, &context.global);
+                let lock = &locker.lock;
+                let global = &context.global;
                 let wanted = lock.resolutions.iter().filter(|one| {
                     global.platform.map_or(one.slot.platform.can_be_built(), |platform| platform == one.slot.platform)
                         && global.variant.as_ref().is_none_or(|variant| *variant == one.slot.name)

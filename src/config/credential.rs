@@ -26,7 +26,8 @@ impl Credential {
 
     pub fn take_from(url: &mut Url) -> Option<Self> {
         let decode = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
+        let user = decode(url.username());
+        let password = decode(url.password().unwrap_or_default());
         url.set_username("").and(url.set_password(None)).ok()?;
         (!user.is_empty() || !password.is_empty()).then_some(Self::Password { user, password })
     }

@@ -140,17 +140,18 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::base::seeded())]
+            #![proptest_config(crate::base::seeded())]
 
-        #[test]
-        fn every_spelling_means_the_same(major in 3..20u32, minor in 0..10u32, letter in "[af]?") {
-            let parse = |text: String| text.parse::<Code>().unwrap();
-            let (dotted, compact) = (format!("{major}.{minor}{letter}"), format!("{major}{minor}{letter}"));
-            for text in [compact.clone(), format!("sm_{compact}"), format!("SM_{compact}"), format!("{compact}-real")] {
-                assert_eq!(parse(text).to_string(), dotted);
+            #[test]
+            fn every_spelling_means_the_same(major in 3..20u32, minor in 0..10u32, letter in "[af]?") {
+                let parse = |text: String| text.parse::<Code>().unwrap();
+                let dotted = format!("{major}.{minor}{letter}");
+    let compact = format!("{major}{minor}{letter}");
+                for text in [compact.clone(), format!("sm_{compact}"), format!("SM_{compact}"), format!("{compact}-real")] {
+                    assert_eq!(parse(text).to_string(), dotted);
+                }
+                assert_eq!(parse(format!("{compact}-virtual")).to_string(), format!("compute_{compact}"));
+                assert_eq!(parse(format!("{compact}+ptx")).to_string(), format!("{dotted}+PTX"));
             }
-            assert_eq!(parse(format!("{compact}-virtual")).to_string(), format!("compute_{compact}"));
-            assert_eq!(parse(format!("{compact}+ptx")).to_string(), format!("{dotted}+PTX"));
         }
-    }
 }

@@ -34,7 +34,8 @@ impl Arches {
     }
 
     fn for_torch(&self) -> Spelling {
-        let (mut words, mut losses) = (Vec::new(), Vec::new());
+        let mut words = Vec::new();
+        let mut losses = Vec::new();
         for one in self.capabilities() {
             if UNKNOWN_TO_TORCH.contains(&one.number) {
                 losses.push(format!("PyTorch refuses {one}, so it is left out"));

@@ -326,7 +326,9 @@ impl Row {
         ])?;
         let file = |one: &Node| {
             one.keys(&["version", "cuda", "path", "sha256"])?;
-            let (version, cuda, path) = (one.needed("version")?, one.needed("cuda")?, one.needed("path")?);
+            let version = one.needed("version")?;
+            let cuda = one.needed("cuda")?;
+            let path = one.needed("path")?;
             Ok(Archive { version, cuda, path, sha256: one.value_at("sha256")? })
         };
         Ok(Self {

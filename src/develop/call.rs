@@ -181,7 +181,9 @@ impl Invocation {
     }
 
     fn read(arguments: &[String]) -> Result<Self> {
-        let (mut call, mut depfile, mut wants_depfile) = (Self::default(), Depfile::default(), false);
+        let mut call = Self::default();
+        let mut depfile = Depfile::default();
+        let mut wants_depfile = false;
         let mut rest = arguments.iter().enumerate();
         while let Some((at, argument)) = rest.next() {
             let (name, joined) = argument.split_once('=').map_or((argument.as_str(), None), |(a, b)| (a, Some(b)));

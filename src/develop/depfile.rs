@@ -9,8 +9,10 @@ use crate::base::Result;
 pub fn headers(text: &[u8]) -> Vec<(Vec<u8>, bool)> {
     let marker = |line: &[u8]| {
         let line = line.strip_prefix(b"# ")?;
-        let (open, close) = (memchr::memchr(b'"', line)?, memchr::memrchr(b'"', line)?);
-        let (mut quoted, mut name) = (line.get(open + 1..close)?.iter(), Vec::new());
+        let open = memchr::memchr(b'"', line)?;
+        let close = memchr::memrchr(b'"', line)?;
+        let mut quoted = line.get(open + 1..close)?.iter();
+        let mut name = Vec::new();
         while let Some(byte) = quoted.next() {
             name.push(*if *byte == b'\\' { quoted.next()? } else { byte });
         }

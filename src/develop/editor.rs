@@ -51,7 +51,8 @@ pub struct Clang {
 }
 
 fn kept_flags(arguments: &[String], folder: &Path, depth: usize) -> Result<Vec<String>> {
-    let (mut kept, mut rest) = (Vec::new(), arguments.iter());
+    let mut kept = Vec::new();
+    let mut rest = arguments.iter();
     while let Some(argument) = rest.next() {
         let mut value_of = |name: &str| match argument.strip_prefix(name)? {
             "" => rest.next().cloned(),
@@ -75,7 +76,8 @@ fn kept_flags(arguments: &[String], folder: &Path, depth: usize) -> Result<Vec<S
 impl Clang {
     /// `top` is a prefix that holds the locked gcc and CUDA.
     pub fn new(top: &Path, platform: Platform) -> Result<Self> {
-        let (triple, gcc) = (platform.triple(), top.join(format!("bin/{}-g++", platform.triple())));
+        let triple = platform.triple();
+        let gcc = top.join(format!("bin/{}-g++", platform.triple()));
         let said = Command::new(gcc).args(["-E", "-v", "-x", "c++", "/dev/null"]).env("LC_ALL", "C").output()?.stderr;
         let said = String::from_utf8_lossy(&said);
         let searched =

@@ -50,7 +50,8 @@ impl Fetcher {
             self.downloaded.fetch_add(1, Relaxed);
             return Ok(Archive { path, is_kept: false });
         }
-        let (_slot, url) = (self.slots.acquire().await?, self.address(package).await?);
+        let _slot = self.slots.acquire().await?;
+        let url = self.address(package).await?;
         ui::status("Fetching", format!("{} {} ({})", package.name, package.version, ui::size(package.size)));
         loop {
             let resumed = path.exists();
@@ -92,7 +93,8 @@ impl Fetcher {
             let found = match package.source {
                 Registry::Git => self.pin_git(&package.name, &package.path, &package.version).await?.sha256,
                 Registry::Path => {
-                    let (store, root) = (self.store.clone(), self.project().join(&package.path));
+                    let store = self.store.clone();
+                    let root = self.project().join(&package.path);
                     blocking(move || folder::import(&store, &root, true)).await?.0
                 }
                 _ => return self.unpack(package, self.archive(package).await?).await,
@@ -107,7 +109,8 @@ impl Fetcher {
     }
 
     pub(super) async fn unpack(&self, package: &Package, archive: Archive) -> Result<PathBuf> {
-        let (store, package) = (self.store.clone(), package.clone());
+        let store = self.store.clone();
+        let package = package.clone();
         blocking(move || unpack::unpack(&archive.path, &package, store.new_tree()?)?.finish(package.sha256)).await
     }
 

@@ -52,7 +52,8 @@ impl Fetcher {
             let _held = self.store.lock(package.sha256, &package.name).await?;
             return take(&self.archive(package).await?.path).await;
         }
-        let (root, temp) = (self.unpacked(package).await?, self.store.temp());
+        let root = self.unpacked(package).await?;
+        let temp = self.store.temp();
         let mut builder = tar::Builder::new(zstd::Encoder::new(fs_err::File::create(&*temp)?, 1)?);
         for (path, entry) in self.store.listing(&root)? {
             match entry {

@@ -59,7 +59,8 @@ pub fn measure(listing: &Listing) -> (Sha256, u64) {
 
 /// Copies a folder into the store, and returns the hash and the size of what was copied.
 pub(super) fn import(store: &Store, root: &Path, is_installed: bool) -> Result<(Sha256, u64)> {
-    let (mut listing, mut tree) = (Listing::new(), store.new_tree()?);
+    let mut listing = Listing::new();
+    let mut tree = store.new_tree()?;
     list(root, &RelPath::default(), is_installed, &|_| Ok(Digest([0; 32])), &mut listing)?;
     for (path, entry) in listing {
         match entry {
@@ -74,9 +75,11 @@ pub(super) fn import(store: &Store, root: &Path, is_installed: bool) -> Result<(
 impl Fetcher {
     /// An installed folder as it is now. Files whose metadata has not changed are not read again.
     pub async fn pin_folder(&self, name: &str, version: &Version, path: &str) -> Result<Package> {
-        let (store, root) = (self.store.clone(), self.project().join(path));
+        let store = self.store.clone();
+        let root = self.project().join(path);
         let (sha256, size) = blocking(move || {
-            let (stamps, mut listing) = (Stamps::load(&store, &root), Listing::new());
+            let stamps = Stamps::load(&store, &root);
+            let mut listing = Listing::new();
             list(&root, &RelPath::default(), true, &|file| stamps.digest(file), &mut listing)?;
             stamps.save(&store).map(|()| measure(&listing))
         })

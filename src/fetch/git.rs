@@ -62,7 +62,8 @@ impl Fetcher {
         ui::status("Fetching", format!("{address} {reference}"));
         let local = self.project().join(address);
         let from = if local.is_dir() { local.to_string_lossy().into_owned() } else { address.to_owned() };
-        let (store, reference) = (self.store.clone(), reference.to_owned());
+        let store = self.store.clone();
+        let reference = reference.to_owned();
         let (commit, (sha256, size)) = blocking(move || {
             let temp = store.temp();
             Ok((check_out(&temp, &from, &reference)?, folder::import(&store, &temp, false)?))

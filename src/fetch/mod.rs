@@ -48,7 +48,8 @@ pub struct Fetcher {
 impl Fetcher {
     pub fn new(settings: Settings, offline: bool) -> Result<Self> {
         let settings = Arc::new(settings);
-        let (store, net) = (Arc::new(Store::open(&settings.store)?), Net::new(settings.clone(), offline));
+        let store = Arc::new(Store::open(&settings.store)?);
+        let net = Net::new(settings.clone(), offline);
         Ok(Self {
             store,
             net,

@@ -156,7 +156,8 @@ impl Net {
             return Ok(fs_err::copy(from, path).map(drop)?);
         }
         let bar = ui::transfer_bar(name, size.unwrap_or(0));
-        let (mut failures, mut furthest) = (0, 0);
+        let mut failures = 0;
+        let mut furthest = 0;
         loop {
             let had = std::fs::metadata(path).map_or(0, |metadata| metadata.len());
             if size.is_some_and(|size| had >= size) {

@@ -86,7 +86,8 @@ impl Layout {
         else {
             return Ok(None);
         };
-        let (mut bytes, new) = (fs_err::read(path)?, location.as_os_str().as_encoded_bytes());
+        let mut bytes = fs_err::read(path)?;
+        let new = location.as_os_str().as_encoded_bytes();
         // The kernel cuts a long first line short, and a sandbox has no fixed path to put there.
         if let Some(script) = bytes.strip_prefix(format!("#!{old}/bin/").as_bytes()) {
             let has_flags = script.iter().take_while(|byte| **byte != b'\n').any(|byte| *byte == b' ');
@@ -101,7 +102,8 @@ impl Layout {
 
     /// Has gcc search the locked libraries, as it would a system's. `%R` is its sysroot.
     fn specs(&self, specs: &str) -> String {
-        let (top, home) = ("%R/../..", format!("%R/../../{HOME}"));
+        let top = "%R/../..";
+        let home = format!("%R/../../{HOME}");
         let rpath = format!("%{{!static:%{{!r:-rpath {top}/lib}}}}");
         let (include, lib) = if self.platform == self.build {
             (format!("-idirafter {top}/include"), format!("-L{top}/lib -rpath-link {top}/lib"))

@@ -49,7 +49,8 @@ pub struct Package {
 
 impl Package {
     pub fn new(source: Registry, name: &str, version: impl ToString, path: String, size: u64, sha256: Sha256) -> Self {
-        let (name, version) = (name.to_owned(), version.to_string());
+        let name = name.to_owned();
+        let version = version.to_string();
         Self { name, version, source, path, size, sha256, license: None, depends: Vec::new(), constrains: Vec::new() }
     }
 

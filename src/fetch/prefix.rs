@@ -131,7 +131,8 @@ impl Prefix {
 
     /// `roots` are the unpacked packages, and `location` is where the tree will lie.
     fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
-        let (mut tree, mut nvidias) = (store.new_tree()?, BTreeSet::new());
+        let mut tree = store.new_tree()?;
+        let mut nvidias = BTreeSet::new();
         for (package, root) in self.packages.iter().zip(roots) {
             let is_open = matches!(self.kind, PrefixKind::Develop(_));
             let placeholders = if is_open { open::placeholders(root) } else { Default::default() };
@@ -171,7 +172,8 @@ impl Prefix {
 
 impl Fetcher {
     pub async fn prefix(&self, prefix: &Prefix) -> Result<PathBuf> {
-        let (mut id, mut location) = (prefix.id(), PathBuf::new());
+        let mut id = prefix.id();
+        let mut location = PathBuf::new();
         let is_for_develop = matches!(&prefix.kind, PrefixKind::Develop(layout) if layout.note.is_some());
         if is_for_develop {
             let shelf = fs_err::canonicalize(self.store.shelf(Shelf::Trees))?;
@@ -189,7 +191,8 @@ impl Fetcher {
         };
         // Programs under `develop` may write there, and that must not reach the files that steps read.
         if !is_ready(&tree) {
-            let (store, tree) = (self.store.clone(), tree.clone());
+            let store = self.store.clone();
+            let tree = tree.clone();
             blocking(move || store.copy_tree(&tree)).await?;
         }
         Ok(tree)
@@ -200,7 +203,8 @@ impl Fetcher {
         largest_first.sort_by_key(|package| std::cmp::Reverse(package.size));
         try_join_all(largest_first.into_iter().map(|package| self.unpacked(package))).await?;
         let roots = try_join_all(prefix.packages.iter().map(|package| self.unpacked(package))).await?;
-        let (store, prefix) = (self.store.clone(), prefix.clone());
+        let store = self.store.clone();
+        let prefix = prefix.clone();
         blocking(move || prefix.assemble(&store, &roots, &location)?.finish(id)).await
     }
 }

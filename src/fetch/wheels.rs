@@ -35,7 +35,8 @@ async fn all(fetcher: &Fetcher, project: &str) -> Result<Vec<Wheel>> {
     let wheel = |file: Value| {
         let name = file["filename"].as_str().filter(|name| name.ends_with(".whl"))?;
         let version = name.split('-').nth(1)?;
-        let (size, sha256) = (file["size"].as_u64().unwrap_or(0), file["hashes"]["sha256"].as_str()?.parse().ok()?);
+        let size = file["size"].as_u64().unwrap_or(0);
+        let sha256 = file["hashes"]["sha256"].as_str()?.parse().ok()?;
         Some(Wheel {
             package: Package::new(Registry::Pypi, project, version, format!("{project}/{name}"), size, sha256),
             version: Version::leading(version),

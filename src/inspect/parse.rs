@@ -136,11 +136,13 @@ pub fn units(source: &dyn Source, length: u64, name: &str) -> io::Result<Vec<Uni
     if !span.head(8)?.starts_with(b"!<arch>\n") {
         return Ok(vec![unit(span, name.to_owned())?]);
     }
-    let (cache, mut units) = (ReadCache::new(span), Vec::new());
+    let cache = ReadCache::new(span);
+    let mut units = Vec::new();
     for member in ArchiveFile::parse(&cache).map_err(damaged)?.members() {
         let member = member.map_err(damaged)?;
         let (offset, length) = member.file_range();
-        let (part, own) = (span.part(offset, length)?, String::from_utf8_lossy(member.name()));
+        let part = span.part(offset, length)?;
+        let own = String::from_utf8_lossy(member.name());
         if is_binary(&part.head(4)?) {
             units.push(unit(part, if name.is_empty() { own.into_owned() } else { format!("{name}({own})") })?);
         }
@@ -149,7 +151,8 @@ pub fn units(source: &dyn Source, length: u64, name: &str) -> io::Result<Vec<Uni
 }
 
 fn unit(span: Span, name: String) -> io::Result<Unit> {
-    let (head, mut unit) = (span.head(1 << 12)?, Unit { name, ..Unit::default() });
+    let head = span.head(1 << 12)?;
+    let mut unit = Unit { name, ..Unit::default() };
     let alone = |image| vec![Fatbin { images: vec![image], ..Fatbin::default() }];
     if head.starts_with(&FATBIN) {
         unit.fatbins = fatbins(span, false)?;
@@ -183,7 +186,8 @@ fn ptx(head: &[u8], size: u64) -> Option<Image> {
 }
 
 fn cubin(span: Span, head: &[u8]) -> io::Result<Image> {
-    let (layout, flags) = (number(head, 8, 1) as u32, number(head, 48, 4) as u32);
+    let layout = number(head, 8, 1) as u32;
+    let flags = number(head, 48, 4) as u32;
     let (number, is_specific) =
         if layout >= 8 { (flags >> 8 & 0xff, flags & 8 != 0) } else { (flags & 0xff, flags & 0x800 != 0) };
     let cache = ReadCache::new(span);
@@ -200,7 +204,9 @@ fn cubin(span: Span, head: &[u8]) -> io::Result<Image> {
 
 /// Whether a small cubin has neither code nor data.
 fn is_blank(entry: &[u8], payload: Span) -> io::Result<bool> {
-    let (flags, packed, unpacked) = (number(entry, 40, 8), number(entry, 16, 4), number(entry, 56, 8));
+    let flags = number(entry, 40, 8);
+    let packed = number(entry, 16, 4);
+    let unpacked = number(entry, 56, 8);
     if payload.length > LARGEST_EMPTY || unpacked > LARGEST_EMPTY {
         return Ok(false);
     }
@@ -215,7 +221,8 @@ fn is_blank(entry: &[u8], payload: Span) -> io::Result<bool> {
 }
 
 fn fatbins(span: Span, relocatable: bool) -> io::Result<Vec<Fatbin>> {
-    let (mut all, mut at) = (Vec::new(), 0);
+    let mut all = Vec::new();
+    let mut at = 0;
     while at < span.length {
         let header = span.part(at, span.length - at)?.head(256)?;
         if !header.starts_with(&FATBIN) {
@@ -226,7 +233,8 @@ fn fatbins(span: Span, relocatable: bool) -> io::Result<Vec<Fatbin>> {
         }
         let start = at + number(&header, 6, 2).max(16);
         let entries = span.part(start, number(&header, 8, 8))?;
-        let (mut fatbin, mut offset) = (Fatbin { relocatable, is_empty: true, images: Vec::new() }, 0);
+        let mut fatbin = Fatbin { relocatable, is_empty: true, images: Vec::new() };
+        let mut offset = 0;
         while offset < entries.length {
             let entry = entries.part(offset, 64)?.head(64)?;
             let payload = entries.part(offset + number(&entry, 4, 4).max(64), number(&entry, 8, 8))?;

@@ -59,7 +59,8 @@ impl<'a> Judge<'a> {
 
     pub fn image(&self, image: &Image, gpu: Capability, driver: Option<&Version>) -> Verdict {
         let renamed = |one: Capability| self.tables.gpu(one).and_then(|row| row.renamed).unwrap_or(one.plain());
-        let (built, on) = (renamed(image.capability()), renamed(gpu));
+        let built = renamed(image.capability());
+        let on = renamed(gpu);
         let in_family = built.major() == on.major() && built <= on;
         let fits = match image.capability().suffix {
             Suffix::Arch => built == on,
@@ -164,8 +165,8 @@ mod tests {
             ("sm_121f", (1, 8), "12.0", "", "does not run"),
         ] {
             let (kind, name) = code.split_once('_').unwrap();
-            let (form, number) =
-                (if kind == "sm" { Form::Cubin } else { Form::Ptx }, name.parse::<Capability>().unwrap().number);
+            let form = if kind == "sm" { Form::Cubin } else { Form::Ptx };
+            let number = name.parse::<Capability>().unwrap().number;
             let image =
                 Image { form, number, suffix: name.chars().last().filter(char::is_ascii_alphabetic), size: 0, version };
             let units =

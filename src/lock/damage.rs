@@ -37,7 +37,8 @@ fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
 impl Resolution {
     /// The packages that nothing depends on, and that every such toolchain and runtime has.
     fn lacks_a_root(&self, toolchain: &[&Package], runtime: &[&Package]) -> Option<String> {
-        let (target, build) = (self.slot.platform.conda(), self.slot.build.conda());
+        let target = self.slot.platform.conda();
+        let build = self.slot.build.conda();
         let mut roots = strings![format!("gxx_impl_{target}"), format!("sysroot_{target}"), format!("sysroot_{build}")];
         if self.source == "conda-forge" {
             roots.extend(strings!["cuda-nvcc-impl", format!("cuda-driver-dev_{target}")]);
@@ -112,7 +113,8 @@ impl Resolution {
         if !self.slot.platform.can_be_built() {
             return None;
         }
-        let (toolchain, runtime) = (described(lock, &self.toolchain), described(lock, &self.runtime));
+        let toolchain = described(lock, &self.toolchain);
+        let runtime = described(lock, &self.runtime);
         let mut names = BTreeSet::new();
         if let Some(twice) = toolchain.iter().find(|one| one.source == Registry::CondaForge && !names.insert(&one.name))
         {

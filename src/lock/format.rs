@@ -138,7 +138,8 @@ impl Lock {
             // Parts that merged cleanly may name packages from the other side's half, so only the union is checked.
             serde_json::from_str::<Self>(&text.body.lines().filter(keep).collect::<String>()).unwrap_or_default()
         };
-        let (mut lock, theirs) = (side('<'), side('='));
+        let mut lock = side('<');
+        let theirs = side('=');
         lock.packages.extend(theirs.packages);
         lock.inputs = theirs
             .inputs

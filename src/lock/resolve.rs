@@ -34,7 +34,8 @@ macro_rules! fits {
 }
 
 pub async fn resolve(query: Query<'_>, name: &str, pins: &Pins, lock: &mut Lock) -> Result<Resolution> {
-    let (request, config) = (query.request, query.request.config);
+    let request = query.request;
+    let config = request.config;
     request.check_tables()?;
     let mut offered = catalog(&config.source).toolkits(query).await?;
     offered.sort();
@@ -78,7 +79,8 @@ async fn attempt(
     pins: &Pins,
     lock: &mut Lock,
 ) -> Result<Verdict<Resolution>> {
-    let (request, config) = (query.request, query.request.config);
+    let request = query.request;
+    let config = request.config;
     let toolkit = Toolkit { cuda, redist: fits!(request.toolkit(cuda)) };
     let Some((mut compiler, mut runtime)) = catalog(&config.source).toolkit(query, toolkit).await? else {
         let error = invalid!("{} has no CUDA {cuda} for {}", *config.source, toolkit.redist.name());
@@ -112,7 +114,8 @@ async fn attempt(
     let specs = |first: &Supply, rest: &BTreeMap<&String, Supply>| -> Vec<String> {
         [first].into_iter().chain(rest.values()).flat_map(|supply| supply.specs.clone()).collect()
     };
-    let (mut for_build, mut for_target) = (specs(&compiler, &tools), specs(&runtime, &libraries));
+    let mut for_build = specs(&compiler, &tools);
+    let mut for_target = specs(&runtime, &libraries);
     if request.build == request.platform {
         for_build.append(&mut for_target);
     }
@@ -172,7 +175,8 @@ async fn attempt(
 }
 
 async fn solve(query: Query<'_>, problem: Problem<'_>) -> Result<Verdict<Solution>> {
-    let (cuda, platform) = (problem.cuda, problem.platform);
+    let cuda = problem.cuda;
+    let platform = problem.platform;
     match query.index.solve(query.fetcher, problem).await? {
         Ok(solution) => Ok(Ok(solution)),
         Err(account) => unavailable(
@@ -184,13 +188,15 @@ async fn solve(query: Query<'_>, problem: Problem<'_>) -> Result<Verdict<Solutio
 }
 
 async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins) -> Result<Verdict<Supply>> {
-    let (request, config) = (query.request, query.request.config);
+    let request = query.request;
+    let config = request.config;
     let wanted = &config.libraries[name];
     let source = catalog(&wanted.source);
     let mut offered = source.versions(query, toolkit, name).await?;
     offered.sort();
     offered.dedup();
-    let (mut versions, mut best) = (Vec::new(), None);
+    let mut versions = Vec::new();
+    let mut best = None;
     for version in offered.iter().filter(|version| wanted.version.allows(version)) {
         match request.library(name, version, toolkit.cuda, toolkit.redist) {
             Ok(()) => versions.insert(0, version.clone()),
@@ -225,7 +231,8 @@ async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins
         }
         return Ok(Ok(supply));
     }
-    let (title, place) = (config.tables.title(name), toolkit.redist.name());
+    let title = config.tables.title(name);
+    let place = toolkit.redist.name();
     let error = invalid!("{} has no {title} {} for CUDA {} on {place}", *wanted.source, *wanted.version, toolkit.cuda)
         .at(&wanted.origin, "");
     unavailable(match crate::base::nearest(name, config.tables.libraries.keys().map(String::as_str)) {
@@ -247,7 +254,8 @@ async fn add_needs(
 ) -> Result<()> {
     let libraries = &query.request.config.tables.libraries;
     let mut needs: Vec<&String> = libraries.get(name).into_iter().flat_map(|known| &known.needs).collect();
-    let (mut next, conda) = (0, Spanned::default());
+    let mut next = 0;
+    let conda = Spanned::default();
     while let Some((need, known)) = needs.get(next).map(|need| (*need, libraries.get(*need))) {
         let fallback = catalog(&conda);
         let source = if known.is_some_and(|known| known.product.is_some()) { source } else { &*fallback };
@@ -269,11 +277,13 @@ struct Host {
 }
 
 async fn host(query: Query<'_>, cuda: &Version) -> Result<Verdict<Host>> {
-    let (request, config) = (query.request, query.request.config);
+    let request = query.request;
+    let config = request.config;
     if request.platform == Platform::Windows {
         return unavailable(invalid!("Windows has no locked host compiler"));
     }
-    let (target, range) = (request.platform.conda(), request.gcc_range(cuda));
+    let target = request.platform.conda();
+    let range = request.gcc_range(cuda);
     let allows = |gcc: &Version| config.gcc.allows(gcc) && range.allows(gcc);
     let Some(gcc) = query.index.spec(query.fetcher, request.build, &format!("gxx_impl_{target}"), allows).await? else {
         let error = invalid!(

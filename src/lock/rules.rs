@@ -74,12 +74,15 @@ impl Request<'_> {
     }
 
     pub fn toolkit(&self, cuda: &Version) -> Verdict<Redist> {
-        let (config, lists) = (self.config, self.lists(cuda));
+        let config = self.config;
+        let lists = self.lists(cuda);
         let codes: Vec<Spanned<Code>> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
         if let Some(code) = codes.iter().find(|code| !config.tables.supports(cuda, code.capability)) {
             return clash(Stage::Capability, self.unsupported(cuda, code, &codes));
         }
-        lists.iter().try_for_each(|(arches, _)| arches.check()).or_else(|error| clash(Stage::Platform, error))?;
+        for (arches, _) in &lists {
+            arches.check().or_else(|error| clash(Stage::Platform, error))?;
+        }
         let redist = Redist::choose(&codes, self.platform, cuda, &config.tables)
             .or_else(|error| clash(Stage::Platform, error))?;
         self.source_serves(&config.source, "CUDA", cuda, redist)?;
@@ -128,7 +131,8 @@ impl Request<'_> {
     }
 
     fn unsupported(&self, cuda: &Version, code: &Spanned<Code>, all: &[Spanned<Code>]) -> Error {
-        let (tables, capability) = (&self.config.tables, code.capability);
+        let tables = &self.config.tables;
+        let capability = code.capability;
         let Some(gpu) = tables.gpu(capability) else {
             let nearest = tables.gpus.keys().min_by_key(|known| known.number.abs_diff(capability.number));
             return invalid!("no GPU has capability {capability}")
@@ -218,13 +222,15 @@ impl Request<'_> {
     }
 
     pub fn library(&self, name: &str, version: &Version, cuda: &Version, redist: Redist) -> Verdict {
-        let (tables, library) = (&self.config.tables, &self.config.libraries[name]);
+        let tables = &self.config.tables;
+        let library = &self.config.libraries[name];
         let Some(known) = tables.libraries.get(name) else { return Ok(()) };
         if known.product.is_some() {
             self.source_serves(&library.source, &known.title, cuda, redist)?;
         }
         let Some(row) = known.nearest_row(version) else { return Ok(()) };
-        let (what, origin) = (format!("{} {version}", known.title), &library.version.origin);
+        let what = format!("{} {version}", known.title);
+        let origin = &library.version.origin;
         let toolkits = match &row.static_cuda {
             Some(toolkits) if library.is_static => toolkits,
             _ => &row.cuda,
@@ -299,7 +305,8 @@ impl Request<'_> {
 
     /// What the user should know of a resolution that works.
     pub fn warnings(&self, locked: &Resolution) -> Vec<Error> {
-        let (tables, mut warnings) = (&self.config.tables, Vec::new());
+        let tables = &self.config.tables;
+        let mut warnings = Vec::new();
         let unknown = |what: String, table: &str| {
             invalid!("{what} is not in the compatibility tables, so it was checked against the release before it")
                 .help(format!("add a row under [tables.{table}] if it differs"))

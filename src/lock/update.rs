@@ -174,7 +174,8 @@ impl<'a> Locker<'a> {
         done: &mut Vec<Resolution>,
         gaps: &mut Vec<Slot>,
     ) -> Result<()> {
-        let (config, name) = (self.configure(selection).await?, selection.name());
+        let config = self.configure(selection).await?;
+        let name = selection.name();
         let mut platforms: BTreeSet<Platform> = config.platforms.iter().copied().collect();
         if platforms.is_empty() {
             // Colleagues on other machines keep what they locked.
@@ -235,7 +236,8 @@ impl<'a> Locker<'a> {
 
     /// Locks the manifest, each variant and each of the project's overlays.
     pub async fn lock_project(&mut self) -> Result<()> {
-        let (mut done, mut gaps) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
+        let mut gaps = Vec::new();
         if self.update != Update::Never
             && let Some(damage) = self.damage.take()
         {

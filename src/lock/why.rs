@@ -31,7 +31,8 @@ fn obstacles<'a>(
 
 /// `None` if the lock holds nothing of that name.
 pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Result<Option<Vec<String>>> {
-    let (config, tables) = (request.config, &request.config.tables);
+    let config = request.config;
+    let tables = &request.config.tables;
     let asked = |what: &str, version: &Version, wanted: &Spanned<VersionReq>| {
         format!("{what} {version} is locked, for \"{}\" ({})", **wanted, wanted.origin)
     };

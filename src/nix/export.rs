@@ -47,7 +47,8 @@ fn nix_string(text: &str) -> String {
 }
 
 fn variant(setup: &Setup) -> Value {
-    let (config, locked) = (&setup.config, &setup.resolution);
+    let config = &setup.config;
+    let locked = &setup.resolution;
     let arches = config.arches(&locked.cuda);
     let with_ptx = |cubin: bool| {
         arches

@@ -34,7 +34,8 @@ fn lanes(runs: &[Run]) -> Vec<usize> {
 
 /// The longest chain of steps in which each needs an output of the one before. No number of cores beats it.
 fn critical_path(runs: &[Run]) -> Vec<usize> {
-    let (mut makers, mut chains) = (HashMap::new(), Vec::<(Duration, Option<usize>)>::new());
+    let mut makers = HashMap::new();
+    let mut chains = Vec::<(Duration, Option<usize>)>::new();
     for (at, run) in runs.iter().enumerate() {
         let before = run
             .facts
@@ -87,13 +88,15 @@ fn totals(title: &str, runs: &[Run], name: impl Fn(&Label) -> String) -> String 
 }
 
 fn page(runs: &[Run], lanes: &[usize]) -> String {
-    let (critical, seconds) = (critical_path(runs), Duration::as_secs_f64);
+    let critical = critical_path(runs);
+    let seconds = Duration::as_secs_f64;
     let end = runs.iter().map(|run| seconds(&(run.start + run.duration))).fold(0.001, f64::max);
     let height = lanes.iter().max().map_or(0, |last| last + 1) * LANE;
     let is_critical: HashSet<usize> = critical.iter().copied().collect();
     let bar = |(at, run): (usize, &Run)| {
-        let (x, y, width) =
-            (seconds(&run.start) / end * WIDTH, lanes[at] * LANE + 2, seconds(&run.duration) / end * WIDTH);
+        let x = seconds(&run.start) / end * WIDTH;
+        let y = lanes[at] * LANE + 2;
+        let width = seconds(&run.duration) / end * WIDTH;
         let name: String =
             run.label.subject().rsplit('/').next().unwrap_or_default().chars().take((width / 7.5) as usize).collect();
         format!(

@@ -34,7 +34,8 @@ pub enum Content {
 impl Content {
     fn read(&self, from: u64, count: u64) -> Answer<Vec<u8>> {
         let read = |path| {
-            let (mut file, mut bytes) = (fs_err::File::open(path)?, Vec::with_capacity(count as usize));
+            let mut file = fs_err::File::open(path)?;
+            let mut bytes = Vec::with_capacity(count as usize);
             file.seek(std::io::SeekFrom::Start(from))?;
             file.take(count).read_to_end(&mut bytes).map(|_| bytes)
         };
@@ -62,7 +63,8 @@ impl Client {
             let present = guard(&self.present);
             blobs.into_iter().filter(|blob| blob.size > 0 && !present.contains(blob)).collect()
         };
-        let (session, mut missing) = (self.session().await?, HashSet::new());
+        let session = self.session().await?;
+        let mut missing = HashSet::new();
         for some in unknown.chunks(4096) {
             let request = api::FindMissingBlobsRequest {
                 instance_name: self.config.instance.clone(),
@@ -82,7 +84,8 @@ impl Client {
 
     async fn send_batch(&self, session: &Session, batch: &[(Blob, Content)]) -> Answer<()> {
         let one = |(blob, content): &(Blob, Content)| {
-            let (digest, data) = (Some(blob.digest()), content.read(0, blob.size)?);
+            let digest = Some(blob.digest());
+            let data = content.read(0, blob.size)?;
             Ok(api::batch_update_blobs_request::Request { digest, data, ..Default::default() })
         };
         let request = api::BatchUpdateBlobsRequest {
@@ -126,9 +129,10 @@ impl Client {
 
     /// Sends those that the server lacks.
     pub async fn upload(&self, blobs: &BTreeMap<Blob, Content>) -> Answer<()> {
-        let (session, missing) =
-            (self.session().await?, self.missing(blobs.keys().copied().collect::<Vec<_>>()).await?);
-        let (mut batches, mut room) = (Vec::<Vec<(Blob, Content)>>::new(), 0);
+        let session = self.session().await?;
+        let missing = self.missing(blobs.keys().copied().collect::<Vec<_>>()).await?;
+        let mut batches = Vec::<Vec<(Blob, Content)>>::new();
+        let mut room = 0;
         for (blob, content) in blobs.iter().filter(|(blob, _)| missing.contains(blob)) {
             if blob.size + OVERHEAD > room {
                 batches.push(Vec::new());
@@ -160,7 +164,8 @@ impl Client {
         let read = || async {
             let request = ReadRequest { resource_name: self.resource(session, "", blob), ..Default::default() };
             let mut client = ByteStreamClient::new(session.line.clone()).max_decoding_message_size(64 << 20);
-            let (mut chunks, mut bytes) = (within(ANSWER, client.read(request)).await?.into_inner(), Vec::new());
+            let mut chunks = within(ANSWER, client.read(request)).await?.into_inner();
+            let mut bytes = Vec::new();
             while let Some(chunk) = within(ANSWER, chunks.message()).await?
                 && bytes.len() as u64 <= blob.size
             {

@@ -183,7 +183,8 @@ impl Client {
         let request = api::GetCapabilitiesRequest { instance_name: self.config.instance.clone() };
         let ask = || async { CapabilitiesClient::new(line.clone()).get_capabilities(request.clone()).await };
         let offered = within(FIRST_ANSWER, self.retried(ask)).await?.into_inner();
-        let (cache, execution) = (offered.cache_capabilities.unwrap_or_default(), offered.execution_capabilities);
+        let cache = offered.cache_capabilities.unwrap_or_default();
+        let execution = offered.execution_capabilities;
         let execution = execution.filter(|execution| execution.exec_enabled);
         let is_offered = |function: &Function| {
             let runs = |one: &api::ExecutionCapabilities| {

@@ -11,7 +11,8 @@ const OUTPUT: &str = "entry";
 impl Client {
     async fn entry(&self, name: &str) -> Answer<Action> {
         let function = self.session().await?.function;
-        let (argv, empty) = (strings!["cudabuild-cache", name], Folder::default().finish(function));
+        let argv = strings!["cudabuild-cache", name];
+        let empty = Folder::default().finish(function);
         Ok(Action::new(function, (&argv, &BTreeMap::new()), &[OUTPUT.to_owned()], empty, &BTreeMap::new()))
     }
 
@@ -23,7 +24,8 @@ impl Client {
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Answer<()> {
-        let (session, mut entry) = (self.session().await?, self.entry(name).await?);
+        let session = self.session().await?;
+        let mut entry = self.entry(name).await?;
         let blob = session.function.of(&bytes);
         entry.blobs.insert(blob, Content::Bytes(bytes.into()));
         self.upload(&entry.blobs).await?;

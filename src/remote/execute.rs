@@ -62,7 +62,8 @@ impl Action {
             value: value.clone(),
         };
         let platform = Some(api::Platform { properties: properties.iter().map(property).collect() });
-        let (mut blobs, mut outputs) = (inputs.blobs, outputs.to_vec());
+        let mut blobs = inputs.blobs;
+        let mut outputs = outputs.to_vec();
         outputs.sort();
         outputs.dedup();
         // Servers of the protocol's version 2.0 read the older fields.
@@ -145,7 +146,8 @@ impl Client {
     fn observe(&self, operation: &Operation, waiting: &Mutex<Waiting>) {
         let stage =
             operation.metadata.as_ref().and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
-        let (stage, mut waiting) = (stage.unwrap_or_default().stage(), guard(waiting));
+        let stage = stage.unwrap_or_default().stage();
+        let mut waiting = guard(waiting);
         if waiting.is_running && stage == Stage::Queued {
             ui::warn(failed!("the cluster {self} lost a worker, and runs its step again"));
         }
@@ -159,7 +161,8 @@ impl Client {
         waiting: &Mutex<Waiting>,
         since: Instant,
     ) -> Answer<Option<Operation>> {
-        let (mut heard, mut allowed) = (Instant::now(), ANSWER);
+        let mut heard = Instant::now();
+        let mut allowed = ANSWER;
         while heard.elapsed() < allowed {
             if let Ok(operation) = tokio::time::timeout(TICK, news.message()).await {
                 let operation = operation?.ok_or_else(|| Status::unavailable("its stream ended early"))?;
@@ -189,7 +192,9 @@ impl Client {
 
     /// `kind` and `subject` name the action in the server's records. `is_again` passes over the server's cache.
     pub async fn execute(&self, action: &Action, (kind, subject): (&str, &str), is_again: bool) -> Answer<Outcome> {
-        let (session, since, waiting) = (self.session().await?, Instant::now(), Mutex::<Waiting>::default());
+        let session = self.session().await?;
+        let since = Instant::now();
+        let waiting = Mutex::<Waiting>::default();
         let request = api::ExecuteRequest {
             instance_name: self.config.instance.clone(),
             action_digest: Some(action.id.digest()),
@@ -213,7 +218,8 @@ impl Client {
             request
         };
         let attend = || async {
-            let (mut client, name) = (ExecutionClient::new(session.line.clone()), guard(&waiting).name.clone());
+            let mut client = ExecutionClient::new(session.line.clone());
+            let name = guard(&waiting).name.clone();
             let news = if name.is_empty() {
                 within(ANSWER, client.execute(described())).await
             } else {

@@ -110,7 +110,9 @@ mod tests {
 
     fn root<'a>(files: impl Iterator<Item = (&'a String, &'a u8)>) -> Blob {
         let mut folder = Folder::default();
-        files.for_each(|(path, byte)| folder.add_file(path, Function::Sha256.of(&[*byte]), false, None));
+        for (path, byte) in files {
+            folder.add_file(path, Function::Sha256.of(&[*byte]), false, None);
+        }
         folder.finish(Function::Sha256).root
     }
 

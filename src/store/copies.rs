@@ -74,7 +74,8 @@ impl Store {
         ui::status("Copying", "the toolchain for `develop`");
         for (path, entry) in self.listing(root)? {
             let Entry::File(file) = entry else { continue };
-            let (temp, path) = (self.temp(), root.join(path));
+            let temp = self.temp();
+            let path = root.join(path);
             self.copy_out(&Packaged { path: path.clone(), file }, &temp)?;
             fs_err::rename(&*temp, path)?;
         }

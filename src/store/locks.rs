@@ -47,7 +47,8 @@ pub(super) async fn wait_for_lock(
     lock: fn(&File) -> Result<(), TryLockError>,
     subject: &str,
 ) -> Result<File> {
-    let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(2);
     loop {
         if let Some(file) = try_lock(path, lock)? {
             return Ok(file);
@@ -102,7 +103,9 @@ impl Gate {
     }
 
     pub fn enter(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Passage<'_> {
-        let (file, started, mut pause) = (guard(&self.0), Instant::now(), Duration::from_micros(50));
+        let file = guard(&self.0);
+        let started = Instant::now();
+        let mut pause = Duration::from_micros(50);
         while matches!(lock(&file), Err(TryLockError::WouldBlock)) {
             if started.elapsed() > ui::patience() {
                 ui::waiting("another cudabuild, which has locked the store");

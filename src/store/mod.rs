@@ -141,7 +141,8 @@ impl Store {
                     break (name, lease);
                 }
             };
-            let (gate, scratch) = (Gate::open(&root.join("gate"))?, root.join(Shelf::Scratch.name()).join(name));
+            let gate = Gate::open(&root.join("gate"))?;
+            let scratch = root.join(Shelf::Scratch.name()).join(name);
             fs_err::create_dir(&scratch)?;
             Ok(Self {
                 root,

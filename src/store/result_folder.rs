@@ -199,7 +199,8 @@ impl ResultFolder {
 
     /// May be repeated from any point. Returns the user's files that have come into the way since the check.
     fn apply(&mut self, mut new: Mark) -> Result<Vec<PathBuf>> {
-        let (staging, mut blocked) = (self.staging(), Vec::new());
+        let staging = self.staging();
+        let mut blocked = Vec::new();
         let mut moves = Vec::new();
         for path in &new.files {
             let staged = RelPath::default().join(NEW_FILES)?.join(path.as_str())?;

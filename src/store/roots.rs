@@ -62,7 +62,8 @@ impl Store {
 
     /// With `deep`, also what makes the next build of each result quick.
     pub(super) fn rooted(&self, deep: bool) -> Result<HashSet<PathBuf>> {
-        let (mut held, tree) = (HashSet::new(), |name: &String| self.path(Shelf::Trees, name));
+        let mut held = HashSet::new();
+        let tree = |name: &String| self.path(Shelf::Trees, name);
         for root in self.roots()? {
             let exists = root.mark.exists();
             if exists || deep && root.may_have_moved() {

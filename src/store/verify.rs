@@ -47,7 +47,8 @@ fn looks_unchanged(tree: &Path) -> bool {
 impl Store {
     /// The first path at which a tree differs from its listing.
     fn damage(&self, tree: &Path, seen: &mut Seen) -> Result<Option<PathBuf>> {
-        let (root, mut damage) = (tree.join("root"), None);
+        let root = tree.join("root");
+        let mut damage = None;
         let Some(listing) = Self::peek::<Listing>(&tree.join(LISTING))? else { return Ok(Some(tree.join(LISTING))) };
         for (path, entry) in &listing {
             let path = root.join(path);
@@ -133,7 +134,9 @@ impl Store {
     /// Returns how many entries were checked, and the damaged ones. Removing those is all the repair that is
     /// needed, as the next build makes or fetches them again.
     pub fn verify(&self, repair: bool) -> Result<(usize, Vec<PathBuf>)> {
-        let (mut seen, mut checked, mut damaged) = (Seen::new(), 0, Vec::new());
+        let mut seen = Seen::new();
+        let mut checked = 0;
+        let mut damaged = Vec::new();
         for shelf in [Shelf::Blobs, Shelf::Records, Shelf::Reads, Shelf::Trees, Shelf::Files] {
             for path in self.entries(shelf)? {
                 checked += 1;

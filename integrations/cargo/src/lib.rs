@@ -78,7 +78,8 @@ impl Build {
 
     /// Builds into `OUT_DIR`, and tells Cargo what to link and when to run again.
     pub fn run(&self) -> Result<(), Error> {
-        let (out_dir, project) = (variable("OUT_DIR")?, Path::new(&variable("CARGO_MANIFEST_DIR")?).join(&self.folder));
+        let out_dir = variable("OUT_DIR")?;
+        let project = Path::new(&variable("CARGO_MANIFEST_DIR")?).join(&self.folder);
         if !project.join("cudabuild.toml").is_file() {
             return Err(Error(format!("{} has no cudabuild.toml; run `cudabuild init` there", project.display())));
         }
@@ -95,7 +96,8 @@ impl Build {
         for (name, output) in outputs() {
             let files: Vec<&str> = texts(&output["files"]).filter(|file| file.ends_with(".ptx")).collect();
             if !files.is_empty() {
-                let (path, folder) = (Path::new(&out_dir).join(format!("{name}.rs")), output["path"].as_str());
+                let path = Path::new(&out_dir).join(format!("{name}.rs"));
+                let folder = output["path"].as_str();
                 fs::write(&path, constants::source(folder.unwrap_or_default(), &files))
                     .map_err(|error| Error(format!("cannot write {}: {error}", path.display())))?;
             }

@@ -7,7 +7,9 @@ use serde_json::Value;
 use crate::texts;
 
 pub fn lines<'a>(result: &Path, outputs: impl Iterator<Item = &'a Value>) -> Vec<String> {
-    let (mut folders, mut libraries, mut flags) = (Vec::new(), Vec::new(), Vec::new());
+    let mut folders = Vec::new();
+    let mut libraries = Vec::new();
+    let mut flags = Vec::new();
     for output in outputs {
         let own: Vec<&Path> = texts(&output["libraries"]).map(Path::new).collect();
         for path in &own {

@@ -28,7 +28,8 @@ fn pins(toolkit: Toolkit<'_>) -> Vec<String> {
 impl CondaForge {
     /// Each nvcc, with the release that it belongs to.
     async fn releases(query: Query<'_>) -> Result<Vec<(Version, Version)>> {
-        let (tables, build) = (&query.request.config.tables, query.request.build);
+        let tables = &query.request.config.tables;
+        let build = query.request.build;
         let runtimes = query.index.versions(query.fetcher, build, "cuda-cudart").await?;
         let compilers = query.index.versions(query.fetcher, build, NVCC).await?;
         Ok(compilers
@@ -50,7 +51,8 @@ impl Catalog for CondaForge {
         else {
             return Ok(None);
         };
-        let (platform, target) = (query.request.platform, query.request.platform.conda());
+        let platform = query.request.platform;
+        let target = query.request.platform.conda();
         let mut specs = strings![format!("{NVCC} =={nvcc}"), format!("cuda-nvcc-impl =={nvcc}")];
         if platform != query.request.build {
             specs.extend([format!("cuda-nvcc-dev_{target} =={nvcc}"), format!("cuda-cudart-dev_{target}")]);

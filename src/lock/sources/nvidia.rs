@@ -118,10 +118,8 @@ impl Catalog for Nvidia {
         let Some(manifest) = Manifest::fetch(query, "cuda", toolkit.cuda).await? else { return Ok(None) };
         let request = query.request;
         let runs_on = if request.build == request.platform { toolkit.redist } else { Redist::of(request.build) };
-        let (programs, headers) = (
-            manifest.packages(&PROGRAMS, runs_on, toolkit.cuda)?,
-            manifest.packages(&HEADERS, toolkit.redist, toolkit.cuda)?,
-        );
+        let programs = manifest.packages(&PROGRAMS, runs_on, toolkit.cuda)?;
+        let headers = manifest.packages(&HEADERS, toolkit.redist, toolkit.cuda)?;
         Ok(programs.zip(headers).map(|(programs, headers)| {
             (Supply::of([programs, headers.clone()].concat()), Supply::of(headers[..1].to_vec()))
         }))

@@ -73,7 +73,8 @@ impl Catalog for Pypi {
     }
 
     async fn toolkit(&self, query: Query<'_>, toolkit: Toolkit<'_>) -> Result<Option<(Supply, Supply)>> {
-        let (members, request) = (members(query, toolkit.cuda).await?, query.request);
+        let members = members(query, toolkit.cuda).await?;
+        let request = query.request;
         let wanted =
             HEADERS.map(|name| (name, request.platform)).into_iter().chain(PROGRAMS.map(|name| (name, request.build)));
         let find = async |(name, platform): (&str, Platform)| match members.get(name) {
