@@ -15,10 +15,10 @@ use crate::config::{CacheConfig, MANIFEST};
     cudabuild realize --cache s3://bucket/cuda --trust ed25519:..."
 )]
 pub enum Cache {
-    /// Build what is missing, and push the results with all that they were made from
+    /// Build the targets, and push the results and their intermediate outputs to a cache
     #[command(after_help = "Example:\n  cudabuild cache push s3://bucket/cache --key ~/team.key")]
     Push(Box<Push>),
-    /// Write a secret key to FILE, and print its public key
+    /// Generate a signing key: write the secret key to FILE, and print the public key
     #[command(after_help = "Example:\n  cudabuild cache keygen ~/team.key")]
     Keygen { file: PathBuf },
     /// Remove a cache's oldest entries
@@ -32,15 +32,15 @@ pub enum Cache {
 
 #[derive(Args)]
 pub struct Push {
-    /// A folder, https://HOST/PATH or s3://BUCKET/PATH
+    /// A directory, https://HOST/PATH or s3://BUCKET/PATH
     url: String,
     /// The targets to push [default: all]
     targets: Vec<String>,
-    #[command(flatten)]
-    build: Building,
     /// Also push the locked packages. NVIDIA's licence limits who may receive them
     #[arg(long)]
     packages: bool,
+    #[command(flatten)]
+    build: Building,
 }
 
 impl Cache {
@@ -51,7 +51,7 @@ impl Cache {
                 let whole = fs_err::canonicalize(&file)?;
                 if let Some(project) = whole.ancestors().skip(1).find(|folder| folder.join(MANIFEST).is_file()) {
                     let warning =
-                        failed!("{} is a secret, and lies inside the project {}", file.display(), project.display());
+                        failed!("{} is a secret key, and is inside the project {}", file.display(), project.display());
                     ui::warn(warning.help("move it out, so that it is never committed or copied with the sources"));
                 }
                 if !context.global.json {
@@ -63,7 +63,7 @@ impl Cache {
                 let limits = limits.limits();
                 let settings = &context.fetcher()?.settings;
                 if limits.is_empty() {
-                    return Err(invalid!("say how much to prune").help("add --max-size or --older-than"));
+                    return Err(invalid!("`cache prune` needs a limit").help("add --max-size or --older-than"));
                 }
                 let named = CacheConfig::merge(
                     [CacheConfig::new(&url, ".".as_ref())?].into_iter().chain(settings.caches.clone()),

@@ -16,24 +16,25 @@ use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
 use crate::realize::Setup;
 use crate::store::{Lease, Shelf};
 
-/// Without it, a locked Python would write its compiled modules among its own files.
+/// Without it, the locked Python would write `.pyc` files into the store.
 const BYTECODE: &str = "PYTHONPYCACHEPREFIX";
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild develop\n  cudabuild develop -- cmake -B build\n  \
     eval \"$(cudabuild develop --print-env)\"")]
 pub struct Develop {
-    /// Print the variables as shell commands, and start nothing
+    /// Print the environment as shell `export` commands, and start nothing
     #[arg(long, conflicts_with = "command")]
     print_env: bool,
-    #[command(flatten)]
-    sharing: Sharing,
     /// The command to run [default: your shell]
     #[arg(last = true)]
     command: Vec<OsString>,
+    // Last, because its help heading also applies to every field after it.
+    #[command(flatten)]
+    sharing: Sharing,
 }
 
-/// The toolchain with every library and tool. The collector keeps it for as long as the project exists.
+/// The toolchain with every locked library and tool. Garbage collection keeps it while the project exists.
 pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
     let locked = &setup.resolution;
     let fetcher = context.fetcher()?;
@@ -47,7 +48,7 @@ pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<Pat
 }
 
 impl Develop {
-    /// With a lease on the prefix that they lead to.
+    /// The environment, and a lease on the prefix that it points to.
     async fn variables(&self, context: &Context) -> Result<(BTreeMap<String, String>, Lease)> {
         let config = context.project()?.configure(&context.selection())?;
         if context.platform(&config) != Platform::here() {

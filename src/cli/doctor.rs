@@ -112,7 +112,9 @@ impl Doctor {
                 .min_by_key(|one| one.slot.name != context.selection().name())
             {
                 Some(locked) => findings.lock(&machine, request, locked),
-                None => findings.rows.push(strings!["lock", "nothing in it fits this machine; run `cudabuild lock`"]),
+                None => findings
+                    .rows
+                    .push(strings!["lock", "it has no up-to-date resolution for this platform; run `cudabuild lock`"]),
             }
             if files.is_empty() {
                 files.extend(
@@ -135,12 +137,15 @@ impl Doctor {
                 &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "problems": findings.problems }),
             )?;
         } else {
-            ui::out(ui::table(&findings.rows) + if findings.problems.is_empty() { "\n\nEverything fits." } else { "" });
+            ui::out(
+                ui::table(&findings.rows) + if findings.problems.is_empty() { "\n\nNo problems found." } else { "" },
+            );
         }
         if findings.problems.is_empty() {
             Ok(())
         } else {
-            Err(failed!("not everything fits").with_output(findings.problems.join("\n")))
+            Err(failed!("the check of GPU, driver and cuDNN compatibility failed")
+                .with_output(findings.problems.join("\n")))
         }
     }
 }

@@ -45,8 +45,8 @@ impl Flags {
     }
 }
 
-/// The CUDA that a build would use. Where the capabilities rule out every one, the manifest's own, since
-/// `flags` only warns of those.
+/// The CUDA release that a build would use. If the capabilities rule out every release, the newest that the manifest
+/// allows, since `flags` only warns about unsupported capabilities.
 async fn locked_cuda(context: &Context, project: &Project, config: &crate::config::Config) -> Result<Version> {
     let request =
         crate::lock::Request { config, platform: context.platform(config), build: crate::base::Platform::here() };

@@ -19,7 +19,7 @@ pub enum Flake {
         #[arg(long)]
         check: bool,
     },
-    /// Write a manifest from the flake.nix and flake.lock here
+    /// Write cudabuild.toml from the flake.nix and flake.lock in this directory
     #[command(after_help = "Example:\n  cudabuild flake import && cudabuild lock")]
     Import,
 }
@@ -27,7 +27,7 @@ pub enum Flake {
 async fn export(context: &Context, check: bool) -> Result<()> {
     let project = context.project()?;
     if !context.selection().is_plain() || context.selection().variant.is_some() {
-        return Err(invalid!("a flake holds the manifest and all of its variants, and nothing else")
+        return Err(invalid!("`flake export` exports the manifest and all its variants, and takes no overrides")
             .help("put these settings in a variant"));
     }
     let variants = project.configure(&Selection::default())?.variants.into_iter().map(Some);
@@ -51,7 +51,7 @@ async fn export(context: &Context, check: bool) -> Result<()> {
     if check && !files.is_empty() {
         return Err(failed!("out of date: {}", list(files.keys())).help("run `cudabuild flake export`"));
     }
-    // This one shows that the folder is ours, so it goes first.
+    // This file marks the directory as written by cudabuild, so it goes first.
     let mut in_order = Vec::from_iter(&files);
     in_order.sort_by_key(|(path, _)| *path != nix::PROJECT);
     for (path, text) in in_order {
@@ -65,7 +65,7 @@ fn import(context: &Context) -> Result<()> {
     let root = new_project()?;
     let read = |name: &str| Path::new(name).exists().then(|| Text::read(Path::new(name), name)).transpose();
     let missing =
-        || invalid!("there is no flake.nix here").help("run this in the flake's folder, or use `cudabuild init`");
+        || invalid!("there is no flake.nix here").help("run this in the flake's directory, or use `cudabuild init`");
     let mut imported =
         Imported::read(&read("flake.nix")?.ok_or_else(missing)?, read("flake.lock")?.as_ref(), &*context.tables()?)?;
     let found = Found::scan(context, &root)?;

@@ -13,7 +13,7 @@ const STARTER: &str = include_str!("../../examples/saxpy/main.cu");
 #[command(after_help = "Example:\n  cudabuild init --capabilities 8.6")]
 pub struct Init {}
 
-/// The working folder, unless it has a manifest.
+/// The working directory, unless it has a manifest.
 pub fn new_project() -> Result<PathBuf> {
     let root = std::env::current_dir()?;
     if root.join(MANIFEST).symlink_metadata().is_ok() {
@@ -50,7 +50,7 @@ fn settings(context: &Context, found: &Found) -> String {
         // conda-forge, the default source, starts at CUDA 12.
         let off = if installed.version.major() < 12 { "# " } else { "" };
         text += &format!(
-            "# The version that was installed here. Without this line, the newest that fits is locked.\n{off}version = \"{}\"\n",
+            "# The version that was installed here. Without this line, the newest compatible one is locked.\n{off}version = \"{}\"\n",
             installed.version.first(2)
         );
     }
@@ -59,7 +59,7 @@ fn settings(context: &Context, found: &Found) -> String {
             format!("capabilities = {}\n", quoted(list.split([',', ';', ' ']).filter(|word| !word.is_empty())))
         }
         None => {
-            "# Name your GPUs to build much faster; the default is every current one.\n# capabilities = [\"8.6\"]\n"
+            "# List your GPUs' compute capabilities to build much faster; the default is every current GPU.\n# capabilities = [\"8.6\"]\n"
                 .to_owned()
         }
     };

@@ -18,10 +18,10 @@ const CUDA_LIBRARIES: [&str; 5] = ["libcu", "libnv", "libnccl", "libnpp", "libnv
 pub struct Inspect {
     /// An executable, library, object, fatbin, cubin, PTX file or wheel
     file: PathBuf,
-    /// Exit with 1 unless it runs on this capability
+    /// Exit with 1 unless the file runs on a GPU of this compute capability
     #[arg(long, value_name = "CAPABILITY")]
     gpu: Option<String>,
-    /// Judge for this driver
+    /// Check compatibility with this driver version
     #[arg(long, value_name = "VERSION")]
     driver: Option<String>,
 }
@@ -92,7 +92,7 @@ impl Inspect {
                 tables.gpu(gpu).map(|row| list([&row.name].into_iter().chain(&row.devices))).unwrap_or_default()
             };
             let rows: Vec<_> = verdicts.iter().map(|(gpu, judged)| strings![gpu, name(*gpu), judged]).collect();
-            let places = if totals.is_empty() { "it holds no device code".to_owned() } else { ui::table(&rows) };
+            let places = if totals.is_empty() { "it contains no device code".to_owned() } else { ui::table(&rows) };
             ui::out(format!("{}\n\n{places}", ui::table(&facts)).trim_start());
         }
         match verdicts.first().filter(|(_, judged)| asked.is_some() && judged.verdict >= Verdict::NotGuaranteed) {

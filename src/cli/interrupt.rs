@@ -9,17 +9,17 @@ use tokio::sync::oneshot;
 use crate::base::{Result, files};
 use crate::exec::sandbox;
 
-/// How long a command gets to stop by itself. The next command clears up after one that did not.
+/// How long a command gets to stop by itself. The next command cleans up after one that did not.
 const GRACE: Duration = Duration::from_millis(100);
 
 static STATUS: OnceLock<u8> = OnceLock::new();
 
-/// The exit status that a signal has asked for, if one came.
+/// The exit status for the signal that was received, if any.
 pub fn status() -> Option<u8> {
     STATUS.get().copied()
 }
 
-/// The receiver hears of the first signal.
+/// The receiver completes on the first signal.
 pub fn watch() -> Result<oneshot::Receiver<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let (mut interrupt, mut terminate) = {

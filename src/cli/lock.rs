@@ -11,7 +11,7 @@ pub struct Lock {
     /// Fail if the lock is out of date, and change nothing
     #[arg(long, conflicts_with = "update")]
     check: bool,
-    /// Move to the newest versions: of everything, or of cuda, gcc, a library, a tool, an input or a package
+    /// Update to the newest versions: of everything, or of cuda, gcc, a library, a tool, an input or a package
     #[arg(long, value_name = "NAME", num_args = 0..)]
     update: Option<Vec<String>>,
 }

@@ -7,7 +7,7 @@ use crate::realize::Logs;
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild log\n  cudabuild log src/kernel.cu")]
 pub struct Log {
-    /// A target or a source [default: all]
+    /// A target or a source file [default: all]
     name: Option<String>,
 }
 

@@ -51,7 +51,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a manifest for the sources here, or a starter project
+    /// Write cudabuild.toml for the sources in this directory, or create a starter project
     Init(init::Init),
     /// Pin CUDA, the libraries and the compiler in cudabuild.lock
     Lock(lock::Lock),
@@ -68,29 +68,29 @@ enum Command {
     Inspect(inspect::Inspect),
     /// Check this machine's GPUs, driver and cuDNN against the lock or a binary
     Doctor(doctor::Doctor),
-    /// Print a CycloneDX bill of materials from the lock
+    /// Print a CycloneDX software bill of materials (SBOM) from the lock
     Sbom(sbom::Sbom),
-    /// Print nvcc's flags for the chosen GPUs
+    /// Print nvcc's -gencode flags for the selected capabilities
     Flags(flags::Flags),
     /// Print the merged configuration, and where each value was set
     Show(show::Show),
-    /// Print the targets and what they depend on
+    /// Print the targets and their dependencies
     Graph(graph::Graph),
-    /// Say why a version was chosen, or why a target's steps ran
+    /// Explain why a version was locked, or why a target was rebuilt
     Why(why::Why),
-    /// Print which CUDA, cuDNN, GPUs, drivers and compilers work together
+    /// Print the compatibility tables for CUDA, cuDNN, GPUs, drivers and gcc
     Versions(versions::Versions),
-    /// Print what the compilers said in the last build
+    /// Print the compiler output of the last build
     Log(log::Log),
-    /// Download all that the lock names, and print where it lies
+    /// Download the locked packages and print their paths
     Fetch(fetch::Fetch),
     /// Share results through a binary cache
     #[command(subcommand)]
     Cache(cache::Cache),
-    /// Look after the local store
+    /// Garbage-collect, verify, export or import the local store
     #[command(subcommand)]
     Store(store::Store),
-    /// Write a Nix flake for the lock, or start from one
+    /// Export the lock as a Nix flake, or import a flake's CUDA settings
     #[command(subcommand)]
     Flake(flake::Flake),
     /// Write compile_commands.json for clangd

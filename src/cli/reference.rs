@@ -1,4 +1,4 @@
-//! What shells, `man` and editors read about cudabuild itself.
+//! Shell completions, the man page and the JSON Schemas.
 
 use clap::{Args, ValueEnum};
 use clap_complete::Shell;
@@ -29,7 +29,7 @@ enum Described {
     Lock,
 }
 
-/// The command line without what is only for cudabuild's own use.
+/// The command line without its hidden commands.
 fn public(whole: &clap::Command) -> clap::Command {
     let shown = whole.get_subcommands().filter(|one| !one.is_hide_set()).cloned();
     let top = clap::Command::new("cudabuild").version(env!("CARGO_PKG_VERSION")).args(whole.get_arguments().cloned());

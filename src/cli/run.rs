@@ -18,18 +18,18 @@ use crate::store::Lease;
     An overlay that sets only cuDNN does not rebuild: the same binary runs on that library."
 )]
 pub struct Run {
-    /// The program [default: the project's only one]
+    /// The executable target to run [default: the project's only one]
     target: Option<String>,
-    #[command(flatten)]
-    build: Building,
-    /// Its arguments
+    /// Arguments for the program
     #[arg(last = true)]
     arguments: Vec<OsString>,
+    #[command(flatten)]
+    build: Building,
 }
 
 /// How to start built programs on this machine.
 pub struct Launcher {
-    /// What to build: the user's selection, less the overlays that only swap cuDNN.
+    /// What to build: the user's selection without the overlays that only swap cuDNN.
     pub selection: Selection,
     pub config: Config,
     /// With a lease that keeps its libraries in the store.
@@ -91,7 +91,7 @@ impl Run {
                 return Err(invalid!("the project has no program").help("add a target with kind = \"executable\""));
             }
             (None, _) => {
-                return Err(invalid!("say which program to run").help(format!("choose from: {}", list(programs))));
+                return Err(invalid!("specify which program to run").help(format!("choose from: {}", list(programs))));
             }
         };
         let selections = std::slice::from_ref(&launcher.selection);

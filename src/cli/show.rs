@@ -10,7 +10,7 @@ use crate::cuda::CapabilityList;
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild show --overlay debug\n  cudabuild show targets.kernels")]
 pub struct Show {
-    /// Show only the keys that start with this
+    /// Show only the keys with this prefix
     key: Option<String>,
 }
 
@@ -80,7 +80,7 @@ impl Show {
                 }
             }
         }
-        // Capabilities are edited by meaning and not by spelling, so their text alone could mislead.
+        // An edit matches a capability in any spelling (`sm_86` removes `8.6`), so the expanded list is shown.
         let cuda = config.tables.cuda.keys().rfind(|cuda| config.cuda.allows(cuda)).or(config.cuda.bounds().next());
         for line in &mut lines {
             if let Some((capabilities, cuda)) = capabilities_at(&config, &line.key).zip(cuda) {

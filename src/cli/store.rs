@@ -13,30 +13,30 @@ use crate::store::{Limits, Shelf, pool};
 #[derive(Subcommand)]
 #[command(after_help = "Examples:\n  cudabuild store gc --max-size 20G\n  cudabuild store export bundle.tar")]
 pub enum Store {
-    /// Remove what no result and no running build needs, or only enough to meet the limits
+    /// Remove entries that no result or running build needs; with limits, only enough to meet them
     #[command(after_help = "Example:\n  cudabuild store gc --older-than 30d")]
     Gc(LimitOptions),
     /// Check every entry against its digest
     #[command(after_help = "Example:\n  cudabuild store verify --repair")]
     Verify {
-        /// Remove what is damaged, for the next build to make again
+        /// Remove damaged entries, so that the next build rebuilds or downloads them
         #[arg(long)]
         repair: bool,
     },
-    /// Print where the store is, and what it holds
+    /// Print the store's path, size and contents
     #[command(after_help = "Example:\n  cudabuild store info --json")]
     Info,
-    /// Write all that the lock names to one file, for a machine with no network
+    /// Write the locked packages to one bundle file, for an offline machine
     #[command(after_help = "Example:\n  cudabuild store export toolchain.bundle")]
     Export { file: PathBuf },
-    /// Read such a file into the store
+    /// Import a bundle from `store export` into the store
     #[command(after_help = "Example:\n  cudabuild store import toolchain.bundle")]
     Import { file: PathBuf },
 }
 
 #[derive(Args)]
 pub struct LimitOptions {
-    /// Remove the oldest entries until this size is met, as in 20G
+    /// Remove the oldest entries until the total is at most SIZE, as in 20G
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<u64>,
     /// Remove entries older than this, as in 30d
@@ -79,8 +79,8 @@ impl Store {
                 let done = store.collect(&limits.limits())?;
                 if limits.max_size.is_some_and(|most| done.size > most) {
                     ui::warn(
-                        failed!("results and running builds hold more than --max-size")
-                            .help("remove the result folders that you no longer need"),
+                        failed!("results and running builds need more than --max-size")
+                            .help("remove the result directories that you no longer need"),
                     );
                 }
                 report(

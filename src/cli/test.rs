@@ -19,11 +19,11 @@ const SKIP: i32 = 77;
 pub struct Test {
     /// The tests to run [default: all]
     targets: Vec<String>,
-    #[command(flatten)]
-    build: Building,
     /// Arguments for each test
     #[arg(last = true)]
     arguments: Vec<OsString>,
+    #[command(flatten)]
+    build: Building,
 }
 
 impl Test {

@@ -8,7 +8,7 @@ use crate::cuda::{Suffix, Tables};
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild versions\n  cudabuild versions --cuda 12.6 --json")]
 pub struct Versions {
-    /// Show one CUDA release in full
+    /// Show the details of one CUDA release
     #[arg(long, value_name = "VERSION")]
     cuda: Option<String>,
 }
@@ -43,8 +43,8 @@ impl Versions {
         };
         let chosen = self.cuda.map(|text| text.parse().map(|cuda| tables.newest_within(cuda))).transpose()?;
         if let Some(cuda) = chosen.as_ref().filter(|cuda| tables.toolkit(cuda).is_none()) {
-            let error =
-                invalid!("CUDA {cuda} is not in the tables").help(format!("they hold {}", list(tables.cuda.keys())));
+            let error = invalid!("CUDA {cuda} is not in the compatibility tables")
+                .help(format!("the known releases are {}", list(tables.cuda.keys())));
             if tables.cuda.keys().any(|known| known > cuda) { return Err(error) } else { ui::warn(error) }
         }
         match (&chosen, context.global.json) {
