@@ -1,4 +1,4 @@
-//! Digests of content, and keys made from named facts.
+//! Content digests, and cache keys computed from named facts.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -54,7 +54,7 @@ impl Digest {
         Self(blake3::hash(bytes.as_ref()).into())
     }
 
-    /// Of the path itself, not of what is there.
+    /// Hashes the path's text, not the file's content.
     pub fn of_name(path: &Path) -> Self {
         Self::of(path.as_os_str().as_encoded_bytes())
     }
@@ -114,7 +114,7 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
-/// Everything that a result depends on, by name. The key and the explanation of a rerun both come from it.
+/// The named inputs of a cache key. Both the key and the explanation of a rebuild are derived from them.
 #[derive(Clone, Debug, Default)]
 pub struct Facts(pub Vec<(String, Digest)>);
 

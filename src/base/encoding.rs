@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Result, Text};
 
 impl Text {
-    /// Reads a file as editors save it: UTF-8, with or without a mark, or UTF-16 with one.
+    /// Reads UTF-8, with or without a byte order mark, or UTF-16 with one.
     pub fn read(path: &Path, name: &str) -> Result<Arc<Self>> {
         let bytes = std::fs::read(path).map_err(|error| invalid!("cannot read {name}: {error}"))?;
         let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
@@ -21,7 +21,7 @@ impl Text {
                 invalid!("{name}:{line}: this line is not UTF-8").help("save the file as UTF-8")
             })?,
         };
-        // A file with carriage returns alone ends its lines with them.
+        // Classic Mac OS files end their lines with a carriage return alone.
         Ok(Self::new(name, if body.contains('\n') { body } else { body.replace('\r', "\n") }))
     }
 }

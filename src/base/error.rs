@@ -1,4 +1,4 @@
-//! The one error type: a kind, a message, places in the user's files, and what to do next.
+//! The one error type: a kind, a message, locations in the user's files, and suggested fixes.
 
 use std::fmt;
 
@@ -24,7 +24,7 @@ macro_rules! strings {
     ($($item:expr),* $(,)?) => { vec![$($item.to_string()),*] };
 }
 
-/// Stores a type as the text of its `Display` and `FromStr`.
+/// Serializes a type as a string, through its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {
@@ -44,7 +44,7 @@ macro_rules! serde_as_text {
 pub enum Kind {
     Invalid,
     Failed,
-    /// Something moved under a running build, and starting over cures it.
+    /// An input or a store entry changed during the build, and restarting the build fixes it.
     Stale,
 }
 

@@ -1,4 +1,4 @@
-//! File operations that leave either the old state or the new one.
+//! Atomic file operations, and other helpers for files.
 
 use std::collections::BTreeSet;
 use std::fs::Permissions;
@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{Result, guard};
 
-/// The time of every file that a step sees: 1980-01-01.
+/// The modification time of every file that a step sees: 1980-01-01.
 pub const EPOCH: u64 = 315_532_800;
 
 pub fn fixed_time(offset: u64) -> SystemTime {
@@ -27,7 +27,7 @@ pub fn create_parent(path: &Path) -> Result<()> {
 /// The temporary files of the drafts that are being written.
 static DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-/// New content for a file outside the store. It takes that file's place by rename, with its mode and its owner.
+/// New content for a file outside the store. `commit` renames it over that file, keeping the mode and the owner.
 pub struct Draft {
     pub file: std::fs::File,
     temp: tempfile::TempPath,
@@ -43,7 +43,7 @@ impl Draft {
             tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?.into_parts();
         guard(&DRAFTS).insert(temp.to_path_buf());
         if let Ok(old) = std::fs::metadata(&place) {
-            // Only root may give a file away, and some file systems have no modes.
+            // Only root may change a file's owner, and some file systems have no modes.
             let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
             let _ = file.set_permissions(old.permissions());
         }
@@ -57,7 +57,7 @@ impl Draft {
     }
 }
 
-/// For an exit that runs no destructor.
+/// Removes unfinished drafts before an exit that runs no destructors.
 pub fn remove_drafts() {
     for path in guard(&DRAFTS).iter() {
         let _ = std::fs::remove_file(path);
@@ -73,7 +73,7 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(|error| failed!("cannot write {}: {error}", path.display()))
 }
 
-/// Writes a new file, and never over or through anything that is there.
+/// Writes a new file. Fails if the path exists, even as a symbolic link.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(fs_err::File::create_new(path)?.write_all(bytes)?)
 }
@@ -113,7 +113,7 @@ pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Removes a file, a link or a folder. Its absence is no error.
+/// Removes a file, a link or a directory. Its absence is no error.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = match std::fs::symlink_metadata(path) {
         Ok(metadata) if metadata.is_dir() => fs_err::remove_dir_all(path),

@@ -29,7 +29,7 @@ pub fn guard<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-/// A glob in which `*` stays within one folder.
+/// A glob in which `*` does not match `/`.
 pub fn glob(pattern: &str, origin: &Origin) -> Result<globset::GlobSet> {
     // globset recurses into braces, and would overflow the stack.
     const MOST_BRACES: usize = 200;
@@ -60,7 +60,7 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Drops repeats and keeps the order.
+/// Removes duplicates, keeping the first of each in order.
 pub fn unique<T: std::hash::Hash + Eq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     items.into_iter().collect::<indexmap::IndexSet<T>>().into_iter().collect()
 }

@@ -1,4 +1,4 @@
-//! A path that is known to stay inside the folder it is joined to.
+//! A path that is known to stay inside the directory it is joined to.
 
 use std::fmt;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::{Error, Result};
 
-/// Relative, with no `.` or `..` part. Empty means the folder itself.
+/// Relative, with no `.` or `..` part. Empty means the directory itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RelPath(String);
 
@@ -40,13 +40,13 @@ impl FromStr for RelPath {
             return Err(invalid!("`{text}` is an absolute path"));
         }
         if text.contains('\0') {
-            return Err(invalid!("{text:?} holds a NUL"));
+            return Err(invalid!("{text:?} contains a NUL"));
         }
         let mut parts = Vec::new();
         for part in text.split('/') {
             match part {
                 "" | "." => {}
-                ".." => drop(parts.pop().ok_or_else(|| invalid!("`{text}` climbs out of its folder"))?),
+                ".." => drop(parts.pop().ok_or_else(|| invalid!("`{text}` escapes its directory through `..`"))?),
                 part => parts.push(part),
             }
         }

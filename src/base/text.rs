@@ -1,4 +1,4 @@
-//! The user's files as text, and places in them.
+//! The user's files as text, and locations in them.
 
 use std::ops::{Deref, Range};
 use std::sync::{Arc, OnceLock};
@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 pub struct Text {
     pub name: String,
     pub body: String,
-    /// Messages name its lines but never quote them.
+    /// It may contain secrets, so messages give line numbers but never quote it.
     pub private: bool,
     /// The offset of each newline, found on first use.
     newlines: OnceLock<Vec<usize>>,
@@ -40,7 +40,7 @@ impl Text {
     }
 }
 
-/// Where a value was written. A default has no place.
+/// Where a value was written. A default has no location.
 #[derive(Clone, Debug, Default)]
 pub struct Origin(Option<(Arc<Text>, Range<usize>)>);
 
@@ -54,7 +54,7 @@ impl Origin {
         self.0.as_ref().map(|(text, span)| (&**text, span.clone()))
     }
 
-    /// Narrows to the first `word` inside this place.
+    /// Narrows to the first occurrence of `word` inside this span.
     pub fn narrow(&self, word: &str) -> Self {
         let Some((text, span)) = &self.0 else { return Self(None) };
         match text.body[span.clone()].find(word) {

@@ -31,7 +31,7 @@ pub enum Value {
     },
 }
 
-/// One move in the history of a list.
+/// One change that a layer makes to a list.
 pub enum Change<'a> {
     Replace(Vec<&'a Node>),
     Add(&'a [Node]),
@@ -55,7 +55,7 @@ impl Node {
             } else if text.body.contains(['“', '”', '‘', '’', '\u{a0}']) {
                 report.help("replace curly quotes and non-breaking spaces with plain ones")
             } else if line.contains('\\') {
-                report.help("write paths with `/`, or put text that holds `\\` in 'single quotes'")
+                report.help("write paths with `/`, or put a string that contains `\\` in 'single quotes'")
             } else {
                 report.help("write `key = value`, each key once, with text in \"double quotes\"")
             }
@@ -96,7 +96,7 @@ impl Node {
         Self { value, origin, key }
     }
 
-    /// A tree that holds one value.
+    /// A tree with one value, at `path`.
     pub fn at_path(path: &[&str], value: Value, origin: &Origin) -> Self {
         let mut node = Self { value, origin: origin.clone(), key: Spanned::default() };
         for name in path.iter().rev() {
@@ -216,7 +216,7 @@ impl Node {
         self.get(name).map(flag).transpose()
     }
 
-    /// The history of a list, oldest first. A lone value counts as a list of one.
+    /// The changes to a list, oldest first. A single value counts as a list of one.
     pub fn changes(&self) -> Result<Vec<Change<'_>>> {
         match &self.value {
             Value::List(items) => Ok(vec![Change::Replace(items.iter().collect())]),

@@ -36,12 +36,12 @@ fn color() -> bool {
     interactive() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Prints a result. If that fails, so does the command, at its end.
+/// Prints to stdout. A failed write makes the command fail when it ends.
 pub fn out(text: impl std::fmt::Display) {
     note_write(writeln!(std::io::stdout().lock(), "{text}"));
 }
 
-/// Takes the outcome of a write to stdout. A closed pipe is the reader's choice, not an error.
+/// Records the outcome of a write to stdout. A closed pipe is not an error.
 pub fn note_write(outcome: std::io::Result<()>) {
     if let Err(error) = outcome
         && error.kind() != std::io::ErrorKind::BrokenPipe
@@ -67,7 +67,7 @@ fn say(text: &str) {
     BARS.suspend(|| drop(std::io::stderr().lock().write_all(format!("{text}\n").as_bytes())));
 }
 
-/// Cuts the middle out of lines that nobody could read, such as a quoted line of generated code.
+/// Cuts the middle out of very long lines, such as a quoted line of generated code.
 pub fn clipped(text: &str) -> String {
     const KEPT: usize = 2000;
     let clip = |line: &str| {
@@ -81,7 +81,7 @@ pub fn clipped(text: &str) -> String {
     text.split_inclusive('\n').map(clip).collect()
 }
 
-/// Whether this process has not said `text` before.
+/// Whether this process has not printed `text` before.
 pub fn is_new(text: &str) -> bool {
     super::guard(&SAID).insert(text.to_owned())
 }
@@ -108,12 +108,12 @@ pub fn patience() -> Duration {
     Duration::from_secs(if VERBOSITY.load(Relaxed) < 0 { 10 } else { 1 })
 }
 
-/// Says once what is being waited for. `--quiet` only puts that off, as a silent wait looks like a hang.
+/// Prints once what is being waited for. `--quiet` only delays that, as a silent wait looks like a hang.
 pub fn waiting(what: impl std::fmt::Display) {
     once(&status_line("Waiting", format!("for {what}")));
 }
 
-/// Awaits `work`, and names it if it takes long.
+/// Awaits `work`, and prints a waiting message if it takes long.
 pub async fn wait_for<T>(what: impl std::fmt::Display, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     if let Ok(done) = tokio::time::timeout(3 * patience(), &mut work).await {

@@ -19,7 +19,7 @@ impl Version {
         Self { text: parts.iter().map(u32::to_string).collect::<Vec<_>>().join("."), parts }
     }
 
-    /// The numbers that a looser version starts with: `9.1.0.post1` is 9.1.0.
+    /// The numeric prefix of a version string: `9.1.0.post1` is 9.1.0.
     pub fn leading(text: &str) -> Self {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         text[..end].trim_end_matches('.').parse().unwrap_or_default()
@@ -128,7 +128,7 @@ impl VersionReq {
         self.is_any() || self.0.iter().any(|all| all.iter().all(holds))
     }
 
-    /// The versions that it names, for finding the nearest choice.
+    /// The versions written in the requirement, for suggesting the nearest choice.
     pub fn bounds(&self) -> impl Iterator<Item = &Version> {
         self.0.iter().flatten().map(|(_, bound)| bound)
     }

@@ -1,4 +1,4 @@
-//! One cache: a folder, a web server, an S3 bucket or a cluster. One that misbehaves costs a warning, and is dropped.
+//! One cache: a directory, a web server, an S3 bucket or a cluster. One that fails is dropped with a warning.
 
 mod objects;
 mod transport;
@@ -94,12 +94,12 @@ impl Backend {
     fn give_up(&self, why: Error) {
         self.is_down.store(true, Relaxed);
         let help = match (self.config.url.scheme(), self.config.is_users) {
-            ("s3", true) => "check its address, and the AWS_* variables",
+            ("s3", true) => "check its URL, and the AWS_* variables",
             ("s3", false) => {
-                "a bucket that only the manifest names gets no AWS_* keys; to send them, give the same address to --cache, \
+                "a bucket that only the manifest names gets no AWS_* keys; to send them, give the same URL to --cache, \
                  or under [[caches]] in your own configuration"
             }
-            _ => "check its address, and its entry under [credentials]",
+            _ => "check its URL, and its entry under [credentials]",
         };
         self.warn(failed!("going on without the cache {self}: {why}").help(help));
     }
@@ -127,7 +127,7 @@ impl Backend {
         self.transport.stream(name, limit, sink).await
     }
 
-    /// A small entry. An error is the cache's own.
+    /// Reads a small entry, and returns the cache's errors instead of dropping the cache.
     pub async fn try_get(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
         let found = self.stream(name, limit, &mut |chunk| Ok(bytes.write_all(chunk)?)).await??;
@@ -155,7 +155,7 @@ impl Backend {
         Ok(found.unwrap_or(false) && to.exists())
     }
 
-    /// Whether an entry is there, and has not been seen to be bad.
+    /// Whether an entry exists, and has not failed a check.
     pub async fn has(&self, name: &str) -> Result<bool> {
         if guard(&self.rejected).contains(name) {
             return Ok(false);

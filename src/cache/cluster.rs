@@ -26,7 +26,7 @@ fn refusal(client: &Client, status: &tonic::Status) -> Error {
     failed!("{}", client.explain(status))
 }
 
-/// A server that was given up has had its warning, and holds nothing.
+/// A server that is down has already been reported, and counts as empty.
 async fn get(client: &Client, name: &str, limit: u64) -> Result<Option<Vec<u8>>> {
     let read = async {
         match client.find(&format!("{FORMAT}/{name}")).await?.filter(|blob| blob.size <= limit) {

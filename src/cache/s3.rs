@@ -8,7 +8,7 @@ use crate::config::{CacheConfig, Credential};
 const PLACE: [Key; 5] =
     [Key::Region, Key::DefaultRegion, Key::Endpoint, Key::S3Endpoint, Key::VirtualHostedStyleRequest];
 
-/// The client asks a cloud's metadata address unless it has the whole of one of these.
+/// The client queries the instance metadata service unless one of these sets is complete.
 const WAYS_TO_SIGN: [&[Key]; 4] = [
     &[Key::AccessKeyId],
     &[Key::WebIdentityTokenFile, Key::RoleArn],
@@ -49,7 +49,7 @@ pub fn settings(config: &CacheConfig, environment: impl Iterator<Item = (String,
 mod tests {
     use super::*;
 
-    /// No client is built, so nothing is asked of any address.
+    /// No client is built, so no request is sent.
     fn parsed(is_users: bool, variables: &str) -> AmazonS3Builder {
         let config =
             CacheConfig { is_users, ..CacheConfig::new("s3://b?endpoint=http://127.0.0.1:1", ".".as_ref()).unwrap() };

@@ -10,12 +10,12 @@ use crate::base::{Result, Spanned};
 
 #[derive(Clone)]
 pub struct CacheConfig {
-    /// Holds no password.
+    /// Without any user name or password, which are in `credential`.
     pub url: Url,
     pub credential: Option<Credential>,
     /// Whether the user's configuration or command line names it, and not just a manifest.
     pub is_users: bool,
-    /// The public keys to trust, by who names them.
+    /// The trusted public keys: those from the user's configuration, then those from a manifest.
     pub users_keys: Vec<Spanned<String>>,
     pub projects_keys: Vec<Spanned<String>>,
     /// The file of the secret key that pushes sign with.
@@ -23,16 +23,16 @@ pub struct CacheConfig {
     pub unsigned: bool,
     pub push: bool,
     pub instance_credentials: bool,
-    /// Set where the same server also runs steps.
+    /// Set if the same server is also used for remote execution.
     pub remote: Option<super::RemoteConfig>,
 }
 
 impl CacheConfig {
-    /// A folder's path starts from `base`.
+    /// A relative directory is resolved against `base`.
     pub fn new(address: &str, base: &Path) -> Result<Self> {
         let bad = || {
-            invalid!("this is not a cache's address")
-                .help("write a folder, https://HOST/PATH, grpcs://HOST/INSTANCE, or s3://BUCKET/PATH?endpoint=URL&region=NAME")
+            invalid!("this is not a cache URL")
+                .help("write a directory, https://HOST/PATH, grpcs://HOST/INSTANCE, or s3://BUCKET/PATH?endpoint=URL&region=NAME")
         };
         let mut url = if address.contains("://") {
             Url::parse(address).map_err(|_| bad())?
@@ -64,7 +64,7 @@ impl CacheConfig {
         })
     }
 
-    /// A manifest comes from whoever wrote the project, so it may only name caches and keys to read with.
+    /// A manifest is untrusted, so it may only specify caches to read from and public keys.
     pub(super) fn read_all(tree: &Node, base: &Path, is_users: bool) -> Result<Vec<Self>> {
         let read = |node: &Node| {
             node.keys(&["url", "trust", "key", "unsigned", "push", "instance-credentials"])?;
@@ -92,7 +92,7 @@ impl CacheConfig {
         tree.items_at("caches")?.iter().map(read).collect()
     }
 
-    /// One entry for each address, where it first appears, with all that any of them says.
+    /// Merges entries with the same URL, in the order of their first appearance.
     pub fn merge(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut merged: Vec<Self> = Vec::new();
         for one in all {

@@ -6,7 +6,7 @@ use crate::base::tree::Node;
 use crate::base::{Result, unique};
 use crate::cuda::{Capability, CapabilityList, Tables};
 
-/// Jetsons before JetPack 6 have no `nvidia-smi`, so they are known by their chip.
+/// Jetsons before JetPack 6 have no `nvidia-smi`, so they are identified by their SoC.
 const TEGRA_CHIPS: [(&str, &str); 5] =
     [("tegra210", "5.3"), ("tegra186", "6.2"), ("tegra194", "7.2"), ("tegra234", "8.7"), ("tegra264", "11.0")];
 
@@ -36,7 +36,7 @@ pub fn detect_gpus() -> Result<Vec<Capability>> {
     }
     if found.is_empty() {
         return Err(invalid!("`native` needs a GPU, and this machine has none that the NVIDIA driver can see")
-            .help("name the GPU that you build for, as in --capabilities 8.6"));
+            .help("specify the compute capability to build for, as in --capabilities 8.6"));
     }
     found.sort();
     Ok(unique(found))

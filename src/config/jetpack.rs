@@ -1,4 +1,4 @@
-//! `[cuda] jetpack`, which pins what that JetPack holds.
+//! `[cuda] jetpack`, which pins the CUDA, cuDNN and glibc versions of a JetPack release.
 
 use super::{Config, Source};
 use crate::base::tree::Node;
@@ -10,7 +10,7 @@ pub(super) fn find<'a>(cuda: &Node, tables: &'a Tables) -> Result<Option<Spanned
     let Some(wanted) = cuda.set_at::<Version>("jetpack")? else { return Ok(None) };
     match tables.jetpacks.iter().rfind(|(known, _)| wanted.starts_with(known) || known.starts_with(&wanted)) {
         Some((_, pack)) => Ok(Some(Spanned::new(pack, &wanted.origin))),
-        None => Err(invalid!("JetPack {} is not in the tables", *wanted)
+        None => Err(invalid!("JetPack {} is not in the compatibility tables", *wanted)
             .at(&wanted.origin, "")
             .help(format!("choose from {}, or describe it under [tables.jetpack]", list(tables.jetpacks.keys())))),
     }
@@ -28,7 +28,7 @@ pub(super) fn apply(config: &mut Config) -> Result<()> {
             return Ok(());
         }
         if !wanted.allows(held) {
-            let error = invalid!("this JetPack holds {what} {held}, not {}", **wanted)
+            let error = invalid!("this JetPack ships {what} {held}, not {}", **wanted)
                 .at(&pack.origin, "")
                 .at(&wanted.origin, "set here");
             return Err(error.help("remove one of the two"));

@@ -1,4 +1,4 @@
-//! Finds a project's files and stacks them in order.
+//! Finds the manifest and its overlays, and merges them in order.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -55,7 +55,7 @@ pub struct Project {
 }
 
 impl Project {
-    /// The nearest manifest at or above the working folder.
+    /// The nearest manifest at or above the working directory.
     pub fn find() -> Result<Option<Self>> {
         let here = std::env::current_dir()?;
         let root = here.ancestors().find(|folder| folder.join(MANIFEST).is_file());
@@ -66,7 +66,7 @@ impl Project {
         Ok(Self { root: root.to_owned(), manifest: Node::parse(&Text::read(&root.join(MANIFEST), shown_as)?)? })
     }
 
-    /// Stands in for a project, for the commands that need none.
+    /// An empty project, for the commands that also work outside one.
     pub fn empty() -> Result<Self> {
         Ok(Self { root: std::env::current_dir()?, manifest: Node::default() })
     }
@@ -91,7 +91,7 @@ impl Project {
         self.manifest.section("variants").unwrap_or_default().into_iter().flat_map(names).any(|name| *name == overlay)
     }
 
-    /// `base` is the folder that a path is relative to.
+    /// `base` is the directory that a path is relative to.
     fn overlay(&self, name: &Spanned<String>, base: &Path) -> Result<Node> {
         let own = format!("overlays/{}.toml", name.value);
         let text = if name.ends_with(".toml") {
@@ -218,7 +218,7 @@ fn merge_entries(tree: &mut Node, layer: &Node, section: &str) -> Result<()> {
         {
             old.remove(&*entry.key);
         }
-        // A bare version is short for a table, and must merge like one.
+        // `cudnn = "9"` is shorthand for `{ version = "9" }`, and must merge like that table.
         let mut entry = entry.clone();
         if section == "libraries" && !entry.is_table() {
             entry = Node { key: entry.key.clone(), ..Node::at_path(&["version"], entry.value, &entry.origin) };
@@ -229,7 +229,7 @@ fn merge_entries(tree: &mut Node, layer: &Node, section: &str) -> Result<()> {
     Ok(())
 }
 
-/// `KEY=TOML`. The shell eats quotes, so a value that is not TOML is taken as text.
+/// `KEY=TOML`. The shell strips quotes, so a value that is not TOML is taken as a string.
 fn parse_assignment(assignment: &str) -> Result<Node> {
     let Some((key, value)) = assignment.split_once('=') else {
         return Err(

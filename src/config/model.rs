@@ -11,7 +11,8 @@ use crate::cuda::{Arches, CapabilityList, Tables};
 
 pub struct Config {
     pub root: PathBuf,
-    /// Reaches module ids. The folder's name never stands in for it.
+    /// Keeps CUDA symbol names unique across projects. It never defaults to the directory's name, which would make
+    /// outputs depend on the checkout.
     pub name: String,
     /// Empty means this machine's.
     pub platforms: Vec<Platform>,
@@ -73,7 +74,7 @@ pub enum Input {
     Url { url: url::Url, sha256: Option<crate::base::Sha256> },
 }
 
-/// A moment, or the end of a day in UTC.
+/// A timestamp, or for a date the end of that day in UTC.
 pub fn parse_date(text: &str) -> Option<jiff::Timestamp> {
     text.parse().or_else(|_| format!("{text}T23:59:59Z").parse()).ok()
 }
@@ -144,7 +145,7 @@ impl Input {
         node.keys(&["path", "crate", "version", "git", "tag", "branch", "rev", "url", "sha256"])?;
         let public = |address: Spanned<String>| match url::Url::parse(&address) {
             Ok(url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
-                Err(invalid!("{}: this address holds a credential, which would reach the lock", address.origin)
+                Err(invalid!("{}: this URL contains a credential, which would be written to the lock", address.origin)
                     .help("give it to git, or put it under [credentials] in your cudabuild configuration"))
             }
             _ => Ok(address),
@@ -169,12 +170,12 @@ impl Input {
             let url = address
                 .value
                 .parse()
-                .map_err(|error| invalid!("this is not an address: {error}").at(&address.origin, ""))?;
+                .map_err(|error| invalid!("this is not a URL: {error}").at(&address.origin, ""))?;
             Ok(Self::Url { url, sha256: node.keys(&["url", "sha256"])?.value_at("sha256")? })
         } else if let Some(name) = node.text_at("crate")? {
             node.keys(&["crate", "version"])?;
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-                return Err(invalid!("`{}` is not a crate's name", *name).at(&name.origin, ""));
+                return Err(invalid!("`{}` is not a valid crate name", *name).at(&name.origin, ""));
             }
             Ok(Self::Crate { name: name.value, version: node.value_at("version")?.unwrap_or_default() })
         } else {

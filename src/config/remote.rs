@@ -12,20 +12,20 @@ use crate::base::tree::Node;
 
 #[derive(Clone)]
 pub struct RemoteConfig {
-    /// With no path. `None` where the settings wait for `--remote`.
+    /// Has no path. `None` if `[remote]` has no `url`.
     pub url: Option<Url>,
     pub instance: String,
     /// Their values are secrets.
     pub headers: BTreeMap<String, String>,
     pub properties: BTreeMap<String, String>,
-    /// PEM files: an authority to trust, and this client's own certificate and key.
+    /// PEM files: a CA certificate to trust, and the client's certificate and key.
     pub authority: Option<PathBuf>,
     pub identity: Option<(PathBuf, PathBuf)>,
     pub only: bool,
-    /// Whether objects and targets that were made here are offered to the cluster's cache.
+    /// Whether objects and targets that were built locally are pushed to the cluster's cache.
     pub push: bool,
     pub jobs: usize,
-    /// How long the cluster may keep every step waiting.
+    /// How long to wait while no worker runs any step, before falling back to local execution.
     pub patience: Duration,
 }
 
@@ -47,7 +47,7 @@ impl Default for RemoteConfig {
 }
 
 impl RemoteConfig {
-    /// The text is never repeated, as it may hold a password.
+    /// Errors never quote `text`, as it may contain a password.
     pub fn address(text: &str) -> Result<Url> {
         let is_plain = |url: &Url| {
             let has_more =
@@ -55,7 +55,7 @@ impl RemoteConfig {
             ["grpc", "grpcs"].contains(&url.scheme()) && url.has_host() && !has_more
         };
         let bad = || {
-            invalid!("this is not a cluster's address")
+            invalid!("this is not a remote execution URL")
                 .help("write grpc://HOST:PORT or grpcs://HOST; the instance and any token have settings of their own")
         };
         Ok(Url::parse(text).ok().filter(is_plain).ok_or_else(bad)?.join("/")?)
@@ -119,7 +119,8 @@ impl RemoteConfig {
         })
     }
 
-    /// These settings if they were written for `url`'s server, and else the usual ones, so that no token strays.
+    /// These settings if they were written for `url`'s server. Otherwise the instance, headers, properties and
+    /// certificates are reset, so that no token goes to another server.
     pub fn aimed_at(&self, url: &Url) -> Self {
         let server = |url: &Url| url[..url::Position::AfterPort].to_owned();
         let own = self.url.as_ref().is_some_and(|own| server(own) == server(url));

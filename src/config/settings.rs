@@ -1,4 +1,4 @@
-//! The user's own configuration: what belongs to a machine, and never reaches a lock or a result.
+//! The user's configuration: per-machine settings, which never affect a lock or a build output.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Relative paths in the environment start from `here`.
+    /// Relative paths in environment variables are resolved against `here`.
     pub fn load(here: &std::path::Path) -> Result<Self> {
         let named = variable("CUDABUILD_CONFIG").map(|path| here.join(path));
         let usual =
@@ -39,7 +39,7 @@ impl Settings {
         let store =
             variable("CUDABUILD_STORE").or(folder("store")?).or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
         let store =
-            store.ok_or_else(|| invalid!("there is no home folder for the store").help("set CUDABUILD_STORE"))?;
+            store.ok_or_else(|| invalid!("there is no home directory for the store").help("set CUDABUILD_STORE"))?;
         let mut settings = Self { store: here.join(store), downloads: folder("downloads")?, ..Self::default() };
         settings.caches = super::CacheConfig::read_all(&tree, beside, true)?;
         if let Some(remote) = tree.get("remote") {
@@ -64,11 +64,10 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Parses a folder's address. A password in it moves to the credentials, so that no message can show it.
+    /// Parses a base URL. A password in it moves to the credentials, so that no message can show it.
     fn address(&mut self, text: &str, node: &Node) -> Result<Url> {
-        let bad = || {
-            invalid!("{}: this is not an address", node.origin).help("write it in full, as in \"https://host/path\"")
-        };
+        let bad =
+            || invalid!("{}: this is not a URL", node.origin).help("write it in full, as in \"https://host/path\"");
         let mut url = Url::parse(&format!("{}/", text.trim_end_matches('/'))).map_err(|_| bad())?;
         if let Some(credential) = Credential::take_from(&mut url) {
             self.credentials.push((url.clone(), credential));

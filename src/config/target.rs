@@ -75,7 +75,7 @@ impl TargetKind {
     }
 }
 
-/// A macro's name and its text.
+/// A macro's name and its value.
 pub type Define = (String, String);
 
 #[derive(Clone, Debug)]
@@ -174,7 +174,7 @@ fn defines(target: &Node, key: &str) -> Result<Vec<Define>> {
         if !name.starts_with(|c: char| c.is_alphabetic() || c == '_')
             || !name.chars().all(|c| c.is_alphanumeric() || c == '_')
         {
-            return Err(invalid!("`{}` is not a macro's name", *node.key).at(&node.key.origin, ""));
+            return Err(invalid!("`{}` is not a valid macro name", *node.key).at(&node.key.origin, ""));
         }
         let text = match node.value {
             Value::Flag(false) => continue,

@@ -1,4 +1,4 @@
-//! A compute capability, and the code wanted for it.
+//! A compute capability, and whether to generate a cubin or PTX for it.
 
 use std::fmt;
 use std::str::FromStr;

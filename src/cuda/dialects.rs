@@ -1,14 +1,14 @@
-//! One list of capabilities, as other tools spell it. Each grammar leaves something out.
+//! A capability list in the syntax of CMake, PyTorch and candle. Not every list can be expressed in each.
 
 use super::{Arches, Capability, Suffix};
 use crate::base::{list, unique};
 
-/// The numbers that PyTorch's fixed list lacks.
+/// The capabilities that `TORCH_CUDA_ARCH_LIST` does not accept.
 const UNKNOWN_TO_TORCH: [u32; 2] = [88, 101];
 
 pub struct Spelling {
     pub variable: &'static str,
-    /// Empty if none of the list can be said.
+    /// Empty if no capability of the list can be expressed.
     pub value: String,
     /// How it differs from the list.
     pub losses: Vec<String>,

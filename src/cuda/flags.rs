@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Arches, Capability, Code, Tables};
 use crate::base::{Platform, Result, Spanned, Version, list, unique};
 
-/// NVIDIA's name for a platform, which tells Jetson from server ARM.
+/// NVIDIA's name for a platform in its redistributables, which distinguishes Jetson (Tegra) from server ARM (SBSA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Redist {
     #[serde(rename = "linux-x86_64")]
@@ -33,7 +33,7 @@ impl Redist {
         }
     }
 
-    /// The toolkit's folder under `targets/`.
+    /// The toolkit's directory under `targets/`.
     pub fn folder(self) -> &'static str {
         match self {
             Self::X86 | Self::Windows => "x86_64-linux",
@@ -43,7 +43,7 @@ impl Redist {
         }
     }
 
-    /// What a platform takes when no Jetson is involved.
+    /// The platform's packages when no Jetson capability is selected.
     pub fn of(platform: Platform) -> Self {
         match platform {
             Platform::X86Linux => Self::X86,

@@ -1,10 +1,10 @@
-//! The versions that installed files state, read without running any of them.
+//! Reads the versions of installed toolkits and libraries from their files, without running anything.
 
 use std::path::Path;
 
 use crate::base::Version;
 
-/// The number that a header gives a macro.
+/// The value of a numeric `#define`.
 fn defined(header: &str, name: &str) -> Option<u32> {
     header.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
         ["#define", macro_name, value, ..] if macro_name == name => value.parse().ok(),

@@ -1,4 +1,4 @@
-//! Capability lists as users write them, and what they come to for one CUDA release.
+//! Capability lists as users write them, and their expansion for one CUDA release.
 
 use super::{Capability, Code, Suffix, Tables};
 use crate::base::tree::{Change, Node};
@@ -120,7 +120,8 @@ fn parse_word(word: &str, tables: &Tables, detect: Detect) -> Result<Vec<Word>> 
     let names = || tables.gpus.values().map(|gpu| gpu.name.as_str());
     if let Some(name) = names().find(|name| name.eq_ignore_ascii_case(family)) {
         if !tables.gpus.values().any(|gpu| gpu.name == name && gpu.jetson == tegra) {
-            return Err(invalid!("{name} has no such member").help("`cudabuild versions` lists the GPUs"));
+            return Err(invalid!("{name} has no {} GPU", if tegra { "Jetson" } else { "desktop or server" })
+                .help("`cudabuild versions` lists the GPUs"));
         }
         return Ok(vec![Word::Name { name: name.to_owned(), tegra, ptx }]);
     }
@@ -156,7 +157,7 @@ impl Word {
                 let usable = members.clone().filter(|(_, gpu)| gpu.default && gpu.compiles_with(cuda));
                 let mut codes: Vec<Code> = usable.map(|(capability, _)| Code::cubin(*capability)).collect();
                 if codes.is_empty() {
-                    // Keeping one member lets the usual check say which CUDA it needs.
+                    // Keeping one member lets the compatibility check report which CUDA release it needs.
                     codes.extend(members.filter(|(_, gpu)| gpu.default).take(1).map(|(one, _)| Code::cubin(*one)));
                 }
                 if let Some(last) = codes.last_mut() {
@@ -181,7 +182,7 @@ impl Arches {
         self.codes.iter().map(|code| code.capability).collect()
     }
 
-    /// Those that the user named. Only they bind libraries; the default set is a wish.
+    /// The capabilities that the user specified. Only these constrain library versions; the defaults do not.
     pub fn chosen(&self) -> impl Iterator<Item = &Spanned<Code>> {
         self.codes.iter().filter(|code| !self.implied.contains(&code.capability))
     }
@@ -203,7 +204,7 @@ impl Arches {
         cubins.chain(self.ptx().into_iter().map(|one| flag(one, "compute"))).collect()
     }
 
-    /// Refuses the lists that nvcc refuses whatever its version.
+    /// Rejects combinations that no nvcc version accepts.
     pub fn check(&self) -> Result<()> {
         let cubins = || self.codes.iter().filter(|code| code.cubin);
         for family in cubins().filter(|code| code.capability.suffix == Suffix::Family) {
@@ -217,7 +218,7 @@ impl Arches {
         Ok(())
     }
 
-    /// Where forward-compat PTX does less than its name promises.
+    /// A warning if the forward-compatibility PTX covers fewer GPUs than the user would expect.
     pub fn surprise(&self) -> Option<crate::base::Error> {
         if !self.forward_compat {
             return None;

@@ -1,4 +1,4 @@
-//! What is known of GPUs and CUDA releases. All but `headers` is pure.
+//! Compute capabilities, nvcc's architecture flags, and the compatibility tables. All but `headers` is pure.
 
 mod capability;
 mod dialects;

@@ -123,7 +123,7 @@ impl Tables {
         Ok(root)
     }
 
-    /// Parsing the built-in rows is a tenth of a build with no change, so it is done once.
+    /// Parsing the built-in tables takes a tenth of a no-op build, so it is done once.
     pub fn load(project: Option<&Node>) -> Result<Arc<Self>> {
         static PLAIN: LazyLock<Result<Arc<Tables>>> = LazyLock::new(|| Tables::read(None).map(Arc::new));
         if project.is_none() { PLAIN.clone() } else { Self::read(project).map(Arc::new) }
@@ -176,7 +176,7 @@ impl Tables {
         self.cuda.get(&cuda.first(2))
     }
 
-    /// Takes a bare major version for its newest minor one.
+    /// Resolves a bare major version to its newest minor version.
     pub fn newest_within(&self, cuda: Version) -> Version {
         self.cuda.keys().rfind(|known| cuda.precision() == 1 && known.starts_with(&cuda)).cloned().unwrap_or(cuda)
     }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::base::Result;
 
-/// Calls that make something else, write more files, or have a later phase read the source.
+/// Flags that make the call pass through to nvcc: they produce another kind of output, write more files, or make a
+/// later phase read the source.
 const FOREIGN: &[&str] = &[
     "-",
     "-E",
@@ -75,7 +76,7 @@ const WITH_VALUE: &[&str] = &[
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flag {
-    /// With the extension of what it makes.
+    /// With the extension of its output.
     Mode(&'static str),
     Output,
     Folder,
@@ -155,7 +156,8 @@ pub fn read_options(path: &Path) -> Result<Vec<String>> {
 }
 
 impl Invocation {
-    /// `unseen` are the flags that nvcc takes from the environment. The error says why the call is nvcc's alone.
+    /// `unseen` are the flags that nvcc takes from the environment. An error says why the call must pass through to
+    /// nvcc.
     pub fn parse(arguments: &[String], unseen: &[String]) -> Result<Self> {
         let mut call = Self::read(arguments)?;
         Self::expect_only_flags(unseen)?;
@@ -173,7 +175,7 @@ impl Invocation {
         Ok(call)
     }
 
-    /// For words that nvcc reads by itself, and that cannot be taken out.
+    /// For arguments that nvcc reads itself, from the environment or an options file, and that cannot be removed.
     fn expect_only_flags(words: &[String]) -> Result<()> {
         let found = Self::read(words)?;
         let only_flags = Self { flags: found.flags.clone(), threads: found.threads, ..Self::default() };
@@ -259,7 +261,8 @@ impl Invocation {
         Some(arguments)
     }
 
-    /// What tells this compile from every other of one program. Only relocatable code needs the output's folder.
+    /// Distinguishes this compile from the others of one program. Only relocatable code needs the output's absolute
+    /// path.
     pub fn identity(&self, job: &Job, is_relocatable: bool) -> Result<[String; 2]> {
         let output = if self.extension.is_some() { &job.output } else { self.output.as_deref().unwrap_or("a.out") };
         let whole = |path: &str| std::path::absolute(path).map(|path| path.to_string_lossy().into_owned());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::call::{Depfile, Job};
 use crate::base::Result;
 
-/// The headers that a preprocessed text enters, and whether each is the system's.
+/// The headers that a preprocessed file included, and whether each is a system header.
 pub fn headers(text: &[u8]) -> Vec<(Vec<u8>, bool)> {
     let marker = |line: &[u8]| {
         let line = line.strip_prefix(b"# ")?;

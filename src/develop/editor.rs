@@ -9,7 +9,7 @@ use super::call::read_options;
 use crate::base::{Platform, Result};
 use crate::fetch::open::{FOR_CLANG, HOME};
 
-/// The flags that say how a source is read: as nvcc or gcc may spell each, and as clang does.
+/// The flags that affect parsing: nvcc's or gcc's spelling of each, and clang's.
 const KEPT: [(&str, &str); 12] = [
     ("-D", "-D"),
     ("--define-macro", "-D"),

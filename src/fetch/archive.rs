@@ -10,7 +10,7 @@ use crate::base::{Result, Sha256, blocking, files, ui};
 use crate::store::Shelf;
 
 impl Fetcher {
-    /// Fetches a file whose hash is not known yet, and pins what came.
+    /// Downloads a file whose hash is not known yet, and pins its content.
     pub async fn pin_download(&self, url: &Url, describe: impl Fn(Sha256, u64) -> Package) -> Result<Package> {
         let temp = self.store.temp();
         ui::status("Fetching", net::shown(url));
@@ -60,7 +60,7 @@ impl Fetcher {
                 break;
             }
             files::remove(&path)?;
-            // The part from an earlier run may have been the bad one.
+            // A resumed download is tried again, as the earlier part may have been the corrupt one.
             if !resumed {
                 return Err(failed!(
                     "the download of {} is corrupt: its SHA-256 is not the lock's {}",
@@ -80,7 +80,7 @@ impl Fetcher {
         Ok(Archive { path, is_kept: false })
     }
 
-    /// The folder that holds a package's files, as its archive lays them out.
+    /// The directory that holds a package's files, as its archive lays them out.
     pub async fn unpacked(&self, package: &Package) -> Result<PathBuf> {
         if let Some(tree) = self.store.tree(package.sha256)? {
             return Ok(tree);
@@ -101,7 +101,7 @@ impl Fetcher {
             };
             match self.store.tree(found)? {
                 Some(tree) if found == package.sha256 => Ok(tree),
-                _ => Err(failed!("{} holds other content than the lock says", package.path)
+                _ => Err(failed!("{} does not match its hash in the lock", package.path)
                     .help(format!("run `cudabuild lock --update {}`", package.name))),
             }
         };
@@ -123,7 +123,7 @@ impl Fetcher {
         Ok(size)
     }
 
-    /// The folder of an input: the archive's one top folder, where it has just one.
+    /// The directory of an input: the archive's one top directory, where it has just one.
     pub async fn input(&self, package: &Package) -> Result<PathBuf> {
         let root = self.unpacked(package).await?;
         let top: Vec<PathBuf> = fs_err::read_dir(&root)?.flatten().map(|entry| entry.path()).take(2).collect();

@@ -1,4 +1,4 @@
-//! A bundle is a tar file of a lock's packages, for a machine with no network. Each is checked again on the way in.
+//! A bundle is a tar file of a lock's packages, for an offline machine. Each package is verified on import.
 
 use std::io::Read;
 use std::path::Path;
@@ -19,7 +19,7 @@ struct Contents {
 }
 
 impl Package {
-    /// Whether it was pinned as a folder, and so has no archive of its own.
+    /// Whether it was pinned as a directory, and so has no archive of its own.
     pub fn is_folder(&self) -> bool {
         matches!(self.source, Registry::Git | Registry::Path)
     }
@@ -46,7 +46,7 @@ fn may_be_replaced(path: &Path) -> bool {
 }
 
 impl Fetcher {
-    /// Lends a package's archive to `take`.
+    /// Calls `take` with the path of a package's archive, which may be removed afterwards.
     pub async fn with_archive<T>(&self, package: &Package, take: impl AsyncFnOnce(&Path) -> Result<T>) -> Result<T> {
         if !package.is_folder() {
             let _held = self.store.lock(package.sha256, &package.name).await?;
@@ -78,7 +78,7 @@ impl Fetcher {
 
     pub async fn export(&self, packages: Vec<Package>, to: &Path) -> Result<()> {
         if to.exists() && !may_be_replaced(to) {
-            return Err(invalid!("{} exists, and is not a bundle", to.display()).help("name a new file"));
+            return Err(invalid!("{} exists, and is not a bundle", to.display()).help("specify a new file"));
         }
         let cannot_write = |error| failed!("cannot write {}: {error}", to.display());
         let mut draft = files::Draft::new(to).map_err(cannot_write)?;

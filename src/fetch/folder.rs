@@ -1,4 +1,5 @@
-//! Packages that are folders and not archives: installed toolkits and git checkouts. Their hash is of their listing.
+//! Packages that are directories and not archives: installed toolkits and git checkouts. Their hash is of their
+//! listing.
 
 use std::path::Path;
 
@@ -9,7 +10,7 @@ use crate::store::{Entry, FileRef, Listing, Stamps, Store};
 /// The parts of an installation that a build can use. Profilers and samples are gigabytes more.
 const INSTALLED: [&str; 7] = ["bin", "include", "lib", "lib64", "nvvm", "targets", "version.json"];
 
-/// A link that leaves the folder counts as what it points to, if `follow`; otherwise it is left out.
+/// A link that leaves the directory counts as what it points to, if `follow`; otherwise it is left out.
 fn list(
     root: &Path,
     within: &RelPath,
@@ -18,7 +19,7 @@ fn list(
     listing: &mut Listing,
 ) -> Result<()> {
     if within.as_str().matches('/').count() > 40 {
-        return Err(invalid!("the links under {} go round in a loop", root.display()));
+        return Err(invalid!("the symbolic links under {} form a loop", root.display()));
     }
     for entry in fs_err::read_dir(root.join(within))? {
         let (name, on_disk) = entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
@@ -57,7 +58,7 @@ pub fn measure(listing: &Listing) -> (Sha256, u64) {
     (Sha256::of(listing.iter().map(line).collect::<String>()), size)
 }
 
-/// Copies a folder into the store, and returns the hash and the size of what was copied.
+/// Copies a directory into the store, and returns the hash and the size of what was copied.
 pub(super) fn import(store: &Store, root: &Path, is_installed: bool) -> Result<(Sha256, u64)> {
     let mut listing = Listing::new();
     let mut tree = store.new_tree()?;
@@ -73,7 +74,7 @@ pub(super) fn import(store: &Store, root: &Path, is_installed: bool) -> Result<(
 }
 
 impl Fetcher {
-    /// An installed folder as it is now. Files whose metadata has not changed are not read again.
+    /// An installed directory as it is now. Files whose metadata has not changed are not read again.
     pub async fn pin_folder(&self, name: &str, version: &Version, path: &str) -> Result<Package> {
         let store = self.store.clone();
         let root = self.project().join(path);

@@ -1,4 +1,4 @@
-//! Brings locked packages into the store. No package's install script ever runs.
+//! Fetches locked packages into the store. No package's install script ever runs.
 
 mod archive;
 mod bundle;
@@ -38,7 +38,7 @@ pub struct Fetcher {
     pub settings: Arc<Settings>,
     pub downloaded: AtomicU64,
     slots: Semaphore,
-    /// The folder that the lock's own paths start from.
+    /// The directory that the lock's relative paths are resolved against.
     pub project: OnceLock<PathBuf>,
     pub caches: OnceLock<Arc<crate::cache::Caches>>,
     python_index: OnceLock<Result<Url>>,
@@ -67,7 +67,7 @@ impl Fetcher {
         self.project.get().cloned().unwrap_or_default()
     }
 
-    /// A page of an index, asked for once in a run. `--offline` gets the copy from the last time.
+    /// A page of a package index, fetched once in a run. `--offline` uses the last saved copy.
     pub async fn page(&self, url: &Url, accept: &str) -> Result<Option<Arc<[u8]>>> {
         if let Some(known) = guard(&self.pages).get(url) {
             return Ok(known.clone());
@@ -82,12 +82,12 @@ impl Fetcher {
         Ok(guard(&self.pages).entry(url.clone()).or_insert(page.map(|text| text.into_bytes().into())).clone())
     }
 
-    /// The user's mirror, or else the registry's home.
+    /// The user's mirror, or else the registry's default URL.
     pub fn base(&self, registry: Registry) -> Result<Url> {
         self.settings.mirrors.get(registry.name()).cloned().map_or_else(|| self.home(registry), Ok)
     }
 
-    /// The address that the registry's own client gives.
+    /// The default URL, as the registry's own client defines it.
     pub fn home(&self, registry: Registry) -> Result<Url> {
         Ok(match registry {
             Registry::CondaForge => {

@@ -19,11 +19,11 @@ pub struct Net {
     pub offline: bool,
     settings: Arc<Settings>,
     client: OnceLock<Result<ClientWithMiddleware>>,
-    /// Credentials that came inside an address, by that address.
+    /// Credentials that were embedded in a URL, by that URL's host.
     adopted: std::sync::Mutex<Vec<(Url, Credential)>>,
 }
 
-/// An address without the parts that may be secret.
+/// A URL without its credentials and query string, for messages.
 pub fn shown(url: &Url) -> String {
     let mut url = url.clone();
     Credential::take_from(&mut url);
@@ -35,7 +35,7 @@ async fn back_off(failures: u32) {
     tokio::time::sleep(Duration::from_millis(200 << failures)).await;
 }
 
-/// Adds credentials, and retries what may pass. The conda index's requests go through it too.
+/// Adds credentials, and retries transient failures. The conda index's requests go through it too.
 struct Persist(Arc<Settings>);
 
 #[async_trait::async_trait]
@@ -67,7 +67,7 @@ impl Net {
         Self { offline, settings, client: OnceLock::new(), adopted: std::sync::Mutex::default() }
     }
 
-    /// Parses a folder's address, and keeps any password in it apart.
+    /// Parses a base URL, and moves any password in it to the credentials.
     pub fn adopt(&self, address: &str) -> Result<Url> {
         let mut url: Url = format!("{}/", address.trim_end_matches('/')).parse()?;
         if let Some(credential) = Credential::take_from(&mut url) {
@@ -86,7 +86,7 @@ impl Net {
         response.and_then(|response| response.headers().get("content-length")?.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 
-    /// Made on first use: loading the system's certificates would double the time of a build with no change.
+    /// Created on first use: loading the system's certificates would double the time of a no-op build.
     pub fn client(&self) -> Result<&ClientWithMiddleware> {
         let build = || {
             let client = reqwest::Client::builder()
@@ -150,7 +150,7 @@ impl Net {
         }
     }
 
-    /// Streams `url` to `path`, going on from whatever is there.
+    /// Streams `url` to `path`, resuming a partial file.
     pub async fn download(&self, url: &Url, path: &Path, name: &str, size: Option<u64>) -> Result<()> {
         if let Some(from) = local(url) {
             return Ok(fs_err::copy(from, path).map(drop)?);
@@ -183,7 +183,7 @@ impl Net {
                     Err(error) => break error,
                 }
             };
-            // A link that keeps dropping but keeps advancing gets there in the end.
+            // Progress resets the retry count, so that a download over an unreliable connection completes.
             failures = if have > furthest { 0 } else { failures + 1 };
             furthest = furthest.max(have);
             if failures + 1 == TRIES {

@@ -1,4 +1,4 @@
-//! A toolchain for other build systems: its programs run from any folder, beside a `CUDA_HOME` made of links.
+//! A toolchain for other build systems: its programs run from any directory, beside a `CUDA_HOME` made of links.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::{Package, Registry, seal};
 use crate::base::{Platform, RelPath, Result, Version, replaced};
 use crate::store::TreeWriter;
 
-/// The folder that is laid out as NVIDIA's installer would.
+/// The directory that is laid out as NVIDIA's installer would.
 pub const HOME: &str = "cuda-home";
 /// In `HOME`, the file that holds `Layout::note`.
 pub const NOTE: &str = "cudabuild.json";
@@ -27,12 +27,12 @@ const GCC_PROGRAMS: &[&str] =
 pub struct Layout {
     pub platform: Platform,
     pub build: Platform,
-    /// The toolkit's folder under `targets/`.
+    /// The toolkit's directory under `targets/`.
     pub target: &'static str,
     pub cuda: Version,
     /// The real nvcc.
     pub nvcc: &'static str,
-    /// What `develop`'s nvcc needs to know. A prefix with a note stays where it was made, and holds that path.
+    /// Settings for `develop`'s nvcc. A prefix with a note contains its own path, and cannot be moved.
     pub note: Option<String>,
 }
 
@@ -44,7 +44,7 @@ pub struct Placeholder {
     file_mode: Option<String>,
 }
 
-/// The files of a conda package that name the folder it was built in.
+/// The files of a conda package that contain its build prefix.
 pub fn placeholders(root: &Path) -> BTreeMap<String, Placeholder> {
     #[derive(Deserialize)]
     struct Paths {
@@ -77,7 +77,7 @@ fn replaced_in_strings(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
 }
 
 impl Layout {
-    /// The new content of a file that changes. `location` is where the prefix will lie.
+    /// The new content of a file that must be rewritten. `location` is the prefix's final path.
     pub fn rewrite(&self, path: &Path, placeholder: Option<&Placeholder>, location: &Path) -> Result<Option<Vec<u8>>> {
         if path.ends_with("specs") && path.to_string_lossy().contains("/lib/gcc/") {
             return Ok(Some(self.specs(&fs_err::read_to_string(path)?).into_bytes()));
@@ -88,7 +88,7 @@ impl Layout {
         };
         let mut bytes = fs_err::read(path)?;
         let new = location.as_os_str().as_encoded_bytes();
-        // The kernel cuts a long first line short, and a sandbox has no fixed path to put there.
+        // The kernel truncates a long shebang line, and a sandbox has no fixed path to put there.
         if let Some(script) = bytes.strip_prefix(format!("#!{old}/bin/").as_bytes()) {
             let has_flags = script.iter().take_while(|byte| **byte != b'\n').any(|byte| *byte == b' ');
             bytes = [if has_flags { "#!/usr/bin/env -S " } else { "#!/usr/bin/env " }.as_bytes(), script].concat();
@@ -100,7 +100,7 @@ impl Layout {
         }))
     }
 
-    /// Has gcc search the locked libraries, as it would a system's. `%R` is its sysroot.
+    /// Adds the locked libraries to gcc's include and library search paths. `%R` is its sysroot.
     fn specs(&self, specs: &str) -> String {
         let top = "%R/../..";
         let home = format!("%R/../../{HOME}");

@@ -1,4 +1,4 @@
-//! A locked package: where it lies within its source, and what it must hash to.
+//! A locked package: its path within its source, and its expected hash.
 
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ impl Package {
     /// Its key in the lock.
     pub fn id(&self) -> String {
         match self.source {
-            // One address or folder can give different things.
+            // The content at one URL or path can change, so the id includes the hash.
             Registry::Git | Registry::Url | Registry::Path => {
                 format!("{}/{}-{:.12}", self.source.name(), self.name, self.sha256)
             }

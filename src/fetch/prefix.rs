@@ -1,4 +1,4 @@
-//! Lays a set of packages over one another as a single folder.
+//! Merges a set of packages into one directory, like a conda prefix.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -58,7 +58,7 @@ pub struct Prefix {
 }
 
 impl Prefix {
-    /// Follows from the lock alone, so keys need no download.
+    /// Depends only on the lock, so computing a cache key needs no download.
     pub fn id(&self) -> Digest {
         let packages = self
             .packages
@@ -75,7 +75,7 @@ impl Prefix {
         };
         match package.source {
             Registry::CondaForge if parts[0] == "info" => None,
-            // A package of pure Python leaves it to the installer to say which Python.
+            // A noarch package leaves the Python version in its path to the installer.
             Registry::CondaForge if parts[0] == "site-packages" => match self.python() {
                 Some(python) => format!("lib/python{python}/{path}").parse().ok(),
                 None => Some(path.clone()),
@@ -129,7 +129,7 @@ impl Prefix {
         Ok(())
     }
 
-    /// `roots` are the unpacked packages, and `location` is where the tree will lie.
+    /// `roots` are the unpacked packages, and `location` is the tree's final path.
     fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
         let mut tree = store.new_tree()?;
         let mut nvidias = BTreeSet::new();

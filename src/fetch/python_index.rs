@@ -22,7 +22,7 @@ pub fn default_index() -> Result<String> {
         Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
     };
     from_environment.or_else(from_pip).or_else(built_in).ok_or_else(|| {
-        invalid!("the address of the Python package index comes from pip, and python3 has no pip here")
+        invalid!("the URL of the Python package index comes from pip, and python3 has no pip here")
             .help("set PIP_INDEX_URL, or `pypi` under [mirrors] in your cudabuild configuration")
     })
 }

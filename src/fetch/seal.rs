@@ -13,10 +13,10 @@ use super::Package;
 use crate::base::{Platform, RelPath, Result};
 use crate::store::{FileRef, TreeWriter};
 
-/// The folder of the loader and the tools' libraries, as a step sees it. Short enough to overwrite `$ORIGIN/../lib`.
+/// The directory of the loader and the tools' libraries, as a step sees it. Short enough to overwrite `$ORIGIN/../lib`.
 pub const LOADER: &str = "tools/loader";
 
-/// The new content of a file that sealing changes.
+/// The new content of a file that must be rewritten for the sandbox.
 pub fn rewrite(package: &Package, path: &Path, file: FileRef) -> Result<Option<Vec<u8>>> {
     let is_gcc =
         ["gcc_impl_", "gxx_impl_", "binutils_impl_", "ld_impl_"].iter().any(|name| package.name.starts_with(name));
@@ -62,7 +62,7 @@ fn with_own_loader(mut bytes: Vec<u8>) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// Gathers the sysroot's glibc and the tools' other libraries in one folder.
+/// Gathers the sysroot's glibc and the tools' other libraries in one directory.
 pub fn add_loader(tree: &mut TreeWriter, platform: Platform) -> Result<()> {
     let folders = ["lib".to_owned(), format!("{}/sysroot/lib64", platform.triple())];
     let is_library =

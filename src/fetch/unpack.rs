@@ -1,4 +1,4 @@
-//! Unpacks an archive into a tree, refusing any that climbs out of it or swells.
+//! Unpacks an archive into a tree, rejecting path traversal and decompression bombs.
 
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Seek};
@@ -33,7 +33,9 @@ impl<R: Read> Read for Metered<'_, R> {
         self.1.used.set(self.1.used.get() + count as u64);
         if self.1.used.get() > self.1.limit {
             let limit = ui::size(self.1.limit);
-            return Err(io::Error::other(format!("the archive swells past {limit}, the limit for one of its size")));
+            return Err(io::Error::other(format!(
+                "the archive expands to more than {limit}, the limit for one of its size"
+            )));
         }
         Ok(count)
     }
@@ -71,11 +73,11 @@ pub fn unpack<'a>(archive: &Path, package: &Package, tree: TreeWriter<'a>) -> Re
 }
 
 impl Unpacker<'_, '_> {
-    /// The place for an entry, or `None` for one that is of no use.
+    /// The path for an entry, or `None` for one that is skipped.
     fn admit(&mut self, name: &[u8]) -> Result<Option<RelPath>> {
         self.entries += 1;
         if self.entries > ENTRIES {
-            return Err(failed!("the archive swells past {ENTRIES} entries"));
+            return Err(failed!("the archive has more than {ENTRIES} entries"));
         }
         let path: RelPath =
             String::from_utf8_lossy(name).parse().map_err(|error| failed!("the archive is unsafe: {error}"))?;
@@ -97,7 +99,7 @@ impl Unpacker<'_, '_> {
                 tar::EntryType::Regular | tar::EntryType::Continuous => {
                     _ = self.tree.add_file(&path, entry, executable)?
                 }
-                // Holes cost nothing in the stream, so what comes out is counted too.
+                // A sparse file's holes take no space in the stream, so the expanded bytes are counted too.
                 tar::EntryType::GNUSparse => drop(self.tree.add_file(&path, Metered(entry, room), executable)?),
                 tar::EntryType::Symlink => self.tree.add_link(&path, &target)?,
                 tar::EntryType::Link => {
@@ -107,7 +109,7 @@ impl Unpacker<'_, '_> {
                         }
                         _ => {
                             return Err(failed!(
-                                "the archive is unsafe: `{path}` is a hard link to `{target}`, which it does not hold"
+                                "the archive is unsafe: `{path}` is a hard link to `{target}`, which it does not contain"
                             ));
                         }
                     }

@@ -1,4 +1,5 @@
-//! cuDNN at compile time and at run time. It loads its parts by bare name, so each may come from another copy.
+//! Compares the cuDNN that a binary was built against with the one that it will load. cuDNN loads its sub-libraries
+//! with `dlopen` by file name, so each may come from a different installation.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,10 +10,10 @@ use super::loader::{Caller, Loader};
 use crate::base::{Result, Version};
 use crate::cuda::headers;
 
-/// The parts that every cuDNN 9 has. Others are asked for, and done without.
+/// The sub-libraries that every cuDNN 9 has. The others are optional.
 const CORE: [&str; 7] = ["graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"];
 
-/// What a link records of the headers, in the file's `.note.package`.
+/// The header versions that the link recorded in the file's `.note.package`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Built {
     pub cudnn: Option<Version>,
@@ -35,7 +36,7 @@ pub struct Cudnn {
     pub problems: Vec<String>,
 }
 
-/// From the real name of the file, or else from the header that came with it.
+/// From the file's name after resolving symbolic links, or else from the header that came with it.
 fn version_of(path: &Path) -> Option<Version> {
     let real = path.canonicalize().ok()?;
     let named = real
@@ -49,7 +50,7 @@ fn version_of(path: &Path) -> Option<Version> {
     named.or_else(|| headers::cudnn_in(real.parent()?.parent()?))
 }
 
-/// The parts whose names a library holds. Only those that load others are small enough to read.
+/// The sub-libraries that a library names in its strings. Only those that load others are small enough to read.
 fn names_in(path: &Path) -> BTreeSet<String> {
     let is_small = path.metadata().is_ok_and(|file| file.len() < 32 << 20);
     let bytes = if is_small { std::fs::read(path).unwrap_or_default() } else { Vec::new() };

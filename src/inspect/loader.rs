@@ -1,11 +1,11 @@
-//! Which file glibc's loader would pick for a name, worked out without running anything of the program's.
+//! Resolves a library name as glibc's dynamic loader would, without running the program.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::Unit;
 
-/// Besides the usual folders, those where WSL2, Jetsons and containers keep the driver.
+/// Besides the usual directories, those where WSL2, Jetsons and containers keep the driver.
 const SYSTEM: [&str; 10] = [
     "/usr/lib/wsl/lib",
     "/usr/lib/aarch64-linux-gnu/nvidia",
@@ -24,7 +24,7 @@ pub struct Loader {
     cache: std::sync::OnceLock<String>,
 }
 
-/// A file that asks for a library.
+/// An executable or library that loads another library.
 pub struct Caller<'a> {
     pub path: &'a Path,
     pub unit: &'a Unit,

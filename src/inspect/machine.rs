@@ -42,7 +42,7 @@ impl Machine {
         Self { gpus, driver, driver_library: Loader::new(&[]).find("libcuda.so.1", &[]), toolkits: Self::toolkits() }
     }
 
-    /// The one that a plain `nvcc` would be comes first.
+    /// The toolkit of the `nvcc` on `PATH` comes first.
     pub fn toolkits() -> Vec<Installed> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let on_path = std::env::split_paths(&path).filter_map(|folder| {

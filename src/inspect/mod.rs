@@ -1,4 +1,4 @@
-//! Reads binaries, ours or not, with no toolkit: what device code they hold, and where they run.
+//! Reads any binary without a toolkit: what device code it contains, and which GPUs run it.
 
 mod cudnn;
 mod driver;
@@ -21,7 +21,7 @@ pub use verdict::{Judge, Verdict};
 use crate::base::Result;
 use crate::cuda::{Capability, Suffix};
 
-/// The most that is unpacked of one member of a wheel.
+/// The size limit for one unpacked member of a wheel.
 const LARGEST_MEMBER: u64 = 16 << 30;
 
 impl Image {

@@ -12,7 +12,7 @@ use object::read::{ReadCache, ReadRef};
 
 const FATBIN: [u8; 4] = 0xBA55_ED50u32.to_le_bytes();
 const CUDA_MACHINE: u64 = 190;
-/// A cubin above this size is taken to hold code, without a look inside.
+/// A cubin above this size is assumed to contain code, and is not parsed.
 const LARGEST_EMPTY: u64 = 8192;
 
 pub trait Source {
@@ -52,9 +52,9 @@ pub struct Image {
 #[derive(Debug, Default)]
 pub struct Fatbin {
     pub images: Vec<Image>,
-    /// It awaits a device link, or is left over from one.
+    /// Relocatable device code (`-rdc`): the input of a device link, or left over from one.
     pub relocatable: bool,
-    /// It holds no kernel or variable, as the one that nvcc adds to every program that it links.
+    /// It has no kernel or variable, like the fatbin that nvcc adds to every program that it links.
     pub is_empty: bool,
 }
 
@@ -193,7 +193,7 @@ fn cubin(span: Span, head: &[u8]) -> io::Result<Image> {
     let cache = ReadCache::new(span);
     let header = FileHeader64::<Endianness>::parse(&cache).map_err(damaged)?;
     let endian = header.endian().map_err(damaged)?;
-    // The flags cannot say `f`, but newer cubins keep ptxas's command line in a note.
+    // The ELF flags cannot express the `f` suffix, but newer cubins keep ptxas's command line in a note.
     let sections = header.sections(endian, &cache).map_err(damaged)?;
     let note =
         sections.section_by_name(endian, b".note.nv.tkinfo").and_then(|(_, note)| note.data(endian, &cache).ok());
@@ -271,7 +271,7 @@ fn host(span: Span, unit: &mut Unit) -> io::Result<()> {
     let header = FileHeader64::<Endianness>::parse(&cache).map_err(|_| damaged("it has no 64-bit ELF header"))?;
     let endian = header.endian().map_err(damaged)?;
     let sections = header.sections(endian, &cache).map_err(damaged)?;
-    // Sections that claim the same bytes could otherwise have them read many times over.
+    // Overlapping sections could otherwise make the same bytes be read many times.
     let mut unread = span.length;
     for section in sections.iter() {
         let name = sections.section_name(endian, section).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Whether code runs on a GPU. Each fatbin is judged, since one without the architecture breaks its kernels.
+//! Whether device code runs on a GPU. Each fatbin is checked, since its kernels fail if it lacks the architecture.
 
 use super::parse::Fatbin;
 use super::{Form, Image, Unit, images};
@@ -9,7 +9,7 @@ use crate::cuda::{Capability, Suffix, Tables};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Native,
-    /// From this driver on.
+    /// The driver JIT-compiles its PTX, from this driver version on.
     Jit(Version),
     /// A desktop cubin from CUDA 13 on a Jetson, which is expected to run but not promised to.
     NotGuaranteed,
@@ -19,7 +19,7 @@ pub enum Verdict {
 pub struct Judge<'a> {
     tables: &'a Tables,
     units: &'a [Unit],
-    /// The CUDA major version that made it, as far as the file tells.
+    /// The CUDA major version that built it, if the file shows that.
     cuda: Option<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! Whether a resolution agrees with itself. A merge or an edit can leave valid JSON that no solve would write.
+//! Checks that a resolution is consistent. A merge or an edit can leave valid JSON that the solver would never write.
 
 use std::collections::BTreeSet;
 
@@ -35,7 +35,7 @@ fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
 }
 
 impl Resolution {
-    /// The packages that nothing depends on, and that every such toolchain and runtime has.
+    /// Checks for the top-level packages that every toolchain and runtime has, as no dependency reveals their absence.
     fn lacks_a_root(&self, toolchain: &[&Package], runtime: &[&Package]) -> Option<String> {
         let target = self.slot.platform.conda();
         let build = self.slot.build.conda();
@@ -67,7 +67,7 @@ impl Resolution {
 
     fn wrong_label(&self, lock: &Lock, toolchain: &[&Package]) -> Option<String> {
         let wrong = |what: &str, label: Option<&Version>, real: &Version| {
-            Some(format!("says {what} {}, but holds {real}", label.map_or("null".to_owned(), Version::to_string)))
+            Some(format!("says {what} {}, but has {real}", label.map_or("null".to_owned(), Version::to_string)))
         };
         let target = self.slot.platform.conda();
         for name in [format!("gxx_impl_{target}"), format!("gcc_impl_{target}")] {
@@ -84,18 +84,18 @@ impl Resolution {
             return wrong("CUDA", Some(&self.cuda), &nvcc);
         }
         for (name, component) in self.libraries.iter().chain(&self.tools) {
-            // A folder's package has no version of its own, and a library's may be listed with the toolchain.
+            // A directory's package has no version of its own, and a library's may be listed with the toolchain.
             let is_it = |one: &&Package| Version::leading(&one.version) == component.version;
             let is_folder = described(lock, &component.packages).iter().any(|one| one.source == Registry::Path);
             let holders = component.packages.iter().chain(&self.toolchain).chain(&self.runtime);
             if !is_folder && !described(lock, holders).iter().any(is_it) {
-                return Some(format!("says {name} {}, but holds no such package", component.version));
+                return Some(format!("says {name} {}, but has no such package", component.version));
             }
         }
         None
     }
 
-    /// NVIDIA's archives and wheels state no dependencies, so a lost one shows only by being left over.
+    /// NVIDIA's archives and wheels declare no dependencies, so a lost one shows only as an unreferenced package.
     fn lost_archive(&self, lock: &Lock, orphans: &[&Package]) -> Option<String> {
         let own = described(lock, self.package_ids());
         let was_ours = |orphan: &&&Package| {
@@ -118,7 +118,7 @@ impl Resolution {
         let mut names = BTreeSet::new();
         if let Some(twice) = toolchain.iter().find(|one| one.source == Registry::CondaForge && !names.insert(&one.name))
         {
-            return Some(format!("holds {} twice", twice.name));
+            return Some(format!("lists {} twice", twice.name));
         }
         let incomplete = |component: &Component| {
             let own = described(lock, &component.packages);
@@ -132,7 +132,7 @@ impl Resolution {
             .or_else(|| self.lost_archive(lock, orphans))
     }
 
-    /// Has it solved again, with all that the lock still knows as its pins.
+    /// Marks it to be solved again, preferring the packages that the lock still has.
     fn reopen(&mut self, lock: &Lock) {
         if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
             self.cuda = nvcc.first(2);
@@ -146,7 +146,7 @@ impl Resolution {
 }
 
 impl Lock {
-    /// Describes the first damaged resolution. If the lock may move, each of them is reopened.
+    /// Describes the first damaged resolution. If the lock may change, each damaged one is marked to be solved again.
     pub(super) fn find_damage(&mut self, may_move: bool) -> Option<Error> {
         let orphans = self.orphans();
         let settled = self.resolutions.iter().enumerate().filter(|(_, one)| !one.source.is_empty());
@@ -163,7 +163,7 @@ impl Lock {
         Some(error)
     }
 
-    /// The packages that it describes and nothing names.
+    /// The packages that no resolution or input refers to.
     fn orphans(&self) -> Vec<&Package> {
         let used: BTreeSet<&String> = self.package_ids().collect();
         self.packages.iter().filter(|(id, _)| !used.contains(id)).map(|(_, package)| package).collect()

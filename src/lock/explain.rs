@@ -1,9 +1,9 @@
-//! When the tables allow nothing: which clash to show, and the nearest choice that works.
+//! When the compatibility tables allow no combination: which conflict to report, and the nearest version that works.
 
 use super::rules::{Clash, Request, Stage, Verdict};
 use crate::base::{Error, Result, Version, VersionReq};
 
-/// The versions of a table that `wanted` allows. The versions that it names stand for those between the rows.
+/// The versions of a table that `wanted` allows, and those written in `wanted` that fall between the table's rows.
 fn candidates<'a>(
     known: impl Iterator<Item = &'a Version>,
     wanted: &VersionReq,
@@ -25,7 +25,8 @@ fn nearest<'a>(choices: &[&'a Version], from: &Version) -> Option<&'a Version> {
     below.into_iter().chain(above).copied().min_by_key(|version| distance(version))
 }
 
-/// Keeps the clash that got furthest. Among equals that is the last, except that a driver wants the oldest CUDA.
+/// Keeps the conflict that passed the most checks. On a tie the last wins, except that a driver conflict keeps the
+/// first, which is the oldest CUDA.
 pub fn keep_best<T>(best: &mut Option<(Clash, T)>, found: Clash, with: T) {
     let better =
         |(old, _): &(Clash, T)| found.stage > old.stage || (found.stage == old.stage && found.stage != Stage::Driver);

@@ -19,7 +19,7 @@ pub struct Lock {
     #[serde(default)]
     pub inputs: BTreeMap<String, LockedInput>,
     pub resolutions: Vec<Resolution>,
-    /// Pairs of platforms with no resolution, where another pair serves the same target.
+    /// Pairs of build and target platforms with no resolution, where another pair serves the same target.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unavailable: Vec<Slot>,
     pub packages: BTreeMap<String, Package>,
@@ -28,12 +28,12 @@ pub struct Lock {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LockedInput {
-    /// What the manifest asked for, less any version range.
+    /// What the manifest specified, without any version range.
     pub request: String,
     pub package: String,
 }
 
-/// What a resolution is for: a set of requirements, where it builds, and where its results run.
+/// Identifies a resolution: its variant or overlay, its target platform, and its build platform.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Slot {
     pub name: String,
@@ -162,7 +162,7 @@ impl Lock {
             Some(id) => {
                 let origin = text.origin(0..text.body.len()).narrow(&id);
                 let error = invalid!("{FILE} names a package that it does not describe").at(&origin, "");
-                Err(error.help("run `cudabuild lock` to mend it"))
+                Err(error.help("run `cudabuild lock` to fix it"))
             }
             None => Ok(lock),
         }
@@ -177,7 +177,7 @@ impl Lock {
         serde_json::from_str(&text.body).ok().map(|head: Head| head.version).filter(|version| *version != VERSION)
     }
 
-    /// The same as `parse`, but it may name packages that it does not describe.
+    /// Like `parse`, but allows references to missing packages.
     pub(super) fn parse_as_it_is(text: &std::sync::Arc<Text>) -> Result<Self> {
         let version = match serde_json::from_str::<Self>(&text.body) {
             Ok(lock) if lock.version == VERSION => return Ok(lock),
@@ -185,7 +185,7 @@ impl Lock {
             Err(error) => Self::other_format(text).ok_or_else(|| {
                 invalid!("{FILE} is damaged")
                     .at(&text.line(error.line()), error.to_string())
-                    .help("restore it from version control, or give up its pins with `cudabuild lock --update`")
+                    .help("restore it from version control, or discard its pins with `cudabuild lock --update`")
             })?,
         };
         Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
@@ -215,7 +215,7 @@ impl Lock {
         ids
     }
 
-    /// Sorts, and drops the packages that nothing names.
+    /// Sorts, and drops unreferenced packages.
     pub fn tidy(&mut self) {
         self.resolutions.sort_by_key(|one| (one.extra, one.slot.name != "default", one.slot.clone()));
         self.unavailable.sort();

@@ -1,4 +1,4 @@
-//! Pins `[inputs]`. A `path` input is read where it lies, and needs no pin.
+//! Pins `[inputs]`. A `path` input is read in place, and needs no pin.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use crate::base::{Result, Spanned, Version};
 use crate::config::{Config, Input};
 use crate::fetch::{Fetcher, Package, Registry, crates};
 
-/// What must stay the same for a pin to be the one that the manifest means.
+/// Identifies an input in the lock. A pin is reused only while this is unchanged.
 fn request(input: &Input) -> Option<String> {
     match input {
         Input::Path(_) => None,
@@ -58,7 +58,7 @@ impl Lock {
         };
         if !accepts(input, &package) {
             return Err(failed!("input `{name}` has the SHA-256 {}, not the manifest's", package.sha256)
-                .help("check the address and the hash"));
+                .help("check the URL and the hash"));
         }
         let mut keys = [name.to_owned()].into_iter().chain((2..).map(|count| format!("{name}#{count}")));
         let key = keys.find(|key| !self.inputs.contains_key(key)).unwrap_or_default();
@@ -68,14 +68,14 @@ impl Lock {
         Ok(Some(key))
     }
 
-    /// Where an input's files lie, fetching them if need be.
+    /// The directory of an input's files, which are fetched if needed.
     pub async fn input_folder(&self, fetcher: &Fetcher, config: &Config, name: &str) -> Result<PathBuf> {
         let input: &Spanned<Input> = &config.inputs[name];
         match (&input.value, self.input(name, input)) {
             (Input::Path(path), _) => std::fs::canonicalize(config.root.join(path)).map_err(|error| {
                 invalid!("cannot read input `{name}`: {error}")
                     .at(&input.origin, "")
-                    .help("its path starts from the manifest's folder")
+                    .help("its path is relative to the manifest's directory")
             }),
             (_, Some((_, package))) => fetcher.input(package).await,
             (_, None) => Err(failed!("input `{name}` is not in the lock")),

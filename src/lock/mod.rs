@@ -1,4 +1,4 @@
-//! The lock: its format, whether it still fits, and how a new resolution is found.
+//! The lockfile: its format, whether it is up to date, and version resolution.
 
 mod changes;
 mod damage;

@@ -11,7 +11,7 @@ use crate::base::{Error, Platform, Result, Spanned, Version, list, ui};
 use crate::config::Source;
 use crate::fetch::Package;
 
-/// What an earlier lock chose, to be kept wherever it still fits.
+/// The versions in the earlier lock, which are kept wherever they still satisfy the requirements.
 #[derive(Default)]
 pub struct Pins {
     pub cuda: Option<Version>,
@@ -23,7 +23,7 @@ fn unavailable<T>(error: Error) -> Result<Verdict<T>> {
     Ok(Err(Clash { stage: Stage::Index, error }))
 }
 
-/// Returns a clash to the caller as a value, since it only rules out one candidate.
+/// Like `?`, but returns the conflict as a value, since it only rules out one candidate.
 macro_rules! fits {
     ($verdict:expr) => {
         match $verdict {
@@ -180,7 +180,7 @@ async fn solve(query: Query<'_>, problem: Problem<'_>) -> Result<Verdict<Solutio
     match query.index.solve(query.fetcher, problem).await? {
         Ok(solution) => Ok(Ok(solution)),
         Err(account) => unavailable(
-            invalid!("conda-forge's packages for CUDA {cuda} on {platform} do not fit together")
+            invalid!("conda-forge's packages for CUDA {cuda} on {platform} have conflicting dependencies")
                 .with_output(account)
                 .help("loosen a version under [cuda], [host], [libraries] or [tools]"),
         ),
@@ -240,11 +240,11 @@ async fn library(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, pins: &Pins
             error.help(format!("for any CUDA it lists {}", list(offered.iter().rev().take(20))))
         }
         Some(other) if other != name => error.help(format!("did you mean `{other}`?")),
-        _ => error.help("name its conda-forge package with `package = \"...\"`, or choose another `source`"),
+        _ => error.help("specify its conda-forge package with `package = \"...\"`, or choose another `source`"),
     })
 }
 
-/// Adds the libraries that `name` loads. One that a release does not have is one that it does not need.
+/// Adds the libraries that `name` loads. A dependency that this CUDA release does not have is not needed by it.
 async fn add_needs(
     query: Query<'_>,
     toolkit: Toolkit<'_>,
@@ -299,7 +299,7 @@ async fn host(query: Query<'_>, cuda: &Version) -> Result<Verdict<Host>> {
         let error = invalid!("conda-forge has no glibc as old as {}", *config.glibc).at(&config.glibc.origin, "");
         return unavailable(error.help(format!("it has {}", list(&sysroots))));
     };
-    // The tools themselves run on the build platform's sysroot, and nvcc asks a shell about gcc.
+    // The tools themselves run on the build platform's sysroot, and nvcc probes gcc through a shell.
     let own = format!("sysroot_{} =={sysroot}", request.build.conda());
     let shell = query.index.spec(query.fetcher, request.build, "bash", |_| true).await?;
     Ok(Ok(Host {

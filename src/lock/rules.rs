@@ -1,4 +1,4 @@
-//! Which versions work together, by the tables alone. Pure, so a clash is found before any download.
+//! Checks versions against the compatibility tables. Pure, so a conflict is found before any download.
 
 use super::format::{Drivers, Resolution};
 use crate::base::{Error, Origin, Platform, Spanned, Version, VersionReq};
@@ -13,7 +13,7 @@ pub struct Request<'a> {
     pub build: Platform,
 }
 
-/// Why a choice fails. Of several, the one that got furthest explains best.
+/// A version conflict. Of several, the one at the latest stage is reported.
 pub struct Clash {
     pub stage: Stage,
     pub error: Error,
@@ -37,7 +37,7 @@ fn clash<T>(stage: Stage, error: Error) -> Verdict<T> {
     Err(Clash { stage, error })
 }
 
-/// What must stay the same for a locked library to be the one that the manifest means.
+/// Identifies a library's source in the lock. A pin is reused only while this is unchanged.
 pub fn library_request(library: &Library) -> String {
     let mut request = library.source.to_string();
     if let Some(package) = &library.package {
@@ -61,7 +61,7 @@ impl Request<'_> {
         [(&self.config.capabilities, false)].into_iter().chain(targets).map(expand).collect()
     }
 
-    /// Whether something published then is within the cut-off date. What has no date is.
+    /// Whether a publication date is within `exclude-newer`. A missing date is accepted.
     pub fn in_time(&self, published: Option<&str>) -> bool {
         self.config
             .exclude_newer
@@ -272,7 +272,7 @@ impl Request<'_> {
         Drivers { cubin: cubin.max(floor.clone()), ptx: ptx.max(floor) }
     }
 
-    /// Whether a locked resolution holds everything that this configuration asks for.
+    /// Whether a locked resolution satisfies this configuration.
     pub fn is_met_by(&self, locked: &Resolution) -> bool {
         let config = self.config;
         let library = |(name, wanted): (&String, &Library)| {
@@ -296,14 +296,14 @@ impl Request<'_> {
                 .all(|(name, wanted)| locked.tools.get(name).is_some_and(|found| wanted.allows(&found.version)))
     }
 
-    /// Whether it also holds nothing more.
+    /// Like `is_met_by`, but the resolution must have no other library or tool.
     pub fn is_exactly(&self, locked: &Resolution) -> bool {
         self.is_met_by(locked)
             && locked.libraries.len() == self.config.libraries.len()
             && locked.tools.len() == self.config.tools.len()
     }
 
-    /// What the user should know of a resolution that works.
+    /// Warnings about a valid resolution: unknown versions, JIT-only support, and known bugs.
     pub fn warnings(&self, locked: &Resolution) -> Vec<Error> {
         let tables = &self.config.tables;
         let mut warnings = Vec::new();

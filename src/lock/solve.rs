@@ -19,13 +19,13 @@ pub struct Index {
     pub cutoff: Option<i64>,
 }
 
-/// One solve. Nothing of this machine takes part: the virtual packages come from the request.
+/// The input of one solve. It does not depend on this machine: the virtual packages come from the request.
 pub struct Problem<'a> {
     pub platform: Platform,
     pub specs: Vec<String>,
     pub glibc: &'a Version,
     pub cuda: &'a Version,
-    /// Kept wherever they still fit.
+    /// Preferred wherever they satisfy the specs.
     pub pins: &'a [Package],
 }
 
@@ -106,7 +106,7 @@ impl Index {
         Ok((!versions.is_empty()).then(|| format!("{name} {}", Vec::from_iter(versions).join("|"))))
     }
 
-    /// The inner error is the solver's account of why no solution exists.
+    /// The inner error is the solver's explanation of why no solution exists.
     pub async fn solve(&self, fetcher: &Fetcher, problem: Problem<'_>) -> Result<Result<Solution, String>> {
         let specs = crate::base::unique(problem.specs);
         let available =
@@ -167,7 +167,7 @@ fn package_of(record: &RepoDataRecord) -> Option<Package> {
     })
 }
 
-/// A pin that has left the index still counts, from what the lock says of it.
+/// Rebuilds the index record of a pinned package from the lock, for one that was removed from the index.
 fn record_of(pin: &Package, base: &url::Url) -> Option<RepoDataRecord> {
     let (subdir, file) = pin.path.split_once('/')?;
     let build = file.trim_end_matches(".conda").trim_end_matches(".tar.bz2").rsplit('-').next()?;

@@ -1,4 +1,4 @@
-//! Keeps the lock in step with the project, moving no pin that still fits.
+//! Keeps the lock up to date with the project, changing no pin that still satisfies it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,13 +12,13 @@ use crate::base::{Error, Kind, Platform, Result, Text, Version, ui};
 use crate::config::{Config, Project, Selection};
 use crate::fetch::{Fetcher, Registry};
 
-/// How far the lock may move.
+/// How much the lock may change.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
     /// Not at all: a stale lock is an error.
     Never,
     AsNeeded,
-    /// These names also move to their newest versions. With none, everything does.
+    /// These names are also updated to their newest versions. With none, everything is.
     Newest(Vec<String>),
 }
 
@@ -31,7 +31,7 @@ pub struct Locker<'a> {
     pub old: Option<Lock>,
     pub lock: Lock,
     used_inputs: BTreeSet<String>,
-    /// What is wrong within the lock on disk, until it has been mended.
+    /// An inconsistency in the lock on disk, until it has been repaired.
     damage: Option<Error>,
 }
 
@@ -53,7 +53,7 @@ fn read(project: &Path, update: &Update) -> Result<(Option<Lock>, Lock)> {
     };
     match Lock::read_conflicted(project) {
         Some(_) if *update == Update::Never => {
-            Err(failed!("{FILE} has merge conflicts").help("run `cudabuild lock` to mend it"))
+            Err(failed!("{FILE} has merge conflicts").help("run `cudabuild lock` to fix it"))
         }
         Some(both) => Ok((None, both)),
         None if has_no_pin_to_lose => Ok((None, Lock::default())),
@@ -93,9 +93,9 @@ impl<'a> Locker<'a> {
         Ok(Self { fetcher, project, update, index: Index::default(), old, lock, used_inputs: BTreeSet::new(), damage })
     }
 
-    /// For a lock that may not move.
+    /// Fails if the lock is inconsistent, for commands that may not change it.
     pub fn check_is_whole(&self) -> Result<()> {
-        self.damage.clone().map_or(Ok(()), |damage| Err(damage.help("run `cudabuild lock` to mend it")))
+        self.damage.clone().map_or(Ok(()), |damage| Err(damage.help("run `cudabuild lock` to fix it")))
     }
 
     fn stale(&self, why: impl std::fmt::Display) -> Error {
@@ -151,7 +151,7 @@ impl<'a> Locker<'a> {
         let request = Request { config, platform: slot.platform, build: slot.build };
         request.check_tables()?;
         if self.update == Update::Never {
-            return Err(self.stale(format!("nothing in it fits `{}` on {}", slot.name, slot.platform)));
+            return Err(self.stale(format!("it has no resolution that satisfies `{}` on {}", slot.name, slot.platform)));
         }
         self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
         let date = config.exclude_newer.map(|date| date.to_string());
@@ -178,7 +178,7 @@ impl<'a> Locker<'a> {
         let name = selection.name();
         let mut platforms: BTreeSet<Platform> = config.platforms.iter().copied().collect();
         if platforms.is_empty() {
-            // Colleagues on other machines keep what they locked.
+            // Keep the platforms that were locked on other machines.
             let theirs = self.lock.resolutions.iter().filter(|one| !one.extra && one.slot.name == name);
             platforms.extend(theirs.map(|one| one.slot.build).chain([Platform::here()]));
         }
@@ -253,7 +253,7 @@ impl<'a> Locker<'a> {
                 .chain(["cuda", "gcc"])
                 .collect();
             if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-                return Err(invalid!("the lock holds no `{name}` to update").suggest(name, crate::base::unique(known)));
+                return Err(invalid!("the lock has no `{name}` to update").suggest(name, crate::base::unique(known)));
             }
         }
         self.lock_selection(&Selection::default(), &mut done, &mut gaps).await?;
@@ -312,7 +312,7 @@ impl<'a> Locker<'a> {
             });
             fitting.min_by_key(|one| (one.extra, one.slot.name != slot.name, one.slot.name != base)).cloned()
         };
-        // A build that may not mend the lock goes on with it, since it may have all that this build needs.
+        // A build that may not repair the lock only warns, since the damage may not affect it.
         if self.update == Update::Never
             && let Err(damage) = self.check_is_whole()
         {
@@ -346,19 +346,19 @@ impl<'a> Locker<'a> {
         Ok(found)
     }
 
-    /// Whether the lock differs from the one on disk. Where it may not move, that is an error.
+    /// Whether the lock differs from the one on disk. If it may not change, that is an error.
     pub fn has_changed(&mut self) -> Result<bool> {
         self.lock.tidy();
         if self.old.as_ref() == Some(&self.lock) {
             return Ok(false);
         }
         if self.update == Update::Never {
-            return Err(self.stale("it holds what the project no longer asks for"));
+            return Err(self.stale("it has entries that the project no longer needs"));
         }
         Ok(true)
     }
 
-    /// Writes the lock if it changed, and says what moved.
+    /// Writes the lock if it changed, and prints the changes.
     pub fn save(&mut self) -> Result<bool> {
         if !self.has_changed()? {
             return Ok(false);

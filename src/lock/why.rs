@@ -1,10 +1,10 @@
-//! Why the lock holds the version that it does.
+//! Explains why a version was locked.
 
 use super::solve::spec_name;
 use super::{Lock, Request, Resolution};
 use crate::base::{Result, Spanned, Version, VersionReq, list};
 
-/// For each run of newer releases, what stands in their way.
+/// For each range of newer releases, why it was not chosen.
 fn obstacles<'a>(
     newer: impl Iterator<Item = &'a Version>,
     wanted: &Spanned<VersionReq>,
@@ -29,7 +29,7 @@ fn obstacles<'a>(
     runs.into_iter().map(line).collect()
 }
 
-/// `None` if the lock holds nothing of that name.
+/// `None` if the lock has nothing of that name.
 pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Result<Option<Vec<String>>> {
     let config = request.config;
     let tables = &request.config.tables;

@@ -1,4 +1,4 @@
-//! The files of an exported flake. The project's own text goes into JSON, where Nix cannot take it for code.
+//! The files of an exported flake. The project's own strings go into JSON, so that Nix never evaluates them.
 
 use std::collections::BTreeMap;
 
@@ -68,7 +68,7 @@ fn variant(setup: &Setup) -> Value {
     settings
 }
 
-/// Where each archive of PyPI and crates.io lies, which only their indexes know.
+/// The URL of each PyPI and crates.io archive, which only their indexes know.
 async fn addresses(fetcher: &Fetcher, lock: &Lock) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     for (id, package) in lock.packages.iter().filter(|(_, one)| matches!(one.source, Registry::Pypi | Registry::Crates))
@@ -81,7 +81,7 @@ async fn addresses(fetcher: &Fetcher, lock: &Lock) -> BTreeMap<String, String> {
     found
 }
 
-/// By their paths in the project. The first setup is the manifest's own.
+/// The files' contents, by their paths in the project. The first setup is the manifest without a variant.
 pub async fn files(fetcher: &Fetcher, lock: &Lock, setups: &[Setup]) -> Result<BTreeMap<String, String>> {
     let config = &setups[0].config;
     let row = |(capability, gpu): (_, &crate::cuda::Gpu)| {

@@ -1,4 +1,4 @@
-//! Reads the CUDA settings that a flake spells out. It is parsed and never evaluated, so no Nix is needed.
+//! Reads the literal CUDA settings of a flake. It is parsed and never evaluated, so Nix is not needed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ const TOOLKIT: [&str; 5] = ["cuda_nvcc", "cuda_cudart", "cuda_cccl", "cuda_crt",
 pub struct Imported {
     /// Tables of the manifest, by name.
     pub sections: BTreeMap<&'static str, Table>,
-    /// What has no place in a manifest, each with its reason.
+    /// What could not be imported, each with its reason.
     pub left: Vec<String>,
 }
 

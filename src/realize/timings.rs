@@ -1,4 +1,4 @@
-//! Where a build's time went: a page that needs nothing else, and a Chrome trace.
+//! Build timings, as a self-contained HTML page and a Chrome trace.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;

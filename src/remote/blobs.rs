@@ -20,7 +20,7 @@ use crate::base::{guard, ui};
 
 const AT_ONCE: usize = 4;
 const CHUNK: u64 = 1 << 20;
-/// What a blob costs in a batch beside its bytes.
+/// The bytes of protocol overhead for each blob in a batch.
 const OVERHEAD: u64 = 128;
 /// An upload slower than this, in bytes a second, has stalled.
 const SLOWEST: u64 = 50_000;
@@ -53,7 +53,7 @@ impl Client {
         name.trim_start_matches('/').to_owned()
     }
 
-    /// After the server lost something, nothing more is assumed of it.
+    /// Forgets which blobs the server has, after it has lost one.
     pub fn forget(&self) {
         guard(&self.present).clear();
     }
@@ -127,7 +127,7 @@ impl Client {
         Ok(size)
     }
 
-    /// Sends those that the server lacks.
+    /// Uploads the blobs that the server lacks.
     pub async fn upload(&self, blobs: &BTreeMap<Blob, Content>) -> Answer<()> {
         let session = self.session().await?;
         let missing = self.missing(blobs.keys().copied().collect::<Vec<_>>()).await?;

@@ -1,4 +1,4 @@
-//! The connection: TLS, headers, what the server offers, retries, and giving up with one warning.
+//! The connection: TLS, headers, server capabilities and retries. A failing server is dropped with one warning.
 
 use std::collections::HashSet;
 
@@ -20,7 +20,7 @@ use crate::base::{Result, ui};
 use crate::config::RemoteConfig;
 
 const ATTEMPTS: u32 = 4;
-/// How long the server has to connect and say what it offers, and for any later small request.
+/// The timeouts for connecting and `GetCapabilities`, and for any later small request.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
 pub(super) const ANSWER: Duration = Duration::from_secs(30);
 /// gRPC's usual limit on a message, less room for what goes around the data.
@@ -74,7 +74,7 @@ impl std::fmt::Display for Client {
     }
 }
 
-/// A random one, as the protocol wants for uploads and builds.
+/// A random UUID, which the protocol requires for uploads and invocations.
 pub(super) fn uuid() -> String {
     let id = format!("{:016x}{:016x}", getrandom::u64().unwrap_or(0), getrandom::u64().unwrap_or(0));
     format!("{}-{}-4{}-8{}-{}", &id[..8], &id[8..12], &id[13..16], &id[17..20], &id[20..])
@@ -93,9 +93,9 @@ pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Answer
 }
 
 impl Client {
-    /// Nothing is sent until something is asked.
+    /// Connects lazily, on the first request.
     pub fn new(config: RemoteConfig, authorization: Option<&http::HeaderValue>) -> Result<Self> {
-        let url = config.url.as_ref().ok_or_else(|| invalid!("the cluster has no address").help("add --remote URL"))?;
+        let url = config.url.as_ref().ok_or_else(|| invalid!("the cluster has no URL").help("add --remote URL"))?;
         let mut endpoint = Endpoint::from_shared(url.as_str().replacen("grpc", "http", 1))?;
         endpoint = endpoint.connect_timeout(FIRST_ANSWER).tcp_keepalive(Some(ANSWER)).http2_adaptive_window(true);
         if url.scheme() == "grpcs" {
@@ -138,7 +138,7 @@ impl Client {
         self.is_down.load(Relaxed)
     }
 
-    /// A status as a user may see it. A server may echo a header.
+    /// Formats a status for the user, hiding any header value that the server echoed.
     pub fn explain(&self, status: &Status) -> String {
         let root = std::iter::successors(std::error::Error::source(status), |cause| cause.source()).last();
         let mut text = root.map_or(status.message().to_owned(), ToString::to_string);
@@ -153,11 +153,12 @@ impl Client {
     pub(super) fn give_up(&self, status: &Status) {
         if !self.is_down.swap(true, Relaxed) {
             let warning = failed!("going on without the cluster {self}: {}", self.explain(status));
-            ui::warn(warning.help("check its address, its instance and its headers; steps run on this machine"));
+            ui::warn(warning.help("check its URL, its instance and its headers; steps run on this machine"));
         }
     }
 
-    /// Repeats a call that may work next time. A server that keeps failing, or refuses this client, is given up.
+    /// Retries transient failures. A server that keeps failing, or rejects this client's credentials, is marked as
+    /// down.
     pub(super) async fn retried<T, F: Future<Output = Answer<T>>>(&self, call: impl Fn() -> F) -> Answer<T> {
         let mut attempt = 0;
         loop {
@@ -209,7 +210,7 @@ impl Client {
         session.as_ref().map_err(Status::clone).inspect_err(|status| self.give_up(status))
     }
 
-    /// The server's digest function, or `None` if the server is given up.
+    /// The server's digest function, or `None` if the server is down.
     pub async fn function(&self) -> Option<Function> {
         let session = self.session().await.ok()?;
         if self.is_down() { None } else { Some(session.function) }

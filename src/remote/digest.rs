@@ -31,7 +31,7 @@ impl Function {
     }
 }
 
-/// Bytes, by the server's digest function.
+/// A blob's hash, in the server's digest function, and its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Blob {
     pub hash: Digest,
@@ -46,6 +46,6 @@ impl Blob {
     pub(super) fn named_by(digest: Option<&api::Digest>) -> Answer<Self> {
         let read =
             |one: &api::Digest| Some(Self { hash: one.hash.parse().ok()?, size: one.size_bytes.try_into().ok()? });
-        digest.and_then(read).ok_or_else(|| Status::data_loss("it sent a digest that is not one"))
+        digest.and_then(read).ok_or_else(|| Status::data_loss("it sent an invalid digest"))
     }
 }

@@ -19,15 +19,15 @@ use super::{Answer, Blob, Client, Content, Function, Tree, api};
 use crate::base::{guard, ui};
 
 const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
-/// How often a wait looks up to see whether the cluster has stalled.
+/// How often a wait checks whether the cluster has stalled.
 const TICK: Duration = Duration::from_secs(1);
-/// After this long with no word, a wait starts anew, which tells a slow step from a dead connection.
+/// After this long with no update the wait reconnects, to distinguish a slow step from a dead connection.
 const SILENCE: Duration = Duration::from_secs(60);
 const LONG: Duration = Duration::from_secs(5);
 
 pub struct Action {
     pub id: Blob,
-    /// Its own messages, and those of its inputs that this machine has.
+    /// The `Action` and `Command` messages, and those of its inputs that this machine has.
     pub blobs: BTreeMap<Blob, Content>,
 }
 
@@ -120,7 +120,7 @@ impl Client {
         Ok(Outcome { status: result.exit_code, files, log: String::from_utf8_lossy(&log).into_owned(), duration })
     }
 
-    /// A success that the server remembers.
+    /// A successful result from the server's action cache.
     pub async fn cached(&self, action: &Action) -> Answer<Option<Outcome>> {
         let Some(result) = self.result(action.id).await?.filter(|result| result.exit_code == 0) else {
             return Ok(None);
@@ -190,7 +190,7 @@ impl Client {
         if allowed == SILENCE { Ok(None) } else { Err(Status::out_of_range("it does not answer")) }
     }
 
-    /// `kind` and `subject` name the action in the server's records. `is_again` passes over the server's cache.
+    /// `kind` and `subject` go into the request metadata. `is_again` skips the server's cache lookup.
     pub async fn execute(&self, action: &Action, (kind, subject): (&str, &str), is_again: bool) -> Answer<Outcome> {
         let session = self.session().await?;
         let since = Instant::now();
@@ -227,7 +227,7 @@ impl Client {
             };
             let attached = Instant::now();
             match self.follow(news?.into_inner(), &waiting, since).await {
-                // A proxy may cut every long stream, which says nothing of the server.
+                // A proxy may close every long-lived stream, which does not mean that the server failed.
                 Err(status) if may_pass(&status) && attached.elapsed() > LONG && !guard(&waiting).name.is_empty() => {
                     Ok(None)
                 }
@@ -244,7 +244,7 @@ impl Client {
             Some(operation::Result::Error(status)) => return Err(Status::new(status.code.into(), status.message)),
             None => None,
         };
-        let response = response.ok_or_else(|| Status::data_loss("it sent a result that is not one"))?;
+        let response = response.ok_or_else(|| Status::data_loss("it sent an invalid result"))?;
         if let Some(status) = response.status.filter(|status| status.code != 0) {
             return Err(Status::new(status.code.into(), status.message));
         }

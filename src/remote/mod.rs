@@ -17,5 +17,5 @@ mod api {
     pub use bazel_remote_apis::build::bazel::remote::execution::v2::*;
 }
 
-/// The server's refusal, or the network's.
+/// An error is the server's gRPC status, or a transport failure.
 type Answer<T> = Result<T, tonic::Status>;

@@ -1,4 +1,4 @@
-//! Folders as the protocol's Merkle trees.
+//! Directories as the protocol's Merkle trees.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::{Answer, Blob, Client, Content, Function, api};
 
-/// A folder that is being put together.
+/// A directory that is being put together.
 #[derive(Default)]
 pub struct Folder(BTreeMap<String, Node>);
 
@@ -14,13 +14,13 @@ enum Node {
     File(Blob, bool, Option<Content>),
     Link(String),
     Open(Folder),
-    /// A tree that goes up by itself.
+    /// A subtree that is uploaded separately.
     Whole(Blob),
 }
 
 pub struct Tree {
     pub root: Blob,
-    /// Its files and folders, less those that only the server has.
+    /// Its files and directories, except those that only the server has.
     pub blobs: BTreeMap<Blob, Content>,
 }
 
@@ -40,7 +40,7 @@ impl Folder {
         self.put(path, Node::Link(target.to_owned()));
     }
 
-    /// Must come before what it holds.
+    /// Must be called before adding its contents.
     pub fn add_folder(&mut self, path: &str) {
         self.put(path, Node::Open(Self::default()));
     }
@@ -91,7 +91,8 @@ pub(super) fn add_message(function: Function, message: &impl Message, blobs: &mu
 }
 
 impl Client {
-    /// The root goes last, so that finding it spares asking after ten thousand files. `recheck_blobs` asks all the same.
+    /// The root is uploaded last, so that its presence implies that of ten thousand files. `recheck_blobs` checks every
+    /// file anyway.
     pub async fn upload_tree(&self, tree: &Tree, recheck_blobs: bool) -> Answer<()> {
         if recheck_blobs || !self.missing([tree.root]).await?.is_empty() {
             let (root, rest) = tree.blobs.clone().into_iter().partition(|(blob, _)| *blob == tree.root);

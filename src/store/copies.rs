@@ -1,7 +1,7 @@
-//! Files of packages that users and their tools can reach: those in results, and under `develop`.
+//! Copies of package files that users can write to: those in results, and under `develop`.
 //!
 //! A read-only mode does not stop root, so these never share an inode with a file that a step reads. They do share
-//! one with each other, through a second pool, so that cuDNN is on the disk twice and not once for each project.
+//! inodes with each other, through a second pool, so that cuDNN is on the disk twice and not once for each project.
 
 use std::fs::Metadata;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use super::trees::{BOOT, LISTING, THIS_BOOT};
 use super::{Entry, FileRef, Listing, Store};
 use crate::base::{RelPath, Result, files, ui};
 
-/// Beside the `root` of a tree whose files are copies.
+/// A marker file next to the `root` of a tree whose files are copies.
 const COPIED: &str = "copied";
 
 /// A file of a tree, with any links to it followed.
@@ -33,7 +33,7 @@ impl Packaged {
     }
 }
 
-/// Every file of a package has one fixed time, which a write replaces.
+/// Every package file has one fixed modification time, which any write changes.
 pub fn is_untouched(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.modified().is_ok_and(|time| time == files::fixed_time(0))
 }
@@ -81,7 +81,7 @@ impl Store {
         }
         self.write(&root.with_file_name(BOOT), &THIS_BOOT)?;
         self.write(&root.with_file_name(COPIED), b"")?;
-        // Its folders have changed, which `check_tree` tells by the listing's time.
+        // Its directories have changed, and `check_tree` compares their times with the listing's.
         self.claim(&root.with_file_name(LISTING));
         Ok(())
     }

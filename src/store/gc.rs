@@ -1,4 +1,5 @@
-//! Garbage collection. Using an entry marks its time, so a running build holds all that is newer than its start.
+//! Garbage collection. Using an entry updates its modification time, and entries used since the oldest running build
+//! started are never removed.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -42,7 +43,7 @@ pub struct Item {
     pub path: PathBuf,
     used: SystemTime,
     pub size: u64,
-    /// A tree's files. Their space comes free with the last tree that has them.
+    /// A tree's files. Each is freed with the last tree that has it.
     pooled: Vec<Pooled>,
 }
 
@@ -57,7 +58,7 @@ fn modified(path: &Path) -> Option<SystemTime> {
     std::fs::symlink_metadata(path).ok()?.modified().ok()
 }
 
-/// How many times the trees hold each pooled file.
+/// The reference count of each pooled file.
 pub fn pool(items: &[Item]) -> HashMap<Pooled, usize> {
     let mut pool = HashMap::new();
     for file in items.iter().flat_map(|item| &item.pooled) {
@@ -111,7 +112,7 @@ impl Store {
         Ok(items)
     }
 
-    /// With no limit, removes all that no result and no running command holds.
+    /// With no limit, removes everything that no result and no running command needs.
     pub fn collect(&self, limits: &Limits) -> Result<Collected> {
         let starts = self
             .sweep_scratch()
@@ -157,7 +158,7 @@ impl Store {
         Ok(self.discard_if(&item.path, || self.last_used(&item.path).is_some_and(|used| used < since)))
     }
 
-    /// Removes the pooled files, the notes of use and the locks that belong to nothing.
+    /// Removes orphaned pool files, use markers and lock files.
     fn sweep_leftovers(&self, items: &[Item], oldest_build: SystemTime) -> Result<()> {
         for file in self.entries(Shelf::Files)? {
             if std::fs::metadata(&file).is_ok_and(|found| found.nlink() == 1) {
@@ -179,7 +180,7 @@ impl Store {
         Ok(())
     }
 
-    /// Takes an entry out in one step. Nothing can claim it between the test and its removal.
+    /// Removes an entry atomically. Nothing can claim it between the test and the removal.
     pub(super) fn discard_if(&self, path: &Path, test: impl FnOnce() -> bool) -> bool {
         let aside = self.temp();
         let _passage = self.gate.enter(File::try_lock);

@@ -8,11 +8,11 @@ use super::locks::{Held, wait_for_lock};
 use super::{Shelf, Store};
 use crate::base::Result;
 
-/// Keeps one entry of the store from the collector. Any number of processes may hold one.
+/// Protects one entry from garbage collection. Any number of processes may hold a lease on it.
 pub struct Lease(File);
 
 impl Lease {
-    /// Hands the lease to the program that this process is about to become, and to its children.
+    /// Keeps the lease open across `exec`, for the new program and its children.
     pub fn pass_on(self) -> Result<()> {
         // Scripts reuse the low descriptors.
         let inherited = rustix::io::fcntl_dupfd_cloexec(&self.0, 100).unwrap_or(self.0.into());
@@ -39,7 +39,7 @@ impl Store {
         self.lease(root.parent().unwrap_or(root)).await
     }
 
-    /// Keeps others from leasing an entry. `None` if one already has.
+    /// Blocks new leases on an entry. `None` if it is already leased.
     pub(super) fn unless_leased(&self, entry: &Path) -> Result<Option<Held>> {
         Held::try_take(&self.lease_path(entry))
     }

@@ -1,4 +1,4 @@
-//! Locks on files, between processes. The kernel frees them when their holder dies.
+//! File locks between processes. The kernel releases them when their holder dies.
 
 use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -66,7 +66,7 @@ pub(super) async fn wait_for_lock(
     }
 }
 
-/// An exclusive lock. Its file goes when it does.
+/// An exclusive lock. Dropping it removes its file.
 pub struct Held {
     _file: File,
     path: PathBuf,
@@ -91,8 +91,8 @@ impl Drop for Held {
     }
 }
 
-/// The collector holds this alone, between its last look at an entry's time and the entry's removal. It is a file,
-/// since NFS does not share a folder's lock between machines.
+/// The collector locks this exclusively, between checking an entry's time and removing the entry. It is a file, since
+/// NFS does not share a directory's lock between machines.
 pub(super) struct Gate(Mutex<File>);
 
 pub(super) struct Passage<'a>(MutexGuard<'a, File>);

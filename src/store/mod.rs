@@ -1,4 +1,5 @@
-//! The content-addressed store. Entries are immutable, appear by rename, and never hold the store's own path.
+//! The content-addressed store. Entries are immutable, are created by atomic rename, and never contain the store's
+//! path.
 
 mod blobs;
 mod copies;
@@ -38,7 +39,7 @@ pub use trees::{Entry, Listing, TreeWriter};
 
 use crate::base::{Digest, Result, files, ui};
 
-/// A folder of the store.
+/// A directory of the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shelf {
     Blobs,
@@ -46,14 +47,14 @@ pub enum Shelf {
     Reads,
     /// Unpacked packages, and the prefixes assembled from them.
     Trees,
-    /// The trees' files, each once.
+    /// The deduplicated files that trees hard-link to.
     Files,
     Downloads,
     Index,
     Projects,
-    /// The folders that `run` and `test` start programs from.
+    /// The directories that `run` and `test` start programs from.
     Runs,
-    /// When an entry was last used by someone who may not change its time.
+    /// Markers of when an entry was last used, for users who may not change its modification time.
     Uses,
     Locks,
     Scratch,
@@ -93,7 +94,7 @@ impl Shelf {
     }
 }
 
-/// The folder that holds this format of the store.
+/// The directory that holds this format of the store.
 pub const FORMAT: &str = "v1";
 
 pub struct Store {
@@ -103,13 +104,13 @@ pub struct Store {
     gate: Gate,
     /// The trees that this process has checked.
     checked: Mutex<HashSet<PathBuf>>,
-    /// Once a damaged blob has been met, the blobs that were read through and found intact.
+    /// After a damaged blob is found, the blobs that have since been verified.
     intact_blobs: OnceLock<Mutex<HashSet<Digest>>>,
     /// Tells other processes that `scratch` is in use.
     _lease: Held,
 }
 
-/// An entry that cannot be read counts as missing, unless the fault is this process's own.
+/// An unreadable entry counts as missing, unless this process ran out of file descriptors or memory.
 fn found<T>(path: &Path, read: std::io::Result<T>) -> Result<Option<T>> {
     match read {
         Ok(value) => Ok(Some(value)),
@@ -134,7 +135,7 @@ impl Store {
             if !root.join("CACHEDIR.TAG").exists() {
                 fs_err::write(root.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
             }
-            // A collector may take a new lock file for a dead one's, before it is locked.
+            // A collector may remove a new lock file as stale before it is locked.
             let (name, lease) = loop {
                 let name = format!("{:016x}", getrandom::u64().map_err(|error| failed!("{error}"))?);
                 if let Some(lease) = Held::try_take(&root.join(Shelf::Locks.name()).join(&name))? {
@@ -154,13 +155,14 @@ impl Store {
                 _lease: lease,
             })
         };
-        let store = open()
-            .map_err(|error| error.context("cannot open the store").help("set CUDABUILD_STORE to a writable folder"))?;
+        let store = open().map_err(|error| {
+            error.context("cannot open the store").help("set CUDABUILD_STORE to a writable directory")
+        })?;
         store.sweep_scratch();
         Ok(store)
     }
 
-    /// Removes what dead processes left, and returns the scratch folders of the living.
+    /// Removes the scratch directories of dead processes, and returns those of running ones.
     fn sweep_scratch(&self) -> Vec<PathBuf> {
         let mut living = Vec::new();
         for entry in std::fs::read_dir(self.shelf(Shelf::Scratch)).into_iter().flatten().flatten() {
@@ -184,12 +186,12 @@ impl Store {
         self.shelf(shelf).join(name.to_string())
     }
 
-    /// Where the store keeps its notes on one project.
+    /// The path of one of the store's per-project files.
     pub fn project_file(&self, project: &Path, name: &str) -> PathBuf {
         self.path(Shelf::Projects, format!("{:.32}.{name}", Digest::of_name(project)))
     }
 
-    /// An unused path on the store's file system. What is made there goes when the value does.
+    /// An unused path on the store's file system. Dropping the value removes whatever was created there.
     pub fn temp(&self) -> Temp {
         Temp(self.scratch.join(self.next.fetch_add(1, Relaxed).to_string()))
     }
@@ -203,7 +205,7 @@ impl Store {
     /// Whether an entry exists. If so it is marked as used, which the collector respects.
     pub fn claim(&self, path: &Path) -> bool {
         let _passage = self.gate.enter(File::try_lock_shared);
-        // Unlike any other time, "now" may be set by all who may write, and is the file server's own.
+        // Unlike an explicit time, "now" may be set by anyone with write access, and uses the file server's clock.
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         match rustix::fs::utimensat(
             CWD,

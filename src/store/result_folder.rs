@@ -1,7 +1,7 @@
-//! Updates a result folder in place, one file at a time, each by rename.
+//! Updates a result directory in place, renaming one file at a time.
 //!
-//! The new files are first staged in a hidden folder inside it. Once the new mark lies beside them the update is
-//! decided, and whoever holds the lock next completes it.
+//! New files are first staged in a hidden directory inside it. Writing the new mark (the list of outputs) next to them
+//! commits the update, and whoever holds the lock next completes it.
 
 use std::path::{Path, PathBuf};
 
@@ -22,12 +22,12 @@ pub struct ResultFolder {
     path: PathBuf,
     /// What is there now.
     pub mark: Mark,
-    /// The mark was damaged, so the folder may hold files of ours that it does not list.
+    /// The mark was damaged, so the directory may contain old outputs that it does not list.
     pub is_uncertain: bool,
     _locks: Vec<Held>,
 }
 
-/// The folders that lead to a path, from the top.
+/// The ancestors of a path, outermost first.
 fn folders_of(path: &RelPath) -> impl DoubleEndedIterator<Item = &str> {
     path.as_str().match_indices('/').map(|(at, _)| &path.as_str()[..at])
 }
@@ -50,7 +50,7 @@ fn rename_to_new(from: &Path, to: &Path) -> Result<bool> {
 }
 
 impl ResultFolder {
-    /// The mark of a folder that no update is under way in. It takes no lock, and writes nothing.
+    /// The mark of a directory that is not being updated. It takes no lock, and writes nothing.
     pub fn peek(path: &Path) -> Option<Mark> {
         match Mark::read(&path.join(MARK)) {
             Ok(Reading::Whole(mark)) if !Self::is_being_updated(path) => Some(mark),
@@ -62,7 +62,7 @@ impl ResultFolder {
         [STAGING, LOCK].iter().any(|name| path.join(name).symlink_metadata().is_ok())
     }
 
-    /// Refuses a folder that has the user's files and no mark. A mark hides its folder from every source glob.
+    /// Refuses a directory that has the user's files and no mark. A mark hides its directory from every source glob.
     pub fn check_is_ours(path: &Path) -> Result<()> {
         let is_foreign = |entry: std::fs::DirEntry| ![LOCK, STAGING].iter().any(|name| entry.file_name() == *name);
         let is_taken = match std::fs::read_dir(path) {
@@ -71,17 +71,17 @@ impl ResultFolder {
         };
         if is_taken && path.join(MARK).symlink_metadata().is_err() {
             let error = invalid!("{} exists, and cudabuild did not make it", path.display());
-            return Err(error.help("move it away, or choose a new or empty folder with --out-dir"));
+            return Err(error.help("move it away, or choose a new or empty directory with --out-dir"));
         }
         Ok(())
     }
 
-    /// Makes the folder if need be, locks it, and completes any update that was killed.
+    /// Creates the directory if needed, locks it, and completes any interrupted update.
     pub async fn open(store: &Store, path: &Path) -> Result<Self> {
         Self::check_is_ours(path)?;
         fs_err::create_dir_all(path)?;
         let path = fs_err::canonicalize(path)?;
-        // The lock in the folder keeps out the users of other stores, on file systems that have locks.
+        // The lock in the directory keeps out the users of other stores, on file systems that have locks.
         let mut locks = vec![store.lock(Digest::of_name(&path), path.display()).await?];
         match Held::take(&path.join(LOCK), &path.display().to_string()).await {
             Ok(lock) => locks.push(lock),
@@ -90,7 +90,7 @@ impl ResultFolder {
         Self::read(path, locks)
     }
 
-    /// The caller has made sure that nobody else is at work there.
+    /// The caller must have exclusive access to the directory.
     pub(super) fn read(path: PathBuf, locks: Vec<Held>) -> Result<Self> {
         let mut folder = Self { path, mark: Mark::new(Default::default()), is_uncertain: false, _locks: locks };
         let is_new = match Mark::read(&folder.path.join(MARK))? {
@@ -197,7 +197,8 @@ impl ResultFolder {
         Ok(fs_err::rename(draft, self.staging().join(NEW_MARK))?)
     }
 
-    /// May be repeated from any point. Returns the user's files that have come into the way since the check.
+    /// Idempotent, so it can resume after a crash. Returns the user's files that have blocked an output since the
+    /// check.
     fn apply(&mut self, mut new: Mark) -> Result<Vec<PathBuf>> {
         let staging = self.staging();
         let mut blocked = Vec::new();
@@ -257,7 +258,7 @@ impl ResultFolder {
         Ok(())
     }
 
-    /// Removes the folders that held only this old output.
+    /// Removes the directories that held only this old output.
     fn prune(&self, path: &RelPath) {
         for folder in folders_of(path).rev().filter_map(|folder| folder.parse::<RelPath>().ok()) {
             if self.has(&folder) && std::fs::remove_dir(self.path.join(folder)).is_err() {
@@ -268,7 +269,7 @@ impl ResultFolder {
 }
 
 impl Drop for ResultFolder {
-    /// An update that was not decided leaves nothing behind.
+    /// Discards an uncommitted update.
     fn drop(&mut self) {
         if !self.staging().join(NEW_MARK).exists() {
             let _ = files::remove(&self.staging());

@@ -1,4 +1,4 @@
-//! The file that lists what cudabuild wrote in a result folder. Anything else there is the user's.
+//! The file that lists what cudabuild wrote in a result directory. Anything else there is the user's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ const VERSION: u32 = 1;
 pub struct Mark {
     version: u32,
     pub files: BTreeSet<RelPath>,
-    /// What each file held when it was written. The first release did not note this.
+    /// Each file's digest when it was written. The first release did not record this.
     #[serde(default)]
     pub digests: BTreeMap<RelPath, Digest>,
 }
@@ -53,7 +53,7 @@ impl Mark {
                 Ok(Head { version }) if version > VERSION => {
                     let error =
                         invalid!("{} has format {version}, and this cudabuild reads format {VERSION}", path.display());
-                    Err(error.help("upgrade cudabuild, or choose another folder with --out-dir"))
+                    Err(error.help("upgrade cudabuild, or choose another directory with --out-dir"))
                 }
                 _ => Ok(Reading::Damaged),
             },

@@ -1,4 +1,4 @@
-//! What results and `develop` projects keep from the collector.
+//! Garbage collection roots: the entries that results and `develop` projects keep alive.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Id, MARK, Record, Shelf, Store};
 use crate::base::{Digest, Result};
 
-/// How many of a project's `develop` prefixes outlast the collector's limits.
+/// How many of a project's `develop` prefixes are kept even when limits are exceeded.
 const NEWEST_PREFIXES: usize = 4;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Store {
         if self.load::<Root>(&path)?.as_ref() == Some(root) { Ok(()) } else { self.save(&path, root) }
     }
 
-    /// Holds one more `develop` prefix for as long as `manifest` exists, since build folders name it by its path.
+    /// Holds one more `develop` prefix for as long as `manifest` exists, since build directories name it by its path.
     pub async fn hold_prefix(&self, manifest: &Path, tree: String) -> Result<()> {
         let _held = self.lock(Digest::of_name(manifest), manifest.display()).await?;
         let old = self.load::<Root>(&self.project_file(manifest, "root"))?.unwrap_or_default();
@@ -49,7 +49,7 @@ impl Store {
         self.put_root(&Root { mark: manifest.to_owned(), linked, toolchain, ..Root::default() })
     }
 
-    /// Also those whose mark is gone.
+    /// Includes roots whose mark no longer exists.
     pub fn roots(&self) -> Result<Vec<Root>> {
         let mut roots = Vec::new();
         for path in self.entries(Shelf::Projects)? {
@@ -60,7 +60,7 @@ impl Store {
         Ok(roots)
     }
 
-    /// With `deep`, also what makes the next build of each result quick.
+    /// The entries to keep. `deep` adds the toolchains and intermediate outputs that make a rebuild incremental.
     pub(super) fn rooted(&self, deep: bool) -> Result<HashSet<PathBuf>> {
         let mut held = HashSet::new();
         let tree = |name: &String| self.path(Shelf::Trees, name);

@@ -1,4 +1,4 @@
-//! The folders that `run` and `test` start programs from. Each is a result folder that is named for its content,
+//! The directories that `run` and `test` start programs from. Each is a result directory that is named for its content,
 //! so no other command has a reason to change it, and a lease keeps it while a program runs.
 
 use std::path::{Path, PathBuf};
@@ -15,19 +15,19 @@ impl Store {
         self.path(Shelf::Runs, format!("{}{content:.32}", project_name(project)))
     }
 
-    /// Removes the folders of a project's programs that have ended.
+    /// Removes the directories of a project's programs that have ended.
     pub fn clear_runs_of(&self, project: &Path) -> Result<()> {
         self.clear_runs(&project_name(project))
     }
 
-    /// The same for all folders whose names have this start. What a program wrote there stays.
+    /// Removes the unleased run directories whose names have this prefix. Files that a program wrote there stay.
     pub(super) fn clear_runs(&self, start: &str) -> Result<()> {
         for path in self.entries(Shelf::Runs)? {
             if !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes())) {
                 continue;
             }
             let Some(_no_lease) = self.unless_leased(&path)? else { continue };
-            // Another user's folder may be out of reach, and is no reason to fail.
+            // Another user's directory may not be writable, which is not an error.
             let _ = clear(&path);
         }
         Ok(())
@@ -42,8 +42,8 @@ fn clear(path: &Path) -> Result<()> {
         return files::remove(path);
     }
     if had_outputs {
-        let warning = failed!("a program wrote files beside itself, and they are kept in {}", path.display());
-        ui::warn(warning.help("move them out of the store, and have it write under its working folder"));
+        let warning = failed!("a program wrote files next to its executable, and they are kept in {}", path.display());
+        ui::warn(warning.help("move them out of the store, and have it write under its working directory"));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Remembers the digests of the user's files by their metadata, so that a build with no change reads none.
+//! Caches the digests of source files by their metadata, so that a no-op build reads none of them.
 
 use std::collections::HashMap;
 use std::fs::Metadata;

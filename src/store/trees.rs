@@ -1,4 +1,4 @@
-//! Folders in the store. Their files are hard links into one pool, so toolchains share what they have in common.
+//! Directory trees in the store. Their files are hard links into one pool, so toolchains share identical files.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
@@ -17,7 +17,7 @@ pub enum Entry {
     Link(String),
 }
 
-/// Beside a tree's `root`: what it holds, and when the machine that wrote it had started.
+/// Next to a tree's `root`: the list of its files, and the boot id of the machine that wrote it.
 pub(super) const LISTING: &str = "listing";
 pub(super) const BOOT: &str = "boot";
 pub(super) static THIS_BOOT: LazyLock<Vec<u8>> =
@@ -34,7 +34,7 @@ pub struct TreeWriter<'a> {
 }
 
 impl Store {
-    /// The folder of a finished tree. One that was changed or torn is removed, to be made again.
+    /// The root of a finished tree. One that was modified or partly written is removed, to be rebuilt.
     pub fn tree(&self, name: impl ToString) -> Result<Option<PathBuf>> {
         let tree = self.path(Shelf::Trees, name);
         let mut checked = guard(&self.checked);
@@ -106,7 +106,9 @@ impl TreeWriter<'_> {
     }
 
     pub fn add_link(&mut self, path: &RelPath, target: &str) -> Result<()> {
-        path.parent().join(target).map_err(|_| failed!("the link `{path}` points out of its folder, to `{target}`"))?;
+        path.parent()
+            .join(target)
+            .map_err(|_| failed!("the link `{path}` points out of its directory, to `{target}`"))?;
         self.place(path)?;
         self.listing.insert(path.clone(), Entry::Link(target.to_owned()));
         Ok(())
@@ -116,7 +118,7 @@ impl TreeWriter<'_> {
         &self.root
     }
 
-    /// Links are made last, so that nothing is ever written through one.
+    /// Symbolic links are created last, so that nothing is ever written through one.
     pub fn finish(mut self, name: impl ToString) -> Result<PathBuf> {
         self.listing.retain(|path, entry| matches!(entry, Entry::File(_)) || !self.root.join(path).is_dir());
         let links = || {
@@ -128,7 +130,7 @@ impl TreeWriter<'_> {
             fs_err::os::unix::fs::symlink(target, self.root.join(path))?;
         }
         if let Some((path, _)) = links().find(|(path, _)| !stays_inside(&self.listing, path)) {
-            return Err(failed!("the link `{path}` points out of its folder"));
+            return Err(failed!("the link `{path}` points out of its directory"));
         }
         self.store.save(&self.temp.join(LISTING), &self.listing)?;
         fs_err::write(self.temp.join(BOOT), &*THIS_BOOT)?;

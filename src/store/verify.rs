@@ -1,4 +1,4 @@
-//! Checks the store's entries against their names: all of them on request, and a tree before it is used.
+//! Verifies store entries against their digests: all of them on request, and a tree before it is used.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -23,7 +23,7 @@ fn digest_of(path: &Path, seen: &mut Seen) -> Result<Option<Digest>> {
     Ok(digest)
 }
 
-/// By times alone: no file was written to, and no folder changed after the listing was made.
+/// Checks only modification times: no file was written to, and no directory changed after the listing was made.
 fn looks_unchanged(tree: &Path) -> bool {
     fn is_unchanged(folder: &Path, sealed: std::time::SystemTime) -> std::io::Result<bool> {
         if std::fs::symlink_metadata(folder)?.modified()? > sealed {
@@ -75,8 +75,8 @@ impl Store {
 
     /// Whether a tree may be used. If not, it is removed.
     ///
-    /// Syncing a gigabyte of small files would slow every first build. Instead a tree is hashed once after the
-    /// machine restarts, as a power cut may have torn it, and whenever its times show that something wrote there.
+    /// Calling `fsync` on a gigabyte of small files would slow every first build. Instead a tree is hashed once after a
+    /// reboot, as a power cut may have truncated its files, and whenever its times show that something wrote there.
     pub(super) fn check_tree(&self, tree: &Path) -> Result<bool> {
         let Ok(before) = std::fs::metadata(tree) else { return Ok(false) };
         let root = tree.join("root");
@@ -111,7 +111,7 @@ impl Store {
                 files::remove(&if is_copied { self.copy_path(file) } else { self.pool_path(file) })?;
             }
         }
-        ui::warn(failed!("{} was changed or lost, so that part of the store is made again", damaged.display()));
+        ui::warn(failed!("{} was changed or lost, so that part of the store is rebuilt", damaged.display()));
         // Another process may have put a new tree there by now.
         self.discard_if(tree, || std::fs::metadata(tree).is_ok_and(|now| now.ino() == before.ino()));
         Ok(false)

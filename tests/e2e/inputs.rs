@@ -139,11 +139,11 @@ fn archives_that_climb_or_swell_are_refused() {
     let mut bomb = tar::Builder::new(zstd::Encoder::new(Vec::new(), 1).unwrap());
     bomb.append_data(&mut header, "zeros", std::io::Read::take(std::io::repeat(0), 300 << 20)).unwrap();
     let cases = [
-        (archive(&[("../escaped", "x")]), "climbs out"),
+        (archive(&[("../escaped", "x")]), "escapes its directory"),
         (archive(&[("/escaped", "x")]), "absolute path"),
-        (archive(&[("link", "-> ../.."), ("link/escaped", "x")]), "points out of its folder"),
-        (archive(&[("a/b", "-> .."), ("c", "-> a/b/..")]), "points out of its folder"),
-        (bomb.into_inner().unwrap().finish().unwrap(), "swells past"),
+        (archive(&[("link", "-> ../.."), ("link/escaped", "x")]), "points out of its directory"),
+        (archive(&[("a/b", "-> .."), ("c", "-> a/b/..")]), "points out of its directory"),
+        (bomb.into_inner().unwrap().finish().unwrap(), "expands to more than"),
     ];
     for (bytes, why) in cases {
         let server = Server::start(move |_| Reply::bytes(bytes.clone()));

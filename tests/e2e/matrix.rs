@@ -82,7 +82,7 @@ fn a_clash_names_both_sides_and_a_way_out_with_no_network() {
             "cuda = { version = '13.2', driver = '580' }\ntargets.k = { kind = 'ptx', sources = ['k.cu'] }",
             &["595.45.04 or later to load its PTX", "set version = \"13.0\""],
         ),
-        ("", "cuda = { jetpack = '6.1', version = '12.9' }", &["holds CUDA 12.6, not 12.9"]),
+        ("", "cuda = { jetpack = '6.1', version = '12.9' }", &["ships CUDA 12.6, not 12.9"]),
     ];
     for (head, manifest, words) in cases {
         project.write("cudabuild.toml", format!("{head}{manifest}"));

@@ -163,7 +163,7 @@ fn a_running_program_keeps_its_own_files() {
     printed.read_to_string(&mut rest).unwrap();
     assert_eq!((first.wait().unwrap().code(), &*rest), (Some(0), "1"));
 
-    project.run(&["store", "gc"]).ok().says(&["a program wrote files beside itself"]);
+    project.run(&["store", "gc"]).ok().says(&["a program wrote files next to its executable"]);
     assert!(fs::exists(written.trim()).unwrap() && !fs::exists(written.trim().trim_end_matches(".log")).unwrap());
 }
 

@@ -12,7 +12,7 @@ fn constant(path: &str) -> String {
     }
 }
 
-/// `files` lie in `folder`, each under its architecture.
+/// `files` are in `folder`, each under its architecture.
 pub fn source(folder: &str, files: &[&str]) -> String {
     let mut modules = BTreeMap::<(u32, &str), String>::new();
     for file in files {

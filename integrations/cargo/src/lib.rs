@@ -58,7 +58,7 @@ impl Build {
         Self::default()
     }
 
-    /// The folder of `cudabuild.toml`, from the crate's.
+    /// The directory of `cudabuild.toml`, relative to the crate's.
     pub fn folder(&mut self, folder: impl AsRef<Path>) -> &mut Self {
         self.folder = folder.as_ref().to_owned();
         self
@@ -83,7 +83,7 @@ impl Build {
         if !project.join("cudabuild.toml").is_file() {
             return Err(Error(format!("{} has no cudabuild.toml; run `cudabuild init` there", project.display())));
         }
-        // Each call has its own folder, so that one build script can make several.
+        // Each call has its own directory, so that one build script can make several.
         let name: String = format!("{:?}{:?}{:?}", self.folder, self.targets, self.arguments);
         let hash = name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
         let result = Path::new(&out_dir).join(format!("cudabuild-{hash:08x}"));
@@ -112,7 +112,7 @@ impl Build {
         let mut command = Command::new(&program);
         command.arg("-C").arg(project).args(["realize", "--json", "--with-libraries", "--platform", &platform]);
         command.arg("--out-dir").arg(result).args(&self.arguments).args(&self.targets).stderr(Stdio::inherit());
-        let help = "install cudabuild on PATH, or name it in the variable CUDABUILD";
+        let help = "install cudabuild on PATH, or set CUDABUILD to its path";
         let output = command.output().map_err(|error| Error(format!("cannot start {program:?}: {error}; {help}")))?;
         if !output.status.success() {
             return Err(Error("cudabuild failed; its message is above".to_owned()));
@@ -122,14 +122,14 @@ impl Build {
     }
 }
 
-/// Folders are watched as well as files, since a new file may match a glob or shadow a header.
+/// Directories are watched as well as files, since a new file may match a glob or shadow a header.
 fn watch(project: &Path, out_dir: &Path, report: &Value) {
     let settings = ["cudabuild.toml", "cudabuild.lock", "overlays"];
     let paths = settings.into_iter().chain(texts(&report["inputs"])).chain(texts(&report["folders"]));
     for path in paths.map(|path| project.join(path)).filter(|path| path.exists()) {
         if out_dir.starts_with(&path) {
             let folder = path.display();
-            println!("cargo:warning={folder} holds both kernels and Cargo's output, so every build starts again; give the kernels a folder of their own");
+            println!("cargo:warning={folder} contains both kernels and Cargo's output, so build.rs reruns on every build; give the kernels a directory of their own");
         }
         println!("cargo:rerun-if-changed={}", path.display());
     }

@@ -25,7 +25,7 @@ pub fn lines<'a>(result: &Path, outputs: impl Iterator<Item = &'a Value>) -> Vec
     if !flags.is_empty() {
         folders.push(result.join("lib/cxx"));
     }
-    // `cargo run` has the loader search these folders too, where a crate might take the stub for the driver.
+    // `cargo run` has the loader search these directories too, where a crate might take the stub for the driver.
     if flags.contains(&"cuda") {
         folders.push(result.join("lib/stubs"));
     }
@@ -36,6 +36,6 @@ pub fn lines<'a>(result: &Path, outputs: impl Iterator<Item = &'a Value>) -> Vec
     }
     let searched = folders.iter().map(|folder| format!("rustc-link-search=native={}", folder.display()));
     let all: Vec<String> = searched.chain(libraries.iter().map(|one| format!("rustc-link-lib={one}"))).collect();
-    // Of repeats the last counts, as a library must follow all that need it.
+    // Of duplicates the last is kept, as a library must follow everything that needs it.
     all.iter().enumerate().filter(|(at, line)| !all[at + 1..].contains(line)).map(|(_, line)| line.clone()).collect()
 }

@@ -48,7 +48,7 @@ impl Objects {
         let retry = RetryConfig { max_retries: 2, retry_timeout: PATIENCE, ..RetryConfig::default() };
         Ok(match url.scheme() {
             "file" => {
-                let folder = url.to_file_path().map_err(|()| invalid!("this is not a folder"))?;
+                let folder = url.to_file_path().map_err(|()| invalid!("this is not a directory"))?;
                 Arc::new(PrefixStore::new(
                     LocalFileSystem::new(),
                     object_store::path::Path::from_absolute_path(folder)?,
@@ -73,7 +73,7 @@ impl Objects {
         self.store.get_or_init(|| self.connect()).as_ref().map_err(Error::clone)
     }
 
-    /// Servers' answers can echo a request, so only their start is shown, and never a query.
+    /// A server's response can echo the request, so only its start is shown, and never a query string.
     fn error(&self, error: impl Into<Error>) -> Error {
         let text = error.into().to_string();
         let text = self.config.url.query().map_or(text.clone(), |query| text.replace(query, ""));
@@ -138,7 +138,7 @@ impl Transport for Objects {
         listing.map_err(|error| {
             self.error(error)
                 .context(format!("cannot list {cache}"))
-                .help("a web server needs WebDAV for this; or prune its folder on the server")
+                .help("a web server needs WebDAV for this; or prune its directory on the server")
         })
     }
 

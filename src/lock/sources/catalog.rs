@@ -8,7 +8,7 @@ use crate::fetch::{Fetcher, Package};
 use crate::lock::Request;
 use crate::lock::solve::Index;
 
-/// What a catalog is asked about.
+/// The context of a catalog lookup.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     pub request: Request<'a>,
@@ -23,7 +23,7 @@ pub struct Toolkit<'a> {
     pub redist: Redist,
 }
 
-/// Packages, given outright or as specs for the conda solver.
+/// Packages, either already chosen or as specs for the conda solver.
 #[derive(Default)]
 pub struct Supply {
     pub specs: Vec<String>,
@@ -35,7 +35,7 @@ pub trait Catalog: Sync {
     /// The CUDA releases that it may have, in any order.
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Version>>;
 
-    /// What compiles, and what results load. `None` if this release has no build for these platforms.
+    /// The compiler's packages and the runtime's. `None` if this release has no build for these platforms.
     async fn toolkit(&self, query: Query<'_>, toolkit: Toolkit<'_>) -> Result<Option<(Supply, Supply)>>;
 
     /// The versions of a library that it may have, in any order.

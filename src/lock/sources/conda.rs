@@ -16,7 +16,7 @@ fn package(query: Query<'_>, name: &str) -> String {
     config.libraries.get(name).and_then(|library| library.package.clone()).or(known).unwrap_or_else(|| name.to_owned())
 }
 
-/// Keeps every CUDA package of a solve on one release and one kind of ARM.
+/// Keeps every CUDA package of a solve on one release and one ARM variant (SBSA or Tegra).
 fn pins(toolkit: Toolkit<'_>) -> Vec<String> {
     let mut specs = vec![format!("cuda-version {}.*", toolkit.cuda.first(2))];
     if toolkit.redist == Redist::Tegra {

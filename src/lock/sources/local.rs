@@ -1,4 +1,4 @@
-//! A toolkit or a library that is installed in a folder, pinned by its content.
+//! A toolkit or a library that is installed in a directory, pinned by its content.
 
 use std::path::PathBuf;
 
@@ -17,7 +17,7 @@ impl Local<'_> {
         if folder.is_dir() {
             Ok(folder)
         } else {
-            Err(invalid!("{} is not a folder", folder.display()).at(&self.1.origin, ""))
+            Err(invalid!("{} is not a directory", folder.display()).at(&self.1.origin, ""))
         }
     }
 
@@ -28,7 +28,7 @@ impl Local<'_> {
             return headers::cudnn_in(&folder)
                 .ok_or_else(|| error().help("give cudnn a `path` or a `source` of its own"));
         }
-        // Otherwise the longest name of its shared library tells, as in libcublas.so.12.9.1.4.
+        // Otherwise the version comes from the shared library's longest name, as in libcublas.so.12.9.1.4.
         let start = query
             .request
             .config
@@ -51,7 +51,7 @@ impl Catalog for Local<'_> {
         let error = || {
             invalid!("{} is not a CUDA toolkit", folder.display())
                 .at(&self.1.origin, "")
-                .help("name the folder that holds bin/nvcc and include/")
+                .help("specify the directory that contains bin/nvcc and include/")
         };
         Ok(vec![headers::cuda_in(&folder).ok_or_else(error)?])
     }

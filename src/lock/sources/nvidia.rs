@@ -10,7 +10,8 @@ use crate::fetch::{Package, Registry};
 
 pub struct Nvidia;
 
-/// What runs on the build machine, and what is compiled against. Each release has only some; the first is required.
+/// Components that run on the build machine, and components for the target. Each release has only some; the first of
+/// each list is required.
 const PROGRAMS: [&str; 2] = ["cuda_nvcc", "libnvvm"];
 const HEADERS: [&str; 6] = ["cuda_cudart", "cuda_cccl", "cccl", "cuda_crt", "cuda_culibos", "cuda_profiler_api"];
 
@@ -20,7 +21,7 @@ struct Manifest {
 }
 
 impl Manifest {
-    /// `None` if there is no such release, or it is past the cut-off date.
+    /// `None` if there is no such release, or it is newer than `exclude-newer`.
     async fn fetch(query: Query<'_>, product: &str, release: &Version) -> Result<Option<Self>> {
         let url = query.fetcher.base(Registry::Nvidia)?.join(&format!("{product}/redist/redistrib_{release}.json"))?;
         let Some(bytes) = query.fetcher.page(&url, "application/json").await? else { return Ok(None) };

@@ -108,7 +108,7 @@ impl Catalog for Pypi {
         versions: &[Version],
     ) -> Result<Option<Supply>> {
         if let Some(library) = query.request.config.libraries.get(name).filter(|library| library.is_static) {
-            return Err(invalid!("NVIDIA's wheels hold no static {name}")
+            return Err(invalid!("NVIDIA's wheels contain no static {name}")
                 .at(&library.origin, "")
                 .help("add source = \"nvidia\""));
         }

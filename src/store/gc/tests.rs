@@ -245,7 +245,7 @@ fn nothing_is_claimed_while_the_collector_holds_the_gate() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path()).unwrap();
     let gate = File::open(store.root().join("gate")).unwrap();
-    assert!(gate.metadata().unwrap().is_file(), "NFS does not share a folder's lock");
+    assert!(gate.metadata().unwrap().is_file(), "NFS does not share a directory's lock");
     store.discard_if(&store.path(Shelf::Blobs, "any"), || {
         assert!(gate.try_lock_shared().is_err());
         false
