@@ -122,6 +122,7 @@ deps = ["scale"]
 
 #[test]
 fn another_projects_command_runs_on_a_locked_python() {
+    needs!("find");
     let project = Project::with(
         "12.9",
         "8.0",

@@ -31,6 +31,7 @@ deps = ["inner"]
 
 #[test]
 fn cmake_and_pkg_config_find_a_library_with_all_that_it_needs() {
+    needs!("cmake", "make", "pkg-config", "c++");
     let project = library();
     let lists = "cmake_minimum_required(VERSION 3.20)\nproject(user CXX)\nfind_package(k REQUIRED)\n\
         add_executable(user main.cpp)\ntarget_link_libraries(user k::k)\n";
@@ -47,13 +48,10 @@ fn cmake_and_pkg_config_find_a_library_with_all_that_it_needs() {
 
 #[test]
 fn clangd_opens_a_cuda_source() {
+    let clangd = if is_installed("clangd-19") { "clangd-19" } else { "clangd" };
+    needs!(clangd);
     let project = library();
     project.run(&["compile-commands"]).ok();
-    let Some(clangd) =
-        ["clangd-19", "clangd"].into_iter().find(|name| project.program(name).arg("--version").output().is_ok())
-    else {
-        return skip("there is no clangd");
-    };
     let check = || run(project.program(clangd).args(["--check=k.cu", "--check-lines=1"]));
     check().ok().says(&["0 errors"]);
     project.edit("k.cu", "threadIdx.x", "threadIdx.w");
@@ -88,10 +86,14 @@ fn cargo(project: &Project, arguments: &[&str]) -> Ran {
 
 #[test]
 fn plain_cargo_builds_the_rust_example_and_follows_its_kernels() {
+    needs!("cargo", "cc");
     let project = Project::example("rust-kernels");
     project.edit("Cargo.toml", "../../", &format!("{}/", repository().display()));
     let said = cargo(&project, &["run", "--example", "scale"]).ok().stdout;
     assert!(said.contains(".target sm_80") && (said.contains("no GPU") || said.contains("[2.0, 4.0, 6.0]")), "{said}");
+    if said.contains("no GPU") {
+        skip_for_no_gpu("the kernel was built but not run");
+    }
     assert!(!cargo(&project, &["build"]).ok().stderr.contains("Compiling"));
     project.write("kernels/new.cu", "#error a new file");
     cargo(&project, &["build"]).fails(101, &["a new file"]);
@@ -100,6 +102,7 @@ fn plain_cargo_builds_the_rust_example_and_follows_its_kernels() {
 #[test]
 #[ignore = "compiles all of candle, about ten CPU minutes"]
 fn a_crate_that_depends_on_candle_builds_under_develop() {
+    needs!("cargo", "strace");
     let project = Project::with("12.9", "8.0", "");
     project.write(
         "Cargo.toml",
@@ -112,23 +115,19 @@ fn a_crate_that_depends_on_candle_builds_under_develop() {
 
 #[test]
 fn the_package_holds_every_file_that_is_built_in() {
+    needs!("cargo");
     let listed =
         run(std::process::Command::new("cargo").args(["package", "--list", "--allow-dirty", "-p", "cudabuild"]))
             .ok()
             .stdout;
-    let tracked = run(std::process::Command::new("git").args([
-        "ls-files",
-        "lock",
-        "overlays",
-        "flake-compat",
-        "examples/saxpy/main.cu",
-    ]));
-    if tracked.code != Some(0) {
-        return skip("this is not a git checkout");
+    let built_in: Vec<_> = ["lock", "overlays", "flake-compat", "examples/saxpy/main.cu"]
+        .into_iter()
+        .flat_map(|path| walkdir::WalkDir::new(repository().join(path)))
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| path.is_file())
+        .collect();
+    assert!(built_in.len() > 20);
+    for file in built_in {
+        assert!(listed.lines().any(|line| repository().join(line) == file), "no {} in:\n{listed}", file.display());
     }
-    assert!(
-        tracked.stdout.lines().count() > 20
-            && tracked.stdout.lines().all(|file| listed.lines().any(|line| line == file)),
-        "{listed}"
-    );
 }

@@ -4,7 +4,7 @@ fn shell(project: &Project, script: &str) -> Ran {
     project.run(&["develop", "--", "sh", "-ec", script])
 }
 
-/// Runs a script under `develop`, and counts the starts of `cicc` and `ptxas`.
+/// Runs a script under `develop`, and counts the starts of `cicc` and `ptxas`. Needs `strace`.
 #[track_caller]
 pub fn heavy_phases(project: &Project, options: &[&str], script: &str) -> usize {
     let (trace, mut strace) = (project.home.path().join("trace"), project.program("strace"));
@@ -16,6 +16,7 @@ pub fn heavy_phases(project: &Project, options: &[&str], script: &str) -> usize 
 
 #[test]
 fn cmake_and_make_build_unchanged_and_then_from_the_store() {
+    needs!("cmake", "make", "ninja", "strace");
     let project = Project::example("cmake");
     let multi = ("cmake -G 'Ninja Multi-Config' -B build", "cmake --build build --config Debug", "build/Debug/scale");
     for (configure, build, program) in
@@ -38,6 +39,7 @@ fn cmake_and_make_build_unchanged_and_then_from_the_store() {
 
 #[test]
 fn the_older_find_cuda_gets_our_nvcc_too() {
+    needs!("cmake", "make", "strace");
     let project = Project::example("cmake");
     let lists = "cmake_minimum_required(VERSION 3.20)\nproject(x CXX)\nfind_package(CUDA REQUIRED)\n\
         include_directories(include)\ncuda_add_library(k scale.cu)\n";
@@ -48,6 +50,7 @@ fn the_older_find_cuda_gets_our_nvcc_too() {
 
 #[test]
 fn the_calls_that_broke_other_wrappers_build_and_then_hit() {
+    needs!("strace", "cmp");
     let project = Project::with("12.9", "8.0", "");
     project.write("inc a/n.h", "#define N 1\n");
     project.write("b/n.h", "#define N 2\n");
@@ -113,6 +116,7 @@ fn relocatable_objects_that_differ_only_in_their_names_link() {
 
 #[test]
 fn another_store_gets_its_phases_from_a_cache() {
+    needs!("strace");
     let project = Project::with("12.9", "8.0", "");
     project.write("k.cu", KERNEL);
     let (options, script) =
@@ -125,6 +129,7 @@ fn another_store_gets_its_phases_from_a_cache() {
 
 #[test]
 fn each_variable_has_its_own_grammar_and_says_what_it_loses() {
+    needs!("grep");
     let project = Project::with("12.9", "8.0", "");
     for (list, values, words) in [
         ("8.6", ["86", "8.6+PTX", "86"], &[][..]),
@@ -147,6 +152,7 @@ fn each_variable_has_its_own_grammar_and_says_what_it_loses() {
 
 #[test]
 fn cudnn_loads_by_both_names_from_every_source() {
+    needs!("/usr/bin/cc", "python3");
     for variant in [&[][..], &["--variant", "wheels"]] {
         let project = Project::example("cudnn-version");
         project.write(
@@ -168,6 +174,7 @@ fn cudnn_loads_by_both_names_from_every_source() {
 #[test]
 #[ignore = "downloads PyTorch, about 3 GB"]
 fn a_pytorch_extension_builds_and_imports() {
+    needs!("strace");
     let project = Project::example("torch-extension");
     // PyTorch does not quote its own folder, and the project's has a space.
     let script = "python -m venv ../venv; ../venv/bin/pip install -q -r requirements.txt; ../venv/bin/python check.py";

@@ -8,10 +8,11 @@ fn saxpy_builds_and_runs() {
     let project = Project::example("saxpy");
     let said = project.run(&["run", "--locked"]).ok().stdout;
     if said.contains("there is no GPU") {
-        skip("there is no GPU, so the kernel was built but not run");
+        skip_for_no_gpu("the kernel was built but not run");
     } else {
         assert!(said.contains("1048576 of 1048576 results are right"), "{said}");
     }
+    needs!("readelf");
     let dynamic = run(project.program("readelf").args(["-d", "result/bin/saxpy"])).ok().stdout;
     assert!(!dynamic.contains("PATH") && !dynamic.contains("libstdc++"), "{dynamic}");
 }
@@ -26,6 +27,7 @@ fn cudnn_version_prints_the_locked_version_twice() {
         project.run(&["run"]).ok().stdout,
         format!("compiled against cuDNN {version}\nrunning with cuDNN {version}\n")
     );
+    needs!("readelf");
     let dynamic = run(project.program("readelf").args(["-d", "result/bin/cudnn-version"])).ok().stdout;
     assert!(dynamic.contains("runpath: [$ORIGIN/../lib]"), "{dynamic}");
 }

@@ -24,6 +24,7 @@ fn every_command_has_examples_completions_and_a_part_of_the_man_page() {
     for path in all.iter().filter(|path| !path.is_empty()) {
         assert!(man.contains(&format!("CUDABUILD {}\"", path.join(" ").to_uppercase())), "{path:?}");
     }
+    needs!("bash");
     let script = format!(
         "{bash}\nCOMP_WORDS=(cudabuild dev); COMP_CWORD=1; _cudabuild cudabuild dev cudabuild; echo $COMPREPLY"
     );
@@ -33,6 +34,7 @@ fn every_command_has_examples_completions_and_a_part_of_the_man_page() {
 
 #[test]
 fn colour_is_for_terminals_that_want_it() {
+    needs!("script");
     let project = Project::empty();
     let on_terminal = |no_color: &str| {
         let mut script = project.program("script");

@@ -24,19 +24,11 @@ fn prints(project: &Project, expected: &str) {
 fn a_second_build_starts_no_process() {
     let project = Project::single("static-library", "", KERNEL);
     project.realize(&[]);
-    let trace = project.home.path().join("trace");
-    match project
-        .program("strace")
-        .args(["-f", "-e", "trace=execve,connect", "-o"])
-        .arg(&trace)
-        .args([binary(), "realize"])
-        .output()
-    {
-        Ok(output) if output.status.success() => {
-            let trace = std::fs::read_to_string(trace).unwrap();
-            assert_eq!((trace.matches("execve(").count(), trace.matches("connect(").count()), (1, 0), "{trace}");
-        }
-        _ => skip("strace does not work here, so only the count of steps is checked"),
+    if has_program("strace") {
+        let (trace, mut strace) = (project.home.path().join("trace"), project.program("strace"));
+        run(strace.args(["-f", "-e", "trace=execve,connect", "-o"]).arg(&trace).args([binary(), "realize"])).ok();
+        let trace = std::fs::read_to_string(trace).unwrap();
+        assert_eq!((trace.matches("execve(").count(), trace.matches("connect(").count()), (1, 0), "{trace}");
     }
     let again = project.realize(&[]);
     assert_eq!((again.ran(""), again.json()["inputs"].to_string()), (0, r#"["k.cu"]"#.to_owned()));

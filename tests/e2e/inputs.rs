@@ -17,6 +17,7 @@ fn git(project: &Project, folder: &str, script: &str) {
 
 #[test]
 fn a_git_project_offers_its_targets() {
+    needs!("git");
     let manifest = "[inputs]\nlib = { git = '../lib', branch = 'work' }\n[targets.p]\nkind = 'executable'\nsources = ['p.c']\ndeps = ['lib:value']\n";
     let mut project = Project::with("12.9", "8.0", manifest);
     for (name, value) in

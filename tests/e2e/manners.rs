@@ -35,6 +35,7 @@ fn a_signal_ends_a_command_that_is_blocked() {
 /// glibc's `pthread_detach` can crash on a thread that is ending.
 #[test]
 fn no_thread_is_detached() {
+    needs!("cc");
     let project = Project::program_of("int main(void) { return 0; }");
     let shim = project.preload("#include <unistd.h>\nint pthread_detach(unsigned long thread) { _exit(99); }");
     run(project.command(&["realize"]).env("LD_PRELOAD", shim)).ok();

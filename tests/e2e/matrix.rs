@@ -136,6 +136,7 @@ fn pins_stay_until_they_are_updated() {
 
 #[test]
 fn a_merge_conflict_is_mended_with_our_pins() {
+    needs!("git");
     let project = Project::empty();
     let lock_with = |gcc: &str| {
         project.write("cudabuild.toml", format!("cuda.version = '12.9'\nhost.gcc = '{gcc}'"));
@@ -235,6 +236,9 @@ fn the_tables_agree_with_each_real_nvcc() {
     for (cuda, source) in releases.into_iter().chain([("13.3", "pypi"), ("13.4", "pypi"), ("13.5", "pypi")]) {
         if !is_long() && !["12.0", "12.4", "12.9", "13.0"].contains(&cuda) {
             continue;
+        }
+        if source == "pypi" {
+            needs!("python3");
         }
         let project = if source == "pypi" { Project::empty() } else { Project::with(cuda, "8.0", "") };
         project.write("cudabuild.toml", format!("cuda = {{ version = '{cuda}', source = '{source}' }}"));

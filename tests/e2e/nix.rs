@@ -14,14 +14,6 @@ fn nix(project: &Project, arguments: &[&str]) -> Ran {
     run(command.args(arguments))
 }
 
-fn has_nix() -> bool {
-    let found = std::process::Command::new("nix").arg("--version").output().is_ok();
-    if !found {
-        skip("there is no nix");
-    }
-    found
-}
-
 fn evaluate(project: &Project, expression: &str) -> Ran {
     nix(project, &["eval", "--offline", "--impure", "--json", "--expr", expression])
 }
@@ -32,15 +24,14 @@ fn flags(project: &Project, arguments: &[&str]) -> Value {
 
 #[test]
 fn an_exported_flake_gives_our_flags_and_keeps_a_name_as_text() {
+    needs!("python3");
     let project = Project::example("saxpy");
     let name = r#"a "b" ${throw "c"} \ ''"#;
     project.edit("cudabuild.toml", "name = \"saxpy\"", &format!("name = {name:?}"));
     project.run(&["flake", "export", "--check"]).fails(1, &["flake.nix"]);
     project.run(&["flake", "export"]).ok();
     project.run(&["flake", "export", "--check"]).ok();
-    if !has_nix() {
-        return;
-    }
+    needs!("nix");
     // Nix 2.8 takes no space in a flake's path.
     let flake = project.home.path().join("flake");
     run(project.program("cp").arg("-r").arg(".").arg(&flake)).ok();
@@ -74,9 +65,7 @@ fn an_exported_flake_gives_our_flags_and_keeps_a_name_as_text() {
 
 #[test]
 fn nix_builds_a_locked_package_from_a_mirror_and_checks_its_hash() {
-    if !has_nix() {
-        return;
-    }
+    needs!("nix");
     let project = Project::with("12.9", "8.0", "");
     project.fetched("runtime");
     let lock: Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();

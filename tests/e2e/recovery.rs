@@ -81,6 +81,7 @@ fn the_collector_spares_a_live_shell_and_every_prefix_of_a_project() {
 
 #[test]
 fn an_entry_that_cannot_be_opened_just_now_is_not_missing_or_damaged() {
+    needs!("strace");
     let project = Project::program_of("int main(void) { return 0; }");
     project.realize(&[]);
     // Without the shared toolchains, there is little to verify.
@@ -97,6 +98,7 @@ fn an_entry_that_cannot_be_opened_just_now_is_not_missing_or_damaged() {
 
 #[test]
 fn using_another_users_entry_keeps_it_from_the_collector() {
+    needs!("strace", "find");
     let project = Project::program_of("int main(void) { return 0; }");
     project.realize(&[]);
     for shelf in ["trees", "files", "index"] {

@@ -111,6 +111,7 @@ fn a_damaged_mark_costs_a_warning_and_no_file() {
 
 #[test]
 fn an_update_that_is_killed_at_any_rename_is_completed() {
+    needs!("strace");
     let project = with_library(1);
     let sets = |n: u8| [format!("targets.l.file-name=lib{n}.so"), format!("targets.p.c-flags=['-O{n}']")];
     let [old, new] = [1, 2].map(|n| sets(n).map(|set| format!("--set={set}")));

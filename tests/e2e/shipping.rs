@@ -94,6 +94,7 @@ fn a_program_that_nvcc_linked_is_not_failed_for_its_empty_fatbin() {
 
 #[test]
 fn saxpy_cross_builds_for_arm_servers_and_jetsons() {
+    needs!("python3");
     let project = Project::example("saxpy");
     for (variant, code) in [("arm", "sm_90"), ("orin", "sm_87")] {
         let built = project.realize(&["--locked", "--variant", variant]).json()["outputs"]["saxpy"]["path"]
@@ -105,21 +106,17 @@ fn saxpy_cross_builds_for_arm_servers_and_jetsons() {
             .as_str()
             .unwrap()
             .to_owned();
-        match project
-            .program("qemu-aarch64-static")
-            .args(["-L", &format!("{toolchain}/aarch64-conda-linux-gnu/sysroot"), &built])
-            .output()
-        {
-            Ok(output) => {
-                assert!(Ran::from(output).ok().stdout.starts_with("saxpy: built with CUDA 13.0, but there is no GPU"))
-            }
-            Err(_) => skip("there is no qemu-aarch64-static"),
+        if has_program("qemu-aarch64-static") {
+            let sysroot = format!("{toolchain}/aarch64-conda-linux-gnu/sysroot");
+            let said = run(project.program("qemu-aarch64-static").args(["-L", &sysroot, &built])).ok().stdout;
+            assert!(said.starts_with("saxpy: built with CUDA 13.0, but there is no GPU"));
         }
     }
 }
 
 #[test]
 fn cudnn_is_checked_before_a_program_starts() {
+    needs!("python3");
     let mut project = Project::example("cudnn-version");
     project.write("overlays/newer.toml", "libraries.cudnn = { version = '9.20', source = 'pypi' }");
     project.write("include/cudnn_frontend_version.h", "#define CUDNN_FRONTEND_MAJOR_VERSION 1\n#define CUDNN_FRONTEND_MINOR_VERSION 12\n#define CUDNN_FRONTEND_PATCH_VERSION 0\n");

@@ -50,6 +50,7 @@ fn paths(project: &Project, manifest: &str) -> (Value, Vec<String>) {
 }
 
 #[test]
+#[ignore = "needs NVIDIA's manifests in ../shared/data/redist"]
 fn every_real_manifest_locks() {
     let Some((server, data)) = manifests() else { return };
     let project = Project::empty();
@@ -77,6 +78,7 @@ fn every_real_manifest_locks() {
 }
 
 #[test]
+#[ignore = "needs NVIDIA's manifests in ../shared/data/redist"]
 fn jetsons_and_servers_take_their_own_archives() {
     let Some((server, _)) = manifests() else { return };
     let project = Project::empty();
@@ -130,6 +132,7 @@ fn pack(mirror: &Path, toolkit: &Path, component: &str, parts: &[&str]) -> Value
 
 #[test]
 fn nvidias_layout_and_a_folder_give_what_the_wheels_give() {
+    needs!("python3");
     let from_wheels = wheels("13.0", PROGRAM);
     from_wheels.write("k.cu", MAIN);
     assert_eq!(from_wheels.run(&["run"]).ok().stdout, "13000");
@@ -156,15 +159,15 @@ fn nvidias_layout_and_a_folder_give_what_the_wheels_give() {
 }
 
 #[test]
+#[ignore = "slow: downloads the newest nvcc, and compares every kind of compile with it"]
 fn the_split_equals_nvcc_on_the_newest_wheel() {
-    if !is_long() {
-        return skip("CUDABUILD_TEST_LONG is not set");
-    }
+    needs!("python3");
     crate::split::compare_all(&wheels("*", crate::split::OBJECT));
 }
 
 #[test]
 fn cudnn_comes_from_each_source() {
+    needs!("python3");
     let project = Project::example("cudnn-version");
     assert_eq!(project.realize(&["--all-variants", "--locked"]).json()["outputs"].as_object().unwrap().len(), 3);
     let prints = |folder: &str, version: &str| {
@@ -200,6 +203,7 @@ fn cudnn_comes_from_each_source() {
 
 #[test]
 fn a_release_newer_than_the_tables_locks_with_a_warning() {
+    needs!("python3");
     let project = wheels("13", "[libraries]\ncudnn = '>=9.28'");
     project.run(&["lock"]).ok().says(&["is not in the compatibility tables"]);
     let project = Project::with("12.9", "8.0", "[libraries]\ncudnn = { version = '9.10', source = 'pypi' }");

@@ -90,15 +90,14 @@ fn steps_stay_within_the_memory_budget() {
 
 #[test]
 fn makes_jobserver_is_honoured() {
+    needs!("make");
     let project = many(6);
     project.write(
         "Makefile",
         format!("all:\n\t+{:?} realize -j8 --memory 99G --timings --set targets.k.defines.N=1\n", binary()),
     );
-    match project.program("make").arg("-j2").output() {
-        Ok(output) => assert!(!Ran::from(output).ok().stderr.contains("jobserver") && peak(&project, |_| 1) == 2),
-        Err(_) => skip("there is no make"),
-    }
+    let said = run(project.program("make").arg("-j2")).ok().stderr;
+    assert!(!said.contains("jobserver") && peak(&project, |_| 1) == 2);
 }
 
 #[test]

@@ -113,6 +113,7 @@ fn any_new_file_may_answer_a_has_include_that_macros_build() {
 
 #[test]
 fn native_reaches_the_key_from_a_response_file_and_from_a_link() {
+    needs!("mount");
     if modes().len() < 2 {
         return;
     }
@@ -133,6 +134,7 @@ fn native_reaches_the_key_from_a_response_file_and_from_a_link() {
 
 #[test]
 fn with_no_sandbox_a_flag_that_reads_outside_is_never_cached() {
+    needs!("strace");
     let mut project = Project::program_of("int main(void) { return N; }");
     project.set("CUDABUILD_SANDBOX", "portable");
     let flag = format!("targets.p.c-flags=['@{}']", project.home.path().join("outside.rsp").display());
@@ -172,6 +174,7 @@ fn a_lock_with_no_shell_never_changes_the_sandbox_in_silence() {
 
 #[test]
 fn a_folder_that_cannot_be_read_is_named() {
+    needs!("strace");
     let project = Project::with("12.9", "8.0", "[targets.o]\nkind = 'object'\nsources = ['**/*.c']\n");
     project.write("a.c", "int a;");
     project.write("private/b.c", "int b;");

@@ -122,6 +122,7 @@ ssize_t write(int fd, const void *bytes, size_t count) {
 
 #[test]
 fn a_full_disk_does_no_harm() {
+    needs!("cc");
     let (home, mut refused) = (Project::isolated(), 0);
     let shim = home.preload(FULL_DISK);
     survives(2, |project, dice, arguments| {

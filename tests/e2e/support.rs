@@ -26,11 +26,57 @@ pub fn shared(name: &str) -> PathBuf {
     folder
 }
 
-/// Says why a test did nothing, past the harness's capture.
+/// Says why a test, or a part of it, did not run. Under `CI=true` the test fails instead.
+#[track_caller]
 pub fn skip(why: &str) {
+    let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!is_ci, "a test may not be skipped under CI=true: {why}");
+    report_skip(why);
+}
+
+/// The one skip that CI allows.
+pub fn skip_for_no_gpu(what_is_left_out: &str) {
+    report_skip(&format!("there is no GPU, so {what_is_left_out}"));
+}
+
+/// Writes to the stream itself, as the harness hides what a passing test prints.
+fn report_skip(why: &str) {
     let name = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {name}: {why}\n").as_bytes()).unwrap();
 }
+
+/// Whether a program is on `PATH`, or at an absolute path.
+pub fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|directory| directory.join(program).is_file())
+}
+
+/// Whether a test can use a program. If not, that counts as a [`skip`].
+#[track_caller]
+pub fn has_program(program: &str) -> bool {
+    if !is_installed(program) {
+        skip(&format!("{program} is not installed"));
+        return false;
+    }
+    // Some containers forbid ptrace.
+    if program == "strace" && run(Command::new(program).args(["-o", "/dev/null", "true"])).code != Some(0) {
+        skip("strace cannot trace a process here");
+        return false;
+    }
+    true
+}
+
+/// Skips the rest of a test unless these programs are installed. Only `sh` and coreutils are taken for granted.
+///
+/// A test that uses wheels needs `python3`, as cudabuild asks pip for the default index.
+macro_rules! needs {
+    ($($program:expr),+) => {
+        if !($($crate::support::has_program($program))&&+) {
+            return;
+        }
+    };
+}
+pub(crate) use needs;
 
 /// Whether to run the long forms of the slowest tests, which do not fit in CI.
 pub fn is_long() -> bool {
@@ -158,7 +204,7 @@ impl Project {
         project
     }
 
-    /// A library for `LD_PRELOAD`, to inject a fault.
+    /// A library for `LD_PRELOAD`, to inject a fault. Needs `cc`.
     pub fn preload(&self, source: &str) -> PathBuf {
         self.write("../preload.c", source);
         run(self.program("cc").args(["-shared", "-fPIC", "../preload.c", "-o", "../preload.so"])).ok();
@@ -290,16 +336,18 @@ impl Project {
     }
 }
 
-/// The sandbox modes that work on this machine.
+/// The sandbox modes that work on this machine. Leaving one out counts as a [`skip`].
+#[track_caller]
 pub fn modes() -> Vec<&'static str> {
-    let allowed = Command::new("unshare")
-        .args(["-Urmpf", "--mount-proc", "true"])
-        .output()
-        .is_ok_and(|output| output.status.success());
-    if !allowed {
-        skip("user namespaces do not work here, so only the portable sandbox is tried");
-    }
-    ["portable"].into_iter().chain(allowed.then_some("namespaces")).collect()
+    let why = if !is_installed("unshare") {
+        "unshare is not installed"
+    } else if run(Command::new("unshare").args(["-Urmpf", "--mount-proc", "true"])).code != Some(0) {
+        "user namespaces do not work here"
+    } else {
+        return vec!["portable", "namespaces"];
+    };
+    skip(&format!("{why}, so only the portable sandbox is tried"));
+    vec!["portable"]
 }
 
 pub fn cuobjdump() -> PathBuf {
@@ -350,7 +398,7 @@ pub fn processes_in(folder: &Path) -> Vec<String> {
     lines.filter(|line| !line.is_empty()).collect()
 }
 
-/// Runs cudabuild while one system call fails, for one path or for all.
+/// Runs cudabuild while one system call fails, for one path or for all. Needs `strace`.
 pub fn with_fault(project: &Project, fault: &str, path: Option<&Path>, arguments: &[&str]) -> Ran {
     let mut strace = project.program("strace");
     strace.args(["-f", "-qq", "-o", "/dev/null", "-e", &format!("inject={fault}")]);
