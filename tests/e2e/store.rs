@@ -241,6 +241,28 @@ fn meddling_cannot_reach_the_store_and_upkeep_keeps_what_is_needed() {
 }
 
 #[test]
+fn a_plain_build_replaces_many_damaged_blobs() {
+    let project = Project::with("12.9", "8.0", "[targets.o]\nkind = 'object'\nsources = ['*.c']\n");
+    for number in 0..8 {
+        project.write(format!("{number}.c"), format!("int n{number} = {number};"));
+    }
+    project.realize(&[]);
+    let good = project.result();
+    for damage in ["", "rot"] {
+        let blobs: Vec<_> = std::fs::read_dir(project.store.join("v1/blobs")).unwrap().flatten().collect();
+        assert!(blobs.len() >= 8);
+        for blob in blobs {
+            std::fs::write(blob.path(), damage).unwrap();
+        }
+        // Each object must now come out of the store, with no `store verify --repair` before.
+        std::fs::remove_dir_all(project.path("result")).unwrap();
+        assert_eq!((project.realize(&[]).ran("compile"), project.result()), (8, good.clone()));
+        std::fs::remove_dir_all(project.path("result")).unwrap();
+        assert_eq!((project.realize(&[]).ran(""), project.result()), (0, good.clone()));
+    }
+}
+
+#[test]
 fn a_bundle_builds_with_no_network() {
     let project = numbered();
     project.write("../own/include/own.h", "#define OWN 1");
