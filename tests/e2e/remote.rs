@@ -1,4 +1,5 @@
 use std::os::unix::fs::PermissionsExt;
+use std::panic::{RefUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -199,22 +200,42 @@ fn a_cluster_with_no_fitting_worker_is_given_up(cluster: &Cluster) {
     client.run(&["run"]).fails(4, &["no worker took one for 2 s"]);
 }
 
-/// One test, as the toolchain goes up once and the last parts stop the cluster.
+fn a_lost_worker_costs_a_warning(cluster: &Cluster) {
+    cluster.interrupt(false).says(&["warning", "lost a worker"]);
+}
+
+fn a_lost_server_costs_a_warning(cluster: &Cluster) {
+    cluster.interrupt(true).says(&["warning", "going on without the cluster"]);
+}
+
+/// Runs a scenario, and gives its name if it failed.
+fn failure_of<F: Fn(&Cluster) + RefUnwindSafe>(scenario: F, cluster: &Cluster) -> Option<&'static str> {
+    let name = std::any::type_name::<F>();
+    eprintln!("scenario {name}");
+    catch_unwind(|| scenario(cluster)).is_err().then_some(name)
+}
+
+/// One test, because the scenarios share a cluster and the harness cannot order tests. The first counts every command
+/// that the workers have run, and the last two kill a worker and the server. One that fails does not stop the rest.
 #[test]
 fn a_real_cluster_builds_the_same_bytes_whatever_befalls_it() {
     let Some(cluster) = std::env::var_os("CUDABUILD_TEST_CLUSTER").map(|folder| Cluster(folder.into())) else {
         return skip("CUDABUILD_TEST_CLUSTER names no cluster");
     };
     eventually(|| cluster.0.join("url").exists().then_some(()));
-    candle_builds_there_once(&cluster);
-    an_edit_sends_little_and_a_cache_alone_serves(&cluster);
-    tls_and_tokens_are_checked(&cluster);
-    what_a_worker_would_get_wrong_runs_here(&cluster);
-    it_gets_no_secret_and_no_strangers_work(&cluster);
-    evicted_blobs_are_sent_or_made_again(&cluster);
-    a_cluster_with_no_fitting_worker_is_given_up(&cluster);
-    cluster.interrupt(false).says(&["warning", "lost a worker"]);
-    cluster.interrupt(true).says(&["warning", "going on without the cluster"]);
+    let failures = [
+        failure_of(candle_builds_there_once, &cluster),
+        failure_of(an_edit_sends_little_and_a_cache_alone_serves, &cluster),
+        failure_of(tls_and_tokens_are_checked, &cluster),
+        failure_of(what_a_worker_would_get_wrong_runs_here, &cluster),
+        failure_of(it_gets_no_secret_and_no_strangers_work, &cluster),
+        failure_of(evicted_blobs_are_sent_or_made_again, &cluster),
+        failure_of(a_cluster_with_no_fitting_worker_is_given_up, &cluster),
+        failure_of(a_lost_worker_costs_a_warning, &cluster),
+        failure_of(a_lost_server_costs_a_warning, &cluster),
+    ];
+    let failed: Vec<&str> = failures.into_iter().flatten().collect();
+    assert!(failed.is_empty(), "these scenarios failed: {failed:#?}");
 }
 
 #[test]
