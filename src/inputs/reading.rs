@@ -1,0 +1,59 @@
+//! How a step comes to read the user's files.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::directives::names_in_flag;
+use super::file::SourceFile;
+use super::view::View;
+use crate::store::Reads;
+
+/// What the user's flags make a tool consult, beyond what its depfiles list.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FlagUse {
+    /// Every file under its `prefixes` counts as read.
+    pub reads: Reads,
+    /// The headers of `-include` and `-imacros`.
+    pub forced_includes: BTreeSet<String>,
+    /// A flag that names a path outside the step's root.
+    pub outside: Option<String>,
+    /// A flag asks about this machine's processor.
+    pub is_native: bool,
+}
+
+impl FlagUse {
+    pub fn names_files(&self) -> bool {
+        !self.reads.files.is_empty() || !self.reads.prefixes.is_empty() || !self.forced_includes.is_empty()
+    }
+}
+
+#[derive(Clone)]
+pub struct Reading {
+    pub view: Arc<View>,
+    /// The file that it starts from.
+    pub source: Option<SourceFile>,
+    /// What it asks for whatever that file holds.
+    pub(super) asked: Reads,
+    pub(super) forced_includes: BTreeSet<String>,
+}
+
+impl Reading {
+    pub fn new(view: Arc<View>, source: Option<SourceFile>, flags: &FlagUse, argv: &[String]) -> Self {
+        let mut asked = flags.reads.clone();
+        asked.names.extend(flags.forced_includes.iter().cloned());
+        for argument in argv {
+            names_in_flag(argument, &mut asked);
+        }
+        Self { view, source, asked, forced_includes: flags.forced_includes.clone() }
+    }
+
+    /// For a tool whose depfiles cannot be relied on.
+    pub fn of_everything(mut self) -> Self {
+        self.asked.prefixes.insert(String::new());
+        self
+    }
+
+    pub fn is_of_everything(&self) -> bool {
+        self.asked.prefixes.contains("")
+    }
+}
