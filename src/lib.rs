@@ -7,17 +7,21 @@
 mod base;
 mod cache;
 mod cli;
+mod compile;
 mod config;
 mod cuda;
 mod develop;
 mod exec;
 mod fetch;
+mod init;
+mod inputs;
 mod inspect;
 mod lock;
 mod nix;
 mod plan;
 mod realize;
 mod remote;
+mod schedule;
 mod store;
 
 /// Runs the command line of this process.

@@ -17,6 +17,14 @@ pub fn fixed_time(offset: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(EPOCH + offset)
 }
 
+/// For a directory whose path goes into JSON or a command line.
+pub fn expect_utf8(path: &Path) -> Result<()> {
+    match path.to_str() {
+        Some(_) => Ok(()),
+        None => Err(invalid!("the path {path:?} is not UTF-8").help("rename that directory, or use another")),
+    }
+}
+
 pub fn create_parent(path: &Path) -> Result<()> {
     match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => Ok(fs_err::create_dir_all(parent)?),
@@ -94,7 +102,6 @@ pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
 }
 
 /// Sets mode 755 or 644.
-#[allow(dead_code)]
 pub fn set_executable(path: &Path, executable: bool) -> Result<()> {
     set_mode(path, if executable { 0o755 } else { 0o644 })
 }

@@ -1,6 +1,7 @@
 //! Binary caches: records, blobs and packages that other machines made.
 
 mod backend;
+mod choice;
 mod cluster;
 mod push;
 mod s3;
@@ -11,11 +12,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use backend::Backend;
+pub use choice::Choice;
 pub use push::prune;
 use signing::Envelope;
 pub use signing::{PublicKey, SecretKey};
 use trust::Trust;
-pub use trust::{LOCAL_ONLY, UNCACHED};
 
 use crate::base::{Digest, Result, Sha256, blocking, files};
 use crate::config::{CacheConfig, Settings};
@@ -32,7 +33,7 @@ pub struct Caches {
 }
 
 impl Caches {
-    pub fn open(configs: &[CacheConfig], settings: &Settings, offline: bool) -> Result<Self> {
+    fn open(configs: &[CacheConfig], settings: &Settings, offline: bool) -> Result<Self> {
         let mut caches = Self::default();
         for config in configs {
             let (backend, trust) = (Backend::new(config, settings)?, &mut caches.trust);
@@ -103,8 +104,12 @@ impl Caches {
 
     /// Puts a package's archive where the fetcher looks for its downloads.
     pub async fn package(&self, store: &Store, sha256: Sha256, size: u64) -> Result<bool> {
+        // The lock gave no size to bound a download by.
+        if size == 0 {
+            return Ok(false);
+        }
         let name = format!("packages/{sha256}");
-        for backend in self.backends.iter().filter(|_| size > 0) {
+        for backend in &self.backends {
             let temp = store.temp();
             if backend.download(&name, &temp, size).await? {
                 let path = temp.clone();

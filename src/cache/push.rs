@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -73,8 +74,35 @@ impl Caches {
         self.push_only(backend, store, store.closure(top)?).await
     }
 
+    /// To each cache that takes pushes. A build that succeeded stays a success if one fails.
+    pub async fn push_to_all(&self, store: &Store, top: &[Id]) {
+        for backend in self.backends.iter().filter(|backend| backend.config.push && !backend.is_down()) {
+            match self.push(backend, store, top).await {
+                Ok(pushed) => pushed.report(backend),
+                Err(error) => ui::warn(error.context(format!("cannot push to {backend}"))),
+            }
+        }
+    }
+
+    /// Offers a cluster's cache the objects and targets that were just made. Returns all the bytes sent to it so far.
+    pub async fn offer_to_cluster(&self, store: &Store, written: Vec<Id>) -> u64 {
+        let Some(backend) = self.backends.iter().find(|backend| backend.config.remote.is_some()) else { return 0 };
+        let Some(client) = &backend.cluster else { return 0 };
+        if client.config.push && !backend.config.push && !backend.is_down() {
+            match self.push_only(backend, store, written).await {
+                Ok(pushed) => pushed.report_left_out(),
+                Err(_) if backend.is_down() => {}
+                Err(error) => {
+                    let help = "if clients may not write there, set push = false under [remote]";
+                    ui::warn(error.context(format!("cannot push to {backend}")).help(help));
+                }
+            }
+        }
+        client.uploaded.load(Relaxed)
+    }
+
     /// Blobs go first, so that a reader never finds a record before its files. Preprocessed text is never sent.
-    pub async fn push_only(&self, backend: &Backend, store: &Store, ids: Vec<Id>) -> Result<Pushed> {
+    async fn push_only(&self, backend: &Backend, store: &Store, ids: Vec<Id>) -> Result<Pushed> {
         let (destination, mut records, mut left_out) = (backend.destination(), Vec::new(), BTreeMap::new());
         for id in BTreeSet::from_iter(ids) {
             let Some(record) = store.record(id.key)? else { continue };
@@ -102,11 +130,8 @@ impl Caches {
         let record = async |(id, record, pass): (Id, Record, Pass)| {
             let (name, mut envelope) = (format!("records/{}", id.key), Envelope::new(id.key, &record)?);
             let there = backend.try_get(&name, LARGEST_DOCUMENT).await?.and_then(|bytes| decode(&bytes));
-            if envelope.sign(backend.key.as_ref().filter(|_| pass == Pass::Signed), there) {
-                backend.send(&name, encode(&envelope)?).await
-            } else {
-                Ok(None)
-            }
+            let key = if pass == Pass::Signed { backend.key.as_ref() } else { None };
+            if envelope.sign(key, there) { backend.send(&name, encode(&envelope)?).await } else { Ok(None) }
         };
         let reads = async |base: Digest| {
             let name = format!("reads/{base}");

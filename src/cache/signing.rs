@@ -1,6 +1,6 @@
 //! Ed25519 keys, and records as caches hold them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
@@ -11,9 +11,9 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
-use super::Trust;
+use super::trust::Trust;
 use crate::base::{Digest, Error, Result};
-use crate::store::Record;
+use crate::store::{Provenance, Record};
 
 const PUBLIC: &str = "ed25519:";
 const SECRET: &str = "cudabuild-secret-key-1:";
@@ -54,7 +54,7 @@ impl SecretKey {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| failed!("there is no source of randomness: {error}"))?;
         let file = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-        let mut file = file.map_err(|error| invalid!("{error}").help("name a new file in a folder that exists"))?;
+        let mut file = file.map_err(|error| invalid!("{error}").help("name a new file in a directory that exists"))?;
         writeln!(file, "{SECRET}{}", STANDARD.encode(seed))?;
         file.sync_all()?;
         Ok(Self(SigningKey::from_bytes(&seed)))
@@ -95,8 +95,11 @@ pub struct Envelope {
 impl Envelope {
     /// What this machine noted of the record's origin stays here.
     pub fn new(key: Digest, record: &Record) -> Result<Self> {
-        let record =
-            serde_json::to_string(&Record { signers: BTreeSet::new(), is_downloaded: false, ..record.clone() })?;
+        let record = serde_json::to_string(&Record {
+            provenance: Provenance::default(),
+            is_downloaded: false,
+            ..record.clone()
+        })?;
         Ok(Self { version: VERSION, key, record, signatures: BTreeMap::new() })
     }
 
@@ -147,8 +150,8 @@ impl Envelope {
             .outputs
             .keys()
             .all(is_plain)
-            .then(|| Record { signers: [signer.to_owned()].into(), is_downloaded: true, ..record })
-            .ok_or("names a path outside its folder")
+            .then(|| Record { provenance: Provenance::signed_by(signer), is_downloaded: true, ..record })
+            .ok_or("names a path outside its directory")
     }
 }
 
@@ -178,7 +181,10 @@ mod tests {
         let mut envelope = Envelope::new(key, &Record::default()).unwrap();
         assert_eq!(envelope.open(key, &trusted, "cache"), Err("is not signed"));
         assert!(envelope.sign(Some(&secret), None));
-        assert_eq!(envelope.open(key, &trusted, "cache").unwrap().signers, [secret.public().to_string()].into());
+        assert_eq!(
+            envelope.open(key, &trusted, "cache").unwrap().provenance.signers,
+            [secret.public().to_string()].into()
+        );
         assert_eq!(envelope.open(key, &Trust::default(), "cache"), Err("is signed by no trusted key"));
         envelope.key = other;
         assert_eq!(envelope.open(other, &trusted, "cache"), Err("has a wrong signature"));

@@ -1,18 +1,14 @@
 //! Using a record and passing it on are different rights.
 //!
-//! A record lists its signers: all whose word it, or anything that it was built from, rests on. A project uses it
+//! A record lists its signers: the keys and clusters that it, or anything that it was built from, rests on. A project uses it
 //! if it accepts them all. A push vouches for it, and so needs the user's own trust in each.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::store::Record;
+use crate::store::{Record, Reuse};
 
-/// The signer of what an unsplit nvcc call or an unconfined command made. It is used on this machine alone.
-pub const LOCAL_ONLY: &str = "unsplit";
-/// The signer of what was made from files that no key covers. It is never used again.
-pub const UNCACHED: &str = "uncached";
 /// Starts the signer of a cache's records that have no trusted signature.
 pub const UNSIGNED: &str = "unsigned:";
 
@@ -75,16 +71,16 @@ impl Trust {
 
     pub fn may_use(&self, record: &Record) -> bool {
         let is_known = |signer| self.vouched.contains(signer) || self.accepted.contains(signer);
-        record.signers.iter().all(|signer| signer == LOCAL_ONLY || is_known(signer))
+        record.provenance.reuse != Reuse::Never && record.provenance.signers.iter().all(is_known)
     }
 
     /// Readers of an unsigned cache or of a cluster take every writer's word, so those get no more than a key signs.
     pub fn may_push(&self, record: &Record, to: &Destination) -> Result<Pass, LeftOut> {
         let mut pass = Pass::Signed;
-        if record.signers.contains(LOCAL_ONLY) || record.signers.contains(UNCACHED) {
+        if record.provenance.reuse != Reuse::Anywhere {
             return Err(LeftOut::Untracked);
         }
-        for signer in &record.signers {
+        for signer in &record.provenance.signers {
             if Some(signer) == to.unsigned.as_ref() {
                 pass = Pass::Unsigned;
             } else if signer.starts_with(UNSIGNED) {
@@ -103,17 +99,7 @@ impl Trust {
 mod tests {
     use super::*;
 
-    const ALL: [&str; 9] = [
-        "ours",
-        "colleague",
-        "cluster:c",
-        "stranger",
-        "unknown",
-        "unsigned:to",
-        "unsigned:other",
-        LOCAL_ONLY,
-        UNCACHED,
-    ];
+    const ALL: [&str; 7] = ["ours", "colleague", "cluster:c", "stranger", "unknown", "unsigned:to", "unsigned:other"];
 
     fn trust() -> Trust {
         let set = |signers: &[&str]| signers.iter().map(|signer| signer.to_string()).collect();
@@ -121,11 +107,9 @@ mod tests {
     }
 
     fn record(signers: &[&str], is_downloaded: bool) -> Record {
-        Record {
-            signers: signers.iter().map(|signer| signer.to_string()).collect(),
-            is_downloaded,
-            ..Record::default()
-        }
+        let mut record = Record { is_downloaded, ..Record::default() };
+        record.provenance.signers.extend(signers.iter().map(|signer| signer.to_string()));
+        record
     }
 
     fn destination() -> Destination {
@@ -143,8 +127,8 @@ mod tests {
             (&["unknown"], false, false, Err(LeftOut::ManifestKey)),
             (&["unsigned:to"], false, true, Ok(Pass::Unsigned)),
             (&["unsigned:other"], false, true, Err(LeftOut::UnsignedCache)),
-            (&[LOCAL_ONLY], false, true, Err(LeftOut::Untracked)),
-            (&[UNCACHED], false, false, Err(LeftOut::Untracked)),
+            // How the first release marked what must never be pushed.
+            (&["unsplit"], false, false, Err(LeftOut::ManifestKey)),
         ] {
             let record = record(signers, is_downloaded);
             assert_eq!(
@@ -152,6 +136,17 @@ mod tests {
                 (may_use, may_push),
                 "{signers:?}"
             );
+        }
+    }
+
+    #[test]
+    fn what_no_key_covers_is_never_pushed() {
+        for (reuse, may_use) in [(Reuse::ThisMachine, true), (Reuse::Never, false)] {
+            let mut record = record(&["ours"], false);
+            record.provenance.absorb(&crate::store::Provenance { reuse, ..Default::default() });
+            let record: Record = crate::store::decode(&crate::store::encode(&record).unwrap()).unwrap();
+            assert_eq!(trust().may_use(&record), may_use);
+            assert_eq!(trust().may_push(&record, &destination()), Err(LeftOut::Untracked));
         }
     }
 

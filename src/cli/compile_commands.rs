@@ -7,7 +7,7 @@ use super::Context;
 use super::sharing::Sharing;
 use crate::base::{Result, Text, files, ui};
 use crate::develop::editor::{Clang, Entry};
-use crate::exec::{Engine, Options, limits};
+use crate::exec::{Engine, Options};
 use crate::realize::source_flags;
 
 const FILE: &str = "compile_commands.json";
@@ -31,6 +31,7 @@ impl CompileCommands {
     pub async fn run(self, context: &Context) -> Result<()> {
         Sharing::default().open(context, Some(&context.project()?.configure(&context.selection())?))?;
         let (lock, setup) = context.setup().await?;
+        let (lock, setup) = (Arc::new(lock), Arc::new(setup));
         let (root, top) = (&setup.config.root, super::develop::prefix(context, &lock, &setup).await?);
         let entries: Vec<Entry> = match &self.from {
             Some(path) => {
@@ -40,8 +41,7 @@ impl CompileCommands {
                 })?
             }
             None => {
-                let options = Options { jobs: limits::cores(), memory: limits::memory(), check: false };
-                let engine = Arc::new(Engine::new(context.fetcher()?.clone(), root, options));
+                let engine = Engine::new(context.fetcher()?.clone(), root, Options::default());
                 let entry = |(file, arguments)| Entry { directory: root.clone(), file, arguments, command: None };
                 source_flags(&engine, &lock, &setup, &top).await?.into_iter().map(entry).collect()
             }

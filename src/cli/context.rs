@@ -53,8 +53,8 @@ impl Context {
 
     pub fn project(&self) -> Result<Project> {
         let missing = || {
-            invalid!("there is no {MANIFEST} here or in a folder above")
-                .help("run `cudabuild init`, or give the project with -C DIR")
+            invalid!("there is no {MANIFEST} here or in a directory above")
+                .help("run `cudabuild init`, or specify the project with -C DIR")
         };
         Project::find()?.ok_or_else(missing)
     }
@@ -106,14 +106,20 @@ impl Context {
         let mut setups = Vec::new();
         for selection in selections {
             let config = locker.configure(selection).await?;
-            Graph::new(&config)?;
+            let graph = Graph::new(&config)?;
             let platform = self.platform(&config);
             let resolution = locker.resolution(&config, selection, platform).await?;
             let cross = (platform != Platform::here()).then(|| platform.to_string());
             let folder: Vec<String> =
                 ["result".to_owned()].into_iter().chain(selection.variant.clone()).chain(cross).collect();
             let name = selection.variant.clone().unwrap_or("default".to_owned());
-            setups.push(Setup { name, out_dir: project.root.join(folder.join("-")), config, resolution });
+            let mut setup = Setup::new(name, config, graph, resolution, project.root.join(folder.join("-")));
+            if platform != Platform::here() && setup.has_target_tools() {
+                let native = native_setup(&mut locker, project).await;
+                let doing = "cannot build a command's tools for this machine";
+                setup.native = Some(Arc::new(native.map_err(|error| error.context(doing))?));
+            }
+            setups.push(setup);
         }
         Ok((locker, setups))
     }
@@ -127,4 +133,12 @@ impl Context {
         let (lock, mut setups) = self.setups(&self.project()?, &[self.selection()]).await?;
         Ok((lock, setups.remove(0)))
     }
+}
+
+/// The manifest's own configuration for this machine. A cross build's variant and overlays may fit only its platform.
+async fn native_setup(locker: &mut Locker<'_>, project: &Project) -> Result<Setup> {
+    let selection = Selection::default();
+    let config = locker.configure(&selection).await?;
+    let (graph, resolution) = (Graph::new(&config)?, locker.resolution(&config, &selection, Platform::here()).await?);
+    Ok(Setup::new("default".to_owned(), config, graph, resolution, project.root.join("result")))
 }

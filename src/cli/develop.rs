@@ -8,9 +8,9 @@ use clap::Args;
 use super::Context;
 use super::nvcc::{SETTINGS, Settings};
 use super::sharing::Sharing;
-use crate::base::{Platform, Result, ui};
+use crate::base::{Platform, Result, files, ui};
 use crate::config::MANIFEST;
-use crate::develop::Note;
+use crate::develop::note_text;
 use crate::lock::Lock;
 use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
 use crate::realize::Setup;
@@ -36,11 +36,12 @@ pub struct Develop {
 
 /// The toolchain with every locked library and tool. Garbage collection keeps it while the project exists.
 pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
+    files::expect_utf8(&setup.config.root)?;
     let locked = &setup.resolution;
     let fetcher = context.fetcher()?;
     let libraries = Vec::from_iter(locked.libraries.keys().cloned());
     let tools = Vec::from_iter(locked.tools.keys().cloned());
-    let prefix = open_prefix(lock, locked, &libraries, &tools, Some(Note::text(lock, locked)?));
+    let prefix = open_prefix(lock, locked, &libraries, &tools, Some(note_text(lock, locked)?));
     let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
     let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
     fetcher.store.hold_prefix(&setup.config.root.join(MANIFEST), name).await?;

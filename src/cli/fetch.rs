@@ -16,7 +16,7 @@ impl Fetch {
         let ((lock, setup), fetcher) = (context.setup().await?, context.fetcher()?);
         let toolchain = Toolchain::new(&setup.config, &lock, &setup.resolution);
         let mut prefixes = vec![
-            ("toolchain".to_owned(), (*toolchain.tools.prefix).clone()),
+            ("toolchain".to_owned(), (*toolchain.compiler.tools.prefix).clone()),
             ("runtime".to_owned(), toolchain.runtime),
         ];
         prefixes.extend(

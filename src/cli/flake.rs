@@ -4,9 +4,9 @@ use clap::Subcommand;
 
 use super::Context;
 use super::init::new_project;
-use super::scan::Found;
 use crate::base::{Result, Text, files, list, ui};
 use crate::config::{MANIFEST, Selection};
+use crate::init::Survey;
 use crate::nix::{self, Imported};
 
 #[derive(Subcommand)]
@@ -68,7 +68,7 @@ fn import(context: &Context) -> Result<()> {
         || invalid!("there is no flake.nix here").help("run this in the flake's directory, or use `cudabuild init`");
     let mut imported =
         Imported::read(&read("flake.nix")?.ok_or_else(missing)?, read("flake.lock")?.as_ref(), &*context.tables()?)?;
-    let found = Found::scan(context, &root)?;
+    let found = Survey::new(&context.fetcher()?.store, &root)?;
     imported.sections.entry("project").or_default().insert("name".to_owned(), found.name.clone().into());
     for library in found.libraries() {
         imported.sections.entry("libraries").or_default().entry(library).or_insert("*".into());

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Context;
-use super::scan::{Found, is_header, quoted};
 use crate::base::{Result, files, ui};
 use crate::config::{MANIFEST, Project};
+use crate::init::{Survey, is_header, quoted};
 
 const STARTER: &str = include_str!("../../examples/saxpy/main.cu");
 
@@ -26,7 +26,7 @@ impl Init {
     pub fn run(self, context: &Context) -> Result<()> {
         let root = new_project()?;
         Project::empty()?.configure(&context.selection())?;
-        let mut found = Found::scan(context, &root)?;
+        let mut found = Survey::new(&context.fetcher()?.store, &root)?;
         if found.texts.iter().all(|(path, _)| is_header(path)) {
             files::create(&root.join("main.cu"), STARTER.as_bytes())?;
             ui::status("Wrote", "main.cu");
@@ -44,7 +44,7 @@ impl Init {
     }
 }
 
-fn settings(context: &Context, found: &Found) -> String {
+fn settings(context: &Context, found: &Survey) -> String {
     let mut text = format!("[project]\nname = \"{}\"\n\n[cuda]\n", found.name);
     if let Some(installed) = crate::inspect::Machine::toolkits().first() {
         // conda-forge, the default source, starts at CUDA 12.

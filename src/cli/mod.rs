@@ -21,7 +21,6 @@ mod reference;
 mod remote;
 mod run;
 mod sbom;
-mod scan;
 mod sharing;
 mod show;
 mod store;

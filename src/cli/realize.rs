@@ -6,9 +6,9 @@ use std::time::Instant;
 use clap::Args;
 
 use super::Context;
-use crate::base::{Result, ui};
+use crate::base::{Result, files, ui};
 use crate::config::Selection;
-use crate::exec::{Engine, Options, limits};
+use crate::exec::{Engine, Options};
 use crate::realize::{Report, Request, Setup, realize};
 
 #[derive(Args)]
@@ -18,20 +18,21 @@ use crate::realize::{Report, Request, Setup, realize};
 pub struct Realize {
     /// The targets to build [default: all]
     targets: Vec<String>,
-    #[command(flatten)]
-    build: Building,
-    /// Say which targets are out of date, and build nothing
+    /// List the targets that are out of date and the steps that may run, and build nothing
     #[arg(long)]
     dry_run: bool,
     /// Build the manifest and each of its variants
     #[arg(long, conflicts_with_all = ["variant", "out_dir", "copy_to"])]
     all_variants: bool,
+    // Last, because its help heading also applies to every field after it.
+    #[command(flatten)]
+    build: Building,
 }
 
 /// The options of every command that builds.
 #[derive(Args, Default)]
 pub struct Building {
-    /// How many steps run at once [default: the cores]
+    /// How many steps run at once [default: the number of cores]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// How much memory the running steps may take, as in 16G [default: 85% of the machine's or container's]
@@ -40,13 +41,13 @@ pub struct Building {
     /// Write timings.html and a Chrome trace beside the results
     #[arg(long)]
     timings: bool,
-    /// Build all that can be built after a failure
+    /// After a failure, go on with all that does not depend on it
     #[arg(short, long)]
     keep_going: bool,
     /// Write the results to DIR instead of result/
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
-    /// Also write a folder that runs elsewhere with only a driver
+    /// Also write a self-contained directory that runs on any machine with a driver
     #[arg(long, value_name = "DIR")]
     copy_to: Option<PathBuf>,
     /// Add the locked libraries that a link against the result needs, for a machine with no CUDA
@@ -64,15 +65,15 @@ pub struct Building {
 
 pub struct Built {
     pub report: Report,
-    pub lock: crate::lock::Lock,
-    pub setups: Vec<Setup>,
+    pub lock: Arc<crate::lock::Lock>,
+    pub setups: Vec<Arc<Setup>>,
 }
 
 /// What a command builds for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     Results,
-    /// The results, and a folder to start their programs from.
+    /// The results, and a directory to start their programs from.
     Run,
     DryRun,
 }
@@ -109,15 +110,16 @@ impl Building {
         if let Some(folder) = &self.out_dir {
             setups[0].out_dir = std::path::absolute(folder)?;
         }
+        files::expect_utf8(&project.root)?;
+        files::expect_utf8(&setups[0].out_dir)?;
         if self.timings {
             crate::realize::check_timings_fit(&setups[0].out_dir)?;
         }
-        let options = Options {
-            jobs: self.jobs.map_or_else(limits::cores, usize::from),
-            memory: self.memory.unwrap_or_else(limits::memory),
-            check: false,
-        };
-        let engine = Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, options.clone()));
+        let (lock, setups) = (Arc::new(lock), Vec::from_iter(setups.into_iter().map(Arc::new)));
+        let mut options = Options::default();
+        options.jobs = self.jobs.map_or(options.jobs, usize::from);
+        options.memory = self.memory.unwrap_or(options.memory);
+        let engine = Engine::new(context.fetcher()?.clone(), &project.root, options.clone());
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
         let request = Request {
             targets: targets.to_vec(),
@@ -134,14 +136,14 @@ impl Building {
             crate::realize::write_timings(crate::base::guard(&engine.history.runs).clone(), &setups[0].out_dir)?;
         }
         if self.check && !dry_run {
-            let again =
-                Arc::new(Engine::new(context.fetcher()?.clone(), &project.root, Options { check: true, ..options }));
+            let again = Engine::new(context.fetcher()?.clone(), &project.root, Options { check: true, ..options });
             let steps = realize(&again, &lock, &setups, &request).await?.steps.run;
             ui::status("Checked", format!("{steps} steps gave the same bytes again"));
         }
         if !dry_run {
-            self.sharing.push(context, &report.records).await?;
-            report.steps.uploaded = super::remote::share(&engine).await;
+            let (caches, written) = (&engine.records.caches, crate::base::guard(&engine.records.written).clone());
+            caches.push_to_all(&engine.store, &report.records).await;
+            report.steps.uploaded = caches.offer_to_cluster(&engine.store, written).await;
             let (steps, seconds) = (&report.steps, started.elapsed().as_secs_f64());
             let remote =
                 if engine.cluster.is_some() { format!(" ({} on the cluster)", steps.remote) } else { String::new() };
@@ -165,11 +167,15 @@ impl Realize {
         if context.global.json {
             return ui::json(&report);
         }
-        report.pending.iter().flatten().for_each(|target| ui::out(format!("{target} is out of date")));
-        report
-            .outputs
-            .values()
-            .for_each(|output| ui::out(output.path.strip_prefix(&context.here).unwrap_or(&output.path).display()));
+        for step in report.pending_steps.iter().flatten() {
+            ui::status("May run", step);
+        }
+        for target in report.pending.iter().flatten() {
+            ui::out(format!("{target} is out of date"));
+        }
+        for output in report.outputs.values() {
+            ui::out(output.path.strip_prefix(&context.here).unwrap_or(&output.path).display());
+        }
         Ok(())
     }
 }

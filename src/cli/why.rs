@@ -17,9 +17,10 @@ impl Why {
         let (config, slot) = (&setup.config, &setup.resolution.slot);
         let request = Request { config, platform: slot.platform, build: slot.build };
         let known = config.libraries.keys().chain(config.targets.keys()).map(String::as_str).chain(["cuda", "gcc"]);
-        let lines = match config.targets.contains_key(&self.name) && !config.libraries.contains_key(&self.name) {
-            true => Some(reruns(context, config, &self.name)?),
-            false => why(request, &lock, &setup.resolution, &self.name)?,
+        let lines = if config.targets.contains_key(&self.name) && !config.libraries.contains_key(&self.name) {
+            Some(reruns(context, &setup, &self.name)?)
+        } else {
+            why(request, &lock, &setup.resolution, &self.name)?
         };
         let lines = lines.ok_or_else(|| {
             invalid!("there is no target or locked package `{}`", self.name).suggest(&self.name, known)
@@ -33,8 +34,8 @@ impl Why {
 }
 
 /// Why each step of a target and of its dependencies ran, in the last build that ran any.
-fn reruns(context: &Context, config: &crate::config::Config, name: &str) -> Result<Vec<String>> {
-    let (store, graph) = (&context.fetcher()?.store, crate::plan::Graph::new(config)?);
+fn reruns(context: &Context, setup: &crate::realize::Setup, name: &str) -> Result<Vec<String>> {
+    let (store, config, graph) = (&context.fetcher()?.store, &setup.config, &setup.graph);
     let (targets, history) = (
         graph.closure(&[&config.targets[name]]),
         crate::exec::History::new(store.project_file(&config.root, "history")),

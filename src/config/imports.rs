@@ -21,6 +21,8 @@ impl Config {
             .map(|one| one.key.as_str());
         // `common:generated:a.cu` reads from a command of `common`.
         let paths = self.targets.values().flat_map(Target::paths).filter_map(|path| Some(path.rsplit_once(':')?.0));
+        let tools = self.targets.values().flat_map(|target| &target.command).flat_map(|command| &command.tools);
+        let deps = deps.chain(tools.map(|tool| tool.as_str()));
         let inputs =
             deps.chain(overlaid).chain(paths).flat_map(|name| name.match_indices(':').map(|(at, _)| &name[..at]));
         inputs
@@ -46,9 +48,13 @@ impl Config {
                 .table_mut()
                 .into_iter()
                 .flatten()
-                .filter(|(key, _)| *key == "deps" || PATHS.contains(&key.as_str()))
+                .filter(|(key, _)| *key == "deps" || *key == "tools" || PATHS.contains(&key.as_str()))
             {
-                let is_theirs = |text: &str| key != "deps" || text.contains(':') || other.targets.contains_key(text);
+                let is_theirs = |text: &str| match key.as_str() {
+                    "tools" if other.tools.contains_key(text) => false,
+                    "deps" | "tools" => text.contains(':') || other.targets.contains_key(text),
+                    _ => true,
+                };
                 let items = list.texts()?.into_iter().map(|item| {
                     let text = if is_theirs(&item) { format!("{input}:{}", item.value) } else { item.value };
                     Node { value: Value::Text(text), origin: item.origin, key: list.key.clone() }

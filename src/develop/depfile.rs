@@ -5,8 +5,11 @@ use std::collections::BTreeSet;
 use super::call::{Depfile, Job};
 use crate::base::Result;
 
-/// The headers that a preprocessed file included, and whether each is a system header.
-pub fn headers(text: &[u8]) -> Vec<(Vec<u8>, bool)> {
+/// A header's path, and whether it is a system header.
+pub type Header = (Vec<u8>, bool);
+
+/// The headers that a preprocessed file included.
+pub fn headers(text: &[u8]) -> Vec<Header> {
     let marker = |line: &[u8]| {
         let line = line.strip_prefix(b"# ")?;
         let open = memchr::memchr(b'"', line)?;
@@ -32,7 +35,7 @@ fn for_make(name: &[u8]) -> Vec<u8> {
 }
 
 impl Depfile {
-    pub fn write(&self, job: &Job, headers: &[(Vec<u8>, bool)]) -> Result<()> {
+    pub fn write(&self, job: &Job, headers: &[Header]) -> Result<()> {
         let listed = headers.iter().filter(|(_, is_system)| self.system || !is_system);
         let names: BTreeSet<Vec<u8>> = listed.map(|(name, _)| for_make(name)).collect();
         let target = self.target.clone().map_or_else(|| for_make(job.output.as_bytes()), String::into_bytes);

@@ -4,7 +4,8 @@ mod call;
 mod depfile;
 pub mod editor;
 mod host;
+mod note;
 mod nvcc;
 
-pub use call::Invocation;
-pub use nvcc::{Note, Shim};
+pub use note::note_text;
+pub use nvcc::Shim;

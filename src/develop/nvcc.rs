@@ -1,53 +1,38 @@
 //! The `nvcc` of `develop`: asks the real one for its plan, and runs that as cached steps.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
-
 use super::call::{Invocation, Job};
 use super::host::InPlace;
-use crate::base::{Result, files, guard};
-use crate::exec::{Engine, Label};
-use crate::fetch::open::{HOME, NOTE};
-use crate::lock::{Lock, Resolution};
-use crate::plan::{Names, SOURCE, STEM, Script, Toolchain, module_id, stem_of};
-use crate::realize::merge;
-use crate::realize::split::Call;
-use crate::store::Id;
+use super::note::read_note;
+use crate::base::{Result, files, guard, ui};
+use crate::compile::{merge_logs, run_phases};
+use crate::exec::sandbox::jobserver;
+use crate::exec::{Engine, Label, Options};
+use crate::fetch::Fetcher;
+use crate::plan::environment::nvcc_path;
+use crate::plan::{Compiler, Names, NvccCall, SOURCE, STEM, Script, module_id, stem_of};
+use crate::schedule::{Node, Task};
+use crate::store::{Id, Provenance};
 
-/// The toolchain of a `develop` prefix. It lies in that prefix, as a build folder may outlive the project's lock.
-#[derive(Serialize, Deserialize)]
-pub struct Note {
-    pub lock: Lock,
+pub struct Shim {
+    /// The prefix that holds the real nvcc.
+    top: PathBuf,
+    pub real: PathBuf,
+    compiler: Arc<Compiler>,
 }
 
-impl Note {
-    pub fn text(lock: &Lock, resolution: &Resolution) -> Result<String> {
-        let mut own = Lock::default();
-        own.add(lock.packages(&resolution.toolchain));
-        let mut bare = Resolution { extra: false, runtime: Vec::new(), ..resolution.clone() };
-        (bare.slot.name, bare.libraries, bare.tools) = Default::default();
-        own.resolutions.push(bare);
-        Ok(serde_json::to_string(&Self { lock: own })?)
-    }
-
-    pub fn read(top: &Path) -> Result<Self> {
-        Ok(serde_json::from_slice(&fs_err::read(top.join(HOME).join(NOTE))?)?)
-    }
-}
-
-pub struct Shim<'a> {
-    pub engine: &'a Arc<Engine>,
-    pub toolchain: &'a Toolchain,
-    /// The prefix that holds the real nvcc, and that nvcc.
-    pub top: &'a Path,
-    pub real: &'a Path,
-    pub call: &'a Invocation,
+/// One call of the shim, once the real nvcc has said what it would run.
+struct Planned {
+    shim: Arc<Shim>,
+    engine: Arc<Engine>,
+    call: Invocation,
+    plan: Plan,
 }
 
 struct Plan {
@@ -56,12 +41,76 @@ struct Plan {
     warnings: String,
 }
 
-impl Shim<'_> {
-    async fn plan(&self, extension: &str) -> Result<Plan> {
-        let folder = self.engine.store.temp();
+impl Shim {
+    pub fn open(top: &Path) -> Result<Arc<Self>> {
+        let (lock, resolution) = read_note(top)?;
+        let compiler = Arc::new(Compiler::new(&lock, &resolution));
+        Ok(Arc::new(Self { top: top.to_owned(), real: top.join(nvcc_path(&resolution)), compiler }))
+    }
+
+    /// `open_caches` is called once the call is known to be a compile. Any error means that the real nvcc should take
+    /// the call, and say what is wrong in its own words.
+    pub async fn run(
+        self: &Arc<Self>,
+        arguments: &[OsString],
+        open_caches: impl FnOnce() -> Result<Arc<Fetcher>>,
+    ) -> Result<()> {
+        let text = |argument: &OsString| argument.to_str().map(str::to_owned).ok_or_else(|| failed!("it is not UTF-8"));
+        let arguments: Vec<String> = arguments.iter().map(text).collect::<Result<_>>()?;
+        let added = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
+        let added = shlex::split(&added.join(" ")).ok_or_else(|| failed!("its variables have an open quote"))?;
+        let call = Invocation::parse(&arguments, &added)?;
+
+        // The caller runs several compiles at once, and knows best how many cores are left.
+        let mut options = Options::default();
+        match call.threads {
+            Some(0) => {}
+            None if jobserver::is_inherited() => {}
+            threads => options.jobs = threads.unwrap_or(1),
+        }
+        let engine = Engine::new(open_caches()?, &self.top, options);
+        let scratch = engine.store.temp();
+        fs_err::create_dir(&*scratch)?;
+        let (jobs, plan) = (call.jobs(&scratch), self.plan(&engine, &call).await?);
+        let link = call.link(&arguments, &jobs);
+        let planned = Arc::new(Planned { shim: self.clone(), engine: engine.clone(), call, plan });
+        let mut nodes = Vec::new();
+        for job in jobs {
+            let planned = planned.clone();
+            nodes.push(Node::new(Duration::ZERO, |task| planned.compile(task, job)));
+        }
+        let made = engine.schedule(false, async |task| task.wait_all(&nodes).await).await?;
+        if let Some(arguments) = link {
+            self.link(arguments).await?;
+        }
+        let log =
+            merge_logs([planned.plan.warnings.as_str()].into_iter().chain(made.iter().map(|(log, _)| log.as_str())));
+        if !log.is_empty() {
+            ui::once(&log);
+        }
+        let records: Vec<Id> = made.into_iter().flat_map(|(_, records)| records).collect();
+        engine.records.caches.push_to_all(&engine.store, &records).await;
+        Ok(())
+    }
+
+    async fn link(&self, arguments: Vec<String>) -> Result<()> {
+        let linked = tokio::process::Command::new(&self.real).args(arguments).kill_on_drop(true).output().await?;
+        if !linked.status.success() {
+            return Err(failed!("its link fails"));
+        }
+        std::io::stdout().write_all(&linked.stdout)?;
+        Ok(std::io::stderr().write_all(&linked.stderr)?)
+    }
+
+    async fn plan(&self, engine: &Engine, call: &Invocation) -> Result<Plan> {
+        let extension = call.extension.unwrap_or("o");
+        let folder = engine.store.temp();
         fs_err::create_dir_all(folder.join("out"))?;
-        let mut command = tokio::process::Command::new(self.real);
-        command.args(&self.call.flags).args(self.call.extension.is_none().then_some("-c"));
+        let mut command = tokio::process::Command::new(&self.real);
+        command.args(&call.flags);
+        if call.extension.is_none() {
+            command.arg("-c");
+        }
         command.args(["--dryrun", "--keep", "--keep-dir", "out", SOURCE, "-o", &format!("out/{STEM}.{extension}")]);
         let output = command.current_dir(&*folder).stdin(Stdio::null()).kill_on_drop(true).output().await?;
         if !output.status.success() {
@@ -84,7 +133,7 @@ impl Shim<'_> {
             }
         }
         let script = Script::parse(&lines).map_err(|line| failed!("its plan has {line}"))?;
-        let sandboxed = script.phases.iter().filter(|phase| !matches!(phase.kind, "preprocess" | "host"));
+        let sandboxed = script.phases.iter().filter(|phase| !phase.kind.runs_host_compiler());
         let parts = sandboxed.flat_map(|phase| &phase.argv).flat_map(|argument| argument.split([',', '=', '@']));
         let is_foreign = |part: &&str| {
             !part.contains(STEM) && !part.starts_with("tools/") && (part.contains('/') || Path::new(part).is_file())
@@ -94,54 +143,46 @@ impl Shim<'_> {
             None => Ok(Plan { script, path, warnings }),
         }
     }
+}
 
-    /// What the tools printed, and the records that were used.
-    async fn compile(&self, plan: &Plan, job: &Job, extension: &str, slots: &Semaphore) -> Result<(String, Vec<Id>)> {
-        let (engine, toolchain, stem) = (self.engine, self.toolchain, stem_of(&job.source));
+impl Planned {
+    /// Returns what the tools printed, and the records that were used.
+    async fn compile(self: Arc<Self>, mut task: Task, job: Job) -> Result<(String, Vec<Id>)> {
+        let Self { shim, engine, call, plan } = &*self;
+        task.open_source().await?;
+        let stem = stem_of(&job.source);
         let is_relocatable = plan.script.phases.iter().flat_map(|phase| &phase.argv).any(|one| one == "--device-c");
-        let [source, output] = self.call.identity(job, is_relocatable)?;
-        let path = plan.path.clone().into();
-        let host =
-            InPlace { engine, toolchain, top: self.top, path, output: &job.output, slots, headers: Mutex::default() };
-        let call = Call {
+        let [source, output] = call.identity(&job, is_relocatable)?;
+        let graph = NvccCall {
+            compiler: &shim.compiler,
+            label: Label { source: job.source.clone(), ..Label::default() },
             names: Names { source: &job.source, stem: &stem, ..Names::default() },
-            module_id: module_id(&stem, &[&source, &output]),
-            written: format!("out/{stem}.{extension}"),
-            label: &|phase| Label {
-                source: job.source.clone(),
-                kind: phase.kind.to_owned(),
-                arch: phase.arch.clone(),
-                ..Label::default()
-            },
-            finish: &|_, mut step| {
-                let is_whole_path = |one: &&mut String| one.strip_prefix("/proc/self/cwd/") == Some(&job.source);
-                step.argv.iter_mut().filter(is_whole_path).for_each(|one| one.clone_from(&source));
-                step
-            },
-            weight: Duration::from_secs(1),
+            debug_path: Some(&source),
+            module_id: &module_id(&stem, &[&source, &output]),
+            objects: &[],
+            output: format!("out/{stem}.{}", call.extension.unwrap_or("o")),
             share_ptx: false,
-            vouched: &Default::default(),
-            host: Some(&host),
-        };
-        let (made, done) = call.run(engine, toolchain, &plan.script).await?;
-        let temp = engine.store.temp();
-        engine.stage(&made, &temp).await?;
+            flags: Arc::default(),
+            provenance: &Provenance::default(),
+        }
+        .plan(&plan.script)?;
+        let inputs = Arc::new(InPlace {
+            compiler: shim.compiler.clone(),
+            top: shim.top.clone(),
+            path: plan.path.clone().into(),
+            output: job.output.clone(),
+            headers: call.depfile.as_ref().map(|_| Mutex::default()),
+        });
+        let compiled = run_phases(&mut task, engine, graph, Duration::from_secs(1), Some(inputs.clone())).await?;
+        let temp = engine.materialize(&mut task, &compiled.output).await?.to_temp(&engine.store)?;
         // As a compiler does, write through a device or a link, but never into another name's file.
         if std::fs::symlink_metadata(&job.output).is_ok_and(|old| old.is_file()) {
             files::remove(job.output.as_ref())?;
         }
         fs_err::write(&job.output, fs_err::read(&*temp)?)?;
-        self.call.depfile.iter().try_for_each(|depfile| depfile.write(job, &guard(&host.headers)))?;
-        let records = done.iter().flat_map(|done| done.found.ids.iter().copied()).collect();
-        Ok((merge(done.iter().map(|done| done.log())), records))
-    }
-
-    /// Any error means that the real nvcc should take the call, and say what is wrong in its own words.
-    pub async fn run(&self, jobs: &[Job]) -> Result<(String, Vec<Id>)> {
-        let extension = self.call.extension.unwrap_or("o");
-        let (plan, slots) = (self.plan(extension).await?, Semaphore::new(self.engine.options.jobs));
-        let made = try_join_all(jobs.iter().map(|job| self.compile(&plan, job, extension, &slots))).await?;
-        let log = merge([plan.warnings.as_str()].into_iter().chain(made.iter().map(|(log, _)| log.as_str())));
-        Ok((log, made.into_iter().flat_map(|(_, records)| records).collect()))
+        if let (Some(depfile), Some(headers)) = (&call.depfile, &inputs.headers) {
+            depfile.write(&job, &guard(headers))?;
+        }
+        Ok((compiled.log, compiled.trace.ids))
     }
 }

@@ -1,24 +1,22 @@
-//! Decides where a step runs, and runs it on a cluster. Whatever goes wrong there, the step runs here instead.
+//! One run of one step on a Remote Execution cluster.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tonic::Code;
+use async_trait::async_trait;
+use tonic::{Code, Status};
 
-use super::action::{Folders, Request};
-use super::distant::Origin;
+use super::action::Actions;
+use super::artifact::{Artifact, Outputs, RemoteBlob};
+use super::executor::{Executor, Finished, Job, Outcome};
 use super::history::Run;
-use super::reads::parse_depfile;
-use super::sandbox::Job;
-use super::{Budget, Done, Engine, Found, Keep, Step};
-use crate::base::{Digest, RelPath, Result, ui};
+use crate::base::{RelPath, Result, files, guard, ui};
 use crate::cache::Caches;
-use crate::remote::{Blob, Client, Function, Outcome};
+use crate::inputs::{Tracked, Tracker, Wanted, parse_depfile};
+use crate::remote::{self, Answer, Client, Function};
+use crate::store::{Provenance, Reads, Store};
 
-const ATTEMPTS: usize = 3;
 /// After this many steps in a row that failed there and worked here, the cluster gets no more.
 const FAILURES: u32 = 8;
 /// Inputs up to this size are cheap to send.
@@ -26,206 +24,185 @@ const SMALL: u64 = 256 << 10;
 
 pub struct Cluster {
     pub client: Arc<Client>,
-    /// Who vouches for what it makes.
-    pub(super) signer: String,
-    pub(super) folders: Folders,
-    /// The server's names for files of this machine.
-    pub(super) blobs: Mutex<HashMap<Digest, Blob>>,
-    slots: Budget,
-    cores: Semaphore,
+    /// The signer of what it makes.
+    signer: String,
+    actions: Actions,
+    store: Arc<Store>,
+    tracker: Arc<Tracker>,
+    started: Instant,
     failures: AtomicU32,
 }
 
-/// Why a step comes back to this machine.
-enum Back<'a> {
-    /// It is better off here.
-    Chosen(Option<SemaphorePermit<'a>>),
-    Failed(String),
+/// Where a job had best run.
+pub(super) enum Placement {
+    /// Nowhere, as the cluster's cache has its outcome.
+    Known(Outcome),
+    Here,
+    There,
+    Either,
 }
 
 impl Cluster {
-    pub(super) fn among(caches: &Caches, cores: usize) -> Option<Self> {
+    pub(super) fn among(caches: &Caches, store: &Arc<Store>, tracker: &Arc<Tracker>, started: Instant) -> Option<Self> {
         let backend = caches.backends.iter().find(|backend| backend.config.remote.is_some())?;
         let client = backend.cluster.clone()?;
         Some(Self {
             signer: backend.cluster_signer(),
-            folders: Folders::default(),
-            blobs: Mutex::default(),
-            slots: Budget::new(client.config.jobs, 0),
-            cores: Semaphore::new(cores),
+            actions: Actions::new(store.clone(), client.clone()),
+            store: store.clone(),
+            tracker: tracker.clone(),
             failures: AtomicU32::new(0),
+            started,
             client,
         })
     }
 
-    /// A place on the cluster, unless a core here comes free first or the inputs are mostly here.
-    async fn slot(&self, step: &Step, request: &Request) -> Result<Result<impl Drop, Back<'_>>> {
-        let slot = self.slots.acquire(step.urgency, 0);
+    pub(super) async fn place(&self, job: &Job) -> Result<Placement> {
+        let Some(function) = self.client.function().await else { return Ok(Placement::Here) };
+        // A worker may give all files one time, which `#pragma once` would notice. And it has no business with the names
+        // of unrelated files.
+        if let Some(snapshot) = &job.snapshot
+            && (snapshot.has_every_name || snapshot.has_twins()?)
+        {
+            return Ok(Placement::Here);
+        }
+        let request = self.actions.request(function, job).await?;
+        if !job.is_retry
+            && let Ok(Some(outcome)) = self.client.cached(&request.action).await
+        {
+            return self.receive(job, outcome, Duration::ZERO).await.map(Placement::Known);
+        }
+        if !self.client.executes().await {
+            return Ok(Placement::Here);
+        }
         if self.client.config.only {
-            return slot.await.map(Ok);
+            return Ok(Placement::There);
         }
-        let missing = self.client.missing(request.own.clone()).await.unwrap_or_default();
-        let to_send: u64 = missing.iter().map(|blob| blob.size).sum();
-        let whole: u64 = step.inputs.iter().map(|(_, artifact)| artifact.file.size).sum();
-        if to_send > SMALL.max(whole.saturating_sub(to_send)) {
-            return Ok(Err(Back::Chosen(self.cores.acquire().await.ok())));
+        let local: Vec<_> = request.local_inputs.into_keys().collect();
+        let to_send: u64 = self.client.missing(local).await.unwrap_or_default().iter().map(|blob| blob.size).sum();
+        let whole: u64 = job.step.inputs.iter().map(|(_, artifact)| artifact.file.size).sum();
+        let starts_from_source = job.step.reading.as_ref().is_some_and(|reading| reading.source.is_some());
+        Ok(if to_send > SMALL.max(whole.saturating_sub(to_send)) {
+            Placement::Here
+        } else if job.step.heavy || starts_from_source {
+            Placement::Either
+        } else {
+            // The light steps in between stay with their inputs.
+            Placement::There
+        })
+    }
+
+    fn interrupted(&self, status: &Status) -> Outcome {
+        let lost_blobs = matches!(status.code(), Code::FailedPrecondition | Code::NotFound);
+        if lost_blobs {
+            self.client.forget();
         }
-        // The light steps between stay with their inputs.
-        let is_worth_a_core = step.heavy || step.source.is_some();
-        let idle_core = async {
-            loop {
-                match self.cores.try_acquire() {
-                    Ok(core) => return core,
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        Outcome::Interrupted { why: self.client.explain(status), lost_blobs }
+    }
+
+    /// The outputs of a success, and what its depfiles list.
+    async fn gather(&self, job: &Job, outcome: &remote::Outcome) -> Answer<(Outputs, Vec<String>)> {
+        let file = |path: &String| {
+            outcome.files.get(path).copied().ok_or_else(|| Status::data_loss(format!("its worker left no {path}")))
+        };
+        let (mut outputs, mut listed) = (Outputs::new(), Vec::new());
+        for depfile in &job.step.depfiles {
+            listed.extend(parse_depfile(&String::from_utf8_lossy(&self.client.download(file(depfile)?.0).await?)));
+        }
+        for (path, _) in &job.step.outputs {
+            let (blob, executable) = file(path)?;
+            outputs.insert(path.clone(), Artifact::remote(blob, executable));
+        }
+        Ok((outputs, listed))
+    }
+
+    async fn receive(&self, job: &Job, outcome: remote::Outcome, start: Duration) -> Result<Outcome> {
+        let step = &job.step;
+        if outcome.status != 0 {
+            if let Some(snapshot) = &job.snapshot {
+                let wanted = self.tracker.explain_failure(snapshot, &job.prefixes, &[], &outcome.log)?;
+                if !wanted.is_empty() {
+                    return Ok(Outcome::NeedsFiles(wanted));
                 }
             }
+            let said = outcome.log.lines().next().unwrap_or_default();
+            return Ok(Outcome::Failed(failed!(
+                "{} ended with status {}: {said:.200}",
+                step.label.kind,
+                outcome.status
+            )));
+        }
+        let (outputs, listed) = match self.gather(job, &outcome).await {
+            Ok(both) => both,
+            Err(status) => return Ok(self.interrupted(&status)),
         };
-        tokio::select! {
-            biased;
-            core = idle_core, if is_worth_a_core => Ok(Err(Back::Chosen(Some(core)))),
-            slot = slot => slot.map(Ok),
+        // A worker may have no sandbox, so what it read outside its root is for a run here to judge.
+        if listed.iter().any(|path| path.parse::<RelPath>().is_err()) {
+            return Ok(Outcome::NeedsFiles(Wanted::default()));
+        }
+        let tracked = job.snapshot.as_ref().map(|snapshot| self.tracker.track(snapshot, &job.prefixes, &listed));
+        let (reads, mut provenance) = match tracked {
+            None => (Reads::default(), Provenance::default()),
+            Some(Ok(Tracked::Reads(reads, provenance))) => (*reads, provenance),
+            Some(Ok(Tracked::FellShort(wanted))) => return Ok(Outcome::NeedsFiles(wanted)),
+            Some(Err(_)) => return Ok(Outcome::NeedsFiles(Wanted::default())),
+        };
+        provenance.signers.insert(self.signer.clone());
+        self.failures.store(0, Relaxed);
+        let log = super::log::read(std::io::Cursor::new(outcome.log), step.keeps_whole_log)?;
+        let label = step.label.clone();
+        let run = |duration| Run { label, start, duration, cpu: duration, is_remote: true, ..Run::default() };
+        Ok(Outcome::Finished(Box::new(Finished { outputs, log, reads, provenance, run: outcome.duration.map(run) })))
+    }
+
+    /// For a step that failed there and then worked here.
+    pub(super) async fn note_failure(&self, why: &str) {
+        if self.client.executes().await {
+            ui::warn(failed!("a step ran on this machine after it failed on the cluster {}: {why}", self.client));
+            if self.failures.fetch_add(1, Relaxed) + 1 >= FAILURES {
+                self.client.stop_executing("too many failed there");
+            }
+        }
+    }
+
+    /// The same file on this machine, under its real digest. `None` if the cluster has lost it.
+    pub(super) async fn download(&self, artifact: &Artifact, remote: &RemoteBlob) -> Result<Option<Artifact>> {
+        let fetch = || async {
+            let Ok(bytes) = self.client.download(remote.blob).await else {
+                if !self.client.is_down() {
+                    ui::warn(failed!("the cluster {} lost an output, so its step runs on this machine", self.client));
+                }
+                return Ok(None);
+            };
+            let temp = self.store.temp();
+            fs_err::write(&*temp, bytes)?;
+            files::set_executable(&temp, artifact.file.executable)?;
+            let here = Artifact::temporary(temp)?.derived_from(artifact);
+            guard(&self.actions.blobs).insert(here.file.digest, remote.blob);
+            Ok(Some(here))
+        };
+        remote.downloaded.get_or_init(fetch).await.clone()
+    }
+
+    async fn send(&self, function: Function, job: &Job) -> Result<Outcome> {
+        let request = self.actions.request(function, job).await?;
+        if let Err(status) = self.actions.upload(&request, job.recheck_blobs).await? {
+            return Ok(self.interrupted(&status));
+        }
+        let (start, label) = (self.started.elapsed(), &job.step.label);
+        match self.client.execute(&request.action, (&label.kind, label.subject()), job.is_retry).await {
+            Ok(outcome) => self.receive(job, outcome, start).await,
+            Err(status) => Ok(self.interrupted(&status)),
         }
     }
 }
 
-impl Engine {
-    pub(super) async fn run_anywhere(self: &Arc<Self>, cluster: &Cluster, step: Step) -> Result<Done> {
-        // A record of transient outputs would have this machine make them again for the next step.
-        let is_useless = cluster.client.config.only && step.outputs.iter().any(|(_, keep)| *keep == Keep::Transient);
-        let is_known = step.is_all_here() && !is_useless && self.lookup(&step.question()?).await?.is_some();
-        let function = if is_known { None } else { cluster.client.function().await };
-        let Some(function) = function else { return self.run_here(step).await };
-        let why = match self.send(cluster, function, &step).await? {
-            Ok(done) => return Ok(done),
-            Err(Back::Chosen(_core)) => return self.run_here(step).await,
-            Err(Back::Failed(why)) => why,
-        };
-        // A step that fails here too is the user's to mend, and says nothing of the cluster.
-        let done = self.run_here(step).await?;
-        if cluster.client.executes().await {
-            ui::warn(failed!("a step ran on this machine after it failed on the cluster {}: {why}", cluster.client));
-            if cluster.failures.fetch_add(1, Relaxed) + 1 >= FAILURES {
-                cluster.client.stop_executing("too many failed there");
-            }
+#[async_trait]
+impl Executor for Cluster {
+    async fn execute(&self, job: &Arc<Job>) -> Result<Outcome> {
+        match self.client.function().await {
+            Some(function) => self.send(function, job).await,
+            None => Ok(Outcome::Interrupted { why: "it is down".to_owned(), lost_blobs: false }),
         }
-        Ok(done)
-    }
-
-    async fn send<'a>(
-        self: &Arc<Self>,
-        cluster: &'a Cluster,
-        function: Function,
-        step: &Step,
-    ) -> Result<Result<Done, Back<'a>>> {
-        let (client, job, mut step) = (&cluster.client, self.job(step).await?, step.clone());
-        let (mut why, mut recheck_blobs) = (String::new(), false);
-        for attempt in 0..ATTEMPTS {
-            let (request, mut start) = (self.request(cluster, function, &step, &job).await?, self.started.elapsed());
-            let mut outcome =
-                if attempt == 0 { client.cached(&request.action).await.ok().flatten().map(Ok) } else { None };
-            if outcome.is_none() && client.executes().await {
-                let _slot = match cluster.slot(&step, &request).await? {
-                    Ok(slot) => slot,
-                    Err(back) => return Ok(Err(back)),
-                };
-                let run = async {
-                    request.upload(cluster, recheck_blobs).await?;
-                    start = self.started.elapsed();
-                    client.execute(&request.action, (&step.label.kind, step.label.subject()), attempt > 0).await
-                };
-                outcome = Some(run.await);
-            }
-            let status = match outcome {
-                None => return Ok(Err(Back::Chosen(None))),
-                Some(Ok(outcome)) if outcome.status != 0 => {
-                    let said = outcome.log.lines().next().unwrap_or_default();
-                    return Ok(Err(Back::Failed(format!(
-                        "{} ended with status {}: {said:.200}",
-                        step.label.kind, outcome.status
-                    ))));
-                }
-                Some(Ok(outcome)) => match self.receive(cluster, &step, &job, outcome, start).await? {
-                    Ok(Some(done)) => {
-                        cluster.failures.store(0, Relaxed);
-                        return Ok(Ok(done));
-                    }
-                    Ok(None) => return Ok(Err(Back::Chosen(None))),
-                    Err(status) => status,
-                },
-                Some(Err(status)) => status,
-            };
-            why = client.explain(&status);
-            // The server lost a blob. Those that only it had are fetched or made here, to be sent again.
-            if matches!(status.code(), Code::FailedPrecondition | Code::NotFound) {
-                client.forget();
-                (recheck_blobs, step) = (true, self.with_inputs_here(step).await?);
-            }
-        }
-        Ok(Err(Back::Failed(why)))
-    }
-
-    /// A success as a step's result. `None` if it cannot be relied on.
-    async fn receive(
-        self: &Arc<Self>,
-        cluster: &Cluster,
-        step: &Step,
-        job: &Job,
-        outcome: Outcome,
-        start: Duration,
-    ) -> Result<Result<Option<Done>, tonic::Status>> {
-        let file = |path: &String| {
-            outcome
-                .files
-                .get(path)
-                .copied()
-                .ok_or_else(|| tonic::Status::data_loss(format!("its worker left no {path}")))
-        };
-        let gather = async {
-            let mut listed = Vec::new();
-            for depfile in &step.depfiles {
-                listed
-                    .extend(parse_depfile(&String::from_utf8_lossy(&cluster.client.download(file(depfile)?.0).await?)));
-            }
-            Ok((listed, step.outputs.iter().map(|(path, _)| file(path)).collect::<Result<Vec<_>, _>>()?))
-        };
-        let (listed, files) = match gather.await {
-            Ok(both) => both,
-            Err(status) => return Ok(Err(status)),
-        };
-        // A worker may have no sandbox, and may give all files one time, which `#pragma once` would notice.
-        let reads =
-            self.reads(step, job, &listed).ok().filter(|_| listed.iter().all(|path| path.parse::<RelPath>().is_ok()));
-        let may_differ = |reads: &crate::store::Reads| {
-            step.view
-                .iter()
-                .any(|view| view.missed_on_cluster(reads) || reads.files.iter().any(|path| view.is_twin(path)))
-        };
-        let Some(reads) = reads.filter(|reads| !may_differ(reads)) else { return Ok(Ok(None)) };
-
-        let mut found = Found { reads, ..Found::default() };
-        found.record.signers = step.signers_after(&found.reads).into_iter().chain([cluster.signer.clone()]).collect();
-        let log = super::log::read(std::io::Cursor::new(outcome.log), step.keeps_whole_log)?;
-        found.record.logs.extend(Some((String::new(), log)).filter(|(_, log)| !log.is_empty()));
-        let (origin, signers) = (Origin::new(step.clone()), Arc::new(found.record.signers.clone()));
-        let artifact = |((path, _), file): (&(String, Keep), _)| (path.clone(), origin.artifact(path, file, &signers));
-        let outputs: std::collections::BTreeMap<_, _> = step.outputs.iter().zip(files).map(artifact).collect();
-        found.record.outputs = outputs.iter().map(|(path, artifact)| (path.clone(), artifact.file)).collect();
-        match outcome.duration {
-            Some(duration) => self.note(
-                step,
-                Run { label: step.label.clone(), start, duration, cpu: duration, is_remote: true, ..Run::default() },
-                &found,
-            )?,
-            None => drop(self.cached.fetch_add(1, Relaxed)),
-        }
-        // An action holds the whole view. A record holds only what was read, and so outlasts other files' edits.
-        let is_final = step.view.is_some() || step.outputs.is_empty();
-        if is_final && step.is_all_here() && step.outputs.iter().all(|(_, keep)| *keep == Keep::Stored) {
-            for (path, artifact) in &outputs {
-                found.record.outputs.insert(path.clone(), self.keep(artifact).await?);
-            }
-            found = self.remember(&step.question()?, found).await?;
-        }
-        Ok(Ok(Some(Done { outputs, found, ran: outcome.duration.is_some() })))
     }
 }

@@ -1,25 +1,26 @@
-//! Gives a step's outputs from a record where one exists, and runs the step where none does.
+//! Gives a step's outputs from a record where one exists, and has the step run where none does.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, try_join_all};
+use tokio::sync::OnceCell;
 
+use super::artifact::{Artifact, Location};
 use super::cluster::Cluster;
 use super::history::History;
-use super::memo::{Difference, Found, Question};
-use super::reads::Probes;
-use super::sandbox::Mode;
-use super::step::{Place, Producer};
-use super::{Artifact, Budget, Step};
-use crate::base::{Error, Kind, Result, blocking, files, guard};
-use crate::cache::Caches;
+use super::label::Label;
+use super::limits::{self, OpenFiles};
+use super::local::Local;
+use super::records::Records;
+use super::sandbox;
+use super::step::Step;
+use crate::base::{Digest, Error, Kind, Result};
 use crate::fetch::Fetcher;
-use crate::store::{FileRef, Id, Store};
+use crate::inputs::{Tracker, Wanted};
+use crate::schedule::{self, Capacity, Task};
+use crate::store::{FileRef, Store};
 
 #[derive(Clone)]
 pub struct Options {
@@ -29,183 +30,110 @@ pub struct Options {
     pub check: bool,
 }
 
+impl Default for Options {
+    fn default() -> Self {
+        Self { jobs: limits::cores(), memory: limits::memory(), check: false }
+    }
+}
+
+type LazyFolder = Arc<OnceCell<Result<PathBuf>>>;
+
 pub struct Engine {
     pub fetcher: Arc<Fetcher>,
     pub store: Arc<Store>,
-    pub caches: Arc<Caches>,
+    pub records: Records,
     pub history: History,
     pub options: Options,
-    pub cached: AtomicU64,
-    /// What a check found, in the order of finding, so that a cause comes before its effects.
-    pub differences: Mutex<Vec<Difference>>,
     pub cluster: Option<Cluster>,
-    /// The records of the objects and targets that this engine made.
-    pub finished: Mutex<Vec<Id>>,
-    pub(super) budget: Budget,
-    pub(super) started: Instant,
-    pub(super) mode: tokio::sync::OnceCell<Result<Mode>>,
-    pub(super) probes: Mutex<HashMap<PathBuf, Arc<Probes>>>,
-}
-
-pub struct Done {
-    pub outputs: BTreeMap<String, Artifact>,
-    pub found: Found,
-    pub ran: bool,
-}
-
-impl Done {
-    pub fn output(&self, path: &str) -> Result<Artifact> {
-        self.outputs
-            .get(path)
-            .cloned()
-            .ok_or_else(|| failed!("a record lacks {path}").help("run `cudabuild store verify --repair`"))
-    }
-
-    pub fn log(&self) -> &str {
-        self.found.record.logs.get("").map_or("", String::as_str)
-    }
+    pub(super) local: Local,
+    pub(super) prefixes: Mutex<HashMap<Digest, LazyFolder>>,
+    /// By target, what the scans of its sources have missed so far.
+    pub(super) wanted: Mutex<HashMap<String, Wanted>>,
 }
 
 impl Engine {
-    pub fn new(fetcher: Arc<Fetcher>, project: &Path, options: Options) -> Self {
+    pub fn new(fetcher: Arc<Fetcher>, project: &Path, options: Options) -> Arc<Self> {
         let (store, caches) = (fetcher.store.clone(), fetcher.caches.get().cloned().unwrap_or_default());
-        Self {
+        let (tracker, started) = (Arc::<Tracker>::default(), Instant::now());
+        Arc::new(Self {
             history: History::new(store.project_file(project, "history")),
-            budget: Budget::new(options.jobs, options.memory),
-            cluster: Cluster::among(&caches, options.jobs).filter(|_| !options.check),
-            finished: Mutex::default(),
-            caches,
-            cached: AtomicU64::new(0),
-            differences: Mutex::default(),
-            started: Instant::now(),
-            mode: tokio::sync::OnceCell::new(),
-            probes: Mutex::default(),
+            cluster: if options.check { None } else { Cluster::among(&caches, &store, &tracker, started) },
+            records: Records::new(store.clone(), caches, options.check),
+            local: Local::new(store.clone(), tracker, started),
+            prefixes: Mutex::default(),
+            wanted: Mutex::default(),
             fetcher,
             store,
             options,
-        }
+        })
     }
 
-    /// Whether the store has the bytes of all these files, once the caches have been asked.
-    pub async fn obtain<'a>(&self, files: impl IntoIterator<Item = &'a FileRef>) -> Result<bool> {
-        let missing: Vec<FileRef> =
-            files.into_iter().filter(|file| !self.store.has_blob(file.digest)).copied().collect();
-        for some in missing.chunks(64) {
-            if try_join_all(some.iter().map(|file| self.caches.blob(&self.store, *file))).await?.contains(&false) {
-                return Ok(false);
+    /// Runs `root`, and the graph of all that it waits for, within this engine's cores, memory and workers.
+    pub async fn schedule<T>(&self, keep_going: bool, root: impl AsyncFnOnce(&mut Task) -> Result<T>) -> Result<T> {
+        let open_files = OpenFiles::reserve(self.options.jobs);
+        let workers = self.cluster.as_ref().map_or(0, |cluster| cluster.client.config.jobs);
+        let cores = open_files.jobs;
+        let capacity = Capacity { cores, memory: self.options.memory, workers, sources: 2 * cores + 2 + workers };
+        schedule::run(capacity, keep_going, root).await
+    }
+
+    /// How long a step took last time, or the same phase for another architecture.
+    pub fn last_duration(&self, label: &Label) -> Option<Duration> {
+        self.history.like(&self.store, label).map(|run| run.duration)
+    }
+
+    /// Completes the cache key of a user's command.
+    pub async fn with_sandbox(&self, mut step: Step) -> Result<Step> {
+        let identity = sandbox::identity(self.local.mode_for(&step).await?)?;
+        if let Some(command) = &mut step.user_command {
+            command.sandbox = Some(identity);
+        }
+        Ok(step)
+    }
+
+    /// The same file with its bytes on this machine, if a download can bring them.
+    pub(super) async fn download(&self, artifact: &Artifact) -> Result<Option<Artifact>> {
+        match (&artifact.location, &self.cluster) {
+            (Location::Remote(remote), Some(cluster)) => cluster.download(artifact, remote).await,
+            (Location::Recorded, _) if self.records.obtain([&artifact.file]).await? => {
+                Ok(Some(Artifact::stored(artifact.file, artifact.provenance.clone())))
             }
-        }
-        Ok(true)
-    }
-
-    pub async fn run(self: &Arc<Self>, step: Step) -> Result<Done> {
-        match self.cluster.as_ref().filter(|_| step.may_run_remotely()) {
-            Some(cluster) => Box::pin(self.run_anywhere(cluster, step)).await,
-            None => self.run_here(step).await,
+            (Location::Remote(_) | Location::Recorded | Location::Discarded, _) => Ok(None),
+            _ => Ok(Some(artifact.clone())),
         }
     }
 
-    pub(super) async fn run_here(self: &Arc<Self>, step: Step) -> Result<Done> {
-        let step = self.with_inputs_here(step).await?;
-        let producer = Arc::new(Producer { step, transient: Mutex::default(), rerun: tokio::sync::OnceCell::new() });
-        let question = producer.step.question()?;
-        let (mut found, ran) = self.answer(&question, false, self.execute(&producer)).await?;
-        found.record.signers.extend(producer.step.signers());
-        let signers = Arc::new(found.record.signers.clone());
-        let artifact = |(path, file): (&String, &FileRef)| {
-            (
-                path.clone(),
-                Artifact { file: *file, signers: signers.clone(), place: Place::Made(producer.clone(), path.clone()) },
-            )
-        };
-        Ok(Done { outputs: found.record.outputs.iter().map(artifact).collect(), found, ran })
-    }
-
-    /// A record whose outputs are all at hand: the one that answers `question`, or else the one that `make` gives.
-    pub async fn memo(&self, question: &Question<'_>, make: impl Future<Output = Result<Found>>) -> Result<Found> {
-        Ok(self.answer(question, true, make).await?.0)
-    }
-
-    /// Of all the processes on a store, one makes a record while the others wait for it.
-    async fn answer(
-        &self,
-        question: &Question<'_>,
-        needs_bytes: bool,
-        make: impl Future<Output = Result<Found>>,
-    ) -> Result<(Found, bool)> {
-        let mut held = None;
+    /// The same file with its bytes on this machine. If they are nowhere, the step that made them runs again.
+    pub async fn materialize(&self, task: &mut Task, artifact: &Artifact) -> Result<Artifact> {
+        let mut artifact = artifact.clone();
         loop {
-            let found = if held.is_some() { self.lookup(question).await? } else { self.lookup_here(question)? };
-            if let Some(found) = found
-                && (!needs_bytes || self.obtain(found.record.outputs.values()).await?)
-            {
-                self.cached.fetch_add(1, Relaxed);
-                return Ok((found, false));
+            if let Some(here) = self.download(&artifact).await? {
+                return Ok(here);
             }
-            if held.is_some() {
-                return Ok((self.remember(question, make.await?).await?, true));
+            let (node, path) = artifact.rerun.as_ref().ok_or_else(|| failed!("an output is lost"))?;
+            let outputs = task.wait(node).await?;
+            match outputs.get(path).filter(|again| artifact.is_remote() || again.file == artifact.file) {
+                Some(again) => artifact = again.clone(),
+                None => return Err(Error::new(Kind::Stale, format!("{path} came out differently from its record"))),
             }
-            held = Some(self.store.lock(question.base, &question.label).await?);
         }
-    }
-
-    /// Runs a step again for bytes that its record names but the store no longer has.
-    async fn rerun(self: &Arc<Self>, producer: &Arc<Producer>, path: &str, wanted: FileRef) -> Result<()> {
-        let again = || async {
-            let found = self.remember(&producer.step.question()?, self.execute(producer).await?).await?;
-            match found.record.outputs.get(path) {
-                Some(file) if *file == wanted => Ok(()),
-                _ => Err(Error::new(Kind::Stale, format!("{path} came out differently from its record"))),
-            }
-        };
-        producer.rerun.get_or_init(again).await.clone()
-    }
-
-    async fn copy(&self, artifact: &Artifact, to: &Path) -> Result<bool> {
-        let (store, file, to) = (self.store.clone(), artifact.file, to.to_owned());
-        if let Place::Made(producer, path) = &artifact.place
-            && producer.step.outputs.contains(&(path.clone(), super::Keep::Transient))
-        {
-            let held = guard(&producer.transient);
-            return held.get(path).map_or(Ok(false), |held| files::link_or_copy(held, &to).map(|()| true));
-        }
-        match self.obtain([&file]).await? {
-            true if file.size > 1 << 20 => blocking(move || store.copy_blob(&file, &to)).await,
-            true => store.copy_blob(&file, &to),
-            false => Ok(false),
-        }
-    }
-
-    /// Writes an artifact's bytes to a new file.
-    pub fn stage<'a>(self: &'a Arc<Self>, artifact: &'a Artifact, to: &'a Path) -> BoxFuture<'a, Result<()>> {
-        async move {
-            match &artifact.place {
-                Place::Inline(bytes) => return Ok(fs_err::write(to, bytes)?),
-                Place::Source(source) => {
-                    source.copy_to(to)?;
-                    return files::set_mode(to, if artifact.file.executable { 0o755 } else { 0o644 });
-                }
-                Place::Held(held) => return files::link_or_copy(held, to),
-                Place::Distant(_) => return self.stage(&self.brought_here(artifact).await?, to).await,
-                _ if self.copy(artifact, to).await? => return Ok(()),
-                Place::Made(producer, path) => self.rerun(producer, path, artifact.file).await?,
-                Place::Stored => {}
-            }
-            let lost =
-                || Error::new(Kind::Stale, format!("the store's copy of {:.12} was damaged", artifact.file.digest));
-            self.copy(artifact, to).await?.then_some(()).ok_or_else(lost)
-        }
-        .boxed()
     }
 
     /// Makes sure that the store has an artifact's bytes.
-    pub async fn keep(self: &Arc<Self>, artifact: &Artifact) -> Result<FileRef> {
-        let artifact = &self.brought_here(artifact).await?;
-        if matches!(artifact.place, Place::Held(_)) || !self.obtain([&artifact.file]).await? {
-            let temp = self.store.temp();
-            self.stage(artifact, &temp).await?;
-            self.store.put_file(&temp)?;
+    pub async fn keep(&self, task: &mut Task, artifact: &Artifact) -> Result<FileRef> {
+        let artifact = self.materialize(task, artifact).await?;
+        if !matches!(artifact.location, Location::Store) {
+            self.store.put_file(&artifact.to_temp(&self.store)?)?;
         }
         Ok(artifact.file)
+    }
+
+    /// Whether two files have the same bytes, wherever each is.
+    pub async fn are_equal(&self, task: &mut Task, one: &Artifact, other: &Artifact) -> Result<bool> {
+        if one.file.size != other.file.size || one.is_remote() == other.is_remote() {
+            return Ok(one.file.digest == other.file.digest);
+        }
+        let (remote, local) = if one.is_remote() { (one, other) } else { (other, one) };
+        Ok(self.materialize(task, remote).await?.file.digest == local.file.digest)
     }
 }

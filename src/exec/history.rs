@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Label;
-use crate::base::{Digest, Result, guard};
+use super::label::Label;
+use crate::base::{Digest, Facts, Result, guard};
+use crate::inputs::Wanted;
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,14 +28,17 @@ pub struct Run {
     pub outputs: Vec<u64>,
     /// Why it ran, if that was in the last build that ran anything.
     pub because: Vec<String>,
+    /// The files that a scan of its includes missed. The next run gets them from the start.
+    #[serde(default, skip_serializing_if = "Wanted::is_empty")]
+    pub wanted: Wanted,
 }
 
-pub fn short(digest: Digest) -> u64 {
+fn short(digest: Digest) -> u64 {
     u64::from_le_bytes(*digest.0.first_chunk().unwrap_or(&[0; 8]))
 }
 
 /// How a step's facts differ from those of its last run.
-pub fn differences(old: &[(String, u64)], new: &[(String, u64)]) -> Vec<String> {
+fn differences(old: &[(String, u64)], new: &[(String, u64)]) -> Vec<String> {
     let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) = (old.iter().cloned().collect(), new.iter().cloned().collect());
     let line = |name: &String| {
         let shown = name.trim_start_matches("project/").trim_start_matches("out/");
@@ -77,6 +81,18 @@ impl History {
         self.of_source(store, label)
             .filter(|run| run.label.kind == label.kind)
             .max_by_key(|run| run.label.arch == label.arch)
+    }
+
+    /// Adds a run. Its reasons come from the very facts that its cache key is made of.
+    pub(super) fn add(&self, store: &Store, mut run: Run, facts: Facts, outputs: impl Iterator<Item = Digest>) {
+        run.facts = facts.0.into_iter().map(|(name, digest)| (name, short(digest))).collect();
+        run.outputs = outputs.map(short).collect();
+        run.because = match self.past(store).get(&run.label).map(|last| differences(&last.facts, &run.facts)) {
+            None => strings!["it had not run in this project"],
+            Some(changes) if changes.is_empty() => strings!["its output was needed again, and was not in the store"],
+            Some(changes) => changes,
+        };
+        guard(&self.runs).push(run);
     }
 
     pub fn save(&self, store: &Store) -> Result<()> {

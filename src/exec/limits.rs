@@ -1,10 +1,12 @@
-//! The processor, and the cores and the memory that this process may use, a container's limits included.
+//! The processor, and the cores, memory and open files that this process may use, a container's limits included.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use crate::base::{Digest, Facts, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::base::{Digest, Facts, Result, ui};
 
 /// The share of the memory that steps get. The rest is for the page cache and everything else.
 const SHARE: f64 = 0.85;
@@ -24,20 +26,6 @@ fn numbers(path: PathBuf) -> Vec<u64> {
     std::fs::read_to_string(path).unwrap_or_default().split_whitespace().map_while(|word| word.parse().ok()).collect()
 }
 
-fn cpu_limit(root: &Path) -> Option<usize> {
-    let limit = |group: &PathBuf| match [
-        numbers(group.join("cpu.max")),
-        numbers(group.join("cpu.cfs_quota_us")),
-        numbers(group.join("cpu.cfs_period_us")),
-    ]
-    .concat()[..]
-    {
-        [quota, period] if period > 0 => Some(quota.div_ceil(period).max(1) as usize),
-        _ => None,
-    };
-    groups(root).iter().filter_map(limit).min()
-}
-
 fn memory_limit(root: &Path) -> Option<u64> {
     let machine = std::fs::read_to_string(root.join("proc/meminfo")).unwrap_or_default();
     let total =
@@ -52,8 +40,42 @@ fn memory_limit(root: &Path) -> Option<u64> {
 }
 
 pub fn cores() -> usize {
-    let allowed = rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as usize);
-    cpu_limit(Path::new("/")).map_or(allowed, |limit| limit.min(allowed))
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Makes room for the open files of the running steps, and puts the limit back when dropped, for the programs that
+/// `run` and `test` start.
+pub struct OpenFiles {
+    before: Rlimit,
+    /// How many steps can run at once within the limit.
+    pub jobs: usize,
+}
+
+impl OpenFiles {
+    const FOR_EACH_STEP: u64 = 6;
+    const FOR_THE_REST: u64 = 128;
+
+    pub fn reserve(jobs: usize) -> Self {
+        let before = getrlimit(Resource::Nofile);
+        let needed = (jobs as u64).saturating_mul(Self::FOR_EACH_STEP).saturating_add(Self::FOR_THE_REST);
+        let mut limit = before.current.unwrap_or(u64::MAX);
+        let raised = needed.min(before.maximum.unwrap_or(u64::MAX));
+        if raised > limit && setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..before }).is_ok() {
+            limit = raised;
+        }
+        let fitting = (limit.saturating_sub(Self::FOR_THE_REST) / Self::FOR_EACH_STEP).max(1);
+        if fitting < jobs as u64 {
+            let warning = failed!("the limit of {limit} open files lets only {fitting} of {jobs} steps run at once");
+            ui::warn(warning.help("raise it with `ulimit -n`, or lower -j"));
+        }
+        Self { before, jobs: fitting.min(jobs as u64) as usize }
+    }
+}
+
+impl Drop for OpenFiles {
+    fn drop(&mut self) {
+        let _ = setrlimit(Resource::Nofile, self.before);
+    }
 }
 
 /// Differs wherever `-march=native` could.
@@ -77,31 +99,27 @@ pub fn memory() -> u64 {
 mod tests {
     use super::*;
 
-    fn limits(files: &[(&str, &str)]) -> (Option<usize>, Option<u64>) {
+    fn limits(files: &[(&str, &str)]) -> Option<u64> {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in [("proc/meminfo", "MemTotal:  1000 kB\n")].iter().chain(files) {
             crate::base::files::replace(&root.path().join(path), text.as_bytes()).unwrap();
         }
-        (cpu_limit(root.path()), memory_limit(root.path()))
+        memory_limit(root.path())
     }
 
     #[test]
     fn the_tightest_group_above_us_counts() {
         let second = [
             ("proc/self/cgroup", "0::/pod/job\n"),
-            ("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n"),
             ("sys/fs/cgroup/pod/job/memory.max", "max\n"),
-            ("sys/fs/cgroup/pod/cpu.max", "250000 100000\n"),
             ("sys/fs/cgroup/pod/memory.max", "4096\n"),
         ];
-        assert_eq!(limits(&second), (Some(3), Some(4096)));
+        assert_eq!(limits(&second), Some(4096));
         let first = [
             ("proc/self/cgroup", "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n"),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n"),
-            ("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"),
         ];
-        assert_eq!(limits(&first), (Some(1), Some(1_024_000)));
-        assert_eq!(limits(&[]), (None, Some(1_024_000)));
+        assert_eq!(limits(&first), Some(1_024_000));
+        assert_eq!(limits(&[]), Some(1_024_000));
     }
 }

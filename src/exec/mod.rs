@@ -1,28 +1,26 @@
-//! Runs steps: keys, the scheduler and the sandbox. Nothing here knows of CUDA.
+//! Runs steps: their cache keys, the sandbox, and the choice between this machine and a cluster. It knows nothing of CUDA.
 
 mod action;
-mod budget;
+mod artifact;
 mod cluster;
-mod distant;
+mod command;
+mod dispatch;
 mod engine;
-mod freeform;
+mod executor;
 mod history;
+mod label;
 pub mod limits;
+mod local;
 mod log;
-mod memo;
-mod reads;
-mod run;
+mod records;
 pub mod sandbox;
 mod step;
-mod track;
-mod view;
-mod workspace;
 
-pub use budget::Budget;
-pub use engine::{Done, Engine, Options};
+pub use artifact::Artifact;
+pub use command::UserCommand;
+pub use engine::{Engine, Options};
 pub use history::{History, Run};
-pub use memo::{Found, Question};
-pub use reads::names_in_flag;
-pub use step::{Artifact, FlagUse, Freeform, Keep, Label, Mount, ROOT, Step};
-pub use view::View;
-pub use workspace::{INPUTS, Kinds, PROJECT, SourceFile, Workspace};
+pub use label::Label;
+pub use records::{CacheQuery, Trace, TracedRecord};
+pub use sandbox::ROOT;
+pub use step::{Keep, Mount, Step, StepResult, request_key};

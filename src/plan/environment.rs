@@ -27,7 +27,10 @@ pub fn open_prefix(
     let (platform, build) = (resolution.slot.platform, resolution.slot.build);
     let libraries = libraries.iter().filter_map(|name| resolution.libraries.get(name)).flat_map(|one| &one.packages);
     let tools = tools.iter().filter_map(|name| resolution.tools.get(name)).flat_map(|one| &one.packages);
-    let for_target = resolution.runtime.iter().chain(libraries).filter(|_| platform == build);
+    let mut for_target = Vec::new();
+    if platform == build {
+        for_target.extend(resolution.runtime.iter().chain(libraries));
+    }
     let (target, cuda, nvcc) = (resolution.redist.folder(), resolution.cuda.clone(), nvcc_path(resolution));
     Prefix {
         packages: lock.packages(unique(resolution.toolchain.iter().chain(for_target).chain(tools))),
@@ -38,9 +41,12 @@ pub fn open_prefix(
 /// For such a prefix at `top`.
 pub fn variables(resolution: &Resolution, arches: &Arches, top: &str) -> BTreeMap<String, String> {
     let home = format!("{top}/{HOME}");
-    let gcc = |name: &str| match resolution.slot.platform == resolution.slot.build {
-        true => format!("{home}/bin/{name}"),
-        false => format!("{top}/bin/{}-{name}", resolution.slot.platform.triple()),
+    let gcc = |name: &str| {
+        if resolution.slot.platform == resolution.slot.build {
+            format!("{home}/bin/{name}")
+        } else {
+            format!("{top}/bin/{}-{name}", resolution.slot.platform.triple())
+        }
     };
     let settings = [
         ("CUDA_HOME CUDA_PATH CUDA_ROOT", home.clone()),

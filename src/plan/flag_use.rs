@@ -5,21 +5,16 @@
 use std::collections::BTreeSet;
 
 use crate::base::{RelPath, Result};
-use crate::exec::{FlagUse, INPUTS, PROJECT, names_in_flag};
+use crate::inputs::{FlagUse, INPUTS, PROJECT, names_in_flag};
 
-/// The starts of flags whose value a depfile covers, or that read nothing. The value may be the next word.
-const COVERED: [&str; 23] = [
+/// The starts of flags that add a directory to the include path, and of those that include a header.
+const SEARCHED: [&str; 5] = ["-I", "-isystem", "-iquote", "-idirafter", "--system-include"];
+const FORCED: [&str; 3] = ["-include", "-imacros", "--pre-include"];
+/// The starts of flags that read nothing. The value may be the next word.
+const COVERED: [&str; 15] = [
     "-D",
     "-U",
-    "-I",
-    "-isystem",
-    "-iquote",
-    "-idirafter",
-    "-include",
-    "-imacros",
     "--define-macro",
-    "--pre-include",
-    "--system-include",
     "-MF",
     "-MT",
     "-MQ",
@@ -97,7 +92,7 @@ fn flatten(flags: &[String], read: Reader, found: &mut FlagUse) -> Result<Vec<St
             if seen.insert(path.clone()) {
                 pending.extend(response_words(&String::from_utf8_lossy(&bytes)).into_iter().rev());
             }
-            found.reads.prefixes.insert(path);
+            found.reads.files.insert(path);
         } else {
             words.push(word);
         }
@@ -114,9 +109,15 @@ pub fn of_gcc(flags: &[String], read: Reader) -> Result<FlagUse> {
     }
     let mut words = words.iter().peekable();
     while let Some(word) = words.next() {
-        if let Some(start) = COVERED.iter().find(|start| word.starts_with(**start)) {
-            if start == word {
-                words.next_if(|value| !value.starts_with(['-', '@']));
+        if let Some(start) = SEARCHED.iter().chain(&FORCED).chain(&COVERED).find(|start| word.starts_with(**start)) {
+            let value = match &word[start.len()..] {
+                "" => words.next_if(|value| !value.starts_with(['-', '@'])).map_or("", String::as_str),
+                joined => joined.trim_start_matches('='),
+            };
+            if FORCED.contains(start) {
+                found.forced_includes.insert(value.to_owned());
+            } else if SEARCHED.contains(start) {
+                found.reads.directories.extend(declared(value));
             }
             continue;
         }
@@ -126,9 +127,13 @@ pub fn of_gcc(flags: &[String], read: Reader) -> Result<FlagUse> {
         }
         if may_name_declared(word) {
             let is_profile = PROFILES.iter().any(|start| word.starts_with(start));
-            let named = word.split_once('=').and_then(|(_, path)| declared(path)).filter(|_| is_profile);
-            // Specs, plugins and `-B` folders can lead to any other file, and "" starts every path.
-            found.reads.prefixes.insert(named.unwrap_or_default());
+            let starts = [PROJECT, INPUTS].into_iter().filter_map(|top| word.find(&format!("{top}/")));
+            let named = starts.min().and_then(|at| declared(&word[at..]));
+            // Specs, plugins and `-B` directories can lead to any other file, and "" starts every path.
+            if !is_profile || named.is_none() {
+                found.reads.prefixes.insert(String::new());
+            }
+            found.reads.prefixes.extend(named.filter(|path| path.contains('/')));
         }
     }
     Ok(found)
@@ -174,7 +179,8 @@ mod tests {
             "-Wp,-DX,@/proc/self/cwd/project/a.rsp",
             "-Xassembler @project/a.rsp",
         ] {
-            assert_eq!(prefixes(flag), ["inputs/x/prof", "project/a.rsp", "project/b, =c.rsp"], "{flag}");
+            assert_eq!(prefixes(flag), ["inputs/x/prof"], "{flag}");
+            assert_eq!(Vec::from_iter(used(flag).reads.files), ["project/a.rsp", "project/b, =c.rsp"], "{flag}");
             assert!(used(flag).is_native && used(flag).reads.names.contains("t.tbl") && used(flag).outside.is_none());
         }
     }
@@ -184,7 +190,7 @@ mod tests {
         for line in
             ["-Bproject/tools", "-B project", "-specs=inputs/x/s", "@project/missing.rsp", "--sysroot project/root"]
         {
-            assert_eq!(prefixes(line), [""], "{line}");
+            assert_eq!(prefixes(line)[0], "", "{line}");
         }
         for line in [
             "-DDIR=project/x -D MODE=native",
@@ -194,6 +200,13 @@ mod tests {
         ] {
             assert!(prefixes(line).is_empty() && used(line).outside.is_none() && !used(line).is_native, "{line}");
         }
+    }
+
+    #[test]
+    fn flags_add_to_the_include_path_and_force_headers() {
+        let found = used("-iquote project/q -Wp,-Iinputs/x/inc -isystem /opt -include a.h --pre-include=project/b.h");
+        assert_eq!(Vec::from_iter(found.reads.directories), ["inputs/x/inc", "project/q"]);
+        assert_eq!(Vec::from_iter(found.forced_includes), ["a.h", "project/b.h"]);
     }
 
     #[test]

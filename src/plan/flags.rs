@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::flag_use;
 use crate::base::{Result, Spanned};
-use crate::exec::{FlagUse, View};
+use crate::exec::Artifact;
+use crate::inputs::{FlagUse, View};
 
 /// One compiler's flags, and what they make it consult.
+#[derive(Clone, Serialize)]
 pub struct Flags {
     pub words: Vec<String>,
+    /// It follows from the words, and from files that reach a cache key as reads.
+    #[serde(skip)]
     pub uses: Arc<FlagUse>,
     is_nvcc: bool,
 }
@@ -16,7 +22,7 @@ pub struct Flags {
 impl Flags {
     pub fn new(words: Vec<String>, view: &View, is_nvcc: bool) -> Result<Self> {
         let scan = if is_nvcc { flag_use::of_nvcc } else { flag_use::of_gcc };
-        let uses = scan(&words, &|path| view.file(path).map(|file| file.read()).transpose())?;
+        let uses = scan(&words, &|path| view.file(path)?.map(|file| file.read()).transpose())?;
         Ok(Self { words, uses: Arc::new(uses), is_nvcc })
     }
 
@@ -39,6 +45,12 @@ impl Flags {
         }
         Self::new(flags, view, self.is_nvcc)
     }
+}
+
+/// gcc's and binutils' `@file`, which has no limit on length.
+pub fn response_file<'a>(arguments: impl IntoIterator<Item = &'a String>) -> Artifact {
+    let quote = |argument: &String| format!("\"{}\"\n", argument.replace('\\', "\\\\").replace('"', "\\\""));
+    Artifact::inline(arguments.into_iter().map(quote).collect::<String>())
 }
 
 /// Refuses flags that cudabuild sets itself or that would name a path outside the sandbox.
@@ -66,7 +78,9 @@ pub fn checked(flags: &[Spanned<String>], is_nvcc: bool) -> Result<Vec<String>> 
             _ if name.starts_with("-I") => Some("`include`"),
             // Phases are scheduled one by one, so this would only multiply the memory.
             "-t" | "--threads" if is_nvcc => {
-                flags.by_ref().take(usize::from(name == flag.value)).for_each(drop);
+                if name == flag.value {
+                    flags.next();
+                }
                 continue;
             }
             _ => None,

@@ -1,4 +1,4 @@
-//! Turns targets into steps. Listing folders aside, nothing here touches the machine.
+//! Turns targets into compile requests, and those into steps. Expanding globs aside, nothing here touches the machine.
 
 mod command;
 pub mod environment;
@@ -6,18 +6,21 @@ mod flag_use;
 mod flags;
 mod graph;
 mod link;
+mod names;
 mod phases;
+mod request;
 mod sources;
+mod steps;
 mod toolchain;
 mod unit;
 
-pub use command::command_step;
-pub use graph::{DRIVER, Graph, commands_read};
-pub use link::Link;
-pub use phases::{Names, Phase, SOURCE, STEM, Script};
-pub use sources::{Roots, Sources, short_names};
-pub use toolchain::{Library, Toolchain};
-pub use unit::{Compile, Unit, module_id, stem_of};
-
-/// Raise this when the same target would be planned as other steps. Every key from the top holds it.
-const PLANNER: &str = "2";
+pub use command::{CommandRequest, Program};
+pub use graph::{Dependencies, Graph};
+pub use link::{Link, LinkRequest};
+pub use names::short_names;
+pub use phases::{Arch, Names, PhaseKind, SOURCE, STEM, Script};
+pub use request::{CompileRequest, module_id, stem_of};
+pub use sources::{Linkable, Roots};
+pub use steps::{NvccCall, PlannedStep, StepGraph, Wire};
+pub use toolchain::{Compiler, Library, Toolchain};
+pub use unit::{Compile, CompileSettings, TargetFlags};

@@ -1,14 +1,15 @@
-//! Reads `nvcc --dryrun` as a graph of phases.
+//! Reads `nvcc --dryrun` as a list of phases, each with the files that it takes and makes.
 //!
 //! nvcc is asked about a placeholder source, so that one dry run serves every file with the same flags and no
 //! name or define of the user's passes through its quoting.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use petgraph::graph::{DiGraph, NodeIndex};
+use serde::Serialize;
 
-use super::Toolchain;
+use super::toolchain::Compiler;
+use crate::cuda::Capability;
 
 pub const STEM: &str = "CUDABUILD_FILE";
 pub const SOURCE: &str = "CUDABUILD_FOLDER/CUDABUILD_FILE.cu";
@@ -26,10 +27,95 @@ pub struct Port {
     pub local: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PhaseKind {
+    Preprocess,
+    Cudafe,
+    Cicc,
+    Ptxas,
+    Fatbinary,
+    Nvlink,
+    /// The host compiler makes the object.
+    Host,
+}
+
+impl PhaseKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Preprocess => "preprocess",
+            Self::Cudafe => "cudafe++",
+            Self::Cicc => "cicc",
+            Self::Ptxas => "ptxas",
+            Self::Fatbinary => "fatbinary",
+            Self::Nvlink => "nvlink",
+            Self::Host => "host",
+        }
+    }
+
+    pub fn runs_host_compiler(self) -> bool {
+        matches!(self, Self::Preprocess | Self::Host)
+    }
+
+    pub fn is_heavy(self) -> bool {
+        matches!(self, Self::Cicc | Self::Ptxas | Self::Nvlink)
+    }
+
+    fn of(argv: &[String]) -> Option<Self> {
+        let program = argv.first()?.rsplit('/').next()?;
+        let has = |flag: &str| argv.iter().any(|argument| argument == flag);
+        if is_compiler(program) && has("-E") {
+            return Some(Self::Preprocess);
+        }
+        if is_compiler(program) && has("-c") {
+            return Some(Self::Host);
+        }
+        [Self::Cudafe, Self::Cicc, Self::Ptxas, Self::Fatbinary, Self::Nvlink]
+            .into_iter()
+            .find(|kind| kind.name() == program)
+    }
+}
+
+/// An architecture as nvcc names it: `compute_80`, `sm_80` or `lto_80`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Arch {
+    Virtual(Capability),
+    Real(Capability),
+    Lto(Capability),
+}
+
+impl Arch {
+    pub fn capability(self) -> Capability {
+        let (Self::Virtual(capability) | Self::Real(capability) | Self::Lto(capability)) = self;
+        capability
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (form, number) = text.split_once('_')?;
+        let capability = number.parse().ok()?;
+        match form {
+            "compute" => Some(Self::Virtual(capability)),
+            "sm" => Some(Self::Real(capability)),
+            "lto" => Some(Self::Lto(capability)),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let form = match self {
+            Self::Virtual(_) => "compute",
+            Self::Real(_) => "sm",
+            Self::Lto(_) => "lto",
+        };
+        write!(f, "{form}_{}", self.capability().compact())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Phase {
-    pub kind: &'static str,
-    pub arch: String,
+    pub kind: PhaseKind,
+    pub arch: Option<Arch>,
     pub argv: Vec<String>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -41,8 +127,6 @@ pub struct Phase {
 pub struct Script {
     pub env: BTreeMap<String, String>,
     pub phases: Vec<Phase>,
-    /// From each phase to those that use its outputs.
-    graph: DiGraph<(), ()>,
 }
 
 /// What fills the placeholders.
@@ -61,7 +145,10 @@ fn files_in(argument: &str) -> impl Iterator<Item = &str> {
 }
 
 fn without_arch(text: &str) -> String {
-    let Some((before, name)) = text.split_once(STEM).filter(|_| !text.contains(SOURCE)) else { return text.to_owned() };
+    let (before, name) = match text.split_once(STEM) {
+        Some(parts) if !text.contains(SOURCE) => parts,
+        _ => return text.to_owned(),
+    };
     let parts: Vec<&str> =
         name.split('.').filter(|part| !part.starts_with("compute_") && !part.starts_with("sm_")).collect();
     format!("{before}{STEM}{}", parts.join("."))
@@ -77,109 +164,112 @@ fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str> {
     joined.or_else(|| Some(argv.get(argv.iter().position(|argument| argument == flag)? + 1)?.as_str()))
 }
 
+/// The variables that a dry run sets, by name.
+type Variables<'a> = BTreeMap<&'a str, &'a str>;
+
+/// Has one of NVIDIA's programs start from `tools/`, on the locked loader, and take the module id that it is given.
+fn relocate(kind: PhaseKind, argv: &mut Vec<String>, variables: &Variables) -> Option<()> {
+    if !kind.runs_host_compiler() {
+        let bin = variables.get("_HERE_")?;
+        let nvvm = variables.get("CICC_PATH").map_or(format!("{bin}/../nvvm/bin"), |path| path.to_string());
+        let program = format!("{}/{}", if kind == PhaseKind::Cicc { &nvvm } else { *bin }, kind.name());
+        argv.splice(..1, Compiler::on_locked_loader(&program.replacen("toolchain/", "tools/", 1)));
+    }
+    if kind == PhaseKind::Nvlink {
+        for argument in argv.iter_mut() {
+            *argument = argument.replace("toolchain/", "tools/");
+        }
+    }
+    argv.retain(|argument| argument != "--gen_module_id_file");
+    if let Some(at) = argv.iter().position(|argument| argument == "--orig_src_path_name") {
+        *argv.get_mut(at + 1)? = format!("/proc/self/cwd/{SOURCE}");
+    }
+    Some(())
+}
+
+fn arch_of(kind: PhaseKind, argv: &[String]) -> Option<Arch> {
+    if let Some(arch) = value_after(argv, "-arch").or(value_after(argv, "--arch")) {
+        return Arch::parse(arch);
+    }
+    let number = value_after(argv, "-D__CUDA_ARCH__")?.strip_suffix('0')?;
+    if kind == PhaseKind::Preprocess { Some(Arch::Virtual(number.parse().ok()?)) } else { None }
+}
+
+/// What the earlier lines of a dry run have made.
+#[derive(Default)]
+struct Made {
+    names: BTreeSet<String>,
+    /// Files that the host compile includes without naming them.
+    included: Vec<Port>,
+}
+
+impl Made {
+    fn phase(&mut self, kind: PhaseKind, argv: &[String]) -> Option<Phase> {
+        // With debug information, ptxas writes its files' names into the cubin.
+        let is_debug =
+            argv.iter().any(|argument| matches!(argument.as_str(), "-g" | "--generate-line-info" | "-lineinfo"));
+        let renames = match kind {
+            PhaseKind::Preprocess | PhaseKind::Cudafe | PhaseKind::Cicc => true,
+            PhaseKind::Ptxas => !is_debug,
+            _ => false,
+        };
+        let local = |name: &str| if renames { without_arch(name) } else { name.to_owned() };
+        let port = |name: &str| Port { name: name.to_owned(), local: local(name) };
+        let module_id = value_after(argv, "--module_id_file_name");
+        let mut inputs = if kind == PhaseKind::Host { self.included.clone() } else { Vec::new() };
+        let mut outputs = Vec::new();
+        for name in argv.iter().flat_map(|argument| files_in(argument)).filter(|name| Some(*name) != module_id) {
+            // Every nvlink writes the same list of modules.
+            if self.names.contains(name) && Some(name) != value_after(argv, "--register-link-binaries") {
+                inputs.retain(|known| known.name != name);
+                inputs.push(port(name));
+            } else if !name.ends_with(".gpu") && !name.ends_with(".cudafe1.c") {
+                outputs.push(port(name));
+            }
+        }
+        if !inputs.iter().all(|input| self.names.contains(&input.name)) {
+            return None;
+        }
+        if let (PhaseKind::Cudafe, Some(stub)) = (kind, value_after(argv, "--stub_file_name")) {
+            self.included.push(port(&format!("out/{stub}")));
+        }
+        self.included.extend(value_after(argv, "--embedded-fatbin").map(port));
+        self.names.extend(outputs.iter().map(|port| port.name.clone()));
+        Some(Phase {
+            kind,
+            arch: arch_of(kind, argv),
+            argv: argv.iter().map(|argument| local(argument)).collect(),
+            inputs,
+            outputs,
+            module_id: module_id.map(str::to_owned),
+        })
+    }
+}
+
 impl Script {
     /// The error says which line was not understood.
     pub fn parse(dry_run: &str) -> Result<Self, String> {
-        let (mut script, mut variables) = (Self::default(), BTreeMap::new());
-        let mut made = BTreeMap::<String, NodeIndex>::new();
-        // Files that the host compile includes without naming them.
-        let mut included: Vec<Port> = Vec::new();
+        let (mut script, mut variables, mut made) = (Self::default(), Variables::new(), Made::default());
         for line in dry_run.lines().filter_map(|line| line.strip_prefix("#$ ")) {
             let unknown = || format!("`{}`", line.trim());
-            if let Some((name, value)) =
-                line.split_once('=').filter(|(name, _)| name.chars().all(|c| c.is_ascii_uppercase() || c == '_'))
+            if let Some((name, value)) = line.split_once('=')
+                && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
             {
                 variables.insert(name, value.trim());
                 continue;
             }
-            let mut argv = shlex::split(line).filter(|argv| !argv.is_empty()).ok_or_else(unknown)?;
-            let has = |flag: &str| argv.iter().any(|argument| argument == flag);
-            let kind = match argv[0].rsplit('/').next().unwrap_or_default() {
-                "rm" => continue,
-                "cudafe++" => "cudafe++",
-                "cicc" => "cicc",
-                "ptxas" => "ptxas",
-                "fatbinary" => "fatbinary",
-                "nvlink" => "nvlink",
-                name if is_compiler(name) && has("-E") => "preprocess",
-                name if is_compiler(name) && has("-c") => "host",
-                _ => return Err(unknown()),
-            };
-            if !matches!(kind, "preprocess" | "host") {
-                let bin = variables.get("_HERE_").ok_or_else(unknown)?;
-                let nvvm = variables.get("CICC_PATH").map_or(format!("{bin}/../nvvm/bin"), |path| path.to_string());
-                let program = format!("{}/{kind}", if kind == "cicc" { &nvvm } else { *bin });
-                argv.splice(..1, Toolchain::on_locked_loader(&program.replacen("toolchain/", "tools/", 1)));
+            let mut argv = shlex::split(line).ok_or_else(unknown)?;
+            if argv.first().is_some_and(|program| program.rsplit('/').next() == Some("rm")) {
+                continue;
             }
-            if kind == "nvlink" {
-                argv.iter_mut().for_each(|argument| *argument = argument.replace("toolchain/", "tools/"));
-            }
-            argv.retain(|argument| argument != "--gen_module_id_file");
-            if let Some(at) = argv.iter().position(|argument| argument == "--orig_src_path_name") {
-                *argv.get_mut(at + 1).ok_or_else(unknown)? = format!("/proc/self/cwd/{SOURCE}");
-            }
-
-            // With debug information, ptxas writes its files' names into the cubin.
-            let is_debug =
-                argv.iter().any(|argument| matches!(argument.as_str(), "-g" | "--generate-line-info" | "-lineinfo"));
-            let renames = matches!(kind, "preprocess" | "cudafe++" | "cicc") || kind == "ptxas" && !is_debug;
-            let local = |name: &str| if renames { without_arch(name) } else { name.to_owned() };
-            let module_id = value_after(&argv, "--module_id_file_name").map(str::to_owned);
-            let (mut inputs, mut outputs) = (if kind == "host" { included.clone() } else { Vec::new() }, Vec::new());
-            for name in
-                argv.iter().flat_map(|argument| files_in(argument)).filter(|name| Some(*name) != module_id.as_deref())
-            {
-                let port = Port { name: name.to_owned(), local: local(name) };
-                // Every nvlink writes the same list of modules.
-                if made.contains_key(name) && Some(name) != value_after(&argv, "--register-link-binaries") {
-                    inputs.retain(|known| known.name != name);
-                    inputs.push(port);
-                } else if !name.ends_with(".gpu") && !name.ends_with(".cudafe1.c") {
-                    outputs.push(port);
-                }
-            }
-            let stub =
-                value_after(&argv, "--stub_file_name").filter(|_| kind == "cudafe++").map(|name| format!("out/{name}"));
-            let embedded = value_after(&argv, "--embedded-fatbin").map(str::to_owned);
-            included.extend(stub.into_iter().chain(embedded).map(|name| Port { local: local(&name), name }));
-
-            let node = script.graph.add_node(());
-            for input in &inputs {
-                script.graph.update_edge(*made.get(&input.name).ok_or_else(unknown)?, node, ());
-            }
-            made.extend(outputs.iter().map(|port| (port.name.clone(), node)));
-            let defined = || {
-                value_after(&argv, "-D__CUDA_ARCH__")
-                    .filter(|_| kind == "preprocess")
-                    .map(|arch| format!("compute_{}", &arch[..arch.len().max(1) - 1]))
-            };
-            let arch = value_after(&argv, "-arch")
-                .or(value_after(&argv, "--arch"))
-                .map(str::to_owned)
-                .or_else(defined)
-                .unwrap_or_default();
-            script.phases.push(Phase {
-                kind,
-                arch,
-                argv: argv.iter().map(|argument| local(argument)).collect(),
-                inputs,
-                outputs,
-                module_id,
-            });
+            let kind = PhaseKind::of(&argv).ok_or_else(unknown)?;
+            relocate(kind, &mut argv, &variables).ok_or_else(unknown)?;
+            script.phases.push(made.phase(kind, &argv).ok_or_else(unknown)?);
         }
-        let libdevice = variables.get_key_value("NVVMIR_LIBRARY_DIR");
-        script.env.extend(libdevice.map(|(name, path)| (name.to_string(), path.replacen("toolchain/", "tools/", 1))));
+        if let Some(libdevice) = variables.get("NVVMIR_LIBRARY_DIR") {
+            script.env.insert("NVVMIR_LIBRARY_DIR".to_owned(), libdevice.replacen("toolchain/", "tools/", 1));
+        }
         if script.phases.is_empty() { Err("an empty plan".to_owned()) } else { Ok(script) }
-    }
-
-    /// For each phase, the longest path from its start to the end.
-    pub fn remaining(&self, duration: impl Fn(&Phase) -> Duration) -> Vec<Duration> {
-        let mut remaining = vec![Duration::ZERO; self.phases.len()];
-        for node in self.graph.node_indices().rev() {
-            let after = self.graph.neighbors(node).map(|next| remaining[next.index()]).max().unwrap_or_default();
-            remaining[node.index()] = duration(&self.phases[node.index()]) + after;
-        }
-        remaining
     }
 }
 
@@ -188,7 +278,7 @@ impl Names<'_> {
         text.split(SOURCE).map(|part| part.replace(STEM, self.stem)).collect::<Vec<_>>().join(self.source)
     }
 
-    /// Only the preprocessor gets the folders and the defines. Its output is all that later phases read.
+    /// Only the preprocessor gets the include path and the defines. Its output is all that later phases read.
     pub fn command(&self, phase: &Phase) -> Vec<String> {
         let mut argv: Vec<String> = Vec::new();
         for argument in &phase.argv {
@@ -205,7 +295,9 @@ impl Names<'_> {
                 }
             };
             argv.pop_if(|flag| !argument.starts_with('-') && matches!(flag.as_str(), "-D" | "-I"));
-            argv.extend(expansion.iter().filter(|_| phase.kind == "preprocess").cloned());
+            if phase.kind == PhaseKind::Preprocess {
+                argv.extend_from_slice(expansion);
+            }
         }
         argv
     }
@@ -230,7 +322,7 @@ mod tests {
         );
         assert_eq!(script.phases[1].inputs[0].local, "out/CUDABUILD_FILE.ii");
         assert!(script.phases[2].outputs.is_empty());
-        assert_eq!(script.remaining(|_| Duration::from_secs(1)), [3, 2, 1].map(Duration::from_secs));
+        assert_eq!(script.phases[0].arch.unwrap().to_string(), "compute_80");
     }
 
     #[test]

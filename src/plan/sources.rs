@@ -1,57 +1,82 @@
-//! Expands a target's globs, and gathers the folders that its sources may include from.
+//! From the paths and globs of a manifest to files and directories.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use crate::base::{RelPath, Result, Spanned, guard, nearest, ui, unique};
+use globset::GlobSet;
+
+use crate::base::{Error, RelPath, Result, Spanned, glob, guard, nearest, ui};
 use crate::config::Target;
-use crate::exec::{INPUTS, Kinds, PROJECT, SourceFile, View, Workspace};
+use crate::inputs::{INPUTS, Matches, PROJECT, Place, SourceFile, View, Walker};
 
-/// The folders that paths in a manifest start from: the project's, under the name "", and each input's.
+const HEADERS: [&str; 11] = ["h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tcc", "tpp"];
+/// A larger file with no extension is a program or data.
+const LARGEST_BARE_HEADER: u64 = 4 << 20;
+
+/// An object or a library that a command made.
+pub struct Linkable {
+    pub file: SourceFile,
+    pub is_shared: bool,
+}
+
+/// Headers, by their paths within an include directory.
+type Headers = Arc<[(String, SourceFile)]>;
+
+/// What all the targets of one configuration have looked at.
+#[derive(Default)]
+struct Seen {
+    directories: Mutex<HashMap<String, Arc<Place>>>,
+    headers: Mutex<HashMap<String, Headers>>,
+    watched: Mutex<BTreeSet<PathBuf>>,
+}
+
+/// The directories that paths in a manifest start from: the project's, under the name "", and each input's and command's.
+#[derive(Clone)]
 pub struct Roots {
-    pub folders: BTreeMap<String, PathBuf>,
-    pub workspace: Workspace,
-    /// The objects and libraries that each command made.
-    pub linkable: BTreeMap<String, Vec<Arc<SourceFile>>>,
-}
-
-/// A path of the manifest, as steps see it and as it lies on disk.
-struct Located {
-    path: String,
-    on_disk: PathBuf,
-}
-
-impl Located {
-    fn join(&self, rest: &str) -> Self {
-        let path = if rest.is_empty() { self.path.clone() } else { format!("{}/{rest}", self.path) };
-        Self { path, on_disk: if rest.is_empty() { self.on_disk.clone() } else { self.on_disk.join(rest) } }
-    }
+    pub walker: Arc<Walker>,
+    pub places: BTreeMap<String, Arc<Place>>,
+    /// All the inputs of the manifest, used or not.
+    input_names: Arc<[String]>,
+    linkable: BTreeMap<String, Arc<[Linkable]>>,
+    seen: Arc<Seen>,
 }
 
 pub struct Sources {
-    pub files: Vec<Arc<SourceFile>>,
-    /// In the order of the search.
-    pub include: Vec<String>,
+    pub files: Vec<SourceFile>,
     pub view: Arc<View>,
 }
 
-/// Whether a glob could match something in or under a folder.
-fn may_reach(pattern: &str, folder: &str) -> bool {
-    let mut parts = pattern.split('/');
-    for name in folder.split('/') {
-        match parts.next().map(|part| (part, crate::base::glob(part, &Default::default()))) {
-            None => return false,
-            // A part is no glob by itself where braces hold a `/`.
-            Some(("**", _) | (_, Err(_))) => return true,
-            Some((_, Ok(glob))) if !glob.is_match(name) => return false,
-            Some(_) => {}
-        }
+/// An entry of `exclude`, which is a glob or a directory.
+struct Exclusion {
+    root: String,
+    glob: GlobSet,
+    directory: String,
+}
+
+impl Exclusion {
+    /// `path` ends in `/` for a directory.
+    fn covers(&self, path: &str) -> bool {
+        let is_match = |rest: &str| !rest.ends_with('/') && self.glob.is_match(rest);
+        path.starts_with(&self.directory) || path.strip_prefix(&self.root).is_some_and(is_match)
     }
-    parts.next().is_some()
 }
 
 impl Roots {
+    pub fn new(walker: Arc<Walker>, input_names: impl IntoIterator<Item = String>) -> Self {
+        let input_names = input_names.into_iter().collect();
+        Self { walker, places: BTreeMap::new(), input_names, linkable: BTreeMap::new(), seen: Arc::default() }
+    }
+
+    pub fn add_command(&mut self, name: &str, outputs: Arc<Place>, linkable: Arc<[Linkable]>) {
+        self.places.insert(name.to_owned(), outputs);
+        self.linkable.insert(name.to_owned(), linkable);
+    }
+
+    pub fn linkable(&self, target: &Target) -> &[Linkable] {
+        self.linkable.get(&target.name).map_or(&[], |files| files)
+    }
+
     /// The input that a path of the manifest reads from, and the rest of it.
     pub fn split(written: &str) -> (&str, &str) {
         written.rsplit_once(':').filter(|(name, _)| !name.contains('/')).unwrap_or(("", written))
@@ -62,116 +87,155 @@ impl Roots {
         if input.is_empty() { PROJECT.to_owned() } else { format!("{INPUTS}/{}", input.replace(':', "@")) }
     }
 
-    fn locate(&self, written: &Spanned<String>) -> Result<(Located, RelPath)> {
+    /// The outermost directories in which a new file may change the build.
+    pub fn watched(&self) -> Vec<PathBuf> {
+        let mut outermost: Vec<PathBuf> = Vec::new();
+        for path in guard(&self.seen.watched).iter() {
+            if !outermost.last().is_some_and(|above| path.starts_with(above)) {
+                outermost.push(path.clone());
+            }
+        }
+        outermost
+    }
+
+    fn watch(&self, place: &Place) {
+        guard(&self.seen.watched).insert(place.on_disk.components().collect());
+    }
+
+    fn locate(&self, written: &Spanned<String>) -> Result<(&Arc<Place>, RelPath)> {
         let (name, rest) = Self::split(written);
-        let Some(folder) = self.folders.get(name) else {
-            let known = self.folders.keys().map(String::as_str).filter(|name| !name.is_empty());
+        let Some(root) = self.places.get(name) else {
             return Err(invalid!("there is no input `{name}`")
                 .at(&written.origin, "")
-                .suggest(name, known)
+                .suggest(name, self.input_names.iter().map(String::as_str))
                 .help("declare it under [inputs]"));
         };
-        let rest = rest.replace('\\', "/").parse().map_err(|error: crate::base::Error| {
+        let rest = rest.replace('\\', "/").parse().map_err(|error: Error| {
             error
                 .at(&written.origin, "")
-                .help("declare an outside folder under [inputs] as NAME = { path = \"...\" }, and write \"NAME:PATH\"")
-                .help("for a library of the system, declare its conda-forge package under [libraries]")
+                .help(
+                    "declare an outside directory under [inputs] as NAME = { path = \"...\" }, and write \"NAME:PATH\"",
+                )
+                .help("for a system library, declare its conda-forge package under [libraries]")
         })?;
-        let path = Self::top(name);
-        Ok((Located { path, on_disk: folder.clone() }, rest))
+        Ok((root, rest))
     }
 
-    fn matcher(root: &Located, pattern: &str, written: &Spanned<String>) -> Result<impl Fn(&str) -> bool + use<>> {
-        let glob = crate::base::glob(pattern, &written.origin)?;
-        let start = format!("{}/", root.path);
-        Ok(move |path: &str| path.strip_prefix(&start).is_some_and(|rest| glob.is_match(rest)))
-    }
-
-    /// An entry of `exclude` is a glob or a folder.
-    fn excluder(&self, exclude: &[Spanned<String>]) -> Result<impl Fn(&str) -> bool + use<>> {
-        let mut entries = Vec::new();
+    fn exclusions(&self, exclude: &[Spanned<String>]) -> Result<Vec<Exclusion>> {
+        let mut exclusions = Vec::new();
         for written in exclude {
             let (root, pattern) = self.locate(written)?;
-            entries.push((Self::matcher(&root, pattern.as_str(), written)?, root.join(pattern.as_str()).path + "/"));
+            let whole = format!("{}/{pattern}", root.path);
+            exclusions.push(Exclusion {
+                root: format!("{}/", root.path),
+                glob: glob(pattern.as_str(), &written.origin)?,
+                directory: format!("{}/", whole.trim_end_matches("/**").trim_end_matches('/')),
+            });
         }
-        Ok(move |path: &str| entries.iter().any(|(matches, folder)| matches(path) || path.starts_with(folder)))
+        Ok(exclusions)
     }
 
-    /// The files that one entry of a list names. That there are none is an error.
-    /// So is a folder that it may reach and that cannot be read, unless `exclude` names that.
-    pub fn expand(
-        &self,
-        written: &Spanned<String>,
-        kinds: Kinds,
-        exclude: &[Spanned<String>],
-    ) -> Result<Vec<Arc<SourceFile>>> {
+    /// The files that one entry of a list names, less those in `exclude`. That it names none is an error, and so is a
+    /// match that cannot be used.
+    pub fn expand(&self, written: &Spanned<String>, exclude: &[Spanned<String>]) -> Result<Vec<SourceFile>> {
+        self.expand_less(written, &self.exclusions(exclude)?)
+    }
+
+    fn expand_less(&self, written: &Spanned<String>, exclusions: &[Exclusion]) -> Result<Vec<SourceFile>> {
+        let is_wanted = |path: &str| !exclusions.iter().any(|one| one.covers(path));
         let (root, pattern) = self.locate(written)?;
-        let literal = root.join(pattern.as_str());
-        if literal.on_disk.is_file() {
-            return Ok(vec![self.workspace.file(literal.path, literal.on_disk)]);
+        let (pattern, workspace) = (pattern.as_str(), &self.walker.workspace);
+        if let Some(file) = workspace.file(root, pattern)? {
+            return Ok(if is_wanted(&file.path) { vec![file] } else { Vec::new() });
         }
-        let fixed = pattern.as_str().find(['*', '?', '[', '{']).map_or(pattern.as_str(), |at| &pattern.as_str()[..at]);
-        let base = root.join(fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
-        let candidates = match base.on_disk.is_dir() {
-            true => self.workspace.files(&base.path, &base.on_disk, kinds)?,
-            false => Arc::default(),
+        let fixed = &pattern[..pattern.find(['*', '?', '[', '{']).unwrap_or(pattern.len())];
+        let (base, rest) = pattern.split_at(fixed.rfind('/').map_or(0, |at| at + 1));
+        let Some(start) = workspace.place(root, base.trim_end_matches('/'))? else {
+            glob(rest, &written.origin)?;
+            return Err(self.no_match(written, root, None));
         };
-        let matches = Self::matcher(&root, pattern.as_str(), written)?;
-        for (folder, why) in guard(&self.workspace.unreadable).iter() {
-            let is_reached =
-                folder.strip_prefix(&format!("{}/", root.path)).is_some_and(|rest| may_reach(pattern.as_str(), rest));
-            // The name stands for any file there.
-            if is_reached && !self.excluder(exclude)?(&format!("{folder}/\u{1}")) {
-                let error =
-                    failed!("`{}` may match files that cannot be listed: {why}", written.value).at(&written.origin, "");
-                return Err(error.help("make that folder readable, narrow the glob, or add the folder to `exclude`"));
+        self.watch(&start);
+        let glob = (rest, &written.origin);
+        let found = self.walker.find(&start, glob, &is_wanted)?;
+        check_usable(written, &found, is_wanted)?;
+        for (place, route) in &found.build_directories {
+            if let Some(file) = self.walker.find_from((place, route), glob, &is_wanted)?.files.first() {
+                let name = &place.path[root.path.len() + 1..];
+                let warning = failed!("`{}` leaves out {name}/, which looks like a build directory", written.value);
+                ui::warn(warning.at(&written.origin, "").help(format!(
+                    "to use files such as {}, name the directory in a glob; if they are not sources, add it to `exclude`",
+                    &file.path[root.path.len() + 1..]
+                )));
             }
         }
-        let found: Vec<_> = candidates.iter().filter(|file| matches(&file.path)).cloned().collect();
-        if !found.is_empty() {
-            return Ok(found);
+        if found.files.is_empty() && self.walker.find(&start, glob, &|_| true)?.files.is_empty() {
+            return Err(self.no_match(written, root, Some(&start)));
         }
+        Ok(found.files)
+    }
+
+    fn no_match(&self, written: &Spanned<String>, root: &Place, start: Option<&Place>) -> Error {
         let error = invalid!("`{}` matches no file", written.value).at(&written.origin, "");
-        Err(match nearest(pattern.as_str(), candidates.iter().map(|file| &file.path[root.path.len() + 1..])) {
-            _ if literal.on_disk.is_dir() => {
-                error.help(format!("it is a folder; write \"{}/**/*.cu\"", written.trim_end_matches('/')))
-            }
+        let pattern = Self::split(written).1;
+        if root.on_disk.join(pattern).is_dir() {
+            return error.help(format!("it is a directory; write \"{}/**/*.cu\"", written.trim_end_matches('/')));
+        }
+        let nearby = start.and_then(|start| self.walker.all(start, &|_| true).ok()).unwrap_or_default().files;
+        let error = match nearest(pattern, nearby.iter().map(|file| &file.path[root.path.len() + 1..])) {
             Some(path) => error.help(format!("did you mean `{path}`?")),
             None => error.help(format!("paths start from {}", root.on_disk.display())),
-        })
+        };
+        self.walker
+            .workspace
+            .unreadable()
+            .iter()
+            .fold(error, |error, why| error.help(format!("it may lie here: {why}")))
     }
 
-    fn folder(&self, written: &Spanned<String>) -> Result<Located> {
+    fn directory(&self, written: &Spanned<String>) -> Result<Arc<Place>> {
+        if let Some(known) = guard(&self.seen.directories).get(written.as_str()) {
+            return Ok(known.clone());
+        }
         let (root, rest) = self.locate(written)?;
-        let folder = root.join(rest.as_str());
-        if !folder.on_disk.is_dir() {
-            let error = invalid!("`{}` is not a folder", written.value).at(&written.origin, "");
+        let Some(place) = self.walker.workspace.place(root, rest.as_str())? else {
+            let error = invalid!("`{}` is not a directory", written.value).at(&written.origin, "");
             return Err(error.help(format!("paths start from {}", root.on_disk.display())));
-        }
-        Ok(folder)
+        };
+        self.watch(&place);
+        Ok(guard(&self.seen.directories).entry(written.value.clone()).or_insert(Arc::new(place)).clone())
     }
 
-    /// The files in a folder of the manifest, by their paths within it.
-    pub fn within(&self, written: &Spanned<String>) -> Result<Vec<(String, Arc<SourceFile>)>> {
-        let folder = self.folder(written)?;
-        let files = self.workspace.folder(&folder.path, &folder.on_disk)?;
-        for (path, why) in guard(&self.workspace.unreadable).iter() {
-            if path.starts_with(&format!("{}/", folder.path)) {
-                ui::warn(failed!("the result lacks any headers of one folder: {why}").at(&written.origin, ""));
-            }
+    /// The headers in an include directory of the manifest.
+    pub fn headers(&self, written: &Spanned<String>) -> Result<Headers> {
+        if let Some(known) = guard(&self.seen.headers).get(written.as_str()) {
+            return Ok(known.clone());
         }
-        Ok(files.iter().map(|file| (file.path[folder.path.len() + 1..].to_owned(), file.clone())).collect())
+        let extension = |path: &str| Path::new(path).extension().map(|end| end.to_string_lossy().into_owned());
+        let may_be_header =
+            |path: &str| path.ends_with('/') || extension(path).is_none_or(|end| HEADERS.contains(&&*end));
+        let place = self.directory(written)?;
+        let mut found = self.walker.all(&place, &may_be_header)?;
+        let odd_names = found.not_utf8.iter().map(|path| format!("{} is not UTF-8", path.display()));
+        for why in found.unreadable.into_iter().map(|(_, why)| why).chain(odd_names) {
+            ui::warn(failed!("the result lacks some headers: {why}").at(&written.origin, ""));
+        }
+        let is_bare_header = |file: &SourceFile| file.size() <= LARGEST_BARE_HEADER && !file.is_secret_key();
+        found.files.retain(|file| extension(&file.path).is_some() || is_bare_header(file));
+        let headers: Headers =
+            found.files.into_iter().map(|file| (file.path[place.path.len() + 1..].to_owned(), file)).collect();
+        guard(&self.seen.headers).insert(written.value.clone(), headers.clone());
+        Ok(headers)
     }
 
     /// A target's `sources`, less its `exclude`.
-    pub fn matched(&self, target: &Target) -> Result<Vec<Arc<SourceFile>>> {
-        let (mut files, kinds) = (Vec::new(), if target.command.is_some() { Kinds::All } else { Kinds::Text });
+    pub fn matched(&self, target: &Target) -> Result<Vec<SourceFile>> {
+        let (exclusions, mut files, mut seen) = (self.exclusions(&target.exclude)?, Vec::new(), HashSet::new());
         for pattern in &target.sources {
-            files.extend(self.expand(pattern, kinds, &target.exclude)?);
+            files.extend(
+                self.expand_less(pattern, &exclusions)?.into_iter().filter(|file| seen.insert(file.path.clone())),
+            );
         }
-        let (is_excluded, mut seen) = (self.excluder(&target.exclude)?, BTreeSet::new());
-        files.retain(|file| !is_excluded(&file.path) && seen.insert(Arc::as_ptr(file)));
-        if kinds == Kinds::All {
+        if target.command.is_some() {
             for key in files.extract_if(.., |file| file.is_secret_key()) {
                 let warning =
                     failed!("{} is a secret key, so `{}` does not get it", key.on_disk.display(), target.name);
@@ -181,92 +245,55 @@ impl Roots {
         Ok(files)
     }
 
-    /// `below` are the targets whose public folders reach this one.
+    /// The include directories of a target, in the order of the search. `below` are its dependencies.
+    pub fn include_path<'a>(target: &'a Target, below: &[&'a Target]) -> impl Iterator<Item = &'a Spanned<String>> {
+        target.include.iter().chain(&target.public_include).chain(below.iter().flat_map(|one| &one.public_include))
+    }
+
     pub fn sources(&self, target: &Target, below: &[&Target]) -> Result<Sources> {
         let files = self.matched(target)?;
-        if files.is_empty()
-            && (!target.sources.is_empty() || target.deps.is_empty() && target.public_include.is_empty())
-        {
+        let only_passes_on = target.sources.is_empty() && !(target.deps.is_empty() && target.public_include.is_empty());
+        if files.is_empty() && !only_passes_on {
             let help =
                 if target.sources.is_empty() { "add sources = [\"src/*.cu\"]" } else { "`exclude` removes them all" };
             return Err(invalid!("target `{}` has no sources", target.name).at(&target.origin, "").help(help));
         }
+        let include: Vec<Arc<Place>> =
+            Self::include_path(target, below).map(|one| self.directory(one)).collect::<Result<_>>()?;
+        let mut seen = HashSet::with_capacity(include.len());
+        let include: Vec<Arc<Place>> = include.iter().filter(|place| seen.insert(&place.path)).cloned().collect();
 
-        let public = [target].into_iter().chain(below.iter().copied()).flat_map(|one| &one.public_include);
-        let include: Vec<Located> =
-            target.include.iter().chain(public).map(|written| self.folder(written)).collect::<Result<_>>()?;
-        let mut folders: BTreeMap<String, PathBuf> =
-            include.iter().map(|one| (one.path.clone(), one.on_disk.clone())).collect();
-        for file in &files {
-            let folder = file.path.rsplit_once('/').map_or("", |(folder, _)| folder);
-            if !folders.contains_key(folder) {
-                folders.insert(folder.to_owned(), file.on_disk.with_file_name(""));
+        let holds = |root: &Place, path: &str| {
+            path.strip_prefix(&root.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let directories: BTreeSet<&str> = files.iter().filter_map(|file| Some(file.path.rsplit_once('/')?.0)).collect();
+        let (mut roots, mut own) = (Vec::new(), Vec::new());
+        for root in self.places.values() {
+            let before = own.len();
+            for directory in directories.iter().filter(|directory| holds(root, directory)) {
+                let rest = directory[root.path.len()..].trim_start_matches('/');
+                own.extend(self.walker.workspace.place(root, rest)?.map(Arc::new));
+            }
+            if own.len() > before || include.iter().any(|place| holds(root, &place.path)) {
+                roots.push(root.clone());
             }
         }
-        let mut visible: Vec<Arc<SourceFile>> = Vec::new();
-        for (path, on_disk) in &folders {
-            visible.extend(self.workspace.folder(path, on_disk)?.iter().cloned());
+        for place in &own {
+            self.watch(place);
         }
-        let view = Arc::new(View::new(visible.into_iter().chain(files.iter().cloned())));
-        Ok(Sources { include: unique(include.into_iter().map(|one| one.path)), files, view })
+        Ok(Sources { view: Arc::new(View::new(self.walker.clone(), roots, include, own)), files })
     }
 }
 
-/// For each path, its stem with as much of the path as tells it from the others.
-pub fn short_names(paths: &[&str]) -> Vec<String> {
-    fn tail(path: &str, depth: usize) -> &str {
-        path.rmatch_indices('/').nth(depth).map_or(path, |(at, _)| &path[at + 1..])
+fn check_usable(written: &Spanned<String>, found: &Matches, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    // The name stands for any file there.
+    if let Some((_, why)) = found.unreadable.iter().find(|(path, _)| is_wanted(&format!("{path}/\u{1}"))) {
+        let error = failed!("`{}` may match files that cannot be listed: {why}", written.value).at(&written.origin, "");
+        return Err(error.help("make that directory readable, narrow the glob, or add the directory to `exclude`"));
     }
-    let stems: Vec<&str> = paths.iter().map(|path| path.rsplit_once('.').map_or(*path, |(stem, _)| stem)).collect();
-    let mut names: Vec<Option<&str>> = vec![None; paths.len()];
-    let deepest = paths.iter().map(|path| path.matches('/').count()).max().unwrap_or(0);
-    for (full, depth) in [&stems, paths].into_iter().flat_map(|full| (0..=deepest).map(move |depth| (full, depth))) {
-        if names.iter().all(Option::is_some) {
-            break;
-        }
-        let mut counts = std::collections::HashMap::<&str, usize>::new();
-        let taken = full.iter().map(|path| tail(path, depth));
-        taken.chain(names.iter().flatten().copied()).for_each(|name| *counts.entry(name).or_default() += 1);
-        for (name, path) in names.iter_mut().zip(full) {
-            *name = name.or(Some(tail(path, depth)).filter(|name| counts[name] == 1));
-        }
+    if let Some(path) = found.not_utf8.iter().min() {
+        let error = invalid!("`{}` matches {path:?}, whose name is not UTF-8", written.value).at(&written.origin, "");
+        return Err(error.help("rename it, or add a glob that matches it to `exclude`"));
     }
-    names.into_iter().zip(paths).map(|(name, path)| name.unwrap_or(path).to_owned()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_glob_reaches_only_the_folders_that_it_could_match_in() {
-        for (pattern, reaches) in [
-            ("**/*.cu", true),
-            ("src/*/*.cu", true),
-            ("{a/b,c}/*.cu", true),
-            ("src/*.cu", false),
-            ("src/*", false),
-            ("lib/**", false),
-        ] {
-            assert_eq!(may_reach(pattern, "src/private"), reaches, "{pattern}");
-        }
-    }
-
-    #[test]
-    fn names_keep_only_what_tells_them_apart() {
-        assert_eq!(
-            short_names(&["p/a/k.cu", "p/b/k.cu", "p/m.cu", "p/u.cu", "p/u.cpp"]),
-            ["a/k", "b/k", "m", "u.cu", "u.cpp"]
-        );
-    }
-
-    proptest::proptest! {
-        #![proptest_config(crate::base::seeded())]
-
-        #[test]
-        fn names_never_collide(paths in proptest::collection::btree_set("p/([ap]/){0,2}[kp]\\.(cu|c)", 1..8)) {
-            let names = short_names(&paths.iter().map(String::as_str).collect::<Vec<_>>());
-            assert_eq!(std::collections::BTreeSet::from_iter(&names).len(), paths.len());
-        }
-    }
+    Ok(())
 }

@@ -1,7 +1,11 @@
 //! Where a resolution's programs, headers and libraries lie in a step's root. All of it follows from the lock.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use serde::Serialize;
+
+use super::environment::nvcc_path;
 use crate::base::Platform;
 use crate::config::Config;
 use crate::exec::{Label, Mount, Step};
@@ -11,6 +15,21 @@ use crate::lock::{Lock, Resolution};
 /// Keeps gcc from resolving links, which would write the store's path into its output.
 const RELATIVE: [&str; 2] = ["-no-canonical-prefixes", "-fno-canonical-system-headers"];
 
+/// nvcc, gcc and the CUDA runtime.
+#[derive(Serialize)]
+pub struct Compiler {
+    pub platform: Platform,
+    /// The toolchain as `tools`, to run programs from.
+    pub tools: Mount,
+    /// The same as `toolchain`, to read headers from. `ptxas` stamps its output with the times of any
+    /// headers that it can find, so it gets only `tools`.
+    pub headers: Mount,
+    pub nvcc: String,
+    pub cuda_include: Vec<String>,
+    pub cuda_lib: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
 pub struct Library {
     pub mount: Mount,
     pub include: Vec<String>,
@@ -20,16 +39,8 @@ pub struct Library {
 }
 
 pub struct Toolchain {
-    pub platform: Platform,
-    /// The toolchain as `tools`, to run programs from.
-    pub tools: Mount,
-    /// The same as `toolchain`, to read headers from. `ptxas` stamps its output with the times of any
-    /// headers that it can find, so it gets only `tools`.
-    pub headers: Mount,
+    pub compiler: Arc<Compiler>,
     pub runtime: Prefix,
-    pub nvcc: String,
-    pub cuda_include: Vec<String>,
-    pub cuda_lib: Vec<String>,
     /// Where a prefix keeps its shared libraries.
     pub lib_folders: Vec<String>,
     pub libraries: BTreeMap<String, Library>,
@@ -39,46 +50,51 @@ pub struct Toolchain {
 impl Toolchain {
     pub fn new(config: &Config, lock: &Lock, resolution: &Resolution) -> Self {
         let target = format!("targets/{}", resolution.redist.folder());
-        let tools = Mount::new(
-            "tools",
-            Prefix {
-                packages: lock.packages(&resolution.toolchain),
-                kind: PrefixKind::Sandboxed(resolution.slot.build),
-            },
-        );
         let lib_folders = strings!["lib", "lib64", format!("{target}/lib"), format!("lib/{}", resolution.cuda.major())];
-        let library = |(name, wanted): (&String, &crate::config::Library)| {
-            let packages = lock.packages(&resolution.libraries.get(name)?.packages);
-            let mount = Mount::new(&format!("libraries/{name}"), Prefix { packages, kind: PrefixKind::Plain });
+        let mut libraries = BTreeMap::new();
+        for (name, wanted) in &config.libraries {
+            let Some(locked) = resolution.libraries.get(name) else { continue };
+            let prefix = Prefix { packages: lock.packages(&locked.packages), kind: PrefixKind::Plain };
+            let mount = Mount::new(&format!("libraries/{name}"), prefix);
             let within = |folders: &[String]| folders.iter().map(|folder| format!("{}/{folder}", mount.path)).collect();
-            let include = within(&[wanted.include.clone(), strings!["include", format!("{target}/include")]].concat());
-            Some((
-                name.clone(),
-                Library {
-                    include,
-                    lib: within(&lib_folders),
-                    link: wanted.link.clone(),
-                    is_static: wanted.is_static,
-                    mount,
-                },
-            ))
+            let library = Library {
+                include: within(&[wanted.include.clone(), strings!["include", format!("{target}/include")]].concat()),
+                lib: within(&lib_folders),
+                link: wanted.link.clone(),
+                is_static: wanted.is_static,
+                mount,
+            };
+            libraries.insert(name.clone(), library);
+        }
+        Self {
+            compiler: Arc::new(Compiler::new(lock, resolution)),
+            runtime: Prefix { packages: lock.packages(&resolution.runtime), kind: PrefixKind::Plain },
+            shared_runtime: config.shared_runtime,
+            libraries,
+            lib_folders,
+        }
+    }
+}
+
+impl Compiler {
+    pub fn new(lock: &Lock, resolution: &Resolution) -> Self {
+        let kind = PrefixKind::Sandboxed(resolution.slot.build);
+        let tools = Mount::new("tools", Prefix { packages: lock.packages(&resolution.toolchain), kind });
+        let target = format!("targets/{}", resolution.redist.folder());
+        let homes = if resolution.source == "conda-forge" {
+            strings![format!("toolchain/{target}")]
+        } else {
+            strings![format!("toolchain/cuda/{target}"), "toolchain/cuda"]
         };
-        let top = if resolution.source == "conda-forge" { "toolchain" } else { "toolchain/cuda" };
-        let homes: Vec<String> =
-            [format!("{top}/{target}")].into_iter().chain((top != "toolchain").then(|| top.to_owned())).collect();
         let within = |folders: [&str; 2]| {
             homes.iter().flat_map(|home| folders.map(|folder| format!("{home}/{folder}"))).collect()
         };
         Self {
             platform: resolution.slot.platform,
             headers: Mount { path: "toolchain".to_owned(), ..tools.clone() },
-            runtime: Prefix { packages: lock.packages(&resolution.runtime), kind: PrefixKind::Plain },
-            nvcc: format!("toolchain/{}", super::environment::nvcc_path(resolution)),
+            nvcc: format!("toolchain/{}", nvcc_path(resolution)),
             cuda_include: within(["include", "include/cccl"]),
             cuda_lib: within(["lib64", "lib"]),
-            libraries: config.libraries.iter().filter_map(library).collect(),
-            shared_runtime: config.shared_runtime,
-            lib_folders,
             tools,
         }
     }
@@ -110,8 +126,20 @@ impl Toolchain {
 
     /// Asks nvcc what it would run.
     pub fn dry_run(&self, target: &str, arguments: &[String]) -> Step {
-        let label = Label { target: target.to_owned(), kind: "plan".to_owned(), ..Label::default() };
-        let step = self.step(label, [&self.nvcc(), arguments, &["--dryrun".to_owned()]].concat());
-        Step { shell: true, keeps_whole_log: true, urgency: std::time::Duration::MAX, ..step }
+        let argv = [&self.nvcc(), arguments, &["--dryrun".to_owned()]].concat();
+        Step { shell: true, keeps_whole_log: true, ..self.step(Label::of_target(target, "plan"), argv) }
+    }
+
+    #[cfg(test)]
+    pub fn for_tests() -> Self {
+        let tools = Mount::new("tools", Prefix { packages: Vec::new(), kind: PrefixKind::Plain });
+        Self {
+            platform: Platform::X86Linux,
+            headers: Mount { path: "toolchain".to_owned(), ..tools.clone() },
+            nvcc: "toolchain/bin/nvcc".to_owned(),
+            cuda_include: Vec::new(),
+            cuda_lib: Vec::new(),
+            tools,
+        }
     }
 }

@@ -1,34 +1,13 @@
-//! Looks inside what was built and what it will load, so that a missing architecture shows before shipping.
+//! Looks inside the libraries that a result loads, so that a missing architecture shows before shipping.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::build::Build;
 use crate::base::{Result, Spanned, ui};
 use crate::cuda::{Code, Tables};
-use crate::exec::Artifact;
 use crate::inspect::{self, Form, Image, Judge, Verdict};
-use crate::plan::{Library, Unit};
+use crate::plan::{Library, Toolchain};
 use crate::store::{Shelf, Store};
-
-impl Build {
-    /// Fails unless a fresh output holds each code that its flags asked for.
-    pub(super) async fn audit(&self, unit: &Unit, output: &Artifact) -> Result<()> {
-        let temp = self.engine.store.temp();
-        self.engine.stage(output, &temp).await?;
-        let units = inspect::read(&temp).map_err(|error| failed!("{error}"))?;
-        // A bare cubin or an older fatbin may not record its suffix.
-        let plain = |name: &str| name.trim_end_matches(['a', 'f']).to_owned();
-        let held: BTreeSet<String> = inspect::images(&units).map(|image| plain(&image.name())).collect();
-        let mut asked =
-            unit.mode.iter().flat_map(|mode| mode.iter()).filter_map(|flag| Some(flag.split_once(",code=")?.1));
-        match asked.find(|code| !held.contains(&plain(code))) {
-            Some(code) => Err(failed!("its output holds no {code}")
-                .help("check the target's nvcc-flags for one that changes what nvcc generates")),
-            None => Ok(()),
-        }
-    }
-}
 
 /// The architectures of a library's own cubins, as numbers with any suffix. Read once for each version.
 fn cubins(store: &Store, library: &Library, root: &Path, folders: &[String]) -> Result<BTreeSet<(u32, Option<char>)>> {
@@ -52,14 +31,24 @@ fn cubins(store: &Store, library: &Library, root: &Path, folders: &[String]) -> 
 }
 
 /// Warns of each capability for which a library that has cubins has none that runs.
-pub fn audit_library(build: &Build, tables: &Tables, name: &str, root: &Path, codes: &[Spanned<Code>]) -> Result<()> {
-    let cubins = cubins(&build.engine.store, &build.toolchain.libraries[name], root, &build.toolchain.lib_folders)?;
+pub fn audit_library(
+    store: &Store,
+    toolchain: &Toolchain,
+    tables: &Tables,
+    name: &str,
+    root: &Path,
+    codes: &[Spanned<Code>],
+) -> Result<()> {
+    let cubins = cubins(store, &toolchain.libraries[name], root, &toolchain.lib_folders)?;
+    if cubins.is_empty() {
+        return Ok(());
+    }
     let images: Vec<Image> = cubins
         .into_iter()
         .map(|(number, suffix)| Image { form: Form::Cubin, number, suffix, size: 0, version: (0, 0) })
         .collect();
     let judge = Judge::new(tables, &[]);
-    for code in codes.iter().filter(|_| !images.is_empty()) {
+    for code in codes {
         if !images.iter().any(|image| judge.image(image, code.capability.plain(), None) == Verdict::Native) {
             let warning = failed!("the locked {} has no cubin for capability {}", tables.title(name), code.capability)
                 .at(&code.origin, "");

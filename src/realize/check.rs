@@ -10,18 +10,17 @@ use crate::store::Stamps;
 
 /// Fails if anything differed, after keeping both outputs of the first step that did.
 pub async fn verdict(engine: &Arc<Engine>, project: &Path, out_dir: &Path) -> Result<()> {
-    let differences = std::mem::take(&mut *guard(&engine.differences));
+    let differences = std::mem::take(&mut *guard(&engine.records.differences));
     let Some(first) = differences.first() else { return Ok(()) };
     let (mut items, mut kept) = (Items::new(), false);
     // Preprocessed text is not stored, so a difference there is shown by the first outputs that are.
     for difference in &differences {
-        for (side, record, other) in
+        for (side, outputs, other) in
             [("cached", &difference.cached, &difference.rebuilt), ("rebuilt", &difference.rebuilt, &difference.cached)]
         {
-            for (path, file) in record.outputs.iter().filter(|(path, file)| other.outputs.get(*path) != Some(file)) {
-                if !kept && engine.obtain([file]).await? {
-                    let name =
-                        Some(path.trim_start_matches("out/")).filter(|name| !name.is_empty()).unwrap_or("output");
+            for (path, file) in outputs.iter().filter(|(path, file)| other.get(*path) != Some(file)) {
+                if !kept && engine.records.obtain([file]).await? {
+                    let name = path.trim_start_matches("out/");
                     items.insert(format!("{side}/{name}"), Item::File(Artifact::stored(*file, Arc::default())));
                 }
             }

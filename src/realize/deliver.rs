@@ -1,103 +1,155 @@
 //! What a finished build hands over: `result/`, any copy to ship, and an account of what went into them.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Request;
+use super::build::{Build, is_exported};
 use super::export::Export;
 use super::libraries::is_shared;
-use super::prepare::Prepared;
-use super::result::{self, Item, RunFolder};
-use super::session::Output;
+use super::outcomes::{TargetResult, result_folder};
+use super::request::Output;
+use super::result::{self, Item, Items, RunFolder};
 use super::ship::shippable;
 use crate::base::{Facts, Result, guard, list, ui, unique};
-use crate::config::{Input, MANIFEST};
-use crate::exec::{Artifact, Found, PROJECT};
-use crate::lock::Lock;
+use crate::config::{Input, MANIFEST, Target};
+use crate::inputs::{PROJECT, SourceFile};
 use crate::plan::{Link, Roots};
+use crate::schedule::Task;
 use crate::store::{Id, MARK, Root};
 
-impl Prepared<'_> {
-    /// Shows the messages of every target, the cached dependencies too, and lists their inputs and records.
-    pub async fn account(&self, here: &Path) -> Result<(Vec<String>, Vec<Id>)> {
-        let (mut read, mut records, engine) = (Vec::new(), Vec::new(), &self.build.engine);
-        for (name, node) in &self.build.nodes {
-            let Some(found) = node.known().or(self.build.peek(name).await?) else { continue };
-            self.build.replay(name, &found.record);
-            records.extend(&found.ids);
-            let files = found.reads.files.iter().filter_map(|path| node.compile.view.file(path));
-            read.extend(files.chain(node.link.iter().flat_map(|link| &link.inputs)));
+/// What went into a build.
+#[derive(Default)]
+pub struct Account {
+    pub inputs: Vec<String>,
+    pub records: Vec<Id>,
+}
+
+/// The targets that a result holds.
+pub struct Contents<'a> {
+    pub targets: Vec<(&'a Target, Arc<TargetResult>)>,
+    links: Vec<Arc<Link>>,
+    exports: BTreeMap<&'a str, Export>,
+}
+
+impl Build {
+    /// Shows the messages of every target that took part, the cached dependencies too, and lists their records.
+    fn files_read(&self, records: &mut Vec<Id>) -> Result<Vec<SourceFile>> {
+        let mut read = match &self.native {
+            Some(native) => native.files_read(records)?,
+            None => Vec::new(),
+        };
+        for (name, target) in &self.setup.config.targets {
+            let command = self.commands.value(name).or(self.command_lookups.value(name).flatten());
+            let found = command.as_ref().map(|command| command.target.clone());
+            let Some(found) = found.or(self.results.value(name)).or(self.lookups.value(name).flatten()) else {
+                continue;
+            };
+            self.replay(target, &found.logs);
+            records.extend(&found.trace.ids);
+            if let Some(command) = command {
+                read.extend_from_slice(&command.sources);
+            }
+            if let Some(compile) = self.compiles.value(name) {
+                for path in &found.trace.reads.files {
+                    read.extend(compile.view.file(path)?);
+                }
+            }
+            if let Some(link) = self.links.value(name) {
+                read.extend(link.inputs.iter().filter_map(|(_, artifact)| artifact.as_source()).cloned());
+            }
         }
-        let (own, has_run) = (format!("{PROJECT}/"), !guard(&engine.history.runs).is_empty());
+        Ok(read)
+    }
+
+    pub fn account(&self) -> Result<Account> {
+        let (mut account, engine, config) = (Account::default(), &self.engine, &self.setup.config);
+        let (mut read, own) = (self.files_read(&mut account.records)?, format!("{PROJECT}/"));
         read.retain(|file| file.path.starts_with(&own) || !file.on_disk.starts_with(engine.store.root()));
-        let edited = unique(read.iter().filter(|file| has_run && file.is_edited()).map(|file| &file.on_disk));
-        if !edited.is_empty() {
-            let names = list(edited.iter().map(|path| path.strip_prefix(here).unwrap_or(path).display()));
-            let warning = failed!("{names} changed during the build, and the result holds the earlier text");
-            ui::warn(warning.help("run `cudabuild realize` again"));
+        read.sort_by(|a, b| a.path.cmp(&b.path));
+        read.dedup_by(|a, b| a.path == b.path && a.identity() == b.identity());
+        if !guard(&engine.history.runs).is_empty() {
+            let here = &self.session.request.here;
+            let edited = read.iter().filter(|file| file.is_edited());
+            let names = list(edited.map(|file| file.on_disk.strip_prefix(here).unwrap_or(&file.on_disk).display()));
+            if !names.is_empty() {
+                let warning = failed!("{names} changed during the build, and the result holds the earlier text");
+                ui::warn(warning.help("run `cudabuild realize` again"));
+            }
         }
-        let inputs = read
-            .iter()
-            .map(|file| file.path.strip_prefix(&own).map_or_else(|| file.on_disk.display().to_string(), str::to_owned));
-        let is_imported = |name: &String| self.setup.config.targets.keys().any(|target| Roots::split(target).0 == name);
-        let imported = self.setup.config.inputs.iter().filter(|(name, _)| is_imported(name));
-        let manifests = imported.filter_map(|(_, input)| match &input.value {
-            Input::Path(path) => Some(format!("{path}/{MANIFEST}")),
-            _ => None,
-        });
-        Ok((inputs.chain(manifests).collect(), records))
+        for file in &read {
+            account
+                .inputs
+                .push(file.path.strip_prefix(&own).map_or_else(|| file.on_disk.display().to_string(), str::to_owned));
+        }
+        for (name, input) in &config.inputs {
+            if let Input::Path(path) = &input.value
+                && config.targets.keys().any(|target| Roots::split(target).0 == name)
+            {
+                account.inputs.push(format!("{path}/{MANIFEST}"));
+            }
+        }
+        Ok(account)
     }
 
-    pub fn links(&self) -> impl Iterator<Item = &Link> {
-        self.wanted.iter().filter_map(|name| self.build.nodes[name].link.as_ref())
+    /// `wanted` has been built. A command that was not asked for joins it if it made a library that one of them needs.
+    pub async fn contents<'a>(
+        self: &'a Arc<Self>,
+        task: &mut Task,
+        selected: &[&'a Target],
+        wanted: &[&'a Target],
+    ) -> Result<Contents<'a>> {
+        let (setup, mut exports) = (&self.setup, BTreeMap::new());
+        for target in selected.iter().filter(|target| is_exported(target)) {
+            let mut commands = setup.graph.commands_below(target);
+            commands.retain(|command| setup.builds(command));
+            let (roots, link) =
+                (self.roots_with(task, target, &commands).await?, task.wait(&self.link_plan(target)).await?);
+            exports.insert(target.name.as_str(), Export::new(&roots, target, &link, &setup.dependencies(target))?);
+        }
+        let mut targets = wanted.to_vec();
+        for command in setup.graph.closure_less_tools(selected) {
+            let Some(made) = self.commands.value(&command.name) else { continue };
+            let folder = result_folder(&command.name) + "/";
+            let is_linked =
+                || exports.values().flat_map(|export| &export.libraries).any(|path| path.starts_with(&folder));
+            if (made.linkable.iter().any(|one| one.is_shared) || is_linked())
+                && !wanted.iter().any(|one| one.name == command.name)
+            {
+                targets.push(command);
+            }
+        }
+        let results = task.wait_all(&Vec::from_iter(targets.iter().map(|target| self.result(target)))).await?;
+        let links = targets.iter().filter_map(|target| self.links.value(&target.name)).collect();
+        Ok(Contents { targets: targets.into_iter().zip(results).collect(), links, exports })
     }
 
-    /// Returns the folder to start programs from, if the request is for one.
-    pub async fn deliver(
-        &self,
-        lock: &Lock,
-        request: &Request,
-        found: &[Arc<Found>],
-        records: &[Id],
-    ) -> Result<Option<RunFolder>> {
-        let (engine, toolchain, stamps) = (&self.build.engine, &self.build.toolchain, &self.roots.workspace.stamps);
-        let (mut items, mut linked) = self.loaded().await?;
-        for link in self.links() {
-            let file = link.output.rsplit('/').next().unwrap_or_default();
-            let alias = link.soname.iter().filter(|soname| *soname != file);
-            items.extend(alias.map(|soname| (format!("lib/{soname}"), Item::Link(file.into()))));
-        }
-        let built = found.iter().flat_map(|found| &found.record.outputs);
-        items.extend(built.map(|(path, file)| (path.clone(), Item::File(Artifact::stored(*file, Arc::default())))));
-        let generated =
-            found.iter().flat_map(|found| found.record.outputs.keys()).filter(|path| path.starts_with("gen/"));
-        for (path, name) in
-            generated.filter_map(|path| Some((path, path.rsplit('/').next().filter(|name| is_shared(name))?)))
-        {
-            items.entry(format!("lib/{name}")).or_insert(Item::Link(format!("../{path}").into()));
-        }
+    /// Returns the directory to start programs from, if the request is for one.
+    pub async fn deliver(&self, contents: &Contents<'_>, records: &[Id]) -> Result<Option<RunFolder>> {
+        let (engine, toolchain, session) = (&self.engine, &self.toolchain, &self.session);
+        let (lock, request, stamps) = (&session.lock, &session.request, &session.walker.workspace.stamps);
+        let (mut items, mut linked) = self.loaded(&contents.links).await?;
+        contents.add_files(&mut items);
         let mut whole = items.clone();
-        whole.extend(self.exports.values().flat_map(Export::items));
+        whole.extend(contents.exports.values().flat_map(Export::items));
         if request.with_libraries {
-            linked.extend(self.linkable(&mut whole).await?);
+            linked.extend(self.linkable(&contents.links, &mut whole).await?);
         }
         result::write(engine, stamps, &self.setup.out_dir, &whole).await?;
 
-        let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.tools]);
+        let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.compiler.tools]);
         let inputs = lock.inputs.values().map(|input| lock.packages[&input.package].sha256.to_string());
-        let trees = mounts.map(|mount| mount.id.to_string()).chain(inputs).collect();
-        let mark = self.setup.out_dir.join(MARK);
         engine.store.put_root(&Root {
-            mark,
+            mark: self.setup.out_dir.join(MARK),
             records: records.to_vec(),
             linked,
-            toolchain: trees,
+            toolchain: mounts.map(|mount| mount.id.to_string()).chain(inputs).collect(),
             is_self_contained: true,
         })?;
 
         if let Some(folder) = &request.copy_to {
-            let libraries = unique(self.links().flat_map(|link| &link.libraries));
-            let shipped = shippable(&engine.fetcher, lock, self.setup, toolchain, &libraries, &items).await?;
+            let libraries = unique(contents.links.iter().flat_map(|link| &link.libraries));
+            let shipped = shippable(&engine.fetcher, lock, &self.setup, toolchain, &libraries, &items).await?;
             result::write(engine, stamps, folder, &shipped).await?;
         }
         if !request.for_run {
@@ -106,23 +158,44 @@ impl Prepared<'_> {
         result::write_for_run(engine, stamps, &self.setup.config.root, &whole).await.map(Some)
     }
 
-    pub fn output(&self, target: &str, found: &Found) -> Output {
-        let (out_dir, outputs, link) = (&self.setup.out_dir, &found.record.outputs, &self.build.nodes[target].link);
-        let facts = Facts(outputs.iter().map(|(path, file)| (path.clone(), file.digest)).collect());
-        let folder =
-            || outputs.keys().next().map(|path| path.split('/').take(2).collect::<PathBuf>()).unwrap_or_default();
+    pub fn output(&self, contents: &Contents, target: &Target, found: &TargetResult) -> Output {
+        let (out_dir, files, link) = (&self.setup.out_dir, &found.files, self.links.value(&target.name));
+        let (path, digest) = match (&link, files.first_key_value()) {
+            (Some(_), Some((path, file))) => (PathBuf::from(path), file.digest),
+            (_, first) => {
+                let directory = first.map(|(path, _)| path.split('/').take(2).collect()).unwrap_or_default();
+                (directory, Facts(files.iter().map(|(path, file)| (path.clone(), file.digest)).collect()).key())
+            }
+        };
+        let libraries = contents.exports.get(target.name.as_str()).map_or(&[][..], |export| &export.libraries);
         Output {
-            path: out_dir.join(link.as_ref().map_or_else(folder, |link| link.output.as_str().into())),
-            digest: outputs.values().next().filter(|_| link.is_some()).map_or(facts.key(), |file| file.digest),
-            files: outputs.keys().map(|path| out_dir.join(path)).collect(),
-            libraries: self
-                .exports
-                .get(target)
-                .into_iter()
-                .flat_map(|one| &one.libraries)
-                .map(|path| out_dir.join(path))
-                .collect(),
-            link: link.iter().flat_map(|link| link.library_flags(&self.build.toolchain)).collect(),
+            path: out_dir.join(path),
+            digest,
+            files: files.keys().map(|path| out_dir.join(path)).collect(),
+            libraries: libraries.iter().map(|path| out_dir.join(path)).collect(),
+            link: link.map(|link| link.library_flags.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Contents<'_> {
+    fn add_files(&self, items: &mut Items) {
+        for link in &self.links {
+            let file = link.output.rsplit('/').next().unwrap_or_default();
+            if let Some(soname) = link.soname.as_ref().filter(|soname| *soname != file) {
+                items.insert(format!("lib/{soname}"), Item::Link(file.into()));
+            }
+        }
+        for (_, found) in &self.targets {
+            items.extend(found.artifacts().map(|(path, artifact)| (path, Item::File(artifact))));
+        }
+        for (_, found) in self.targets.iter().filter(|(target, _)| target.command.is_some()) {
+            for path in found.files.keys() {
+                let name = path.rsplit('/').next().unwrap_or_default();
+                if is_shared(name) {
+                    items.entry(format!("lib/{name}")).or_insert(Item::Link(format!("../{path}").into()));
+                }
+            }
         }
     }
 }

@@ -1,42 +1,64 @@
-//! The sources of a project as an editor needs them.
+//! Plans a project for commands that only look at it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::prepare::prepare;
-use super::{Request, Setup};
-use crate::base::{Result, ui};
-use crate::exec::{Budget, Engine};
+use super::build::{Build, Session};
+use super::request::Request;
+use super::setup::Setup;
+use crate::base::Result;
+use crate::compile::KnownStep;
+use crate::config::Target;
+use crate::exec::Engine;
 use crate::lock::Lock;
-use crate::plan::Roots;
 use crate::store::Stamps;
+
+async fn open(engine: &Arc<Engine>, lock: &Arc<Lock>, setup: &Arc<Setup>, targets: &[&Target]) -> Result<Arc<Build>> {
+    let stamps = Arc::new(Stamps::load(&engine.store, &setup.config.root));
+    Build::new(&Session::new(engine, lock, &Request::default(), stamps), setup, targets).await
+}
+
+/// The steps of the named targets, or of all, as far as they are known with nothing run.
+pub async fn step_graph(
+    engine: &Arc<Engine>,
+    lock: &Arc<Lock>,
+    setup: &Arc<Setup>,
+    names: &[String],
+) -> Result<Vec<KnownStep>> {
+    let targets = setup.select(names)?;
+    let build = open(engine, lock, setup, &targets).await?;
+    engine.schedule(false, async |task| build.known_steps(task, &targets, false).await).await
+}
 
 /// Each source on disk, with the flags that say how to read it. `top` is a prefix that holds the locked libraries.
 pub async fn source_flags(
     engine: &Arc<Engine>,
-    lock: &Lock,
-    setup: &Setup,
+    lock: &Arc<Lock>,
+    setup: &Arc<Setup>,
     top: &Path,
 ) -> Result<BTreeMap<PathBuf, Vec<String>>> {
-    let (stamps, shared) =
-        (Arc::new(Stamps::load(&engine.store, &setup.config.root)), (&Budget::new(1, 0), &ui::count_bar("", 0)));
-    let request = Request { targets: setup.config.targets.keys().cloned().collect(), ..Request::default() };
-    let prepared = prepare(engine, lock, setup, &request, &stamps, shared).await?;
-    let mut places: Vec<(String, &Path)> =
-        prepared.roots.folders.iter().map(|(name, folder)| (Roots::top(name), folder.as_path())).collect();
-    places.extend(prepared.build.toolchain.libraries.values().map(|library| (library.mount.path.clone(), top)));
+    let targets = setup.select(&Vec::from_iter(setup.config.targets.keys().cloned()))?;
+    let build = open(engine, lock, setup, &targets).await?;
+    let (commands, compiled): (Vec<&Target>, Vec<&Target>) = targets.iter().partition(|one| one.command.is_some());
+    let commands: Vec<_> = commands.into_iter().map(|one| build.command(one)).collect();
+    let plans: Vec<_> = compiled.into_iter().map(|one| build.compile_plan(one)).collect();
+    let (generated, plans) = engine
+        .schedule(false, async |task| Ok((task.wait_all(&commands).await?, task.wait_all(&plans).await?)))
+        .await?;
+
+    let roots = build.roots.places.values().chain(generated.iter().map(|result| &result.outputs));
+    let mut places: Vec<(&str, &Path)> = roots.map(|place| (place.path.as_str(), place.on_disk.as_path())).collect();
+    places.extend(build.toolchain.libraries.values().map(|library| (library.mount.path.as_str(), top)));
     let on_disk = |flag: String| {
         let (option, path) = flag.split_at(if flag.starts_with("-I") { 2 } else { 0 });
         let moved =
             places.iter().find_map(|(inside, folder)| Some(folder.join(Path::new(path).strip_prefix(inside).ok()?)));
         moved.map_or(flag.clone(), |path| format!("{option}{}", path.display()))
     };
-    let units =
-        prepared.build.nodes.values().flat_map(|node| node.compile.units.iter().map(|unit| (&node.compile, unit)));
-    Ok(units
-        .map(|(compile, unit)| {
-            (unit.source.on_disk.clone(), compile.language_flags(unit).into_iter().map(on_disk).collect())
-        })
-        .collect())
+    let mut sources = BTreeMap::new();
+    for request in plans.iter().flat_map(|plan| &plan.units).map(|unit| &unit.request) {
+        sources.insert(request.source.on_disk.clone(), request.language_flags().into_iter().map(on_disk).collect());
+    }
+    Ok(sources)
 }

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::generate::result_folder;
+use super::outcomes::result_folder;
 use super::result::{Item, Items};
 use crate::base::Result;
 use crate::config::{Target, TargetKind};
 use crate::exec::Artifact;
-use crate::plan::{Link, Roots, Toolchain};
-
-const HEADERS: [&str; 11] = ["h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tcc", "tpp"];
+use crate::plan::{Dependencies, Link, Roots};
 
 pub struct Export {
     name: String,
@@ -29,40 +27,34 @@ fn for_cmake(text: &str) -> String {
 
 fn for_pkg_config(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "-_=+/.,:@".contains(c);
-    text.chars().flat_map(|c| (!is_plain(c)).then_some('\\').into_iter().chain([c])).collect()
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { format!("\\{c}") }).collect()
 }
 
 impl Export {
-    /// `below` are the targets that it depends on, each with the library that it makes and whether that is absorbed.
-    pub fn new(
-        roots: &Roots,
-        toolchain: &Toolchain,
-        (target, link): (&Target, &Link),
-        below: &[(&Target, Option<&Link>, bool)],
-    ) -> Result<Self> {
+    pub fn new(roots: &Roots, target: &Target, link: &Link, dependencies: &Dependencies) -> Result<Self> {
         let is_archive = target.kind == TargetKind::StaticLibrary;
         let (mut libraries, mut headers) = (vec![link.output.clone()], BTreeMap::new());
-        for (dep, link, is_absorbed) in below {
-            let (top, folder) = (Roots::top(&dep.name), result_folder(&dep.name));
-            let made = roots.linkable.get(&dep.name).into_iter().flatten();
-            let made = made.map(|file| (file.path.replacen(&top, &folder, 1), file.path.ends_with(".so")));
-            let own = link.map(|link| (link.output.clone(), link.soname.is_some()));
-            let is_needed = |(_, is_shared): &(String, bool)| *is_shared || is_archive && *is_absorbed;
-            libraries.extend(own.into_iter().chain(made).filter(is_needed).map(|(path, _)| path));
+        for dep in &dependencies.below {
+            let needs_static = is_archive && dependencies.is_absorbed(dep);
+            if needs_static || dep.kind == TargetKind::SharedLibrary {
+                libraries.extend(Link::output_of(dep));
+            }
+            for made in roots.linkable(dep).iter().filter(|made| needs_static || made.is_shared) {
+                libraries.push(made.file.path.replacen(&Roots::top(&dep.name), &result_folder(&dep.name), 1));
+            }
         }
-        let all = || [target].into_iter().chain(below.iter().map(|(dep, ..)| *dep));
-        for folder in all().flat_map(|one| &one.public_include) {
-            for (path, file) in roots.within(folder)? {
-                let extension = std::path::Path::new(&path).extension().and_then(|end| end.to_str());
-                if extension.is_none_or(|end| HEADERS.contains(&end)) && !headers.contains_key(&path) {
-                    headers.insert(path, Artifact::source(&file)?);
+        let all = || [target].into_iter().chain(dependencies.below.iter().copied());
+        for directory in all().flat_map(|one| &one.public_include) {
+            for (path, file) in roots.headers(directory)?.iter() {
+                if !headers.contains_key(path) {
+                    headers.insert(path.clone(), Artifact::source(file)?);
                 }
             }
         }
         let defines: BTreeMap<_, _> = all().rev().flat_map(|one| one.public_defines.iter().cloned()).collect();
         Ok(Self {
             name: target.name.clone(),
-            flags: if is_archive { link.library_flags(toolchain) } else { Vec::new() },
+            flags: if is_archive { link.library_flags.clone() } else { Vec::new() },
             defines: defines.iter().map(|(name, text)| format!("{name}={text}")).collect(),
             is_relocatable: is_archive && target.rdc,
             libraries,

@@ -1,12 +1,14 @@
 //! The locked libraries that a result loads or is linked with.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::audit::audit_library;
-use super::prepare::Prepared;
+use super::build::Build;
 use super::result::{Item, Items};
 use crate::base::{Result, unique};
 use crate::fetch::{Fetcher, Prefix};
+use crate::plan::Link;
 use crate::store::{Listing, Packaged, Store};
 
 /// What is wanted of the runtime's packages. An installed toolkit is one package, and holds much more.
@@ -51,10 +53,9 @@ impl Tree {
     }
 }
 
-impl Prepared<'_> {
+impl Build {
     fn add_libraries(&self, tree: &Tree, is_wanted: impl Fn(&str) -> bool, items: &mut Items) -> Result<()> {
-        for folder in
-            self.build.toolchain.lib_folders.iter().map(|folder| tree.root.join(folder)).filter(|one| one.is_dir())
+        for folder in self.toolchain.lib_folders.iter().map(|folder| tree.root.join(folder)).filter(|one| one.is_dir())
         {
             for entry in fs_err::read_dir(folder)? {
                 let entry = entry?;
@@ -67,18 +68,20 @@ impl Prepared<'_> {
     }
 
     /// The locked libraries that the results load, and the trees that hold them.
-    pub async fn loaded(&self) -> Result<(Items, Vec<String>)> {
-        let (toolchain, fetcher) = (&self.build.toolchain, &self.build.engine.fetcher);
+    pub(super) async fn loaded(&self, links: &[Arc<Link>]) -> Result<(Items, Vec<String>)> {
+        let (toolchain, fetcher) = (&self.toolchain, &self.engine.fetcher);
         let (config, locked) = (&self.setup.config, &self.setup.resolution);
         let (mut items, mut trees) = (Items::new(), Vec::new());
-        let dynamic = || self.links().filter(|link| link.is_dynamic);
+        let dynamic = || links.iter().filter(|link| link.is_dynamic);
         for name in unique(dynamic().flat_map(|link| &link.libraries)) {
             let Some(library) = toolchain.libraries.get(name).filter(|library| !library.is_static) else { continue };
             let tree = Tree::of(fetcher, &library.mount.prefix).await?;
             let request = crate::lock::Request { config, platform: locked.slot.platform, build: locked.slot.build };
-            audit_library(&self.build, &config.tables, name, &tree.root, &request.chosen(&locked.cuda))?;
+            audit_library(&fetcher.store, toolchain, &config.tables, name, &tree.root, &request.chosen(&locked.cuda))?;
             self.add_libraries(&tree, is_shared, &mut items)?;
-            if let Some(header) = tree.file(CUDNN_VERSION).filter(|_| name == "cudnn") {
+            if name == "cudnn"
+                && let Some(header) = tree.file(CUDNN_VERSION)
+            {
                 items.insert(CUDNN_VERSION.to_owned(), Item::Shared(header));
             }
             trees.push(library.mount.id.to_string());
@@ -92,21 +95,25 @@ impl Prepared<'_> {
     }
 
     /// What a linker outside cudabuild needs for the wanted libraries, and the trees that hold it.
-    pub async fn linkable(&self, items: &mut Items) -> Result<Vec<String>> {
-        let (toolchain, fetcher) = (&self.build.toolchain, &self.build.engine.fetcher);
-        let named = unique(self.links().flat_map(|link| &link.libraries));
+    pub(super) async fn linkable(&self, links: &[Arc<Link>], items: &mut Items) -> Result<Vec<String>> {
+        let (toolchain, fetcher) = (&self.toolchain, &self.engine.fetcher);
+        let named = unique(links.iter().flat_map(|link| &link.libraries));
         let libraries: Vec<_> = named.into_iter().filter_map(|name| toolchain.libraries.get(name)).collect();
         for library in &libraries {
             let ending = |name: &str| if library.is_static { name.ends_with(".a") } else { is_shared(name) };
             self.add_libraries(&Tree::of(fetcher, &library.mount.prefix).await?, ending, items)?;
         }
-        let tree = Tree::of(fetcher, &toolchain.tools.prefix).await?;
+        let tree = Tree::of(fetcher, &toolchain.compiler.tools.prefix).await?;
         for path in tree.listing.keys() {
             let is_in = |folder: &str| {
-                toolchain.cuda_lib.iter().any(|lib| format!("{lib}{folder}") == format!("toolchain/{}", path.parent()))
+                toolchain
+                    .compiler
+                    .cuda_lib
+                    .iter()
+                    .any(|lib| format!("{lib}{folder}") == format!("toolchain/{}", path.parent()))
             };
             let folder = match path.name() {
-                "libstdc++.a" if path.as_str().contains(toolchain.platform.triple()) => "lib/cxx",
+                "libstdc++.a" if path.as_str().contains(toolchain.compiler.platform.triple()) => "lib/cxx",
                 "libcuda.so" if is_in("/stubs") => "lib/stubs",
                 name if is_in("")
                     && ["libcudart", "libcudadevrt", "libculibos"].iter().any(|start| name.starts_with(start)) =>
@@ -117,7 +124,7 @@ impl Prepared<'_> {
             };
             tree.add_library(path.as_ref(), folder, items);
         }
-        let mounts = libraries.iter().map(|library| &library.mount).chain([&toolchain.tools]);
+        let mounts = libraries.iter().map(|library| &library.mount).chain([&toolchain.compiler.tools]);
         Ok(mounts.map(|mount| mount.id.to_string()).collect())
     }
 }

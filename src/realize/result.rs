@@ -58,9 +58,13 @@ impl Item {
     async fn write(&self, engine: &Arc<Engine>, to: PathBuf) -> Result<()> {
         match self.clone() {
             Self::File(artifact) => {
-                engine.stage(&artifact, &to).await?;
-                // Sources are staged with a fixed time, which would hide a changed header from make.
-                Ok(fs_err::File::open(to)?.set_modified(SystemTime::now())?)
+                let (store, is_large) = (engine.store.clone(), artifact.file.size > 1 << 20);
+                let write = move || {
+                    artifact.write_to(&store, &to)?;
+                    // Sources are copied with a fixed time, which would hide a changed header from make.
+                    Ok(fs_err::File::open(to)?.set_modified(SystemTime::now())?)
+                };
+                if is_large { blocking(write).await } else { write() }
             }
             Self::Link(target) => Ok(fs_err::os::unix::fs::symlink(target, to)?),
             Self::Shared(packaged) => {
@@ -70,7 +74,7 @@ impl Item {
             Self::Copy(packaged) => {
                 blocking(move || {
                     fs_err::copy(&packaged.path, &to)?;
-                    files::set_mode(&to, if packaged.file.executable { 0o755 } else { 0o644 })
+                    files::set_executable(&to, packaged.file.executable)
                 })
                 .await
             }

@@ -1,8 +1,8 @@
 //! `--copy-to`: a result that runs elsewhere with only a driver. NVIDIA's files are copied as they are.
 
-use super::Setup;
 use super::libraries::{CUDNN_VERSION, Tree};
 use super::result::{Item, Items};
+use super::setup::Setup;
 use crate::base::{Result, Version, ui};
 use crate::fetch::{Fetcher, Package};
 use crate::lock::Lock;
@@ -55,19 +55,20 @@ pub async fn shippable(
             items.extend(tree.file(path).map(|file| (place, Item::Copy(file))));
         }
     }
-    let Some(cudnn) = locked.cudnn().filter(|_| libraries.iter().any(|name| *name == "cudnn")) else {
-        return Ok(items);
+    let cudnn = match locked.cudnn() {
+        Some(cudnn) if libraries.iter().any(|name| *name == "cudnn") => cudnn,
+        _ => return Ok(items),
     };
     let header = Tree::of(fetcher, &toolchain.libraries["cudnn"].mount.prefix).await?.file(CUDNN_VERSION);
     items.extend(header.map(|header| (CUDNN_VERSION.to_owned(), Item::Copy(header))));
     if *cudnn >= Version::leading("9.24") {
-        let tree = Tree::of(fetcher, &toolchain.tools.prefix).await?;
-        for folder in toolchain.cuda_include.iter().filter(|folder| folder.ends_with("include")) {
+        let tree = Tree::of(fetcher, &toolchain.compiler.tools.prefix).await?;
+        for folder in toolchain.compiler.cuda_include.iter().filter(|folder| folder.ends_with("include")) {
             add_headers(&mut items, &tree, folder.trim_start_matches("toolchain/"));
         }
         ui::status(
             "Note",
-            format!("cuDNN {} reads CUDA's headers at run time: set CUDA_HOME to the copied folder", cudnn.first(3)),
+            format!("cuDNN {} reads CUDA's headers at run time: set CUDA_HOME to the copied directory", cudnn.first(3)),
         );
     }
     Ok(items)

@@ -18,4 +18,4 @@ mod api {
 }
 
 /// An error is the server's gRPC status, or a transport failure.
-type Answer<T> = Result<T, tonic::Status>;
+pub type Answer<T> = Result<T, tonic::Status>;

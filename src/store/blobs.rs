@@ -96,7 +96,7 @@ impl Store {
 
     pub fn copy_blob(&self, file: &FileRef, to: &Path) -> Result<bool> {
         let intact = self.read_blob(file, fs_err::File::create(to)?)?;
-        if intact { files::set_mode(to, if file.executable { 0o755 } else { 0o644 }) } else { files::remove(to) }?;
+        if intact { files::set_executable(to, file.executable) } else { files::remove(to) }?;
         Ok(intact)
     }
 }

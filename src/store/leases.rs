@@ -27,6 +27,11 @@ impl Store {
         Held::take(&self.path(Shelf::Locks, name), &subject.to_string()).await
     }
 
+    /// `None` if another holds it.
+    pub fn try_lock(&self, name: impl ToString) -> Result<Option<Held>> {
+        Held::try_take_signed(&self.path(Shelf::Locks, name))
+    }
+
     fn lease_path(&self, entry: &Path) -> PathBuf {
         self.path(Shelf::Locks, format!("{}.lease", entry.file_name().unwrap_or_default().display()))
     }

@@ -78,10 +78,22 @@ impl Held {
     }
 
     pub(super) async fn take(path: &Path, subject: &str) -> Result<Self> {
-        let mut file = wait_for_lock(path, File::try_lock, subject).await?;
+        Ok(Self::signed(wait_for_lock(path, File::try_lock, subject).await?, path))
+    }
+
+    pub(super) fn try_take_signed(path: &Path) -> Result<Option<Self>> {
+        Ok(try_lock(path, File::try_lock)?.map(|file| Self::signed(file, path)))
+    }
+
+    /// Names this process in the file, for those that wait.
+    fn signed(mut file: File, path: &Path) -> Self {
         // Only a message depends on this.
-        let _ = file.set_len(0).and_then(|()| file.write_all(HOLDER.as_bytes()));
-        Ok(Self { _file: file, path: path.to_owned() })
+        if file.metadata().is_ok_and(|old| old.len() > 0) {
+            // Not always, as ext4 then writes the file to disk when it is closed.
+            let _ = file.set_len(0);
+        }
+        let _ = file.write_all(HOLDER.as_bytes());
+        Self { _file: file, path: path.to_owned() }
     }
 }
 

@@ -30,7 +30,7 @@ pub use copies::{Packaged, is_untouched};
 pub use gc::{Limits, pool};
 pub use leases::Lease;
 use locks::{Gate, Held};
-pub use records::{Id, Reads, Record, decode, encode};
+pub use records::{Id, Provenance, Reads, Record, Reuse, decode, encode};
 pub use result_folder::ResultFolder;
 pub use result_mark::{MARK, Mark};
 pub use roots::Root;
@@ -132,6 +132,7 @@ impl Store {
                 }
             }
             let root = fs_err::canonicalize(folder.join(FORMAT))?;
+            files::expect_utf8(&root)?;
             if !root.join("CACHEDIR.TAG").exists() {
                 fs_err::write(root.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
             }

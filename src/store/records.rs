@@ -14,15 +14,53 @@ use crate::base::{Digest, Result};
 const LISTS: usize = 8;
 const LARGEST_DOCUMENT: u64 = 64 << 20;
 
+/// Where a result may be used again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reuse {
+    #[default]
+    Anywhere,
+    /// It is never pushed: an unsplit nvcc call or a command with no sandbox made it.
+    ThisMachine,
+    /// It was made from files that no key covers.
+    Never,
+}
+
+/// What a result inherits from all that it was built from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    /// The keys, clusters and unsigned caches that it rests on. Empty if all of it was made here.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub signers: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Reuse::is_anywhere")]
+    pub reuse: Reuse,
+}
+
+impl Reuse {
+    fn is_anywhere(&self) -> bool {
+        *self == Self::Anywhere
+    }
+}
+
+impl Provenance {
+    pub fn signed_by(signer: impl Into<String>) -> Self {
+        Self { signers: [signer.into()].into(), reuse: Reuse::Anywhere }
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.signers.extend(other.signers.iter().cloned());
+        self.reuse = self.reuse.max(other.reuse);
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub outputs: BTreeMap<String, FileRef>,
     /// What the tools printed, by the source that it concerns.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub logs: BTreeMap<String, String>,
-    /// Who vouched for it, or for any record that it was built from. Empty if all of it was made here.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub signers: BTreeSet<String>,
+    #[serde(flatten)]
+    pub provenance: Provenance,
     /// It came from a cache as it is, so its one signer made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_downloaded: bool,
@@ -35,13 +73,22 @@ pub struct Id {
     pub key: Digest,
 }
 
-/// What a compile asked of the declared folders.
+/// What a compile asked of the user's directories.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reads {
     /// The files that it read.
     pub files: BTreeSet<String>,
-    /// The last parts of the paths that it may have looked for. A new file with such a name may shadow a header.
+    /// The names that it may have looked for on the include path. A new file there may shadow a header.
     pub names: BTreeSet<String>,
+    /// The directories that its flags add to that path.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub directories: BTreeSet<String>,
+    /// The other paths that it may have tried, as beside a file with `#include "name"`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub paths: BTreeSet<String>,
+    /// The assembler may be told to read a file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_incbin: bool,
     /// It built a `__has_include` argument with macros, so any file's presence may matter.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub any_name: bool,
@@ -52,13 +99,19 @@ pub struct Reads {
 
 impl Reads {
     pub fn absorb(&mut self, other: &Self) {
-        for (mine, theirs) in
-            [(&mut self.files, &other.files), (&mut self.names, &other.names), (&mut self.prefixes, &other.prefixes)]
-        {
+        let Self { files, names, directories, paths, has_incbin, any_name, prefixes } = other;
+        for (mine, theirs) in [
+            (&mut self.files, files),
+            (&mut self.names, names),
+            (&mut self.directories, directories),
+            (&mut self.paths, paths),
+            (&mut self.prefixes, prefixes),
+        ] {
             let new: Vec<String> = theirs.difference(mine).cloned().collect();
             mine.extend(new);
         }
-        self.any_name |= other.any_name;
+        self.has_incbin |= has_incbin;
+        self.any_name |= any_name;
     }
 }
 

@@ -120,6 +120,7 @@ fn cudnn_is_checked_before_a_program_starts() {
     let mut project = Project::example("cudnn-version");
     project.write("overlays/newer.toml", "libraries.cudnn = { version = '9.20', source = 'pypi' }");
     project.write("include/cudnn_frontend_version.h", "#define CUDNN_FRONTEND_MAJOR_VERSION 1\n#define CUDNN_FRONTEND_MINOR_VERSION 12\n#define CUDNN_FRONTEND_PATCH_VERSION 0\n");
+    project.write("main.cpp", project.text("main.cpp") + "#include \"include/cudnn_frontend_version.h\"\n");
     project.realize(&[]);
     let built = project.result();
     assert_eq!(

@@ -186,5 +186,10 @@ fn a_folder_that_cannot_be_read_is_named() {
         assert!(!realize(&["--set", setting]).ok().stderr.contains("warning"));
     }
     project.write("a.c", "#include \"private/b.c\"");
-    realize(&["--set", "targets.o.sources=['a.c']"]).fails(1, &["it may lie here", "Permission denied"]);
+    let (included, arguments) = (project.path("private/b.c"), ["realize", "--set", "targets.o.sources=['a.c']"]);
+    with_fault(&project, "statx:error=EACCES", Some(&included), &arguments).fails(1, &["it may lie here", "private"]);
+    let unreadable = || with_fault(&project, "openat:error=EACCES", Some(&included), &arguments);
+    unreadable().fails(1, &["private/b.c", "Permission denied"]);
+    project.write("a.c", "#if 0\n#include \"private/b.c\"\n#endif\nint a;");
+    unreadable().ok();
 }

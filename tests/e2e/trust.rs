@@ -95,7 +95,7 @@ fn no_step_sees_a_secret_key() {
         let text = String::from_utf8(zstd::decode_all(std::fs::File::open(blob).unwrap()).unwrap()).unwrap();
         assert!(text.contains("[cuda]") && !text.contains(project.text("team.key").trim()));
     }
-    project.run(&["realize", "o"]).fails(1, &["team.key"]);
+    project.run(&["realize", "o"]).fails(2, &["team.key is a secret key"]);
     let link = ["realize", "o", "--set=targets.o.kind=shared-library", "--set=targets.o.link-inputs=['team.key']"];
     project.write("o.c", "int o;");
     project.run(&link).fails(2, &["no step may read"]);

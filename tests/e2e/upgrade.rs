@@ -137,7 +137,7 @@ fn keys_and_their_records_change_only_with_a_version() {
         .map(|path| (path.file_name().unwrap().display().to_string(), document(&path)["outputs"].to_string()))
         .unzip();
     assert_pinned(
-        &format!("format-{}-planner-{}", constant("exec/step.rs", "FORMAT"), constant("plan/mod.rs", "PLANNER")),
+        &format!("format-{}-planner-{}", constant("exec/step.rs", "FORMAT"), constant("plan/request.rs", "PLANNER")),
         [("keys", keys), ("outputs", outputs)].into(),
         "raise PLANNER if a target gets other steps, or FORMAT if a step runs differently",
     );

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 
-use super::{JOB, Job, LOG, Mode, Outcome, namespaces, portable};
+use super::job::{JOB, Job, LOG, Mode, Outcome, ROOT};
+use super::{namespaces, portable};
 use crate::base::{Result, ui};
 
 /// Takes the job's folder and the parent's process id, and reports on stdout.
@@ -29,7 +30,7 @@ fn supervise(folder: &Path, parent: &str) -> Result<Outcome> {
     let program = job.argv.first().map_or("", String::as_str);
     let mut command = Command::new(program);
     let root = if job.mode == Mode::Namespaces { "/work".into() } else { job.root.to_string_lossy() };
-    let env = job.env.iter().map(|(name, value)| (name, value.replace(crate::exec::ROOT, &root)));
+    let env = job.env.iter().map(|(name, value)| (name, value.replace(ROOT, &root)));
     command.args(job.argv.iter().skip(1)).envs(env).stdout(log.try_clone()?).stderr(log);
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     match job.mode {

@@ -5,70 +5,28 @@
 #![allow(unsafe_code)]
 
 mod helper;
+mod job;
 pub mod jobserver;
 mod namespaces;
 mod portable;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::Mutex;
-use std::time::Duration;
 
 pub use helper::main as helper_main;
+use job::JOB;
+pub use job::{Job, LOG, Mode, Outcome, ROOT};
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Result, guard, ui};
 use crate::store::Store;
 
 /// The first argument of the helper.
 pub const HELPER: &str = "__step";
-/// The file beside a job's root that takes its stdout and stderr.
-pub const LOG: &str = "log";
-const JOB: &str = "job.json";
 
 static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Namespaces,
-    Portable,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    pub mode: Mode,
-    pub root: PathBuf,
-    /// Read-only folders, by their paths in the root.
-    pub mounts: Vec<(String, PathBuf)>,
-    /// Empty to try the sandbox and run nothing.
-    pub argv: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub shell: bool,
-    /// For a user's command, where in the root it starts.
-    pub folder: Option<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Outcome {
-    pub code: Option<i32>,
-    pub signal: Option<i32>,
-    pub cpu: Duration,
-    /// The peak of the largest process.
-    pub memory: u64,
-}
-
-impl Outcome {
-    pub fn failure(&self) -> Option<String> {
-        match (self.code, self.signal) {
-            (Some(0), _) => None,
-            (Some(code), _) => Some(format!("failed with status {code}")),
-            (_, signal) => Some(format!("was killed by signal {}", signal.unwrap_or(0))),
-        }
-    }
-}
 
 struct Group(i32);
 
@@ -142,34 +100,39 @@ pub async fn try_namespaces(store: &Store) -> Result<()> {
     run(&job, &folder).await?.failure().map_or(Ok(()), |how| Err(failed!("the sandbox {how}")))
 }
 
-pub async fn choose(store: &Store) -> Result<Mode> {
+/// The mode that builds use here, and why.
+async fn decide(store: &Store) -> Result<(Mode, String)> {
+    let forced = "CUDABUILD_SANDBOX says so".to_owned();
     match std::env::var("CUDABUILD_SANDBOX").unwrap_or_default().as_str() {
-        "portable" => Ok(Mode::Portable),
+        "portable" => Ok((Mode::Portable, forced)),
         "namespaces" => match try_namespaces(store).await {
-            Ok(()) => Ok(Mode::Namespaces),
+            Ok(()) => Ok((Mode::Namespaces, forced)),
             Err(error) => Err(error.context("user namespaces do not work here").help("unset CUDABUILD_SANDBOX")),
         },
-        "" => Ok(try_namespaces(store).await.map(|()| Mode::Namespaces).unwrap_or_else(|error| {
-            if ui::verbose() {
-                ui::status("Sandbox", format!("portable, as user namespaces do not work here: {error}"));
-            }
-            Mode::Portable
-        })),
+        "" => Ok(match try_namespaces(store).await {
+            Ok(()) => (Mode::Namespaces, "user namespaces work here".to_owned()),
+            Err(error) => (Mode::Portable, format!("user namespaces do not work here ({error})")),
+        }),
         other => Err(invalid!("CUDABUILD_SANDBOX cannot be `{other}`").suggest(other, ["namespaces", "portable"])),
     }
 }
 
-/// The mode that builds use here, and why.
+pub async fn choose(store: &Store) -> Result<Mode> {
+    let (mode, why) = decide(store).await?;
+    if ui::verbose() && mode == Mode::Portable && !is_forced() {
+        ui::status("Sandbox", format!("portable, as {why}"));
+    }
+    Ok(mode)
+}
+
+/// The name of the mode that builds use here, and why.
 pub async fn describe(store: &Store) -> Result<(&'static str, String)> {
-    let why = match try_namespaces(store).await {
-        _ if is_forced() => "CUDABUILD_SANDBOX says so".to_owned(),
-        Ok(()) => "user namespaces work here".to_owned(),
-        Err(error) => format!("user namespaces do not work here ({error})"),
-    };
-    Ok(match choose(store).await? {
-        Mode::Namespaces => ("namespaces", why),
-        Mode::Portable if portable::has_landlock() => ("portable", format!("{why}; Landlock confines each step")),
-        Mode::Portable => {
+    Ok(match decide(store).await? {
+        (Mode::Namespaces, why) => ("namespaces", why),
+        (Mode::Portable, why) if portable::has_landlock() => {
+            ("portable", format!("{why}; Landlock confines each step"))
+        }
+        (Mode::Portable, why) => {
             ("portable", format!("{why}; with no Landlock, reads from outside are found only afterwards"))
         }
     })

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 
-use super::Job;
+use super::job::Job;
 use crate::base::{Digest, Facts, Result, files};
 
 /// What the machine's own `/bin/sh` needs to start.
@@ -15,13 +15,26 @@ const SHELL: [&str; 8] =
     ["/bin", "/usr/bin", "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/nix/store"];
 
 /// The starts of the names of glibc's own libraries, and of what a shell adds to them.
-const GLIBC: &str = "ld- libc. libc- libm. libm- libmvec libdl librt libpthread libutil libresolv libtinfo";
+const GLIBC: [&str; 12] = [
+    "ld-",
+    "libc.",
+    "libc-",
+    "libm.",
+    "libm-",
+    "libmvec",
+    "libdl",
+    "librt",
+    "libpthread",
+    "libutil",
+    "libresolv",
+    "libtinfo",
+];
 
 /// A user's command may look anywhere, so it gets the machine's shell and glibc and nothing more.
 fn for_commands() -> Vec<PathBuf> {
     let multiarch = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);
     let entries = ["/lib", "/lib64", "/usr/lib64", &multiarch].map(std::fs::read_dir).into_iter().flatten().flatten();
-    let is_glibc = |name: &str| name.contains(".so") && GLIBC.split(' ').any(|start| name.starts_with(start));
+    let is_glibc = |name: &str| name.contains(".so") && GLIBC.iter().any(|start| name.starts_with(start));
     let libraries = entries.flatten().filter(|entry| is_glibc(&entry.file_name().to_string_lossy()));
     let programs = ["/bin/sh", "/bin/bash", "/usr/bin/env", "/etc/ld.so.cache", "/nix/store"].map(PathBuf::from);
     libraries.map(|entry| entry.path()).chain(programs).collect()
@@ -52,8 +65,12 @@ pub fn enter(job: &Job) -> Result<()> {
     }
     std::env::set_current_dir(job.root.join(job.folder.as_deref().unwrap_or_default()))?;
     let (all, read) = (AccessFs::from_all(ABI::V2), AccessFs::from_read(ABI::V2));
-    let shell = || SHELL.iter().filter(|_| job.shell).map(PathBuf::from).collect();
-    let system = if job.folder.is_some() { for_commands() } else { shell() }.into_iter().chain(["/proc".into()]);
+    let mut system = vec![PathBuf::from("/proc")];
+    if job.folder.is_some() {
+        system.extend(for_commands());
+    } else if job.shell {
+        system.extend(SHELL.map(PathBuf::from));
+    }
     Ruleset::default()
         .handle_access(all)?
         .create()?

@@ -2,10 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Freeform, Keep};
-use crate::base::{Result, files, glob, list};
+use crate::base::{Digest, Result, Spanned, files, glob, list};
 
-impl Freeform {
+/// What sets a user's command apart from a compiler's: it may change directory, and its outputs are not known before.
+#[derive(Clone)]
+pub struct UserCommand {
+    /// Where it starts.
+    pub folder: String,
+    /// Globs under `out/`. With none, all that it writes there counts.
+    pub outputs: Vec<Spanned<String>>,
+    /// What it gets of this machine, which differs between the sandboxes. `Engine::with_sandbox` sets it.
+    pub sandbox: Option<Digest>,
+}
+
+impl UserCommand {
     /// Equal times keep make from regenerating files that came ready-made.
     pub(super) fn arrange(&self, root: &Path, inputs: &[PathBuf]) -> Result<()> {
         fs_err::create_dir_all(root.join(&self.folder))?;
@@ -13,7 +23,7 @@ impl Freeform {
     }
 
     /// The outputs that it left. A link counts as the file that it leads to, which must be the step's own.
-    pub(super) fn written(&self, root: &Path) -> Result<Vec<(String, Keep)>> {
+    pub(super) fn written(&self, root: &Path) -> Result<Vec<String>> {
         let (out, own) = (root.join("out"), fs_err::canonicalize(root)?);
         let mut names = Vec::new();
         for entry in walkdir::WalkDir::new(&out).sort_by_file_name() {
@@ -34,12 +44,14 @@ impl Freeform {
         }
         names.retain(|name| globs.is_empty() || globs.iter().any(|glob| glob.is_match(name)));
         if names.is_empty() {
-            return Err(failed!("the command wrote no output").help("have it write under the folder that $OUT names"));
+            return Err(
+                failed!("the command wrote no output").help("have it write under the directory that $OUT names")
+            );
         }
         match names.iter().find(|name| !out.join(name).canonicalize().is_ok_and(|real| real.starts_with(&own))) {
             Some(name) => Err(failed!("the output {name} is a link to a file that the command did not make")
                 .help("copy the file, or link to it by a relative path")),
-            None => Ok(names.into_iter().map(|name| (format!("out/{name}"), Keep::Stored)).collect()),
+            None => Ok(names.into_iter().map(|name| format!("out/{name}")).collect()),
         }
     }
 }

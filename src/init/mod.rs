@@ -1,12 +1,13 @@
-//! Guesses a folder's libraries and targets, for `init` and `flake import`.
+//! Guesses a directory's libraries and targets, for `init` and `flake import`.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Context;
-use crate::base::{Result, unique};
-use crate::exec::Workspace;
-use crate::store::Stamps;
+use crate::base::{Result, ui, unique};
+use crate::inputs::{Walker, Workspace};
+use crate::store::{Stamps, Store};
+
+const CODE: [&str; 8] = [".cu", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cuh"];
 
 /// The header that shows that a source uses a library.
 const LIBRARIES: [(&str, &str); 8] = [
@@ -30,28 +31,35 @@ fn has_main(text: &str) -> bool {
 
 fn plain(name: &str) -> String {
     let name: String = name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).collect();
-    Some(name.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("main").to_owned()
+    match name.trim_matches('-') {
+        "" => "main".to_owned(),
+        name => name.to_owned(),
+    }
 }
 
 pub fn is_header(path: &str) -> bool {
     [".h", ".hpp", ".cuh"].iter().any(|end| path.ends_with(end))
 }
 
-/// The sources in a folder.
-pub struct Found {
+/// The sources in a directory.
+pub struct Survey {
     pub name: String,
     pub texts: Vec<(String, String)>,
 }
 
-impl Found {
-    pub fn scan(context: &Context, root: &Path) -> Result<Self> {
-        let workspace = Workspace::new(Arc::new(Stamps::load(&context.fetcher()?.store, root)));
+impl Survey {
+    pub fn new(store: &Arc<Store>, root: &Path) -> Result<Self> {
+        let walker = Walker::new(Workspace::new(store.clone(), Arc::new(Stamps::load(store, root))));
+        let is_code = |path: &str| path.ends_with('/') || CODE.iter().any(|end| path.ends_with(end));
+        let found = walker.all(&walker.workspace.root(String::new(), root.to_owned(), Arc::default())?, &is_code)?;
+        let odd_names = found.not_utf8.iter().map(|path| format!("{path:?} is not UTF-8"));
+        for why in found.unreadable.into_iter().map(|(_, why)| why).chain(odd_names) {
+            ui::warn(failed!("the manifest may lack some sources: {why}"));
+        }
         let mut texts = Vec::new();
-        for file in workspace.folder("", root)?.iter() {
-            if [".cu", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cuh"].iter().any(|end| file.path.ends_with(end)) {
-                let text = String::from_utf8_lossy(&fs_err::read(&file.on_disk)?).into_owned();
-                texts.push((file.path[1..].to_owned(), text));
-            }
+        for file in found.files {
+            texts
+                .push((file.path[1..].to_owned(), String::from_utf8_lossy(&fs_err::read(&file.on_disk)?).into_owned()));
         }
         Ok(Self { name: plain(&root.file_name().unwrap_or_default().to_string_lossy()), texts })
     }

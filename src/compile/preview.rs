@@ -1,0 +1,49 @@
+//! The steps of a compile, as far as they are known with nothing run.
+
+use std::sync::Arc;
+
+use super::declared::Declared;
+use super::service::object_query;
+use crate::base::{Result, unique};
+use crate::exec::{Engine, Label, StepResult};
+use crate::plan::{CompileRequest, PlannedStep, Script};
+
+pub struct KnownStep {
+    pub label: Label,
+    /// The earlier steps whose outputs it takes.
+    pub needs: Vec<usize>,
+    /// If not, it may still turn out to be, once those have run.
+    pub is_cached: bool,
+}
+
+/// The last one makes the object. Until nvcc's dry run has a record, a CUDA source is one step of the kind `nvcc`.
+pub async fn known_steps(engine: &Arc<Engine>, request: &Arc<CompileRequest>) -> Result<Vec<KnownStep>> {
+    let alone =
+        |kind: &str, is_cached: bool| vec![KnownStep { label: request.label(kind), needs: Vec::new(), is_cached }];
+    if request.device_code().is_none() {
+        return Ok(alone("compile", engine.peek(&request.host_step()).await?.is_some()));
+    }
+    let has_object = engine.records.lookup(&object_query(request)?).await?.is_some();
+    let Some(dry_run) = engine.peek(&request.dry_run()).await? else { return Ok(alone("nvcc", has_object)) };
+    let Ok(script) = Script::parse(&dry_run.log) else { return Ok(alone("nvcc", has_object)) };
+
+    let (declared, graph) = (Declared::new(request.clone()), request.plan(&script, &dry_run.trace.provenance)?);
+    let (mut known, mut results) = (Vec::new(), Vec::<Option<StepResult>>::new());
+    for PlannedStep { kind, mut step, inputs, .. } in graph.steps {
+        let label = step.label.clone();
+        let made = inputs
+            .iter()
+            .map(|(path, wire)| Some((path.clone(), results[wire.step].as_ref()?.output(&wire.output).ok()?)));
+        let mut result = None;
+        if let Some(files) = made.collect::<Option<Vec<_>>>()
+            && !has_object
+        {
+            step.inputs.splice(..0, files);
+            result = engine.peek(&declared.attach(kind, step)).await?.inspect(|found| declared.note(found));
+        }
+        let needs = unique(inputs.iter().map(|(_, wire)| wire.step));
+        known.push(KnownStep { label, needs, is_cached: has_object || result.is_some() });
+        results.push(result);
+    }
+    Ok(known)
+}

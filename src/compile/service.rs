@@ -1,0 +1,216 @@
+//! Compiles one source, or links device code: from the object's record if there is one, and else step by step.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::declared::Declared;
+use super::log::merge_logs;
+use super::phases::{Compiled, run_phases};
+use crate::base::{Digest, Result, guard, ui};
+use crate::exec::{Artifact, CacheQuery, Engine, Step, StepResult, Trace, TracedRecord};
+use crate::inspect;
+use crate::plan::{Arch, CompileRequest, Link, Names, NvccCall, Script};
+use crate::schedule::{Node, Task};
+use crate::store::FileRef;
+
+/// The name of the one output in an object's record.
+const OUTPUT: &str = "output";
+
+/// What one compile or link gave. Its file is in the store.
+#[derive(Clone)]
+pub struct ObjectResult {
+    pub file: FileRef,
+    pub log: String,
+    pub trace: Trace,
+}
+
+impl ObjectResult {
+    pub fn from_record(record: TracedRecord) -> Result<Self> {
+        let damaged = || failed!("a record lacks its output").help("run `cudabuild store verify --repair`");
+        let file = *record.outputs.get(OUTPUT).ok_or_else(damaged)?;
+        Ok(Self { file, log: record.log().to_owned(), trace: record.trace })
+    }
+
+    pub async fn of_step(task: &mut Task, engine: &Engine, result: StepResult, output: &str) -> Result<Self> {
+        Ok(Self { file: engine.keep(task, &result.output(output)?).await?, log: result.log, trace: result.trace })
+    }
+
+    pub async fn save(self, engine: &Engine, query: &CacheQuery<'_>) -> Result<Self> {
+        let record = TracedRecord::new([(OUTPUT.to_owned(), self.file)].into(), &self.log, self.trace);
+        Self::from_record(engine.records.save(query, record).await?)
+    }
+}
+
+struct DryRun {
+    /// The parsed plan, or the line that was not understood.
+    script: Result<Script, String>,
+    /// nvcc's own warnings about the flags.
+    log: String,
+    trace: Trace,
+}
+
+impl DryRun {
+    async fn keep(&self, task: &mut Task, engine: &Engine, mut compiled: Compiled) -> Result<ObjectResult> {
+        compiled.trace.absorb(&self.trace);
+        let file = engine.keep(task, &compiled.output).await?;
+        Ok(ObjectResult { file, log: merge_logs([self.log.as_str(), &compiled.log]), trace: compiled.trace })
+    }
+}
+
+/// A dry run's key, and the target if what its flags name depends on that.
+type DryRunKey = (Digest, Option<String>);
+
+pub struct Service {
+    engine: Arc<Engine>,
+    dry_runs: Mutex<HashMap<DryRunKey, Node<Arc<DryRun>>>>,
+}
+
+pub(super) fn object_query(request: &CompileRequest) -> Result<CacheQuery<'_>> {
+    Ok(CacheQuery {
+        label: request.label("object"),
+        base: request.key()?,
+        view: Some(&request.view),
+        is_intermediate: false,
+    })
+}
+
+fn without_plan(log: &str) -> String {
+    log.lines().filter(|line| !line.starts_with("#$")).map(|line| format!("{line}\n")).collect()
+}
+
+impl Service {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, dry_runs: Mutex::default() }
+    }
+
+    /// How long a source's heaviest phase may take: as it did last time, or else by its size.
+    pub fn weight(&self, request: &CompileRequest) -> Duration {
+        let label = request.label("");
+        let last = self.engine.history.of_source(&self.engine.store, &label).map(|run| run.duration).max();
+        let least = Duration::from_millis(if request.device_code().is_some() { 1000 } else { 100 });
+        last.unwrap_or_else(|| least + Duration::from_micros(request.source.size() * 100))
+    }
+
+    /// One node for all the sources with the same flags.
+    async fn dry_run(&self, task: &mut Task, step: Step) -> Result<Arc<DryRun>> {
+        let target = step.label.target.clone();
+        let key = (step.facts()?.key(), step.reading.as_ref().map(|_| target.clone()));
+        let engine = self.engine.clone();
+        let ask = move |mut task: Task| async move {
+            match engine.run(&mut task, step).await {
+                Ok(StepResult { log, trace, .. }) => {
+                    Ok(Arc::new(DryRun { script: Script::parse(&log), log: without_plan(&log), trace }))
+                }
+                Err(error) => match without_plan(error.output()) {
+                    said if said.is_empty() => Err(error),
+                    said => Err(invalid!("nvcc refuses the flags of target `{target}`").with_output(said)),
+                },
+            }
+        };
+        let node = guard(&self.dry_runs).entry(key).or_insert_with(|| Node::new(Duration::ZERO, ask)).clone();
+        task.wait(&node).await
+    }
+
+    /// `announce` is called if the object has no record.
+    pub async fn compile(
+        &self,
+        task: &mut Task,
+        request: &Arc<CompileRequest>,
+        announce: impl FnOnce(),
+    ) -> Result<ObjectResult> {
+        let engine = &self.engine;
+        let Some(code) = request.device_code() else { return self.compile_host(task, request, announce).await };
+        let query = object_query(request)?;
+        if let Some(record) = engine.records.lookup_with_outputs(&query).await? {
+            return ObjectResult::from_record(record);
+        }
+        let dry_run = self.dry_run(task, request.dry_run()).await?;
+        task.open_source().await?;
+        announce();
+        let object = match &dry_run.script {
+            Ok(script) => {
+                let graph = request.plan(script, &dry_run.trace.provenance)?;
+                // From here on its steps carry the cost.
+                task.set_cost(Duration::ZERO);
+                let inputs = Arc::new(Declared::new(request.clone()));
+                let compiled = run_phases(task, engine, graph, self.weight(request), Some(inputs)).await?;
+                dry_run.keep(task, engine, compiled).await?
+            }
+            Err(line) => {
+                let warning =
+                    failed!("nvcc's plan for target `{}` is not understood, so each file is one step", request.target);
+                ui::warn(
+                    warning.with_output(line).help("these results may differ between machines, and are never pushed"),
+                );
+                let result = engine.run(task, request.unsplit_step()).await?;
+                ObjectResult::of_step(task, engine, result, &request.written()).await?
+            }
+        };
+        self.check_arches(object.file, &code.arches)?;
+        object.save(engine, &query).await
+    }
+
+    /// A C or C++ source is one step, so the step's record is the object's.
+    async fn compile_host(
+        &self,
+        task: &mut Task,
+        request: &CompileRequest,
+        announce: impl FnOnce(),
+    ) -> Result<ObjectResult> {
+        // Thousands of sources may wait here, so none holds its step meanwhile.
+        let cached = Box::pin(async { self.engine.cached(&request.host_step()).await }).await?;
+        let result = match cached {
+            Some(result) => result,
+            None => {
+                task.open_source().await?;
+                announce();
+                Box::pin(self.engine.execute(task, request.host_step())).await?
+            }
+        };
+        ObjectResult::of_step(task, &self.engine, result, &request.written()).await
+    }
+
+    /// Fails unless a fresh output holds code for each architecture that was asked for.
+    fn check_arches(&self, file: FileRef, asked: &[Arch]) -> Result<()> {
+        let temp = Artifact::stored(file, Arc::default()).to_temp(&self.engine.store)?;
+        let units = inspect::read(&temp).map_err(|error| failed!("{error}"))?;
+        // A bare cubin or an older fatbin may not record its suffix.
+        let plain = |name: String| name.trim_end_matches(['a', 'f']).to_owned();
+        let held: BTreeSet<String> = inspect::images(&units).map(|image| plain(image.name())).collect();
+        match asked.iter().find(|arch| !held.contains(&plain(arch.to_string()))) {
+            Some(arch) => Err(failed!("its output holds no {arch}")
+                .help("check the target's nvcc-flags for one that changes what nvcc generates")),
+            None => Ok(()),
+        }
+    }
+
+    /// Links the relocatable device code in `files` into one more object. `None` if the link has no such code.
+    pub async fn link_device(
+        &self,
+        task: &mut Task,
+        link: &Link,
+        files: &[(String, Artifact)],
+    ) -> Result<Option<ObjectResult>> {
+        let Some(arguments) = link.device_arguments() else { return Ok(None) };
+        let dry_run = self.dry_run(task, link.compiler.dry_run(&link.target, &arguments)).await?;
+        let not_understood = |line: &String| failed!("nvcc's plan for the device link is not understood: {line}");
+        let script = dry_run.script.as_ref().map_err(not_understood)?;
+        let objects: Vec<_> = files.iter().filter(|(path, _)| link.is_device_linked(path)).cloned().collect();
+        let paths: Vec<String> = objects.iter().map(|(path, _)| path.clone()).collect();
+        let call = NvccCall {
+            compiler: &link.compiler,
+            label: link.label(),
+            names: Names { stem: "device_link", objects: &paths, ..Names::default() },
+            debug_path: None,
+            module_id: "",
+            objects: &objects,
+            output: "out/device_link.o".to_owned(),
+            share_ptx: false,
+            flags: Arc::default(),
+            provenance: &dry_run.trace.provenance,
+        };
+        let compiled = run_phases(task, &self.engine, call.plan(script)?, Duration::from_secs(1), None).await?;
+        dry_run.keep(task, &self.engine, compiled).await.map(Some)
+    }
+}

@@ -1,0 +1,240 @@
+//! The planner: one nvcc call and its dry run go in, and a graph of steps comes out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::phases::{Arch, Names, Phase, PhaseKind, Script};
+use super::toolchain::Compiler;
+use crate::base::Result;
+use crate::cuda::Suffix;
+use crate::exec::{Artifact, Keep, Label, Step};
+use crate::inputs::FlagUse;
+use crate::store::Provenance;
+
+/// One call of nvcc, less the flags, which its dry run has already seen.
+pub struct NvccCall<'a> {
+    pub compiler: &'a Compiler,
+    pub label: Label,
+    pub names: Names<'a>,
+    /// The source's path in debug information, if that is not its path in a step's root.
+    pub debug_path: Option<&'a str>,
+    pub module_id: &'a str,
+    /// What a device link takes.
+    pub objects: &'a [(String, Artifact)],
+    /// The file that the call is for.
+    pub output: String,
+    pub share_ptx: bool,
+    pub flags: Arc<FlagUse>,
+    /// That of the dry run.
+    pub provenance: &'a Provenance,
+}
+
+/// An earlier step's output.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wire {
+    pub step: usize,
+    pub output: String,
+}
+
+pub struct PlannedStep {
+    pub kind: PhaseKind,
+    pub arch: Option<Arch>,
+    /// It lacks the inputs that other steps make, and the user's files.
+    pub step: Step,
+    /// By their paths in this step's root.
+    pub inputs: Vec<(String, Wire)>,
+    /// With `share-ptx`, the runs of `cicc` that stand in for this one if their inputs turn out equal. Lowest first.
+    pub stand_ins: Vec<usize>,
+}
+
+pub struct StepGraph {
+    /// Each comes after those that it needs.
+    pub steps: Vec<PlannedStep>,
+    pub output: Wire,
+}
+
+/// An `a` or `f` capability is its own language, and LTO code is not PTX.
+fn makes_portable_ptx(phase: &Phase) -> bool {
+    let is_plain = matches!(phase.arch, Some(Arch::Virtual(capability)) if capability.suffix == Suffix::None);
+    phase.kind == PhaseKind::Cicc && is_plain && !phase.outputs.iter().any(|port| port.name.ends_with(".ltoir"))
+}
+
+fn may_stand_in(lower: &Phase, phase: &Phase) -> bool {
+    let major = |phase: &Phase| phase.arch.map(|arch| arch.capability().major());
+    makes_portable_ptx(lower) && makes_portable_ptx(phase) && major(lower) == major(phase) && lower.arch < phase.arch
+}
+
+impl NvccCall<'_> {
+    pub fn plan(&self, script: &Script) -> Result<StepGraph> {
+        // Some plans list the highest architecture first, but it may want to share a lower one's PTX.
+        let mut phases: Vec<&Phase> = script.phases.iter().collect();
+        phases.sort_by_key(|phase| match phase.kind {
+            PhaseKind::Preprocess => (0, None),
+            PhaseKind::Cicc => (1, phase.arch),
+            _ => (2, None),
+        });
+        let (mut steps, mut made, mut output) = (Vec::new(), BTreeMap::<&str, Wire>::new(), None);
+        for (at, phase) in phases.iter().enumerate() {
+            let mut inputs = Vec::new();
+            for port in &phase.inputs {
+                let wire = made.get(&*port.name).ok_or_else(|| failed!("nvcc's plan reads {} too early", port.name))?;
+                inputs.push((self.names.fill(&port.local), wire.clone()));
+            }
+            for port in &phase.outputs {
+                let wire = Wire { step: at, output: self.names.fill(&port.local) };
+                if wire.output == self.output {
+                    output = Some(wire.clone());
+                }
+                made.insert(&port.name, wire);
+            }
+            let stand_ins = (0..at).filter(|lower| self.share_ptx && may_stand_in(phases[*lower], phase)).collect();
+            steps.push(PlannedStep {
+                kind: phase.kind,
+                arch: phase.arch,
+                step: self.step(script, phase),
+                inputs,
+                stand_ins,
+            });
+        }
+        Ok(StepGraph { steps, output: output.ok_or_else(|| failed!("nvcc's plan makes no {}", self.output))? })
+    }
+
+    /// Preprocessed text is large, and a fatbin only repeats its cubins. cudafe++'s output is kept, as any change of
+    /// architectures needs it for the host compile, but it holds NVIDIA's headers.
+    fn keep(&self, kind: PhaseKind, path: &str) -> Keep {
+        match kind {
+            PhaseKind::Preprocess | PhaseKind::Fatbinary if path != self.output => Keep::Transient,
+            PhaseKind::Cudafe => Keep::Private,
+            _ => Keep::Stored,
+        }
+    }
+
+    fn step(&self, script: &Script, phase: &Phase) -> Step {
+        let arch = phase.arch.map(|arch| arch.to_string()).unwrap_or_default();
+        let mut step = self.compiler.step(self.label.with(phase.kind.name(), &arch), self.names.command(phase));
+        for port in &phase.outputs {
+            let path = self.names.fill(&port.local);
+            step.outputs.push((path.clone(), self.keep(phase.kind, &path)));
+        }
+        if let Some(path) = &phase.module_id {
+            step.inputs.push((self.names.fill(path), Artifact::inline(self.module_id)));
+        }
+        if !phase.kind.runs_host_compiler() {
+            step.mounts = vec![self.compiler.tools.clone()];
+            step.env = script.env.clone();
+        }
+        if phase.kind == PhaseKind::Nvlink {
+            step.inputs.extend_from_slice(self.objects);
+            step.shell = true;
+        }
+        if let Some(debug_path) = self.debug_path {
+            for argument in &mut step.argv {
+                if argument.strip_prefix("/proc/self/cwd/") == Some(self.names.source) {
+                    debug_path.clone_into(argument);
+                }
+            }
+        }
+        Step { heavy: phase.kind.is_heavy(), flags: self.flags.clone(), provenance: self.provenance.clone(), ..step }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The shape of nvcc's dry run for `-c`. It names an architecture in its files only when there are several.
+    fn dry_run(arches: &[&str]) -> Script {
+        let source = "-DCUDABUILD_DEFINES CUDABUILD_FOLDER/CUDABUILD_FILE.cu";
+        let file = |arch: &str| if arches.len() > 1 { format!("F.compute_{arch}") } else { "F".to_owned() };
+        let stub = file(arches[0]);
+        let mut lines = vec![
+            "_HERE_=toolchain/bin".to_owned(),
+            format!("g++ -E {source} -o out/F.cpp4.ii"),
+            format!(
+                "cudafe++ --gen_c_file_name out/{stub}.cudafe1.cpp --stub_file_name CUDABUILD_{stub}.stub.c --module_id_file_name out/F.module_id out/F.cpp4.ii"
+            ),
+        ];
+        let mut images = String::new();
+        for arch in arches {
+            let (file, number) = (file(arch), arch.trim_end_matches('a'));
+            lines.push(format!("g++ -E -D__CUDA_ARCH__={number}0 {source} -o out/{file}.cpp1.ii"));
+            lines.push(format!("cicc -arch compute_{arch} --module_id_file_name out/F.module_id --stub_file_name out/{file}.stub.c out/{file}.cpp1.ii -o out/{file}.ptx"));
+            lines.push(format!("ptxas -arch=sm_{arch} out/{file}.ptx -o out/{file}.cubin"));
+            images += &format!(" --image3=kind=elf,file=out/{file}.cubin");
+        }
+        lines.push(format!("fatbinary{images} --embedded-fatbin=out/F.fatbin.c"));
+        lines.push(format!("g++ -c out/{stub}.cudafe1.cpp -o out/F.o"));
+        let text: String = lines.iter().map(|line| format!("#$ {line}\n")).collect();
+        Script::parse(&text.replace("out/F", "out/CUDABUILD_FILE").replace("CUDABUILD_F.", "CUDABUILD_FILE.")).unwrap()
+    }
+
+    fn plan(arches: &[&str], share_ptx: bool) -> StepGraph {
+        let call = NvccCall {
+            compiler: &Compiler::for_tests(),
+            label: Label { source: "project/k.cu".to_owned(), ..Label::default() },
+            names: Names { source: "project/k.cu", stem: "k", defines: &["-DN=1".to_owned()], ..Names::default() },
+            debug_path: None,
+            module_id: "id",
+            objects: &[],
+            output: "out/k.o".to_owned(),
+            share_ptx,
+            flags: Arc::default(),
+            provenance: &Provenance::signed_by("a cache"),
+        };
+        call.plan(&dry_run(arches)).unwrap()
+    }
+
+    fn name(planned: &PlannedStep) -> String {
+        format!("{} {}", planned.step.label.kind, planned.step.label.arch).trim_end().to_owned()
+    }
+
+    fn find<'a>(graph: &'a StepGraph, wanted: &str) -> &'a PlannedStep {
+        graph.steps.iter().find(|planned| name(planned) == wanted).unwrap()
+    }
+
+    #[test]
+    fn each_step_needs_only_the_steps_that_make_its_files() {
+        let graph = plan(&["86", "80"], false);
+        let needs =
+            |wanted| Vec::from_iter(find(&graph, wanted).inputs.iter().map(|(_, wire)| name(&graph.steps[wire.step])));
+        assert_eq!(needs("cicc compute_80"), ["preprocess compute_80"]);
+        assert_eq!(needs("fatbinary"), ["ptxas sm_86", "ptxas sm_80"]);
+        assert_eq!(needs("host"), ["cicc compute_86", "fatbinary", "cudafe++"]);
+        assert_eq!(name(&graph.steps[graph.output.step]), "host");
+        for (at, planned) in graph.steps.iter().enumerate() {
+            assert!(planned.inputs.iter().all(|(_, wire)| wire.step < at));
+            assert_eq!(planned.step.argv.contains(&"-DN=1".to_owned()), planned.kind == PhaseKind::Preprocess);
+            assert_eq!(planned.step.provenance, Provenance::signed_by("a cache"));
+        }
+    }
+
+    #[test]
+    fn another_architecture_leaves_the_first_ones_keys_alone() {
+        let (one, two) = (plan(&["80"], false), plan(&["80", "90"], false));
+        let key = |graph, wanted| find(graph, wanted).step.facts().unwrap().key();
+        for wanted in ["preprocess compute_80", "cicc compute_80", "ptxas sm_80", "cudafe++"] {
+            assert_eq!(key(&one, wanted), key(&two, wanted), "{wanted}");
+        }
+        assert_ne!(key(&one, "fatbinary"), key(&two, "fatbinary"));
+    }
+
+    #[test]
+    fn ptx_is_shared_upwards_within_one_major_version() {
+        let arches = ["89", "86", "80", "90", "90a", "100", "103"];
+        let (graph, unshared) = (plan(&arches, true), plan(&arches, false));
+        let stand_ins =
+            |wanted| Vec::from_iter(find(&graph, wanted).stand_ins.iter().map(|at| name(&graph.steps[*at])));
+        assert_eq!(stand_ins("cicc compute_89"), ["cicc compute_80", "cicc compute_86"]);
+        assert_eq!(stand_ins("cicc compute_103"), ["cicc compute_100"]);
+        assert!(["cicc compute_80", "cicc compute_90", "cicc compute_90a"].map(stand_ins).iter().all(Vec::is_empty));
+        assert!(unshared.steps.iter().all(|planned| planned.stand_ins.is_empty()));
+    }
+
+    #[test]
+    fn nothing_that_holds_nvidias_headers_may_leave_the_machine() {
+        let graph = plan(&["80"], false);
+        let kept =
+            ["preprocess", "cudafe++", "ptxas sm_80", "host"].map(|wanted| find(&graph, wanted).step.outputs[0].1);
+        assert_eq!(kept, [Keep::Transient, Keep::Private, Keep::Stored, Keep::Stored]);
+    }
+}
