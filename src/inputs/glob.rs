@@ -125,17 +125,12 @@ impl Walk<'_> {
             if !is_match && !may_lead_on {
                 continue;
             }
-            let (real, in_root) = (place.directory.real.join(raw_name), format!("{}/{name}", place.path));
+            let in_root = format!("{}/{name}", place.path);
             if raw_name.to_str().is_none() {
                 self.note_not_utf8(place.on_disk.join(raw_name), &path, &in_root);
                 continue;
             }
-            let entry = match kind {
-                _ if kind.is_file() => Entry::File(self.workspace.disk_file(real.clone())),
-                _ if kind.is_dir() => Entry::Directory(real.as_path().into()),
-                _ => self.workspace.entry(&place.directory, &name)?,
-            };
-            match entry {
+            match self.workspace.listed_entry(&place.directory, &name, *kind)? {
                 Entry::File(disk) if is_match && (self.is_wanted)(&in_root) => {
                     self.found.files.push(place.file(&name, disk))
                 }
@@ -143,7 +138,9 @@ impl Walk<'_> {
                     let below = place.below(&name, self.workspace.directory(&target));
                     if kind.is_dir() {
                         self.visit(&below, &format!("{path}/"), self.pattern.spells(&name))?;
-                    } else if !place.directory.real.starts_with(&target) && self.followed.insert(real) {
+                    } else if !place.directory.real.starts_with(&target)
+                        && self.followed.insert(place.directory.real.join(raw_name))
+                    {
                         self.links.push_back((below, format!("{path}/")));
                     }
                 }

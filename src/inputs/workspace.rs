@@ -99,7 +99,7 @@ impl Workspace {
         new
     }
 
-    pub(super) fn disk_file(&self, real: PathBuf) -> Arc<DiskFile> {
+    fn disk_file(&self, real: PathBuf) -> Arc<DiskFile> {
         let mut files = guard(&self.files);
         let serial = files.len() as u64;
         let new = |real: &PathBuf| DiskFile::new(real.clone(), serial, self.stamps.clone(), self.store.clone());
@@ -134,6 +134,18 @@ impl Workspace {
                 }
                 Some(_) => return Err(failed!("cannot read {}: {error}", directory.real.join(name).display())),
             },
+        };
+        Ok(guard(&directory.entries).entry(name.to_owned()).or_insert(entry).clone())
+    }
+
+    /// The same for a name from the directory's listing, which has already told its kind.
+    pub(super) fn listed_entry(&self, directory: &Directory, name: &str, kind: FileType) -> Result<Entry> {
+        let entry = if kind.is_file() {
+            Entry::File(self.disk_file(directory.real.join(name)))
+        } else if kind.is_dir() {
+            Entry::Directory(directory.real.join(name).into())
+        } else {
+            return self.entry(directory, name);
         };
         Ok(guard(&directory.entries).entry(name.to_owned()).or_insert(entry).clone())
     }
