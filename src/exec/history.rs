@@ -63,10 +63,14 @@ impl History {
         Self { path, past: OnceLock::new(), runs: Mutex::default() }
     }
 
+    fn load(&self, store: &Store) -> BTreeMap<Label, Run> {
+        let runs: Vec<Run> = store.load(&self.path).ok().flatten().unwrap_or_default();
+        runs.into_iter().map(|run| (run.label.clone(), run)).collect()
+    }
+
     /// Read on first use, as a build with no change has no need of it.
     pub fn past(&self, store: &Store) -> &BTreeMap<Label, Run> {
-        let load = || store.load::<Vec<Run>>(&self.path).ok().flatten().unwrap_or_default();
-        self.past.get_or_init(|| load().into_iter().map(|run| (run.label.clone(), run)).collect())
+        self.past.get_or_init(|| self.load(store))
     }
 
     /// The runs of one source's steps.
@@ -95,14 +99,40 @@ impl History {
         guard(&self.runs).push(run);
     }
 
-    pub fn save(&self, store: &Store) -> Result<()> {
-        let runs = guard(&self.runs);
-        if runs.is_empty() {
+    /// Reads the file again, as another build of the project may have added to it meanwhile.
+    pub async fn save(&self, store: &Store) -> Result<()> {
+        if guard(&self.runs).is_empty() {
             return Ok(());
         }
-        let earlier = self.past(store).values().map(|run| Run { because: Vec::new(), ..run.clone() });
-        let all: BTreeMap<Label, Run> =
-            earlier.chain(runs.iter().cloned()).map(|run| (run.label.clone(), run)).collect();
-        store.save(&self.path, &Vec::from_iter(all.into_values()))
+        let _lock = store.lock(Digest::of_name(&self.path), "the project's step times").await?;
+        let mut all = self.load(store);
+        for run in all.values_mut() {
+            run.because.clear();
+        }
+        for run in guard(&self.runs).iter() {
+            all.insert(run.label.clone(), run.clone());
+        }
+        store.save(&self.path, &all.into_values().collect::<Vec<_>>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inputs::testing::Folder;
+
+    #[tokio::test]
+    async fn builds_that_overlap_keep_each_others_runs() {
+        let folder = Folder::with(&[]);
+        let open = || History::new(folder.store.project_file(&folder.project(), "history"));
+        let (first, second) = (open(), open());
+        for (history, target) in [(&first, "a"), (&second, "b")] {
+            let run = Run { label: Label::of_target(target, "link"), ..Run::default() };
+            history.add(&folder.store, run, Facts::default(), std::iter::empty());
+        }
+        first.save(&folder.store).await.unwrap();
+        second.save(&folder.store).await.unwrap();
+        let targets: Vec<String> = open().past(&folder.store).keys().map(|label| label.target.clone()).collect();
+        assert_eq!(targets, ["a", "b"]);
     }
 }

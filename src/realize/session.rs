@@ -49,7 +49,7 @@ pub async fn realize(
         }
         attempts += 1;
     };
-    let saved = stamps.save(&engine.store).and(engine.history.save(&engine.store));
+    let saved = stamps.save(&engine.store).and(engine.history.save(&engine.store).await);
     let mut report = outcome?;
     saved?;
     let steps = &mut report.steps;
