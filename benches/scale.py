@@ -37,7 +37,7 @@ class Projects:
 
 
 def planning(projects: Projects) -> None:
-    """In a chain, each library depends on the one before. With public includes, its include path holds all of theirs."""
+    """In a chain, each library depends on the one before. Public includes add up along it."""
     for shape, counts in (("flat", (5_000, 20_000)), ("chained", (200, 800)), ("chained, public includes", (200, 800))):
         for count in counts:
             targets = ""
@@ -69,7 +69,9 @@ def open_files(projects: Projects) -> None:
     folder = projects.new('[targets.k]\nkind = "object"\nsources = ["*.cu"]\n', sources, NINE)
     command = [str(projects.binary), "realize", "-v", "-j128", "--memory", "1000G"]
     start, started, most = time.perf_counter(), [], 0
-    with subprocess.Popen(command, cwd=folder, env=os.environ | projects.env, stderr=subprocess.PIPE, text=True) as build:
+    with subprocess.Popen(
+        command, cwd=folder, env=os.environ | projects.env, stderr=subprocess.PIPE, text=True
+    ) as build:
         resource.prlimit(build.pid, resource.RLIMIT_NOFILE, (1024, 1024))
         for line in build.stderr or ():
             if line.startswith("error") or "open files" in line:
