@@ -34,7 +34,7 @@ pub(super) enum Location {
     Temp(Arc<Temp>),
     /// A record names it. The store or a cache may have it.
     Recorded,
-    /// A record names it, and its bytes were not kept.
+    /// A record names it, and its bytes were not kept. A running build may still hold them.
     Discarded,
     Remote(Arc<RemoteBlob>),
 }

@@ -113,13 +113,16 @@ impl Engine {
                     return Ok(self.reuse(&step, record));
                 }
                 // Asked early too, as getting the inputs may mean running other steps again.
-                let mut attempt = OnCore::Locked;
-                if step.inputs.is_empty() || self.store.try_lock(key)?.is_some() {
-                    self.materialize_inputs(task, &mut step, |_| true).await?;
-                    let job = Arc::new(self.job(step.clone(), &wanted).await?);
-                    let _core = task.acquire(Need::Core { memory }).await?;
-                    attempt = self.run_on_core(&job, lookup, &wanted).await?;
-                }
+                let elsewhere = if step.inputs.is_empty() { None } else { self.in_another_process(&step, lookup)? };
+                let attempt = match elsewhere {
+                    Some(attempt) => attempt,
+                    None => {
+                        self.materialize_inputs(task, &mut step, |_| true).await?;
+                        let job = Arc::new(self.job(step.clone(), &wanted).await?);
+                        let _core = task.acquire(Need::Core { memory }).await?;
+                        self.run_on_core(&job, lookup, &wanted).await?
+                    }
+                };
                 match attempt {
                     OnCore::Done(result) => return Ok(result),
                     OnCore::Locked => {
@@ -144,6 +147,18 @@ impl Engine {
             }
         }
         .boxed()
+    }
+
+    /// `None` unless another process is running the step, or has run it since the last lookup.
+    fn in_another_process(self: &Arc<Self>, step: &Step, lookup: Lookup) -> Result<Option<OnCore>> {
+        let query = step.query()?;
+        if self.store.try_lock(query.base)?.is_none() {
+            return Ok(Some(OnCore::Locked));
+        }
+        if lookup == Lookup::Never {
+            return Ok(None);
+        }
+        Ok(self.records.lookup_in_store(&query)?.map(|record| OnCore::Done(self.reuse(step, record))))
     }
 
     /// The caller holds a core. Of all the processes on a store, one runs a step while the others wait for it.

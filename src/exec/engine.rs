@@ -91,14 +91,18 @@ impl Engine {
         Ok(step)
     }
 
-    /// The same file with its bytes on this machine, if a download can bring them.
+    /// The same file with its bytes on this machine, if a download or another process can supply them.
     pub(super) async fn download(&self, artifact: &Artifact) -> Result<Option<Artifact>> {
         match (&artifact.location, &self.cluster) {
             (Location::Remote(remote), Some(cluster)) => cluster.download(artifact, remote).await,
             (Location::Recorded, _) if self.records.obtain([&artifact.file]).await? => {
                 Ok(Some(Artifact::stored(artifact.file, artifact.provenance.clone())))
             }
-            (Location::Remote(_) | Location::Recorded | Location::Discarded, _) => Ok(None),
+            (Location::Discarded, _) => {
+                let copy = self.store.copy_transient(&artifact.file)?;
+                Ok(copy.map(|temp| Artifact::new(artifact.file, Location::Temp(Arc::new(temp))).derived_from(artifact)))
+            }
+            (Location::Remote(_) | Location::Recorded, _) => Ok(None),
             _ => Ok(Some(artifact.clone())),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::artifact::{Artifact, Outputs};
+use super::artifact::{Artifact, Location, Outputs};
 use super::executor::{Executor, Finished, Job, Outcome};
 use super::history::Run;
 use super::log;
@@ -220,7 +220,8 @@ impl Prepared {
             let artifact = if keep == Keep::Transient {
                 let temp = store.temp();
                 fs_err::rename(&written, &*temp)?;
-                Artifact::temporary(temp)?
+                let file = FileRef::of(&temp)?;
+                Artifact::new(file, Location::Temp(Arc::new(store.share_transient(temp, &file)?)))
             } else {
                 Artifact::stored(
                     FileRef { private: keep == Keep::Private, ..store.put_file(&written)? },

@@ -12,6 +12,7 @@ mod result_mark;
 mod roots;
 mod runs;
 mod stamps;
+mod transient;
 mod trees;
 mod verify;
 

@@ -147,7 +147,10 @@ fn a_tool_that_cannot_write_leaves_no_record() {
 #[test]
 fn a_crowd_shares_one_store_and_repeats_nothing() {
     let first = numbered();
-    first.write("lib/k.cu", KERNEL);
+    // More sources than cores, so that one process often reaches a step whose input another has made.
+    for at in 0..4 {
+        first.write(format!("lib/k{at}.cu"), format!("__global__ void k{at}(int* p) {{ *p = {at}; }}"));
+    }
     first.edit("cudabuild.toml", "lib/*.c'", "lib/*.c*'");
     first.run(&["lock"]).ok();
     let alone = first.clone_files().realize(&[]).ran("");
@@ -169,7 +172,9 @@ fn a_crowd_shares_one_store_and_repeats_nothing() {
     });
     let mut children: Vec<_> = crowd
         .iter()
-        .map(|one| one.command(&["realize", "--json"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        .map(|one| {
+            one.command(&["realize", "--json", "-j2"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        })
         .collect();
     eventually(|| (std::fs::read_dir(first.store.join("v1/scratch")).ok()?.count() >= 8).then_some(()));
     while children.iter_mut().any(|child| child.try_wait().unwrap().is_none()) {
