@@ -7,6 +7,7 @@
 mod base;
 mod cache;
 mod cli;
+mod code;
 mod compile;
 mod config;
 mod cuda;

@@ -15,7 +15,7 @@ pub use cudnn::{Built, Cudnn};
 pub use driver::DeviceCode;
 pub use launch::{CudnnSwap, command_with_cudnn};
 pub use machine::Machine;
-pub use parse::{Form, Image, Unit};
+pub use parse::{Form, Image, PARTIAL_MARK, Unit};
 pub use verdict::{Judge, Verdict};
 
 use crate::base::Result;
@@ -46,6 +46,11 @@ impl Image {
 
 pub fn images(units: &[Unit]) -> impl Iterator<Item = &Image> {
     units.iter().flat_map(|unit| &unit.fatbins).flat_map(|fatbin| &fatbin.images)
+}
+
+/// Whether any of it was built with `--kernels`.
+pub fn is_partial(units: &[Unit]) -> bool {
+    units.iter().flat_map(|unit| &unit.fatbins).any(|fatbin| fatbin.is_partial)
 }
 
 /// Every executable, library, object, fatbin, cubin or PTX module in a file.

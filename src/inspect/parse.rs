@@ -11,6 +11,8 @@ use object::read::elf::{Dyn, FileHeader, SectionHeader};
 use object::read::{ReadCache, ReadRef};
 
 const FATBIN: [u8; 4] = 0xBA55_ED50u32.to_le_bytes();
+/// Marks a build with `--kernels`: as the name of a kernel in its PTX and cubins, and in the headers of its fatbins.
+pub const PARTIAL_MARK: &str = "__cudabuild_partial_build";
 const CUDA_MACHINE: u64 = 190;
 /// A cubin above this size is assumed to contain code, and is not parsed.
 const LARGEST_EMPTY: u64 = 8192;
@@ -56,6 +58,8 @@ pub struct Fatbin {
     pub relocatable: bool,
     /// It has no kernel or variable, like the fatbin that nvcc adds to every program that it links.
     pub is_empty: bool,
+    /// It was built with `--kernels`, so some of its kernels may only trap.
+    pub is_partial: bool,
 }
 
 /// One file, or one member of an archive.
@@ -153,16 +157,18 @@ pub fn units(source: &dyn Source, length: u64, name: &str) -> io::Result<Vec<Uni
 fn unit(span: Span, name: String) -> io::Result<Unit> {
     let head = span.head(1 << 12)?;
     let mut unit = Unit { name, ..Unit::default() };
-    let alone = |image| vec![Fatbin { images: vec![image], ..Fatbin::default() }];
+    let alone = |image, is_partial| vec![Fatbin { images: vec![image], is_partial, ..Fatbin::default() }];
     if head.starts_with(&FATBIN) {
         unit.fatbins = fatbins(span, false)?;
     } else if head.starts_with(b"\x7fELF") && number(&head, 18, 2) == CUDA_MACHINE {
-        unit.fatbins = alone(cubin(span, &head)?);
+        let (image, is_partial) = cubin(span, &head)?;
+        unit.fatbins = alone(image, is_partial);
     } else if head.starts_with(b"\x7fELF") {
         host(span, &mut unit)?;
     } else {
         let foreign = || io::Error::other("it is not an ELF file, an archive, a fatbin, PTX or a wheel");
-        unit.fatbins = alone(ptx(&span.head(1 << 16)?, span.length).ok_or_else(foreign)?);
+        let head = span.head(1 << 16)?;
+        unit.fatbins = alone(ptx(&head, span.length).ok_or_else(foreign)?, find(&head, PARTIAL_MARK).is_some());
     }
     Ok(unit)
 }
@@ -185,7 +191,8 @@ fn ptx(head: &[u8], size: u64) -> Option<Image> {
     Some(Image { form: Form::Ptx, number, suffix, size, version: (major.parse().ok()?, minor.parse().ok()?) })
 }
 
-fn cubin(span: Span, head: &[u8]) -> io::Result<Image> {
+/// Also tells whether it is partial.
+fn cubin(span: Span, head: &[u8]) -> io::Result<(Image, bool)> {
     let layout = number(head, 8, 1) as u32;
     let flags = number(head, 48, 4) as u32;
     let (number, is_specific) =
@@ -199,7 +206,8 @@ fn cubin(span: Span, head: &[u8]) -> io::Result<Image> {
         sections.section_by_name(endian, b".note.nv.tkinfo").and_then(|(_, note)| note.data(endian, &cache).ok());
     let suffix =
         note.and_then(|note| architecture(&note[find(note, "-arch sm_")? + 9..])?.1).or(is_specific.then_some('a'));
-    Ok(Image { form: Form::Cubin, number, suffix, size: span.length, version: (1, layout) })
+    let is_partial = sections.section_by_name(endian, format!(".text.{PARTIAL_MARK}").as_bytes()).is_some();
+    Ok((Image { form: Form::Cubin, number, suffix, size: span.length, version: (1, layout) }, is_partial))
 }
 
 /// Whether a small cubin has neither code nor data.
@@ -233,11 +241,13 @@ fn fatbins(span: Span, relocatable: bool) -> io::Result<Vec<Fatbin>> {
         }
         let start = at + number(&header, 6, 2).max(16);
         let entries = span.part(start, number(&header, 8, 8))?;
-        let mut fatbin = Fatbin { relocatable, is_empty: true, images: Vec::new() };
+        let mut fatbin = Fatbin { relocatable, is_empty: true, ..Fatbin::default() };
         let mut offset = 0;
         while offset < entries.length {
             let entry = entries.part(offset, 64)?.head(64)?;
             let payload = entries.part(offset + number(&entry, 4, 4).max(64), number(&entry, 8, 8))?;
+            let header = entries.part(offset, number(&entry, 4, 4))?.head(1 << 13)?;
+            fatbin.is_partial |= find(&header, PARTIAL_MARK).is_some();
             offset = payload.start + payload.length - entries.start;
             let form = match number(&entry, 0, 2) {
                 1 | 64 => Form::Ptx,

@@ -1,0 +1,16 @@
+//! Reads and rewrites the text that passes between nvcc's phases. Nothing here touches the machine.
+
+mod device;
+mod fatbin;
+mod host;
+mod kernels;
+mod lines;
+mod names;
+pub mod ptx;
+mod tokens;
+
+pub use device::DeviceFile;
+pub use fatbin::FatbinSource;
+pub use host::{HostText, finish_assembly};
+pub use kernels::Trimmed;
+pub use lines::{Outline, flatten};

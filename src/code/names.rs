@@ -1,0 +1,39 @@
+//! The names that NVIDIA's front end makes up. Their numbers count all that came before, or give a line and a column.
+
+use std::collections::HashMap;
+
+use memchr::memmem;
+
+pub(super) const STARTS: [&str; 3] = ["__T", "__C", LOCAL];
+const LOCAL: &str = "__cuda_local_var_";
+
+/// How much of a word was made up: all of `__T12`, and all but the end of `__cuda_local_var_12_3_non_const_x`.
+pub(super) fn made_up_length(word: &[u8]) -> Option<usize> {
+    if let [b'_', b'_', b'T' | b'C', number @ ..] = word {
+        return (!number.is_empty() && number.iter().all(u8::is_ascii_digit)).then_some(word.len());
+    }
+    let rest = word.strip_prefix(LOCAL.as_bytes())?;
+    Some(LOCAL.len() + rest.iter().take_while(|byte| byte.is_ascii_digit() || **byte == b'_').count())
+}
+
+/// Whether a compiler's output may hold such a name, even inside a mangled one.
+pub(super) fn has_made_up_name(output: &[u8]) -> bool {
+    let is_numbered = |start: &&str| {
+        memmem::find_iter(output, start).any(|at| output.get(at + start.len()).is_some_and(u8::is_ascii_digit))
+    };
+    STARTS.iter().any(is_numbered)
+}
+
+/// Numbers them again, in the order of their first use.
+#[derive(Default)]
+pub(super) struct Renumbering<'a>(HashMap<&'a [u8], usize>);
+
+impl<'a> Renumbering<'a> {
+    pub fn write(&mut self, word: &'a [u8], to: &mut Vec<u8>) {
+        let Some(length) = made_up_length(word) else { return to.extend_from_slice(word) };
+        let next = self.0.len();
+        // No source can spell a word that starts with `@`.
+        to.extend_from_slice(format!("@{}@", self.0.entry(word).or_insert(next)).as_bytes());
+        to.extend_from_slice(&word[length..]);
+    }
+}
