@@ -42,15 +42,17 @@ pub enum LeftOut {
     ManifestKey,
     UnsignedCache,
     Downloaded,
+    Unconfirmed,
 }
 
 impl LeftOut {
     pub fn why(self) -> &'static str {
         match self {
-            Self::Untracked => "that rest on an unsplit nvcc call, or on a step that no sandbox confined",
+            Self::Untracked => "that rest on --kernels, on an unsplit nvcc call, or on a step that no sandbox confined",
             Self::ManifestKey => "that rest on a key which neither your configuration nor --trust names",
             Self::UnsignedCache => "that rest on an unsigned cache",
             Self::Downloaded => "that were not built here, but came from a cache under another key",
+            Self::Unconfirmed => "that rest on a fingerprint of device code",
         }
     }
 }
@@ -79,6 +81,9 @@ impl Trust {
         let mut pass = Pass::Signed;
         if record.provenance.reuse != Reuse::Anywhere {
             return Err(LeftOut::Untracked);
+        }
+        if record.provenance.is_unconfirmed {
+            return Err(LeftOut::Unconfirmed);
         }
         for signer in &record.provenance.signers {
             if Some(signer) == to.unsigned.as_ref() {
@@ -148,6 +153,14 @@ mod tests {
             assert_eq!(trust().may_use(&record), may_use);
             assert_eq!(trust().may_push(&record, &destination()), Err(LeftOut::Untracked));
         }
+    }
+
+    #[test]
+    fn what_rests_on_a_fingerprint_is_never_pushed() {
+        let mut record = record(&[], false);
+        record.provenance.absorb(&crate::store::Provenance { is_unconfirmed: true, ..Default::default() });
+        let record: Record = crate::store::decode(&crate::store::encode(&record).unwrap()).unwrap();
+        assert_eq!(trust().may_push(&record, &destination()), Err(LeftOut::Unconfirmed));
     }
 
     proptest::proptest! {

@@ -84,7 +84,7 @@ impl Push {
         let caches = self.build.sharing.open(context, Some(&context.project()?.configure(&context.selection())?))?;
         let backend = caches.backends.first().ok_or_else(|| invalid!("--offline forbids pushing to a server"))?;
         backend.check_can_push()?;
-        let built = self.build.build(context, &[context.selection()], &self.targets, Goal::Results).await?;
+        let built = self.build.build(context, &[context.selection()], &self.targets, Goal::Push).await?;
         let fetcher = context.fetcher()?;
         let push = async {
             if backend.is_down() {

@@ -11,6 +11,7 @@ use super::sharing::Sharing;
 use crate::base::{Platform, Result, files, ui};
 use crate::config::MANIFEST;
 use crate::develop::note_text;
+use crate::exec::Shortcuts;
 use crate::lock::Lock;
 use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
 use crate::realize::Setup;
@@ -90,6 +91,7 @@ impl Develop {
             sharing: self.sharing.for_any_folder()?,
             offline: context.global.offline,
             verbose: context.global.verbose,
+            forbids_reuse: super::reuse::shortcuts(setup.config.reuse_device_code)? == Shortcuts::Never,
         };
         let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());
         set_path("CUDABUILD", &std::env::current_exe()?);

@@ -49,6 +49,7 @@ impl Inspect {
             .filter_map(|name| name.strip_prefix("GLIBC_")?.parse::<Version>().ok())
             .max();
         let judge = Judge::new(&tables, &units);
+        let is_partial = inspect::is_partial(&units);
         let current =
             || tables.gpus.iter().filter(|(_, gpu)| gpu.renamed.is_none()).map(|(capability, _)| *capability).collect();
         let gpus: Vec<Capability> = asked.map_or_else(current, |gpu| vec![gpu.plain()]);
@@ -72,7 +73,8 @@ impl Inspect {
             });
             ui::json(&json!({
                 "cubins": names(Form::Cubin), "ptx": names(Form::Ptx), "lto": names(Form::Lto), "images": images,
-                "libraries": needed, "glibc": glibc, "gpus": serde_json::Map::from_iter(gpus),
+                "libraries": needed, "glibc": glibc, "partial": is_partial,
+                "gpus": serde_json::Map::from_iter(gpus),
             }))?;
         } else {
             let mut facts: Vec<_> = totals
@@ -88,12 +90,19 @@ impl Inspect {
             if let Some(floor) = judge.driver_floor() {
                 facts.push(strings!["driver", format!("{floor} or later")]);
             }
+            if is_partial {
+                facts.push(strings!["partial", "built with --kernels, so its other kernels trap when launched"]);
+            }
             let name = |gpu: Capability| {
                 tables.gpu(gpu).map(|row| list([&row.name].into_iter().chain(&row.devices))).unwrap_or_default()
             };
             let rows: Vec<_> = verdicts.iter().map(|(gpu, judged)| strings![gpu, name(*gpu), judged]).collect();
             let places = if totals.is_empty() { "it contains no device code".to_owned() } else { ui::table(&rows) };
             ui::out(format!("{}\n\n{places}", ui::table(&facts)).trim_start());
+        }
+        if is_partial && asked.is_some() {
+            return Err(failed!("{} was built with --kernels, so not all of its kernels run", self.file.display())
+                .help("build it without --kernels or -DCUDABUILD_KERNELS"));
         }
         match verdicts.first().filter(|(_, judged)| asked.is_some() && judged.verdict >= Verdict::NotGuaranteed) {
             Some((gpu, judged)) => {

@@ -19,6 +19,7 @@ mod nvcc;
 mod realize;
 mod reference;
 mod remote;
+mod reuse;
 mod run;
 mod sbom;
 mod sharing;

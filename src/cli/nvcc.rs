@@ -11,7 +11,7 @@ use super::Context;
 use super::sharing::Sharing;
 use crate::base::{Result, ui};
 use crate::config::{MANIFEST, Project, Selection};
-use crate::develop::Shim;
+use crate::develop::{Shim, Surroundings};
 
 /// The variable that carries `Settings`.
 pub const SETTINGS: &str = "CUDABUILD_DEVELOP";
@@ -23,6 +23,9 @@ pub struct Settings {
     pub sharing: Sharing,
     pub offline: bool,
     pub verbose: bool,
+    /// Of device code, on a fingerprint.
+    #[serde(default)]
+    pub forbids_reuse: bool,
 }
 
 #[derive(Args)]
@@ -42,15 +45,20 @@ impl Settings {
 impl Nvcc {
     pub async fn run(self, context: &Context) -> Result<()> {
         let shim = Shim::open(&self.top)?;
-        let open_caches = || {
+        let open = || {
             let settings =
                 Settings::read().ok_or_else(|| failed!("{SETTINGS} is not as `cudabuild develop` set it"))?;
             let project = Project::open(&settings.project, MANIFEST);
             let config = project.and_then(|project| project.configure(&Selection::default()));
             settings.sharing.open(context, config.as_ref().ok())?;
-            context.fetcher().cloned()
+            let is_allowed = !settings.forbids_reuse && config.as_ref().is_ok_and(|config| config.reuse_device_code);
+            Ok(Surroundings {
+                fetcher: context.fetcher()?.clone(),
+                shortcuts: super::reuse::shortcuts(is_allowed)?,
+                fingerprinted: config.map(|config| config.tables.fingerprinted()).unwrap_or_default(),
+            })
         };
-        let Err(why) = shim.run(&self.arguments, open_caches).await else { return Ok(()) };
+        let Err(why) = shim.run(&self.arguments, open).await else { return Ok(()) };
         ui::status("Passing", format!("the call to nvcc, as {why}"));
         let error = context.exec(Command::new(&shim.real).args(&self.arguments));
         Err(failed!("cannot start {}: {error}", shim.real.display()))

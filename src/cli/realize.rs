@@ -44,6 +44,9 @@ pub struct Building {
     /// After a failure, go on with all that does not depend on it
     #[arg(short, long)]
     keep_going: bool,
+    /// Compile in full only the kernels whose names contain TEXT; any other traps when launched. May be repeated
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    kernels: Vec<String>,
     /// Write the results to DIR instead of result/
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
@@ -73,6 +76,8 @@ pub struct Built {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
     Results,
+    /// The results, for a cache.
+    Push,
     /// The results, and a directory to start their programs from.
     Run,
     DryRun,
@@ -101,7 +106,11 @@ impl Building {
             return Err(invalid!("{platform} can be locked but not built")
                 .help("builds run on x86-64 and ARM Linux, WSL2 included"));
         }
-        self.sharing.open(context, Some(&config))?;
+        let caches = self.sharing.open(context, Some(&config))?;
+        if !self.kernels.is_empty() && (self.copy_to.is_some() || goal == Goal::Push) {
+            return Err(invalid!("a build with --kernels cannot be shipped or pushed, as its other kernels trap")
+                .help("leave out --kernels"));
+        }
         let (lock, mut setups) = match goal {
             Goal::DryRun => context.unsaved_setups(&project, selections).await?,
             _ => context.setups(&project, selections).await?,
@@ -119,6 +128,10 @@ impl Building {
         let mut options = Options::default();
         options.jobs = self.jobs.map_or(options.jobs, usize::from);
         options.memory = self.memory.unwrap_or(options.memory);
+        let is_pushed = goal == Goal::Push || caches.backends.iter().any(|backend| backend.config.push);
+        let needs_proof = is_pushed || self.copy_to.is_some() || self.check;
+        options.shortcuts =
+            super::reuse::shortcuts(!needs_proof && setups.iter().all(|setup| setup.config.reuse_device_code))?;
         let engine = Engine::new(context.fetcher()?.clone(), &project.root, options.clone());
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
         let request = Request {
@@ -127,6 +140,7 @@ impl Building {
             dry_run,
             here,
             module_id,
+            kernels: self.kernels.clone(),
             for_run: goal == Goal::Run,
             with_libraries: self.with_libraries,
             copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,

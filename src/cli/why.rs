@@ -33,21 +33,21 @@ impl Why {
     }
 }
 
-/// Why each step of a target and of its dependencies ran, in the last build that ran any.
+/// Why each step of a target and of its dependencies ran in the last build that ran any, and what that build reused.
 fn reruns(context: &Context, setup: &crate::realize::Setup, name: &str) -> Result<Vec<String>> {
     let (store, config, graph) = (&context.fetcher()?.store, &setup.config, &setup.graph);
     let (targets, history) = (
         graph.closure(&[&config.targets[name]]),
         crate::exec::History::new(store.project_file(&config.root, "history")),
     );
-    let is_ours = |run: &&crate::exec::Run| {
-        !run.because.is_empty() && targets.iter().any(|target| target.name == run.label.target)
-    };
-    let mut runs: Vec<_> = history.past(store).values().filter(is_ours).collect();
+    let ours = history.past(store).values().filter(|run| targets.iter().any(|target| target.name == run.label.target));
+    let mut runs: Vec<_> = ours.clone().filter(|run| !run.because.is_empty()).collect();
+    let reused = ours.filter_map(|run| Some(format!("reused {}: {}", run.label, run.reused.as_ref()?)));
     runs.sort_by_key(|run| (run.label.source.is_empty(), &run.label.source, run.start));
     let lines = runs.iter().map(|run| format!("{}: {}", run.label, crate::base::list(&run.because)));
     Ok([format!("{} steps of `{name}` ran in the last build that ran any", runs.len())]
         .into_iter()
         .chain(lines)
+        .chain(reused)
         .collect())
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use async_trait::async_trait;
 
-use super::phases::Inputs;
+use super::inputs::Inputs;
 use crate::base::Result;
 use crate::exec::{Engine, Step, StepResult};
 use crate::plan::{CompileRequest, PhaseKind};
@@ -41,5 +41,9 @@ impl Inputs for Declared {
         let result = engine.run(task, self.attach(kind, step)).await?;
         self.note(&result);
         Ok(result)
+    }
+
+    async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>> {
+        engine.try_run(task, self.request.reading_for_host_preprocessor(step)).await
     }
 }

@@ -1,12 +1,19 @@
 //! The compile service: takes a request, and adds its steps to the build's graph. `realize` and `develop` are its clients.
 
 mod declared;
+mod earlier;
+mod fingerprint;
+mod host;
+mod inputs;
+mod kernels;
 mod log;
 mod phases;
 mod preview;
 mod service;
+mod share;
 
+pub use inputs::Inputs;
 pub use log::{diagnostics, merge_logs};
-pub use phases::{Inputs, run_phases};
+pub use phases::run_phases;
 pub use preview::{KnownStep, known_steps};
 pub use service::{ObjectResult, Service};

@@ -1,56 +1,49 @@
 //! Adds a planned nvcc call to the build's graph, a node for each step.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-
+use super::fingerprint::FrontEnd;
+use super::inputs::Inputs;
 use super::log::merge_logs;
+use super::{earlier, host, kernels, share};
 use crate::base::Result;
-use crate::exec::{Artifact, Engine, Step, StepResult, Trace};
-use crate::plan::{Arch, PhaseKind, PlannedStep, StepGraph, Wire};
+use crate::exec::{Artifact, Engine, Shortcuts, Step, StepResult, Trace};
+use crate::plan::{Cicc, HostParts, PlannedStep, Role, StepGraph};
 use crate::schedule::{Node, Task};
-
-/// How the phases that the host compiler runs reach the user's files.
-#[async_trait]
-pub trait Inputs: Send + Sync {
-    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult>;
-}
 
 /// What a whole nvcc call gave.
 pub struct Compiled {
     pub output: Artifact,
     pub log: String,
     pub trace: Trace,
+    /// With `--kernels`, the names of all its kernels.
+    pub kernels: BTreeSet<String>,
 }
 
-type PhaseNode = Node<Arc<StepResult>>;
+#[derive(Clone, Default)]
+struct PhaseResult {
+    result: StepResult,
+    kernels: Vec<String>,
+    /// With `share-ptx`, its PTX was made for a lower architecture.
+    is_shared: bool,
+}
 
-/// A step's inputs: each by its path, with the node that makes it and that node's name for it.
-#[derive(Clone)]
-struct Wiring(Vec<(String, PhaseNode, String)>);
-
-impl Wiring {
-    fn new(inputs: &[(String, Wire)], nodes: &[PhaseNode]) -> Self {
-        Self(inputs.iter().map(|(path, wire)| (path.clone(), nodes[wire.step].clone(), wire.output.clone())).collect())
-    }
-
-    async fn wait(&self, task: &mut Task) -> Result<Vec<(String, Artifact)>> {
-        let nodes: Vec<PhaseNode> = self.0.iter().map(|(_, node, _)| node.clone()).collect();
-        let results = task.wait_all(&nodes).await?;
-        self.0
-            .iter()
-            .zip(results)
-            .map(|((path, _, output), result)| Ok((path.clone(), result.output(output)?)))
-            .collect()
+impl From<StepResult> for PhaseResult {
+    fn from(result: StepResult) -> Self {
+        Self { result, ..Self::default() }
     }
 }
 
-#[derive(Clone)]
-struct Planned {
-    arch: Option<Arch>,
-    wiring: Wiring,
-    node: PhaseNode,
+type PhaseNode = Node<Arc<PhaseResult>>;
+
+/// A planned step, with the phases before it.
+struct Phase {
+    planned: PlannedStep,
+    earlier: Vec<(Arc<Phase>, PhaseNode)>,
+    engine: Arc<Engine>,
+    inputs: Option<Arc<dyn Inputs>>,
 }
 
 /// `weight` is a guess at how long its heaviest phase takes. With no `inputs`, no phase reads the user's files.
@@ -61,65 +54,133 @@ pub async fn run_phases(
     weight: Duration,
     inputs: Option<Arc<dyn Inputs>>,
 ) -> Result<Compiled> {
-    let (mut nodes, mut planned) = (Vec::<PhaseNode>::new(), Vec::<Planned>::new());
-    for PlannedStep { kind, arch, mut step, inputs: wires, stand_ins } in graph.steps {
-        let guess = if kind.is_heavy() { weight } else { weight / 4 };
-        let cost = engine.last_duration(&step.label).unwrap_or(guess);
-        let wiring = Wiring::new(&wires, &nodes);
-        let stand_ins: Vec<Planned> = stand_ins.into_iter().map(|at| planned[at].clone()).collect();
-        let (engine, inputs, own_wiring) = (engine.clone(), inputs.clone(), wiring.clone());
-        let node = Node::new(cost, move |mut task| async move {
-            let files = own_wiring.wait(&mut task).await?;
-            for lower in &stand_ins {
-                let theirs = lower.wiring.wait(&mut task).await?;
-                if are_equal(&mut task, &engine, &theirs, &files).await? {
-                    return share_ptx(&mut task, &engine, lower, arch).await.map(Arc::new);
-                }
-            }
-            step.inputs.splice(..0, files);
-            let result = match inputs {
-                Some(inputs) if kind.runs_host_compiler() => inputs.run(&mut task, &engine, kind, step).await,
-                _ => engine.run(&mut task, step).await,
-            };
-            result.map(Arc::new)
-        });
-        nodes.push(node.clone());
-        planned.push(Planned { arch, wiring, node });
+    let mut phases = Vec::new();
+    for planned in graph.steps {
+        let guess = if planned.kind.is_heavy() { weight } else { weight / 4 };
+        let cost = engine.last_duration(&planned.step.label).unwrap_or(guess);
+        let phase =
+            Arc::new(Phase { planned, earlier: phases.clone(), engine: engine.clone(), inputs: inputs.clone() });
+        phases.push((phase.clone(), Node::new(cost, |task| phase.run(task))));
     }
-    let results = task.wait_all(&nodes).await?;
-    let mut trace = Trace::default();
-    for result in &results {
-        trace.absorb(&result.trace);
+    let nodes: Vec<PhaseNode> = phases.into_iter().map(|(_, node)| node).collect();
+    let (results, mut trace) = (task.wait_all(&nodes).await?, Trace::default());
+    for one in &results {
+        trace.absorb(&one.result.trace);
     }
-    let output = results[graph.output.step].output(&graph.output.output)?;
-    Ok(Compiled { output, log: merge_logs(results.iter().map(|result| result.log.as_str())), trace })
+    Ok(Compiled {
+        output: results[graph.output.step].result.output(&graph.output.output)?,
+        log: merge_logs(results.iter().map(|one| one.result.log.as_str())),
+        kernels: results.iter().flat_map(|one| &one.kernels).cloned().collect(),
+        trace,
+    })
 }
 
-async fn are_equal(
-    task: &mut Task,
-    engine: &Engine,
-    one: &[(String, Artifact)],
-    other: &[(String, Artifact)],
-) -> Result<bool> {
-    for ((_, one), (_, other)) in one.iter().zip(other) {
-        if !engine.are_equal(task, one, other).await? {
-            return Ok(false);
+impl Phase {
+    async fn run(self: Arc<Self>, mut task: Task) -> Result<Arc<PhaseResult>> {
+        let result = match &self.planned.role {
+            Role::Cicc(cicc) => Box::pin(self.run_cicc(&mut task, cicc)).await?,
+            Role::Host(parts) => match Box::pin(self.run_host_in_parts(&mut task, parts)).await? {
+                Some(result) => result.into(),
+                None => self.run_plain(&mut task).await?.into(),
+            },
+            Role::Plain => self.run_plain(&mut task).await?.into(),
+        };
+        let is_trimmed = matches!(&self.planned.role, Role::Cicc(cicc) if !cicc.kernels.is_empty());
+        if !is_trimmed {
+            self.engine.history.note_reuse(&self.planned.step.label, "its command and its inputs are unchanged");
+        }
+        Ok(Arc::new(result))
+    }
+
+    /// Its step, once the phases that make its inputs have ended. The input at `except` is left out.
+    async fn step(&self, task: &mut Task, except: &str) -> Result<Step> {
+        let wires: Vec<_> = self.planned.inputs.iter().filter(|(path, _)| path != except).collect();
+        let nodes: Vec<PhaseNode> = wires.iter().map(|(_, wire)| self.earlier[wire.step].1.clone()).collect();
+        let mut files = Vec::new();
+        for ((path, wire), made) in wires.into_iter().zip(task.wait_all(&nodes).await?) {
+            files.push((path.clone(), made.result.output(&wire.output)?));
+        }
+        let mut step = self.planned.step.clone();
+        step.inputs.splice(..0, files);
+        Ok(step)
+    }
+
+    async fn run_plain(&self, task: &mut Task) -> Result<StepResult> {
+        let (step, kind) = (self.step(task, "").await?, self.planned.kind);
+        match &self.inputs {
+            Some(inputs) if kind.runs_host_compiler() => inputs.run(task, &self.engine, kind, step).await,
+            _ => self.engine.run(task, step).await,
         }
     }
-    Ok(one.len() == other.len())
+
+    /// With a cluster, this would only move the large files between the steps to this machine and back.
+    async fn run_host_in_parts(&self, task: &mut Task, parts: &HostParts) -> Result<Option<StepResult>> {
+        let (Some(inputs), None) = (&self.inputs, &self.engine.cluster) else { return Ok(None) };
+        let step = self.step(task, &parts.fatbin_source).await?;
+        let Some(assembly) = host::compile(task, &self.engine, &**inputs, parts, &step).await? else { return Ok(None) };
+        task.set_cost(Duration::ZERO);
+        let fatbinary = task.wait(&self.earlier[parts.fatbin.step].1).await?;
+        assembly.assemble(task, &self.engine, parts, &fatbinary.result).await
+    }
+
+    async fn run_cicc(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<PhaseResult> {
+        let own = FrontEnd { engine: self.engine.clone(), cicc: cicc.clone(), step: self.step(task, "").await? };
+        let text = own.step.input(&cicc.text)?;
+        let mut lowers = Vec::new();
+        for (phase, node) in self.planned.stand_ins.iter().map(|at| &self.earlier[*at]) {
+            let Role::Cicc(theirs) = &phase.planned.role else { continue };
+            let step = phase.step(task, "").await?;
+            if self.engine.are_equal(task, step.input(&theirs.text)?, text).await? {
+                let result = (*task.wait(node).await?).clone();
+                return self.shared(task, phase, result, "the preprocessed text is the same").await;
+            }
+            let step = Step { label: own.step.label.clone(), ..step };
+            lowers.push((phase, node, FrontEnd { engine: self.engine.clone(), cicc: theirs.clone(), step }));
+        }
+        for (phase, node, lower) in lowers.into_iter().filter(|_| cicc.fingerprinted.is_some()) {
+            if let Some(result) = self.share_by_fingerprint(task, &lower, node, text).await? {
+                return self.shared(task, phase, result, "the fingerprint is the same").await;
+            }
+        }
+        cicc_alone(task, &own).await
+    }
+
+    /// What the lower architecture's command makes of `text`, if that has the fingerprint of its own text.
+    async fn share_by_fingerprint(
+        &self,
+        task: &mut Task,
+        lower: &FrontEnd,
+        node: &PhaseNode,
+        text: &Artifact,
+    ) -> Result<Option<PhaseResult>> {
+        let Some(front) = share::match_fingerprints(task, lower, text).await? else { return Ok(None) };
+        let theirs = task.wait(node).await?;
+        let (Some(ptx), false) = (&lower.cicc.ptx, theirs.is_shared) else { return Ok(None) };
+        if self.engine.options.shortcuts != Shortcuts::Never
+            && lower.cicc.kernels.is_empty()
+            && lower.obstacle(task, &theirs.result).await?.is_none()
+        {
+            let result = lower.as_full_run(front, theirs.result.output(ptx)?, &theirs.result.trace.provenance);
+            return Ok(Some(result.into()));
+        }
+        let step = lower.step.with_input(&lower.cicc.text, text.clone());
+        cicc_alone(task, &FrontEnd { step, ..lower.clone() }).await.map(Some)
+    }
+
+    async fn shared(&self, task: &mut Task, lower: &Self, made: PhaseResult, ground: &str) -> Result<PhaseResult> {
+        let (Some(from), Some(to)) = (lower.planned.arch, self.planned.arch) else {
+            return Err(failed!("{} has no architecture", self.planned.step.label));
+        };
+        self.engine.history.note_reuse(&self.planned.step.label, &format!("it shares the PTX of {from}, as {ground}"));
+        let result = share::retarget(task, &self.engine, made.result, from.capability(), to.capability()).await?;
+        Ok(PhaseResult { result, kernels: made.kernels, is_shared: true })
+    }
 }
 
-/// A lower architecture's outputs, with the PTX marked as this one's so that it can also be embedded.
-async fn share_ptx(task: &mut Task, engine: &Engine, lower: &Planned, arch: Option<Arch>) -> Result<StepResult> {
-    let target =
-        |arch: Option<Arch>| format!("\n.target {}", arch.map(|one| one.capability().real()).unwrap_or_default());
-    let (from, to) = (target(lower.arch), target(arch));
-    let mut result = (*task.wait(&lower.node).await?).clone();
-    for (_, ptx) in result.outputs.iter_mut().filter(|(path, _)| path.ends_with(".ptx")) {
-        let mut bytes = fs_err::read(&*engine.materialize(task, ptx).await?.to_temp(&engine.store)?)?;
-        let at = memchr::memmem::find(&bytes, from.as_bytes()).ok_or_else(|| failed!("the PTX names no target"))?;
-        bytes.splice(at..at + from.len(), to.bytes());
-        *ptx = Artifact::inline(bytes).derived_from(ptx);
+async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult> {
+    if front_end.cicc.kernels.is_empty() {
+        return earlier::run_or_reuse(task, front_end).await.map(PhaseResult::from);
     }
-    Ok(result)
+    let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
+    Ok(PhaseResult { result, kernels, is_shared: false })
 }

@@ -6,7 +6,7 @@ use super::declared::Declared;
 use super::service::object_query;
 use crate::base::{Result, unique};
 use crate::exec::{Engine, Label, StepResult};
-use crate::plan::{CompileRequest, PlannedStep, Script};
+use crate::plan::{CompileRequest, PlannedStep, Role, Script};
 
 pub struct KnownStep {
     pub label: Label,
@@ -29,7 +29,7 @@ pub async fn known_steps(engine: &Arc<Engine>, request: &Arc<CompileRequest>) ->
 
     let (declared, graph) = (Declared::new(request.clone()), request.plan(&script, &dry_run.trace.provenance)?);
     let (mut known, mut results) = (Vec::new(), Vec::<Option<StepResult>>::new());
-    for PlannedStep { kind, mut step, inputs, .. } in graph.steps {
+    for PlannedStep { role, kind, mut step, inputs, .. } in graph.steps {
         let label = step.label.clone();
         let made = inputs
             .iter()
@@ -37,6 +37,7 @@ pub async fn known_steps(engine: &Arc<Engine>, request: &Arc<CompileRequest>) ->
         let mut result = None;
         if let Some(files) = made.collect::<Option<Vec<_>>>()
             && !has_object
+            && !matches!(role, Role::Cicc(cicc) if !cicc.kernels.is_empty())
         {
             step.inputs.splice(..0, files);
             result = engine.peek(&declared.attach(kind, step)).await?.inspect(|found| declared.note(found));

@@ -10,12 +10,14 @@ use super::phases::{Compiled, run_phases};
 use crate::base::{Digest, Result, guard, ui};
 use crate::exec::{Artifact, CacheQuery, Engine, Step, StepResult, Trace, TracedRecord};
 use crate::inspect;
-use crate::plan::{Arch, CompileRequest, Link, Names, NvccCall, Script};
+use crate::plan::{Arch, CompileRequest, DeviceCode, Link, Names, NvccCall, Script};
 use crate::schedule::{Node, Task};
 use crate::store::FileRef;
 
 /// The name of the one output in an object's record.
 const OUTPUT: &str = "output";
+/// The log of an object's record that lists its kernels, with `--kernels`.
+const KERNELS: &str = "kernels";
 
 /// What one compile or link gave. Its file is in the store.
 #[derive(Clone)]
@@ -37,8 +39,11 @@ impl ObjectResult {
     }
 
     pub async fn save(self, engine: &Engine, query: &CacheQuery<'_>) -> Result<Self> {
-        let record = TracedRecord::new([(OUTPUT.to_owned(), self.file)].into(), &self.log, self.trace);
-        Self::from_record(engine.records.save(query, record).await?)
+        Self::from_record(engine.records.save(query, self.into_record()).await?)
+    }
+
+    fn into_record(self) -> TracedRecord {
+        TracedRecord::new([(OUTPUT.to_owned(), self.file)].into(), &self.log, self.trace)
     }
 }
 
@@ -119,12 +124,32 @@ impl Service {
         request: &Arc<CompileRequest>,
         announce: impl FnOnce(),
     ) -> Result<ObjectResult> {
-        let engine = &self.engine;
         let Some(code) = request.device_code() else { return self.compile_host(task, request, announce).await };
-        let query = object_query(request)?;
-        if let Some(record) = engine.records.lookup_with_outputs(&query).await? {
-            return ObjectResult::from_record(record);
-        }
+        let record = match self.engine.records.lookup_with_outputs(&object_query(request)?).await? {
+            Some(record) => record,
+            None => self.compile_cuda(task, request, code, announce).await?,
+        };
+        ObjectResult::from_record(record)
+    }
+
+    /// The names of the kernels in a source that was compiled with `--kernels`.
+    pub async fn kernel_names(&self, task: &mut Task, request: &Arc<CompileRequest>) -> Result<Vec<String>> {
+        let Some(code) = request.device_code() else { return Ok(Vec::new()) };
+        let record = match self.engine.records.lookup(&object_query(request)?).await? {
+            Some(record) => record,
+            None => self.compile_cuda(task, request, code, || ()).await?,
+        };
+        Ok(record.logs.get(KERNELS).into_iter().flat_map(|names| names.lines()).map(str::to_owned).collect())
+    }
+
+    async fn compile_cuda(
+        &self,
+        task: &mut Task,
+        request: &Arc<CompileRequest>,
+        code: &DeviceCode,
+        announce: impl FnOnce(),
+    ) -> Result<TracedRecord> {
+        let (engine, mut kernels) = (&self.engine, BTreeSet::new());
         let dry_run = self.dry_run(task, request.dry_run()).await?;
         task.open_source().await?;
         announce();
@@ -134,8 +159,16 @@ impl Service {
                 // From here on its steps carry the cost.
                 task.set_cost(Duration::ZERO);
                 let inputs = Arc::new(Declared::new(request.clone()));
-                let compiled = run_phases(task, engine, graph, self.weight(request), Some(inputs)).await?;
+                let mut compiled = run_phases(task, engine, graph, self.weight(request), Some(inputs)).await?;
+                kernels.append(&mut compiled.kernels);
                 dry_run.keep(task, engine, compiled).await?
+            }
+            Err(line) if !code.kernels.is_empty() => {
+                let error = failed!(
+                    "kernels cannot be chosen, as nvcc's plan for target `{}` is not understood",
+                    request.target
+                );
+                return Err(error.with_output(line).help("leave out --kernels, or the flag that adds this line"));
             }
             Err(line) => {
                 let warning =
@@ -148,7 +181,11 @@ impl Service {
             }
         };
         self.check_arches(object.file, &code.arches)?;
-        object.save(engine, &query).await
+        let mut record = object.into_record();
+        if !kernels.is_empty() {
+            record.logs.insert(KERNELS.to_owned(), Vec::from_iter(kernels).join("\n"));
+        }
+        engine.records.save(&object_query(request)?, record).await
     }
 
     /// A C or C++ source is one step, so the step's record is the object's.
@@ -207,6 +244,8 @@ impl Service {
             objects: &objects,
             output: "out/device_link.o".to_owned(),
             share_ptx: false,
+            fingerprinted: &[],
+            kernels: &[],
             flags: Arc::default(),
             provenance: &dry_run.trace.provenance,
         };

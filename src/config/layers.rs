@@ -16,7 +16,7 @@ macro_rules! overlays {
 fn built_in_overlays() -> &'static [(&'static str, &'static str)] {
     overlays!(
         "ada" "ampere" "blackwell" "cuda12" "cuda13" "cudnn8" "cudnn9" "datacenter" "debug"
-        "fast-math" "geforce" "hopper" "jetson-orin" "jetson-thor" "native" "no-ptx" "profile"
+        "fast-math" "geforce" "hopper" "jetson-orin" "jetson-thor" "native" "no-ptx" "profile" "quick"
     )
 }
 

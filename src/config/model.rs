@@ -23,6 +23,7 @@ pub struct Config {
     pub capabilities: CapabilityList,
     pub shared_runtime: bool,
     pub share_ptx: bool,
+    pub reuse_device_code: bool,
     pub driver: Option<Spanned<Version>>,
     pub gcc: Spanned<VersionReq>,
     pub glibc: Spanned<Version>,

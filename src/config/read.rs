@@ -16,7 +16,17 @@ impl Config {
         let project = section("project", &["name", "platforms", "overlays", "exclude-newer"])?;
         let cuda = section(
             "cuda",
-            &["version", "capabilities", "forward-compat", "driver", "runtime", "source", "jetpack", "share-ptx"],
+            &[
+                "version",
+                "capabilities",
+                "forward-compat",
+                "driver",
+                "runtime",
+                "source",
+                "jetpack",
+                "share-ptx",
+                "reuse-device-code",
+            ],
         )?;
         let host = section("host", &["gcc", "glibc"])?;
         let tables = Tables::load(tree.get("tables"))?;
@@ -48,6 +58,7 @@ impl Config {
             exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
             imported: Vec::new(),
             share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
+            reuse_device_code: cuda.flag_at("reuse-device-code")?.unwrap_or(true),
             caches: super::CacheConfig::read_all(&tree, root, false)?,
             name: project.string_at("name")?.unwrap_or_default(),
             platforms: unique(project.values_at("platforms")?),

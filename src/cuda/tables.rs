@@ -7,15 +7,16 @@ use serde::Serialize;
 
 use super::{Capability, Suffix};
 use crate::base::tree::Node;
-use crate::base::{RelPath, Result, Sha256, Text, Version, VersionReq};
+use crate::base::{Platform, RelPath, Result, Sha256, Text, Version, VersionReq};
 
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 7] = [
     ("lock/gpus.toml", include_str!("../../lock/gpus.toml")),
     ("lock/cuda.toml", include_str!("../../lock/cuda.toml")),
     ("lock/cudnn.toml", include_str!("../../lock/cudnn.toml")),
     ("lock/libraries.toml", include_str!("../../lock/libraries.toml")),
     ("lock/jetpack.toml", include_str!("../../lock/jetpack.toml")),
     ("lock/faults.toml", include_str!("../../lock/faults.toml")),
+    ("lock/fingerprints.toml", include_str!("../../lock/fingerprints.toml")),
 ];
 
 #[derive(Debug)]
@@ -25,6 +26,8 @@ pub struct Tables {
     pub libraries: BTreeMap<String, Library>,
     pub jetpacks: BTreeMap<Version, JetPack>,
     pub faults: Vec<Fault>,
+    /// By nvcc release, the platforms on which it has passed the mutation suite.
+    fingerprints: BTreeMap<Version, Vec<Platform>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -132,7 +135,7 @@ impl Tables {
     fn read(project: Option<&Node>) -> Result<Self> {
         let mut root = Self::built_in()?;
         if let Some(rows) = project {
-            root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault"])?);
+            root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault", "fingerprint"])?);
         }
         let libraries =
             root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), Library::read(one)?)));
@@ -143,7 +146,16 @@ impl Tables {
             jetpacks: keyed(&root, "jetpack", JetPack::read)?,
             libraries: libraries.collect::<Result<_>>()?,
             faults: faults.collect::<Result<_>>()?,
+            fingerprints: keyed(&root, "fingerprint", |row| {
+                row.keys(&["platforms", "source"])?.values_at("platforms")
+            })?,
         })
+    }
+
+    /// The nvcc releases whose fingerprints can be trusted on this machine.
+    pub fn fingerprinted(&self) -> Vec<Version> {
+        let here = self.fingerprints.iter().filter(|(_, platforms)| platforms.contains(&Platform::here()));
+        here.map(|(nvcc, _)| nvcc.clone()).collect()
     }
 
     pub fn gpu(&self, capability: Capability) -> Option<&Gpu> {

@@ -2,7 +2,7 @@
 //! runs in place on every call, and only what follows from its text is cached.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
@@ -13,41 +13,9 @@ use crate::base::{Result, guard};
 use crate::compile::Inputs;
 use crate::exec::sandbox::jobserver;
 use crate::exec::{Artifact, Engine, Step, StepResult};
-use crate::plan::{Compiler, PhaseKind};
+use crate::plan::{Compiler, PhaseKind, after_preprocessing};
 use crate::schedule::{Need, Task};
-
-/// Flags that only the preprocessor reads, and that may have their value in the next argument.
-const FOR_PREPROCESSOR: [&str; 8] = ["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-x"];
-/// The starts of the flags whose whole effect is in the object.
-const SELF_CONTAINED: [&str; 27] = [
-    "-O",
-    "-std=",
-    "-W",
-    "-w",
-    "-m",
-    "-pthread",
-    "-pedantic",
-    "-fPI",
-    "-fpi",
-    "-fno-",
-    "-fvisibility",
-    "-fopenmp",
-    "-fexceptions",
-    "-frtti",
-    "-ffast-math",
-    "-ffp-contract",
-    "-ffunction-sections",
-    "-fdata-sections",
-    "-fstack-protector",
-    "-fwrapv",
-    "-fpermissive",
-    "-fdiagnostics-color",
-    "-ffile-prefix-map",
-    "-fdebug-prefix-map",
-    "-fmacro-prefix-map",
-    "-fomit-frame-pointer",
-    "-funroll-loops",
-];
+use crate::store::Temp;
 
 /// The caller's files, read where they lie.
 pub struct InPlace {
@@ -62,26 +30,6 @@ pub struct InPlace {
     pub headers: Option<Mutex<Vec<Header>>>,
 }
 
-fn is_self_contained(flag: &str) -> bool {
-    let is_open = flag.contains("native") || ["-Wa,", "-Wp,", "-wrapper"].iter().any(|start| flag.starts_with(start));
-    let is_debug = ["-g", "-g0", "-g1", "-g2", "-ggdb"].contains(&flag);
-    is_debug || !is_open && SELF_CONTAINED.iter().any(|start| flag.starts_with(start))
-}
-
-/// The flags that a compile of preprocessed text needs. `None` if one may read or write another file.
-fn after_preprocessing(flags: &[String]) -> Option<Vec<String>> {
-    let (mut kept, mut rest) = (Vec::new(), flags.iter());
-    while let Some(flag) = rest.next() {
-        match FOR_PREPROCESSOR.iter().find(|start| flag.starts_with(**start)) {
-            Some(start) if start == flag => _ = rest.next()?,
-            Some(_) => {}
-            None if is_self_contained(flag) => kept.push(flag.clone()),
-            None => return None,
-        }
-    }
-    Some(kept)
-}
-
 fn made(path: &str, bytes: Vec<u8>, log: String) -> StepResult {
     StepResult { outputs: [(path.to_owned(), Artifact::inline(bytes))].into(), log, ..StepResult::default() }
 }
@@ -92,6 +40,27 @@ struct HostCall<'a> {
     flags: &'a [String],
     source: &'a str,
     output: &'a str,
+}
+
+impl<'a> HostCall<'a> {
+    fn parse(argv: &'a [String]) -> Result<Self> {
+        match argv {
+            [program, flags @ .., source, option, output] if option == "-o" => {
+                Ok(Self { program, flags, source, output })
+            }
+            _ => Err(failed!("a call of the host compiler in its plan does not end with `SOURCE -o OUTPUT`")),
+        }
+    }
+}
+
+/// A directory with a step's inputs.
+async fn lay_out(task: &mut Task, engine: &Engine, step: &Step) -> Result<Temp> {
+    let folder = engine.store.temp();
+    fs_err::create_dir_all(folder.join("out"))?;
+    for (path, artifact) in &step.inputs {
+        engine.materialize(task, artifact).await?.write_to(&engine.store, &folder.join(path))?;
+    }
+    Ok(folder)
 }
 
 impl InPlace {
@@ -114,6 +83,14 @@ impl InPlace {
         found.and_then(|path| path.canonicalize().ok()).is_some_and(|path| path.to_string_lossy().starts_with(&own))
     }
 
+    /// Preprocesses a source that `folder` holds. The text does not name that directory.
+    async fn preprocess(&self, task: &mut Task, call: &HostCall<'_>, folder: &Path) -> Result<Vec<u8>> {
+        let flags = call.flags.iter().filter(|flag| !["-c", "-E"].contains(&flag.as_str())).cloned();
+        let arguments = flags.chain(strings!["-E", folder.join(call.source).display()]).collect();
+        let (text, _) = self.call(task, call.program, arguments).await?;
+        Ok(crate::base::replaced(&text, &format!("{}/", folder.display()), b""))
+    }
+
     async fn compile(
         &self,
         task: &mut Task,
@@ -123,11 +100,7 @@ impl InPlace {
     ) -> Result<StepResult> {
         let HostCall { program, flags, source, output: object } = call;
         let flags: Vec<String> = flags.iter().filter(|flag| *flag != "-c").cloned().collect();
-        let folder = engine.store.temp();
-        fs_err::create_dir_all(folder.join("out"))?;
-        for (path, artifact) in &step.inputs {
-            engine.materialize(task, artifact).await?.write_to(&engine.store, &folder.join(path))?;
-        }
+        let folder = lay_out(task, engine, &step).await?;
         let source = folder.join(source).to_string_lossy().into_owned();
         let kept = if self.is_locked(program) { after_preprocessing(&flags) } else { None };
         let Some(kept) = kept else {
@@ -135,8 +108,7 @@ impl InPlace {
                 self.call(task, program, [flags, strings!["-c", source, "-o", self.output]].concat()).await?;
             return Ok(made(object, fs_err::read(&self.output)?, log));
         };
-        let (text, _) = self.call(task, program, [flags, strings!["-E", source]].concat()).await?;
-        let text = crate::base::replaced(&text, &format!("{}/", folder.display()), b"");
+        let text = self.preprocess(task, &call, &folder).await?;
         // A file that the assembler reads, for `.incbin`, is outside the step. That fails it, and nvcc takes over.
         let (input, assembled) = ("tmp/host.ii", "tmp/assembled.d");
         let rest =
@@ -156,12 +128,7 @@ impl InPlace {
 impl Inputs for InPlace {
     async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
         let argv = step.argv.clone();
-        let call = match argv.as_slice() {
-            [program, flags @ .., source, option, output] if option == "-o" => {
-                HostCall { program, flags, source, output }
-            }
-            _ => return Err(failed!("a call of the host compiler in its plan does not end with `SOURCE -o OUTPUT`")),
-        };
+        let call = HostCall::parse(&argv)?;
         if kind == PhaseKind::Host {
             return self.compile(task, engine, step, call).await;
         }
@@ -170,5 +137,15 @@ impl Inputs for InPlace {
             guard(known).extend(headers(&text));
         }
         Ok(made(call.output, text, log))
+    }
+
+    async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>> {
+        let call = HostCall::parse(&step.argv)?;
+        if !self.is_locked(call.program) {
+            return Ok(None);
+        }
+        let folder = lay_out(task, engine, &step).await?;
+        let text = self.preprocess(task, &call, &folder).await?;
+        Ok(Some(made(call.output, text, String::new()).resting_on(&step.inherited())))
     }
 }

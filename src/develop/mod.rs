@@ -8,4 +8,4 @@ mod note;
 mod nvcc;
 
 pub use note::note_text;
-pub use nvcc::Shim;
+pub use nvcc::{Shim, Surroundings};

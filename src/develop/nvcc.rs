@@ -10,10 +10,10 @@ use std::time::Duration;
 use super::call::{Invocation, Job};
 use super::host::InPlace;
 use super::note::read_note;
-use crate::base::{Result, files, guard, ui};
+use crate::base::{Result, Version, files, guard, ui};
 use crate::compile::{merge_logs, run_phases};
 use crate::exec::sandbox::jobserver;
-use crate::exec::{Engine, Label, Options};
+use crate::exec::{Engine, Label, Options, Shortcuts};
 use crate::fetch::Fetcher;
 use crate::plan::environment::nvcc_path;
 use crate::plan::{Compiler, Names, NvccCall, SOURCE, STEM, Script, module_id, stem_of};
@@ -27,18 +27,29 @@ pub struct Shim {
     compiler: Arc<Compiler>,
 }
 
+/// What a call takes from the user's settings and from the project.
+pub struct Surroundings {
+    pub fetcher: Arc<Fetcher>,
+    pub shortcuts: Shortcuts,
+    /// The nvcc releases whose fingerprints can be trusted.
+    pub fingerprinted: Vec<Version>,
+}
+
 /// One call of the shim, once the real nvcc has said what it would run.
 struct Planned {
     shim: Arc<Shim>,
     engine: Arc<Engine>,
     call: Invocation,
     plan: Plan,
+    fingerprinted: Vec<Version>,
 }
 
 struct Plan {
     script: Script,
     path: String,
     warnings: String,
+    /// What `-DCUDABUILD_KERNELS` asks for.
+    kernels: Vec<String>,
 }
 
 impl Shim {
@@ -48,12 +59,12 @@ impl Shim {
         Ok(Arc::new(Self { top: top.to_owned(), real: top.join(nvcc_path(&resolution)), compiler }))
     }
 
-    /// `open_caches` is called once the call is known to be a compile. Any error means that the real nvcc should take
+    /// `open` is called once the call is known to be a compile. Any error means that the real nvcc should take
     /// the call, and say what is wrong in its own words.
     pub async fn run(
         self: &Arc<Self>,
         arguments: &[OsString],
-        open_caches: impl FnOnce() -> Result<Arc<Fetcher>>,
+        open: impl FnOnce() -> Result<Surroundings>,
     ) -> Result<()> {
         let text = |argument: &OsString| argument.to_str().map(str::to_owned).ok_or_else(|| failed!("it is not UTF-8"));
         let arguments: Vec<String> = arguments.iter().map(text).collect::<Result<_>>()?;
@@ -61,19 +72,20 @@ impl Shim {
         let added = shlex::split(&added.join(" ")).ok_or_else(|| failed!("its variables have an open quote"))?;
         let call = Invocation::parse(&arguments, &added)?;
 
+        let Surroundings { fetcher, shortcuts, fingerprinted } = open()?;
         // The caller runs several compiles at once, and knows best how many cores are left.
-        let mut options = Options::default();
+        let mut options = Options { shortcuts, ..Options::default() };
         match call.threads {
             Some(0) => {}
             None if jobserver::is_inherited() => {}
             threads => options.jobs = threads.unwrap_or(1),
         }
-        let engine = Engine::new(open_caches()?, &self.top, options);
+        let engine = Engine::new(fetcher, &self.top, options);
         let scratch = engine.store.temp();
         fs_err::create_dir(&*scratch)?;
         let (jobs, plan) = (call.jobs(&scratch), self.plan(&engine, &call).await?);
         let link = call.link(&arguments, &jobs);
-        let planned = Arc::new(Planned { shim: self.clone(), engine: engine.clone(), call, plan });
+        let planned = Arc::new(Planned { shim: self.clone(), engine: engine.clone(), call, plan, fingerprinted });
         let mut nodes = Vec::new();
         for job in jobs {
             let planned = planned.clone();
@@ -132,7 +144,8 @@ impl Shim {
                 _ => lines += &format!("{line}\n"),
             }
         }
-        let script = Script::parse(&lines).map_err(|line| failed!("its plan has {line}"))?;
+        let mut script = Script::parse(&lines).map_err(|line| failed!("its plan has {line}"))?;
+        let kernels = script.take_define("CUDABUILD_KERNELS");
         let sandboxed = script.phases.iter().filter(|phase| !phase.kind.runs_host_compiler());
         let parts = sandboxed.flat_map(|phase| &phase.argv).flat_map(|argument| argument.split([',', '=', '@']));
         let is_foreign = |part: &&str| {
@@ -140,15 +153,15 @@ impl Shim {
         };
         match parts.into_iter().find(is_foreign) {
             Some(file) => Err(failed!("one of its phases names {file}")),
-            None => Ok(Plan { script, path, warnings }),
+            None => Ok(Plan { script, path, warnings, kernels }),
         }
     }
 }
 
 impl Planned {
-    /// Returns what the tools printed, and the records that were used.
+    /// Returns what the tools printed, and the records that may be pushed.
     async fn compile(self: Arc<Self>, mut task: Task, job: Job) -> Result<(String, Vec<Id>)> {
-        let Self { shim, engine, call, plan } = &*self;
+        let Self { shim, engine, call, plan, fingerprinted } = &*self;
         task.open_source().await?;
         let stem = stem_of(&job.source);
         let is_relocatable = plan.script.phases.iter().flat_map(|phase| &phase.argv).any(|one| one == "--device-c");
@@ -162,6 +175,8 @@ impl Planned {
             objects: &[],
             output: format!("out/{stem}.{}", call.extension.unwrap_or("o")),
             share_ptx: false,
+            fingerprinted,
+            kernels: &plan.kernels,
             flags: Arc::default(),
             provenance: &Provenance::default(),
         }
@@ -183,6 +198,8 @@ impl Planned {
         if let (Some(depfile), Some(headers)) = (&call.depfile, &inputs.headers) {
             depfile.write(&job, &guard(headers))?;
         }
-        Ok((compiled.log, compiled.trace.ids))
+        // The steps after a skipped `cicc` have sound records, but their outputs are unconfirmed all the same.
+        let may_push = !compiled.trace.provenance.is_unconfirmed && plan.kernels.is_empty();
+        Ok((compiled.log, if may_push { compiled.trace.ids } else { Vec::new() }))
     }
 }

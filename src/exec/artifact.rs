@@ -72,6 +72,12 @@ impl Artifact {
         Ok(Self::new(FileRef::of(&temp)?, Location::Temp(Arc::new(temp))))
     }
 
+    pub fn written(store: &Store, bytes: &[u8]) -> Result<Self> {
+        let temp = store.temp();
+        fs_err::write(&*temp, bytes)?;
+        Self::temporary(temp)
+    }
+
     /// Its digest only stands in for the real one, which needs the bytes. It reaches no record.
     pub(super) fn remote(blob: Blob, executable: bool) -> Self {
         let digest = Facts::default().add("on the cluster", blob.hash).key();
@@ -97,6 +103,11 @@ impl Artifact {
 
     pub fn as_source(&self) -> Option<&SourceFile> {
         if let Location::Source(source) = &self.location { Some(source) } else { None }
+    }
+
+    /// Whether a step of this process has just written it, and the store does not keep it.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self.location, Location::Temp(_))
     }
 
     pub fn is_remote(&self) -> bool {

@@ -14,7 +14,7 @@ use super::executor::{Executor, Finished, Job, Outcome};
 use super::records::{Trace, TracedRecord};
 use super::sandbox::jobserver;
 use super::step::{Keep, Mount, Step, StepResult};
-use crate::base::{Result, guard, ui};
+use crate::base::{Kind, Result, guard, ui};
 use crate::inputs::{Snapshot, Wanted};
 use crate::schedule::{Need, Node, Slot, Task};
 use crate::store::Reads;
@@ -51,6 +51,19 @@ impl Engine {
         match self.cached(&step).await? {
             Some(result) => Ok(result),
             None => self.execute(task, step).await,
+        }
+    }
+
+    /// `None` if the tool refuses its input.
+    pub async fn try_run(self: &Arc<Self>, task: &mut Task, mut step: Step) -> Result<Option<StepResult>> {
+        if let Some(result) = self.cached(&step).await? {
+            return Ok(Some(result));
+        }
+        // This may wait for other nodes, whose errors must be passed on.
+        self.materialize_inputs(task, &mut step, |_| true).await?;
+        match self.execute(task, step).await {
+            Err(error) if error.kind() == Kind::Failed => Ok(None),
+            other => other.map(Some),
         }
     }
 

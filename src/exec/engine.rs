@@ -16,11 +16,19 @@ use super::local::Local;
 use super::records::Records;
 use super::sandbox;
 use super::step::Step;
-use crate::base::{Digest, Error, Kind, Result};
+use crate::base::{Digest, Error, Kind, Result, blocking};
 use crate::fetch::Fetcher;
 use crate::inputs::{Tracker, Wanted};
 use crate::schedule::{self, Capacity, Task};
 use crate::store::{FileRef, Store};
+
+/// When a step may be skipped on evidence that it would repeat an earlier output.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shortcuts {
+    Never,
+    WhereTheyPay,
+    Always,
+}
 
 #[derive(Clone)]
 pub struct Options {
@@ -28,11 +36,12 @@ pub struct Options {
     pub memory: u64,
     /// Run everything again, and compare with the records instead of using or writing them.
     pub check: bool,
+    pub shortcuts: Shortcuts,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { jobs: limits::cores(), memory: limits::memory(), check: false }
+        Self { jobs: limits::cores(), memory: limits::memory(), check: false, shortcuts: Shortcuts::Never }
     }
 }
 
@@ -52,13 +61,18 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(fetcher: Arc<Fetcher>, project: &Path, options: Options) -> Arc<Self> {
+    pub fn new(fetcher: Arc<Fetcher>, project: &Path, mut options: Options) -> Arc<Self> {
         let (store, caches) = (fetcher.store.clone(), fetcher.caches.get().cloned().unwrap_or_default());
         let (tracker, started) = (Arc::<Tracker>::default(), Instant::now());
+        let cluster = if options.check { None } else { Cluster::among(&caches, &store, &tracker, started) };
+        // Nothing unconfirmed may leave the machine, and any step's inputs may go to a cluster.
+        if options.check || cluster.is_some() {
+            options.shortcuts = Shortcuts::Never;
+        }
         Arc::new(Self {
             history: History::new(store.project_file(project, "history")),
-            cluster: if options.check { None } else { Cluster::among(&caches, &store, &tracker, started) },
-            records: Records::new(store.clone(), caches, options.check),
+            cluster,
+            records: Records::new(store.clone(), caches, options.check, options.shortcuts != Shortcuts::Never),
             local: Local::new(store.clone(), tracker, started),
             prefixes: Mutex::default(),
             wanted: Mutex::default(),
@@ -121,6 +135,29 @@ impl Engine {
                 None => return Err(Error::new(Kind::Stale, format!("{path} came out differently from its record"))),
             }
         }
+    }
+
+    /// Gives an artifact's bytes to `work`, off the threads that drive the build.
+    pub async fn with_bytes<T: Send + 'static>(
+        &self,
+        task: &mut Task,
+        artifact: &Artifact,
+        work: impl FnOnce(Vec<u8>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (artifact, store) = (self.materialize(task, artifact).await?, self.store.clone());
+        blocking(move || work(fs_err::read(&*artifact.to_temp(&store)?)?)).await
+    }
+
+    /// A file made from another. It waits on disk, as many may be queued at once.
+    pub async fn rewritten(
+        &self,
+        task: &mut Task,
+        artifact: &Artifact,
+        rewrite: impl FnOnce(Vec<u8>) -> Result<Option<Vec<u8>>> + Send + 'static,
+    ) -> Result<Option<Artifact>> {
+        let store = self.store.clone();
+        let work = move |bytes| rewrite(bytes)?.map(|new| Artifact::written(&store, &new)).transpose();
+        Ok(self.with_bytes(task, artifact, work).await?.map(|new| new.derived_from(artifact)))
     }
 
     /// Makes sure that the store has an artifact's bytes.

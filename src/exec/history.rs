@@ -28,9 +28,19 @@ pub struct Run {
     pub outputs: Vec<u64>,
     /// Why it ran, if that was in the last build that ran anything.
     pub because: Vec<String>,
+    /// Or else on what ground that build reused an earlier output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused: Option<String>,
     /// The files that a scan of its includes missed. The next run gets them from the start.
     #[serde(default, skip_serializing_if = "Wanted::is_empty")]
     pub wanted: Wanted,
+}
+
+impl Run {
+    /// A step that was only ever reused has an entry too.
+    fn has_run(&self) -> bool {
+        !self.facts.is_empty()
+    }
 }
 
 fn short(digest: Digest) -> u64 {
@@ -56,11 +66,21 @@ pub struct History {
     path: PathBuf,
     past: OnceLock<BTreeMap<Label, Run>>,
     pub runs: Mutex<Vec<Run>>,
+    /// The ground on which each step was reused, unless it turns out to have run.
+    reuses: Mutex<BTreeMap<Label, String>>,
+    /// What else there is to say on why a step ran.
+    remarks: Mutex<BTreeMap<Label, String>>,
 }
 
 impl History {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, past: OnceLock::new(), runs: Mutex::default() }
+        Self {
+            path,
+            past: OnceLock::new(),
+            runs: Mutex::default(),
+            reuses: Mutex::default(),
+            remarks: Mutex::default(),
+        }
     }
 
     fn load(&self, store: &Store) -> BTreeMap<Label, Run> {
@@ -77,7 +97,8 @@ impl History {
     pub fn of_source<'a>(&'a self, store: &Store, label: &'a Label) -> impl Iterator<Item = &'a Run> + use<'a> {
         let first = Label { kind: String::new(), arch: String::new(), ..label.clone() };
         let runs = self.past(store).range(first..).map(|(_, run)| run);
-        runs.take_while(|run| run.label.target == label.target && run.label.source == label.source)
+        let runs = runs.take_while(|run| run.label.target == label.target && run.label.source == label.source);
+        runs.filter(|run| run.has_run())
     }
 
     /// The last run of this step, or of the same phase for another architecture.
@@ -91,12 +112,22 @@ impl History {
     pub(super) fn add(&self, store: &Store, mut run: Run, facts: Facts, outputs: impl Iterator<Item = Digest>) {
         run.facts = facts.0.into_iter().map(|(name, digest)| (name, short(digest))).collect();
         run.outputs = outputs.map(short).collect();
-        run.because = match self.past(store).get(&run.label).map(|last| differences(&last.facts, &run.facts)) {
+        let last = self.past(store).get(&run.label).filter(|last| last.has_run());
+        run.because = match last.map(|last| differences(&last.facts, &run.facts)) {
             None => strings!["it had not run in this project"],
             Some(changes) if changes.is_empty() => strings!["its output was needed again, and was not in the store"],
             Some(changes) => changes,
         };
         guard(&self.runs).push(run);
+    }
+
+    /// The first ground that is given for a step stands.
+    pub fn note_reuse(&self, label: &Label, ground: &str) {
+        guard(&self.reuses).entry(label.clone()).or_insert_with(|| ground.to_owned());
+    }
+
+    pub fn remark(&self, label: &Label, why_it_runs: &str) {
+        guard(&self.remarks).insert(label.clone(), why_it_runs.to_owned());
     }
 
     /// Reads the file again, as another build of the project may have added to it meanwhile.
@@ -107,10 +138,15 @@ impl History {
         let _lock = store.lock(Digest::of_name(&self.path), "the project's step times").await?;
         let mut all = self.load(store);
         for run in all.values_mut() {
-            run.because.clear();
+            (run.because, run.reused) = Default::default();
         }
-        for run in guard(&self.runs).iter() {
-            all.insert(run.label.clone(), run.clone());
+        for (label, ground) in guard(&self.reuses).iter() {
+            let never_run = || Run { label: label.clone(), ..Run::default() };
+            all.entry(label.clone()).or_insert_with(never_run).reused = Some(ground.clone());
+        }
+        for mut run in guard(&self.runs).iter().cloned() {
+            run.because.extend(guard(&self.remarks).get(&run.label).cloned());
+            all.insert(run.label.clone(), run);
         }
         store.save(&self.path, &all.into_values().collect::<Vec<_>>())
     }

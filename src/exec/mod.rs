@@ -1,6 +1,7 @@
 //! Runs steps: their cache keys, the sandbox, and the choice between this machine and a cluster. It knows nothing of CUDA.
 
 mod action;
+mod alias;
 mod artifact;
 mod cluster;
 mod command;
@@ -16,9 +17,10 @@ mod records;
 pub mod sandbox;
 mod step;
 
+pub use alias::Alias;
 pub use artifact::Artifact;
 pub use command::UserCommand;
-pub use engine::{Engine, Options};
+pub use engine::{Engine, Options, Shortcuts};
 pub use history::{History, Run};
 pub use label::Label;
 pub use records::{CacheQuery, Trace, TracedRecord};

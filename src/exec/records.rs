@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use tokio::sync::Semaphore;
 
 use super::label::Label;
-use crate::base::{Digest, Error, Facts, Kind, Result, guard};
+use crate::base::{Digest, Error, Facts, Kind, Result, guard, ui};
 use crate::cache::Caches;
 use crate::inputs::View;
 use crate::store::{FileRef, Id, Provenance, Reads, Record, Store};
@@ -22,7 +22,7 @@ pub struct CacheQuery<'a> {
     /// The cache key, less whatever is read from the view.
     pub base: Digest,
     pub view: Option<&'a View>,
-    /// Only later steps want its outputs, so a cluster's cache is not offered them.
+    /// It is a step's. Only later steps want its outputs, so a cluster's cache is not offered them.
     pub is_intermediate: bool,
 }
 
@@ -90,6 +90,8 @@ pub struct Records {
     pub caches: Arc<Caches>,
     /// Compare with the records instead of using or writing them.
     is_checking: bool,
+    /// Whether unconfirmed records may be used.
+    pub takes_unconfirmed: bool,
     downloads: Semaphore,
     hits: AtomicU64,
     /// What a check found, in the order of finding, so that a cause comes before its effects.
@@ -99,11 +101,12 @@ pub struct Records {
 }
 
 impl Records {
-    pub(super) fn new(store: Arc<Store>, caches: Arc<Caches>, is_checking: bool) -> Self {
+    pub(super) fn new(store: Arc<Store>, caches: Arc<Caches>, is_checking: bool, takes_unconfirmed: bool) -> Self {
         Self {
             store,
             caches,
             is_checking,
+            takes_unconfirmed,
             downloads: Semaphore::new(DOWNLOADS_AT_ONCE),
             hits: AtomicU64::new(0),
             differences: Mutex::default(),
@@ -119,11 +122,15 @@ impl Records {
         self.hits.load(Relaxed)
     }
 
+    fn may_use(&self, record: &Record) -> bool {
+        self.caches.trust.may_use(record) && (self.takes_unconfirmed || !record.provenance.is_unconfirmed)
+    }
+
     fn in_store(&self, query: &CacheQuery) -> Result<Option<TracedRecord>> {
         let lists = if query.view.is_some() { self.store.reads(query.base)? } else { vec![Reads::default()] };
         for reads in lists {
             let Some(id) = query.id(&reads)? else { continue };
-            if let Some(record) = self.store.record(id.key)?.filter(|record| self.caches.trust.may_use(record)) {
+            if let Some(record) = self.store.record(id.key)?.filter(|record| self.may_use(record)) {
                 return Ok(Some(TracedRecord::found(record, reads, id)));
             }
         }
@@ -185,11 +192,27 @@ impl Records {
         self.caches.blob(&self.store, file).await
     }
 
+    /// A confirmed record replaces an unconfirmed one, and should hold the same.
+    fn warn_if_refuted(&self, label: &Label, key: Digest, made: &TracedRecord) -> Result<()> {
+        let is_refuted = |old: Record| old.provenance.is_unconfirmed && old.outputs != made.outputs;
+        if !self.takes_unconfirmed && !label.source.is_empty() && self.store.record(key)?.is_some_and(is_refuted) {
+            let warning = failed!("an earlier build reused the wrong device code for {}", label.subject());
+            ui::warn(warning.help("this build is right; set `cuda.reuse-device-code = false`, and report the edit"));
+        }
+        Ok(())
+    }
+
     pub async fn save(&self, query: &CacheQuery<'_>, mut made: TracedRecord) -> Result<TracedRecord> {
         let gone = || Error::new(Kind::Stale, format!("a file that the {} read is gone", query.label));
         let id = query.id(&made.trace.reads)?.ok_or_else(gone)?;
         if !self.is_checking {
-            let (outputs, logs, provenance) = (made.outputs.clone(), made.logs.clone(), made.trace.provenance.clone());
+            let (outputs, logs) = (made.outputs.clone(), made.logs.clone());
+            let mut provenance = made.trace.provenance.clone();
+            // A step's key holds its inputs' bytes, so its record is true wherever those came from.
+            provenance.is_unconfirmed &= !query.is_intermediate;
+            if !query.is_intermediate {
+                self.warn_if_refuted(&query.label, id.key, &made)?;
+            }
             self.store.put_parts(id.key, &made.trace.ids)?;
             self.store.put_record(
                 id,

@@ -77,6 +77,16 @@ impl StepResult {
         let missing = || failed!("a record lacks {path}").help("run `cudabuild store verify --repair`");
         self.outputs.get(path).cloned().ok_or_else(missing)
     }
+
+    /// Has it, and each of its outputs, also rest on `more`.
+    pub fn resting_on(mut self, more: &Provenance) -> Self {
+        self.trace.provenance.absorb(more);
+        let provenance = Arc::new(self.trace.provenance.clone());
+        for artifact in self.outputs.values_mut() {
+            artifact.provenance = provenance.clone();
+        }
+        self
+    }
 }
 
 impl Step {
@@ -87,6 +97,21 @@ impl Step {
             view: self.reading.as_ref().map(|reading| &*reading.view),
             is_intermediate: !self.outputs.is_empty() || self.user_command.is_some(),
         })
+    }
+
+    pub fn input(&self, path: &str) -> Result<&Artifact> {
+        let found = self.inputs.iter().find(|(known, _)| known == path);
+        found.map(|(_, artifact)| artifact).ok_or_else(|| failed!("{} has no input {path}", self.label))
+    }
+
+    /// The same step with another file at `path`.
+    pub fn with_input(&self, path: &str, artifact: Artifact) -> Self {
+        let mut step = self.clone();
+        match step.inputs.iter_mut().find(|(known, _)| known == path) {
+            Some((_, old)) => *old = artifact,
+            None => step.inputs.push((path.to_owned(), artifact)),
+        }
+        step
     }
 
     /// Its own, with that of all its inputs.

@@ -1,10 +1,12 @@
 //! Turns targets into compile requests, and those into steps. Expanding globs aside, nothing here touches the machine.
 
+mod cicc;
 mod command;
 pub mod environment;
 mod flag_use;
 mod flags;
 mod graph;
+mod host;
 mod link;
 mod names;
 mod phases;
@@ -14,13 +16,15 @@ mod steps;
 mod toolchain;
 mod unit;
 
+pub use cicc::Cicc;
 pub use command::{CommandRequest, Program};
 pub use graph::{Dependencies, Graph};
+pub use host::{HostParts, after_preprocessing};
 pub use link::{Link, LinkRequest};
 pub use names::short_names;
 pub use phases::{Arch, Names, PhaseKind, SOURCE, STEM, Script};
-pub use request::{CompileRequest, module_id, stem_of};
+pub use request::{CompileRequest, DeviceCode, module_id, stem_of};
 pub use sources::{Linkable, Roots};
-pub use steps::{NvccCall, PlannedStep, StepGraph, Wire};
+pub use steps::{NvccCall, PlannedStep, Role, StepGraph};
 pub use toolchain::{Compiler, Library, Toolchain};
 pub use unit::{Compile, CompileSettings, TargetFlags};

@@ -159,7 +159,7 @@ fn is_compiler(program: &str) -> bool {
     ["g++", "c++", "cc"].iter().any(|end| name.ends_with(end))
 }
 
-fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str> {
+pub(super) fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str> {
     let joined = argv.iter().find_map(|argument| argument.strip_prefix(flag)?.strip_prefix('='));
     joined.or_else(|| Some(argv.get(argv.iter().position(|argument| argument == flag)? + 1)?.as_str()))
 }
@@ -271,6 +271,27 @@ impl Script {
         }
         if script.phases.is_empty() { Err("an empty plan".to_owned()) } else { Ok(script) }
     }
+
+    /// Removes a macro's definitions from every phase, and returns their values, less the empty ones.
+    pub fn take_define(&mut self, name: &str) -> Vec<String> {
+        let (start, mut values) = (format!("{name}="), BTreeSet::new());
+        for phase in self.phases.iter_mut().filter(|phase| phase.kind.runs_host_compiler()) {
+            let mut kept: Vec<String> = Vec::new();
+            for argument in std::mem::take(&mut phase.argv) {
+                let is_apart = kept.last().is_some_and(|flag| flag == "-D");
+                let definition = if is_apart { Some(argument.as_str()) } else { argument.strip_prefix("-D") };
+                match definition.and_then(|definition| definition.strip_prefix(&start)) {
+                    Some(value) => {
+                        values.insert(value.to_owned());
+                        kept.pop_if(|_| is_apart);
+                    }
+                    None => kept.push(argument),
+                }
+            }
+            phase.argv = kept;
+        }
+        values.into_iter().filter(|value| !value.is_empty()).collect()
+    }
 }
 
 impl Names<'_> {
@@ -323,6 +344,13 @@ mod tests {
         assert_eq!(script.phases[1].inputs[0].local, "out/CUDABUILD_FILE.ii");
         assert!(script.phases[2].outputs.is_empty());
         assert_eq!(script.phases[0].arch.unwrap().to_string(), "compute_80");
+    }
+
+    #[test]
+    fn a_define_is_taken_in_either_spelling() {
+        let mut script = Script::parse("#$ g++ -E -D \"K=a b\" -DK=c -D K= -D KK=d -I K=e k.cu").unwrap();
+        assert_eq!(script.take_define("K"), ["a b", "c"]);
+        assert_eq!(script.phases[0].argv, ["g++", "-E", "-D", "KK=d", "-I", "K=e", "k.cu"]);
     }
 
     #[test]

@@ -8,13 +8,13 @@ use super::flags::{Flags, response_file};
 use super::phases::{Arch, DEFINES, INCLUDES, Names, SOURCE, STEM, Script};
 use super::steps::{NvccCall, StepGraph};
 use super::toolchain::Compiler;
-use crate::base::{Digest, Facts, Result};
+use crate::base::{Digest, Facts, Result, Version};
 use crate::exec::{Artifact, Keep, Label, Mount, Step, request_key};
 use crate::inputs::{PROJECT, Reading, SourceFile, View};
 use crate::store::{Provenance, Reuse};
 
 /// Raise this when the same request would be planned as other steps.
-pub(super) const PLANNER: &str = "3";
+pub(super) const PLANNER: &str = "4";
 
 pub(super) const TIMESTAMP: [&str; 2] =
     ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];
@@ -32,6 +32,8 @@ pub struct CompileOptions {
     /// This machine's, if a flag asks about it.
     pub processor: Option<Digest>,
     pub share_ptx: bool,
+    /// The nvcc releases whose fingerprints can be trusted.
+    pub fingerprinted: Vec<Version>,
 }
 
 /// Options with their key, which is worked out once for all the sources.
@@ -76,6 +78,8 @@ pub struct DeviceCode {
     pub kind: OutputKind,
     pub is_relocatable: bool,
     pub arches: Vec<Arch>,
+    /// What `--kernels` asks for.
+    pub kernels: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -144,7 +148,7 @@ impl CompileRequest {
     /// nvcc's arguments, with placeholders for the source, the defines and the include path.
     fn nvcc_arguments(&self) -> Vec<String> {
         let mut arguments = self.options().flags.words.clone();
-        if let Some(DeviceCode { kind, is_relocatable, arches }) = self.device_code() {
+        if let Some(DeviceCode { kind, is_relocatable, arches, .. }) = self.device_code() {
             arguments.push(if *kind == OutputKind::Object {
                 "-c".to_owned()
             } else {
@@ -185,6 +189,8 @@ impl CompileRequest {
             objects: &[],
             output: self.written(),
             share_ptx: options.share_ptx,
+            fingerprinted: &options.fingerprinted,
+            kernels: self.device_code().map_or(&[], |code| &code.kernels),
             flags: options.flags.uses.clone(),
             provenance,
         };
@@ -224,6 +230,11 @@ impl CompileRequest {
             return step;
         }
         self.with_files(Self::with_depfile(Self::with_assembler_depfile(step)), None)
+    }
+
+    /// The same for the preprocessor of that compile.
+    pub fn reading_for_host_preprocessor(&self, step: Step) -> Step {
+        if self.options().flags.uses.names_files() { self.with_files(Self::with_depfile(step), None) } else { step }
     }
 
     /// The one step of a C or C++ source.
@@ -298,9 +309,10 @@ mod tests {
             flags: Flags::new(Vec::new(), &view, true).unwrap(),
             processor: None,
             share_ptx: false,
+            fingerprinted: Vec::new(),
         };
         let arches = vec![Arch::Real("8.0".parse().unwrap())];
-        let mut code = DeviceCode { kind: OutputKind::Object, is_relocatable: false, arches };
+        let mut code = DeviceCode { kind: OutputKind::Object, is_relocatable: false, arches, kernels: Vec::new() };
         change(&mut options, &mut code);
         CompileRequest {
             options: SharedOptions::new(options).unwrap(),
@@ -313,7 +325,7 @@ mod tests {
 
     #[test]
     fn every_setting_reaches_the_key_and_the_projects_place_does_not() {
-        let changes: [fn(&mut CompileOptions, &mut DeviceCode); 11] = [
+        let changes: [fn(&mut CompileOptions, &mut DeviceCode); 13] = [
             |_, _| {},
             |options, _| options.defines.push("x".to_owned()),
             |options, _| options.includes.push("x".to_owned()),
@@ -322,6 +334,8 @@ mod tests {
             |options, _| options.processor = Some(Digest::of("x")),
             |options, _| options.share_ptx = true,
             |options, _| options.compiler = Arc::new(Compiler { nvcc: "x".to_owned(), ..Compiler::for_tests() }),
+            |options, _| options.fingerprinted.push(Version::default()),
+            |_, code| code.kernels.push("x".to_owned()),
             |_, code| code.kind = OutputKind::Fatbin,
             |_, code| code.is_relocatable = true,
             |_, code| code.arches[0] = Arch::Lto(code.arches[0].capability()),

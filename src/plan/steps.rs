@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::cicc::Cicc;
+use super::host::HostParts;
 use super::phases::{Arch, Names, Phase, PhaseKind, Script};
 use super::toolchain::Compiler;
-use crate::base::Result;
+use crate::base::{Result, Version};
 use crate::cuda::Suffix;
 use crate::exec::{Artifact, Keep, Label, Step};
 use crate::inputs::FlagUse;
-use crate::store::Provenance;
+use crate::inspect::PARTIAL_MARK;
+use crate::store::{Provenance, Reuse};
 
 /// One call of nvcc, less the flags, which its dry run has already seen.
 pub struct NvccCall<'a> {
@@ -24,6 +27,10 @@ pub struct NvccCall<'a> {
     /// The file that the call is for.
     pub output: String,
     pub share_ptx: bool,
+    /// The nvcc releases whose fingerprints can be trusted.
+    pub fingerprinted: &'a [Version],
+    /// What `--kernels` asks for.
+    pub kernels: &'a [String],
     pub flags: Arc<FlagUse>,
     /// That of the dry run.
     pub provenance: &'a Provenance,
@@ -36,14 +43,23 @@ pub struct Wire {
     pub output: String,
 }
 
+/// What else can be done with a step than to run it as it is.
+#[derive(Clone)]
+pub enum Role {
+    Plain,
+    Cicc(Arc<Cicc>),
+    Host(Arc<HostParts>),
+}
+
 pub struct PlannedStep {
+    pub role: Role,
     pub kind: PhaseKind,
     pub arch: Option<Arch>,
     /// It lacks the inputs that other steps make, and the user's files.
     pub step: Step,
     /// By their paths in this step's root.
     pub inputs: Vec<(String, Wire)>,
-    /// With `share-ptx`, the runs of `cicc` that stand in for this one if their inputs turn out equal. Lowest first.
+    /// With `share-ptx`, the runs of `cicc` that stand in for this one if their device code turns out equal. Lowest first.
     pub stand_ins: Vec<usize>,
 }
 
@@ -88,15 +104,35 @@ impl NvccCall<'_> {
                 made.insert(&port.name, wire);
             }
             let stand_ins = (0..at).filter(|lower| self.share_ptx && may_stand_in(phases[*lower], phase)).collect();
-            steps.push(PlannedStep {
-                kind: phase.kind,
-                arch: phase.arch,
-                step: self.step(script, phase),
-                inputs,
-                stand_ins,
-            });
+            let mut step = self.step(script, phase);
+            let role = match phase.kind {
+                PhaseKind::Cicc => self.cicc_role(script, phase, &mut step)?,
+                PhaseKind::Host => self.host_role(&step, &steps),
+                _ => Role::Plain,
+            };
+            steps.push(PlannedStep { role, kind: phase.kind, arch: phase.arch, step, inputs, stand_ins });
         }
         Ok(StepGraph { steps, output: output.ok_or_else(|| failed!("nvcc's plan makes no {}", self.output))? })
+    }
+
+    fn cicc_role(&self, script: &Script, phase: &Phase, step: &mut Step) -> Result<Role> {
+        let fill = |path: &str| self.names.fill(path);
+        let Some(cicc) = Cicc::new(script, phase, fill, self.fingerprinted, self.kernels) else {
+            if self.kernels.is_empty() {
+                return Ok(Role::Plain);
+            }
+            return Err(failed!("kernels cannot be chosen, as nvcc's call of cicc is not understood"));
+        };
+        if cicc.fingerprinted.is_some() {
+            step.outputs.push((cicc.device_file.clone(), Keep::Transient));
+        }
+        Ok(Role::Cicc(Arc::new(cicc)))
+    }
+
+    fn host_role(&self, host: &Step, earlier: &[PlannedStep]) -> Role {
+        let fatbinary = earlier.iter().position(|planned| planned.kind == PhaseKind::Fatbinary);
+        let parts = fatbinary.and_then(|at| HostParts::new(self.compiler, host, &earlier[at].step, at));
+        parts.map_or(Role::Plain, |parts| Role::Host(Arc::new(parts)))
     }
 
     /// Preprocessed text is large, and a fatbin only repeats its cubins. cudafe++'s output is kept, as any change of
@@ -134,8 +170,21 @@ impl NvccCall<'_> {
                 }
             }
         }
-        Step { heavy: phase.kind.is_heavy(), flags: self.flags.clone(), provenance: self.provenance.clone(), ..step }
+        step.provenance = self.provenance.clone();
+        if phase.kind == PhaseKind::Fatbinary && !self.kernels.is_empty() {
+            mark_as_partial(&mut step);
+        }
+        Step { heavy: phase.kind.is_heavy(), flags: self.flags.clone(), ..step }
     }
+}
+
+/// A fatbin's identifier is in its headers, which are never compressed, and which no linker or `strip` touches.
+fn mark_as_partial(fatbinary: &mut Step) {
+    match fatbinary.argv.iter_mut().find(|flag| flag.starts_with("--ident=")) {
+        Some(ident) => ident.extend([" ", PARTIAL_MARK]),
+        None => fatbinary.argv.push(format!("--ident={PARTIAL_MARK}")),
+    }
+    fatbinary.provenance.reuse = fatbinary.provenance.reuse.max(Reuse::ThisMachine);
 }
 
 #[cfg(test)]
@@ -178,6 +227,8 @@ mod tests {
             objects: &[],
             output: "out/k.o".to_owned(),
             share_ptx,
+            fingerprinted: &[],
+            kernels: &[],
             flags: Arc::default(),
             provenance: &Provenance::signed_by("a cache"),
         };

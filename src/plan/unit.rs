@@ -92,6 +92,8 @@ pub struct CompileSettings<'a> {
     pub flags: TargetFlags,
     /// Stands in for every module id, to compare with a plain nvcc call.
     pub fixed_module_id: Option<&'a str>,
+    /// What `--kernels` asks for.
+    pub kernels: &'a [String],
 }
 
 impl CompileSettings<'_> {
@@ -170,13 +172,16 @@ impl CompileSettings<'_> {
             flags: flags.clone(),
             processor: flags.uses.is_native.then(limits::processor).transpose()?,
             share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
+            fingerprinted: config.tables.fingerprinted(),
         })
     }
 
     /// What each source gives, by its directory under `result/`.
     fn outputs(&self) -> Vec<(String, Arc<DeviceCode>)> {
         let (target, name) = (self.target, self.target.name.replace(':', "@"));
-        let code = |kind, arches| Arc::new(DeviceCode { kind, is_relocatable: target.rdc, arches });
+        let code = |kind, arches| {
+            Arc::new(DeviceCode { kind, is_relocatable: target.rdc, arches, kernels: self.kernels.to_vec() })
+        };
         let alone =
             |kind: OutputKind, arch: Arch| (format!("{}/{name}/{arch}", kind.extension()), code(kind, vec![arch]));
         let cubins = self.arches.cubins().into_iter();

@@ -7,6 +7,7 @@ mod commands;
 mod deliver;
 mod describe;
 mod export;
+mod kernels;
 mod libraries;
 mod messages;
 mod outcomes;

@@ -56,6 +56,7 @@ impl Build {
             dependencies: &dependencies,
             arches: &arches,
             fixed_module_id: self.session.request.module_id.as_deref(),
+            kernels: &self.session.request.kernels,
             sources,
             flags,
         };

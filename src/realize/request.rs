@@ -19,6 +19,8 @@ pub struct Request {
     pub here: PathBuf,
     pub copy_to: Option<PathBuf>,
     pub module_id: Option<String>,
+    /// Only the kernels whose names hold one of these are compiled in full. With none, all are.
+    pub kernels: Vec<String>,
     /// Whether the result gets the locked libraries that a link against it needs.
     pub with_libraries: bool,
     /// Whether its programs are about to be started.

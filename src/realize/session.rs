@@ -1,5 +1,6 @@
 //! One run of `realize`: builds every configuration in one graph, and writes their results.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -88,6 +89,9 @@ async fn attempt(session: &Arc<Session>, setups: &[Arc<Setup>]) -> Result<Report
         if engine.options.check {
             return super::check::verdict(engine, project, out_dir).await.map(|()| Report::default());
         }
+        if !request.kernels.is_empty() {
+            check_kernels(task, &goals, &request.kernels).await?;
+        }
         deliver_all(task, &goals).await
     });
     let outcome = outcome.await;
@@ -106,6 +110,14 @@ async fn build_all(task: &mut Task, goals: &[Goal<'_>]) -> Result<()> {
         }
     }
     task.join(&nodes).await
+}
+
+async fn check_kernels(task: &mut Task, goals: &[Goal<'_>], wanted: &[String]) -> Result<()> {
+    let mut names = BTreeSet::new();
+    for goal in goals {
+        names.extend(goal.build.kernel_names(task).await?);
+    }
+    super::kernels::check_matches(wanted, &names)
 }
 
 async fn deliver_all(task: &mut Task, goals: &[Goal<'_>]) -> Result<Report> {

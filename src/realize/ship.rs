@@ -5,8 +5,10 @@ use super::result::{Item, Items};
 use super::setup::Setup;
 use crate::base::{Result, Version, ui};
 use crate::fetch::{Fetcher, Package};
+use crate::inspect;
 use crate::lock::Lock;
 use crate::plan::Toolchain;
+use crate::store::Store;
 
 fn is_licence(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or_default().to_uppercase();
@@ -25,6 +27,19 @@ fn add_headers(items: &mut Items, tree: &Tree, folder: &str) {
     }
 }
 
+/// A link may have taken in an object that `develop` built with `-DCUDABUILD_KERNELS`.
+fn refuse_partial(store: &Store, result: &Items) -> Result<()> {
+    for (path, item) in result {
+        let Item::File(artifact) = item else { continue };
+        // A file that cannot be inspected holds no device code.
+        if inspect::read(&artifact.to_temp(store)?).is_ok_and(|units| inspect::is_partial(&units)) {
+            return Err(invalid!("{path} cannot be shipped, as it holds code that was built with only some kernels")
+                .help("build what it links without --kernels or -DCUDABUILD_KERNELS"));
+        }
+    }
+    Ok(())
+}
+
 /// Gives a result copies of its own, and adds the licences and what cuDNN reads at run time.
 /// `libraries` are those that the result links.
 pub async fn shippable(
@@ -35,6 +50,7 @@ pub async fn shippable(
     libraries: &[&String],
     result: &Items,
 ) -> Result<Items> {
+    refuse_partial(&fetcher.store, result)?;
     let mut items = result.clone();
     for item in items.values_mut() {
         if let Item::Shared(file) = item {

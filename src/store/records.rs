@@ -20,7 +20,7 @@ const LARGEST_DOCUMENT: u64 = 64 << 20;
 pub enum Reuse {
     #[default]
     Anywhere,
-    /// It is never pushed: an unsplit nvcc call or a command with no sandbox made it.
+    /// It is never pushed: `--kernels`, an unsplit nvcc call or a command with no sandbox made it.
     ThisMachine,
     /// It was made from files that no key covers.
     Never,
@@ -34,6 +34,9 @@ pub struct Provenance {
     pub signers: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Reuse::is_anywhere")]
     pub reuse: Reuse,
+    /// A step was skipped on evidence that it would repeat an earlier output, and has not run since to prove it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unconfirmed: bool,
 }
 
 impl Reuse {
@@ -44,12 +47,13 @@ impl Reuse {
 
 impl Provenance {
     pub fn signed_by(signer: impl Into<String>) -> Self {
-        Self { signers: [signer.into()].into(), reuse: Reuse::Anywhere }
+        Self { signers: [signer.into()].into(), ..Self::default() }
     }
 
     pub fn absorb(&mut self, other: &Self) {
         self.signers.extend(other.signers.iter().cloned());
         self.reuse = self.reuse.max(other.reuse);
+        self.is_unconfirmed |= other.is_unconfirmed;
     }
 }
 

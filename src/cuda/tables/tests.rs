@@ -5,8 +5,10 @@ use super::*;
 #[test]
 fn every_row_names_its_source() {
     let root = Tables::built_in().unwrap();
-    let mut rows: Vec<&Node> =
-        ["gpu", "cuda", "jetpack", "fault"].iter().flat_map(|name| root.section(name).unwrap()).collect();
+    let mut rows: Vec<&Node> = ["gpu", "cuda", "jetpack", "fault", "fingerprint"]
+        .iter()
+        .flat_map(|name| root.section(name).unwrap())
+        .collect();
     rows.extend(root.section("library").unwrap().into_iter().flat_map(|library| library.section("rows").unwrap()));
     for row in rows {
         assert!(row.get("source").is_some(), "{}", row.key.origin);

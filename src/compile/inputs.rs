@@ -1,0 +1,18 @@
+//! How the phases that the host compiler runs reach the user's files.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::base::Result;
+use crate::exec::{Engine, Step, StepResult};
+use crate::plan::PhaseKind;
+use crate::schedule::Task;
+
+#[async_trait]
+pub trait Inputs: Send + Sync {
+    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult>;
+
+    /// Runs the preprocessor of the host compile. `None` if the locked gcc cannot go on from its output alone.
+    async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>>;
+}

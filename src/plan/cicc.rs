@@ -1,0 +1,100 @@
+//! What the compile service must know of a `cicc` step to skip it or to trim it.
+
+use super::phases::{Phase, PhaseKind, Script, value_after};
+use crate::base::Version;
+use crate::exec::{Keep, Step};
+
+/// With these, the output records positions or is compiled further with other files.
+const NEVER_SKIPPED: [&str; 8] = [
+    "-g",
+    "-generate-line-info",
+    "--generate-line-info",
+    "-show-src",
+    "--device-c",
+    "-lto",
+    "-olto",
+    "--emit-optix-ir",
+];
+
+/// Its paths are those in the step's root.
+#[derive(Clone, Debug)]
+pub struct Cicc {
+    /// The preprocessed source.
+    pub text: String,
+    /// The device code as C, which the front end writes.
+    pub device_file: String,
+    pub stub: String,
+    pub ptx: Option<String>,
+    /// The value of `__CUDA_ARCH_LIST__`.
+    pub arch_list: String,
+    /// nvcc's release, if that and the flags allow a fingerprint to stand for this step.
+    pub fingerprinted: Option<Version>,
+    /// What `--kernels` asks for.
+    pub kernels: Vec<String>,
+}
+
+impl Script {
+    fn defined(&self, name: &str) -> Option<&str> {
+        let mut preprocessors = self.phases.iter().filter(|phase| phase.kind == PhaseKind::Preprocess);
+        preprocessors.find_map(|phase| value_after(&phase.argv, &format!("-D{name}")))
+    }
+
+    fn release(&self) -> Option<Version> {
+        let part = |name| self.defined(&format!("__CUDACC_VER_{name}__"));
+        [part("MAJOR")?, part("MINOR")?, part("BUILD")?].join(".").parse().ok()
+    }
+}
+
+impl Cicc {
+    /// Where `front_end` writes its IR.
+    pub const IR: &str = "out/front-end.ltoir";
+
+    /// `fill` gives a path of the dry run its real name. `None` if the command has an unknown form.
+    pub(super) fn new(
+        script: &Script,
+        phase: &Phase,
+        fill: impl Fn(&str) -> String,
+        releases: &[Version],
+        kernels: &[String],
+    ) -> Option<Self> {
+        let [text] = phase.inputs.as_slice() else { return None };
+        let ptx = phase.outputs.iter().find(|port| port.local.ends_with(".ptx")).map(|port| fill(&port.local));
+        let is_plain = ptx.is_some()
+            && phase.outputs.len() == 2
+            && !phase.argv.iter().any(|flag| NEVER_SKIPPED.contains(&flag.as_str()));
+        Some(Self {
+            text: fill(&text.local),
+            device_file: fill(value_after(&phase.argv, "--gen_device_file_name")?),
+            stub: fill(value_after(&phase.argv, "--stub_file_name")?),
+            ptx,
+            arch_list: script.defined("__CUDA_ARCH_LIST__").unwrap_or_default().to_owned(),
+            fingerprinted: script.release().filter(|release| is_plain && releases.contains(release)),
+            kernels: kernels.to_vec(),
+        })
+    }
+
+    /// The same command, stopped before the optimiser. It gives the messages, the stub, the device file and the IR.
+    pub fn front_end(&self, step: &Step) -> Step {
+        let (mut argv, mut rest) = (Vec::new(), step.argv.iter());
+        while let Some(argument) = rest.next() {
+            match argument.as_str() {
+                "-o" | "-olto" => _ = rest.next(),
+                "-lto" => {}
+                _ => argv.push(argument.clone()),
+            }
+        }
+        argv.extend(strings!["-lto", "-o", Self::IR]);
+        let outputs = vec![
+            (self.stub.clone(), Keep::Stored),
+            (self.device_file.clone(), Keep::Private),
+            (Self::IR.to_owned(), Keep::Transient),
+        ];
+        Step { label: step.label.with("front-end", &step.label.arch), argv, outputs, heavy: false, ..step.clone() }
+    }
+
+    /// The front end on flattened text, whose other outputs are of no use.
+    pub fn only_ir(&self, step: &Step) -> Step {
+        let label = step.label.with("fingerprint", &step.label.arch);
+        Step { label, outputs: vec![(Self::IR.to_owned(), Keep::Transient)], ..self.front_end(step) }
+    }
+}
