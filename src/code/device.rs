@@ -1,6 +1,6 @@
 //! The `.gpu` file of `cicc`'s front end: the device code as C, beside host types and functions that no kernel calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::lines::marker_flags;
 use super::names::{Renumbering, made_up_length};
@@ -42,6 +42,22 @@ pub(super) struct Item<'a> {
 pub struct DeviceFile<'a> {
     pub(super) items: Vec<Item<'a>>,
     by_name: HashMap<&'a [u8], Vec<usize>>,
+}
+
+/// The kernels, the variables, whatever is not understood, and all that those use.
+pub struct Reached {
+    pub digest: Digest,
+    /// Their mangled names, one on each line.
+    pub functions: Vec<u8>,
+}
+
+impl Reached {
+    /// Whether such a list may have a function of this plain name.
+    pub fn may_list(functions: &[u8], name: &[u8]) -> bool {
+        let mangled = [name.len().to_string().as_bytes(), name].concat();
+        memchr::memmem::find(functions, &mangled).is_some()
+            || functions.split(|byte| *byte == b'\n').any(|one| one == name)
+    }
 }
 
 fn split(text: &[u8]) -> Vec<Vec<Token<'_>>> {
@@ -149,20 +165,22 @@ impl<'a> DeviceFile<'a> {
         reached
     }
 
-    /// Covers the kernels, the variables, whatever is not understood, and all that those use.
-    pub fn digest(&self) -> Digest {
+    pub fn reached(&self) -> Reached {
         let roots = (0..self.items.len()).filter(|at| self.items[*at].names.is_empty());
         let (mut text, mut numbers) = (Vec::new(), Renumbering::default());
+        let mut functions = BTreeSet::new();
         for at in self.reached_from(roots) {
-            let mut end = 0;
-            for token in &self.items[at].tokens {
+            let (item, mut end) = (&self.items[at].tokens, 0);
+            let called = head_words(item).into_iter().filter(|(_, is_called)| *is_called);
+            functions.extend(called.map(|(word, _)| word.text));
+            for token in item {
                 // `- -` is not `--`.
                 text.push(if token.start == end { 0 } else { b' ' });
                 numbers.write(token.text, &mut text);
                 end = token.end();
             }
         }
-        Digest::of(text)
+        Reached { digest: Digest::of(text), functions: Vec::from_iter(functions).join(&b'\n') }
     }
 }
 
@@ -195,7 +213,7 @@ called("__T1"); }}
 
     fn is_noticed(old: &str, new: &str) -> bool {
         assert!(FILE.contains(old), "{old}");
-        let digest = |text: &str| DeviceFile::parse(text.as_bytes()).digest();
+        let digest = |text: &str| DeviceFile::parse(text.as_bytes()).reached().digest;
         digest(FILE) != digest(&FILE.replace(old, new))
     }
 
@@ -237,6 +255,14 @@ called("__T1"); }}
         }
     }
 
+    #[test]
+    fn only_reached_functions_are_listed() {
+        let functions = DeviceFile::parse(FILE.replace("pointed", "_Z7pointedPKf").as_bytes()).reached().functions;
+        let listed =
+            ["k", "called", "pointed", "point", "unused"].map(|name| Reached::may_list(&functions, name.as_bytes()));
+        assert_eq!(listed, [true, true, true, false, false]);
+    }
+
     proptest::proptest! {
         #![proptest_config(crate::base::seeded())]
 
@@ -244,7 +270,7 @@ called("__T1"); }}
         fn a_kernel_counts_whatever_comes_before_it(
             junk in "(struct |enum |typedef |___device__\\(static|__var_used__ |char |__T1 |f|\\(|\\)|\\{|\\}|;|\n#x\n){0,10}"
         ) {
-            let digest = |value: u8| DeviceFile::parse(format!("{junk} __global__ void k(){{ {value}; }}").as_bytes()).digest();
+            let digest = |value: u8| DeviceFile::parse(format!("{junk} __global__ void k(){{ {value}; }}").as_bytes()).reached().digest;
             assert_ne!(digest(1), digest(2));
         }
     }

@@ -174,11 +174,11 @@ mod tests {
     #[test]
     fn the_wanted_text_stays_text_and_no_line_moves() {
         let source = "# 1 \"k.cu\"\n__attribute__((global)) void k() {\nx;\n}";
-        let trimmed = Trimmed::text(source.as_bytes(), &strings!["\"); evil(\n"], &BTreeSet::new()).unwrap();
+        let trimmed = Trimmed::text(source.as_bytes(), &["\"); evil(\n".to_owned()], &BTreeSet::new()).unwrap();
         let trimmed = String::from_utf8(trimmed).unwrap();
         let own = trimmed.strip_prefix(PRELUDE).unwrap().strip_suffix(ENDING).unwrap();
         assert!(!own.contains("evil") && own.lines().count() == source.lines().count(), "{own}");
-        assert_eq!(Trimmed::text(b"void host() {}", &strings!["k"], &BTreeSet::new()), None);
+        assert_eq!(Trimmed::text(b"void host() {}", &["k".to_owned()], &BTreeSet::new()), None);
     }
 
     #[test]
@@ -191,7 +191,7 @@ mod tests {
             __global__ void c(void){ _Z18__cudabuild_refuseiPKc(2, "void c()"); }"#;
         let trimmed = Trimmed::read(file);
         assert_eq!(Vec::from_iter(trimmed.names()), ["void a()", "void b() [with C = 'x']", "void c()"]);
-        let kept = |function: &[u8], wanted: &str| Vec::from_iter(trimmed.sharing(&[function], &strings![wanted]));
+        let kept = |function: &[u8], wanted: &str| Vec::from_iter(trimmed.sharing(&[function], &[wanted.to_owned()]));
         assert_eq!(
             (kept(b"shared", "a("), kept(b"__internal_pow", "a("), kept(b"shared", "z")),
             (vec![1], vec![1, 2], vec![])

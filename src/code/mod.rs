@@ -1,6 +1,7 @@
 //! Reads and rewrites the text that passes between nvcc's phases. Nothing here touches the machine.
 
 mod device;
+mod edit;
 mod fatbin;
 mod host;
 mod kernels;
@@ -9,7 +10,8 @@ mod names;
 pub mod ptx;
 mod tokens;
 
-pub use device::DeviceFile;
+pub use device::{DeviceFile, Reached};
+pub use edit::edited_device_function;
 pub use fatbin::FatbinSource;
 pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use super::log::diagnostics;
-use crate::base::{Digest, Result};
-use crate::code::{DeviceFile, Outline, flatten, ptx};
+use crate::base::Result;
+use crate::code::{DeviceFile, Outline, Reached, flatten, ptx};
 use crate::exec::{Artifact, Engine, Step, StepResult};
 use crate::plan::Cicc;
 use crate::schedule::{Node, Task};
@@ -50,9 +50,9 @@ impl FrontEnd {
     }
 
     /// The first half of a fingerprint, from a run of the front end or of all of `cicc`.
-    pub async fn device_digest(&self, task: &mut Task, ran: &StepResult) -> Result<Digest> {
+    pub async fn reached(&self, task: &mut Task, ran: &StepResult) -> Result<Reached> {
         let file = ran.output(&self.cicc.device_file)?;
-        self.engine.with_bytes(task, &file, |text| Ok(DeviceFile::parse(&text).digest())).await
+        self.engine.with_bytes(task, &file, |text| Ok(DeviceFile::parse(&text).reached())).await
     }
 
     /// The second half. The IR holds each kernel's line and column, so texts that are laid out differently are flattened.

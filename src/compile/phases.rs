@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::earlier::Prospect;
 use super::fingerprint::FrontEnd;
 use super::inputs::Inputs;
 use super::log::merge_logs;
-use super::{earlier, host, kernels, share};
+use super::{host, kernels, share};
 use crate::base::Result;
 use crate::exec::{Artifact, Engine, Shortcuts, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PlannedStep, Role, StepGraph};
+use crate::plan::{Cicc, HostParts, PlannedStep, Role, StepGraph, Wire};
 use crate::schedule::{Node, Task};
 
 /// What a whole nvcc call gave.
@@ -41,9 +42,19 @@ type PhaseNode = Node<Arc<PhaseResult>>;
 /// A planned step, with the phases before it.
 struct Phase {
     planned: PlannedStep,
-    earlier: Vec<(Arc<Phase>, PhaseNode)>,
+    earlier: Vec<Added>,
     engine: Arc<Engine>,
     inputs: Option<Arc<dyn Inputs>>,
+    weight: Duration,
+}
+
+/// A phase in the graph.
+#[derive(Clone)]
+struct Added {
+    phase: Arc<Phase>,
+    node: PhaseNode,
+    /// For a `cicc` that stands alone. The host compile need not wait for the rest of its fingerprint.
+    prospect: Option<Node<Arc<Prospect>>>,
 }
 
 /// `weight` is a guess at how long its heaviest phase takes. With no `inputs`, no phase reads the user's files.
@@ -56,13 +67,10 @@ pub async fn run_phases(
 ) -> Result<Compiled> {
     let mut phases = Vec::new();
     for planned in graph.steps {
-        let guess = if planned.kind.is_heavy() { weight } else { weight / 4 };
-        let cost = engine.last_duration(&planned.step.label).unwrap_or(guess);
-        let phase =
-            Arc::new(Phase { planned, earlier: phases.clone(), engine: engine.clone(), inputs: inputs.clone() });
-        phases.push((phase.clone(), Node::new(cost, |task| phase.run(task))));
+        let (earlier, engine, inputs) = (phases.clone(), engine.clone(), inputs.clone());
+        phases.push(Arc::new(Phase { planned, earlier, engine, inputs, weight }).add());
     }
-    let nodes: Vec<PhaseNode> = phases.into_iter().map(|(_, node)| node).collect();
+    let nodes: Vec<PhaseNode> = phases.into_iter().map(|added| added.node).collect();
     let (results, mut trace) = (task.wait_all(&nodes).await?, Trace::default());
     for one in &results {
         trace.absorb(&one.result.trace);
@@ -76,26 +84,50 @@ pub async fn run_phases(
 }
 
 impl Phase {
-    async fn run(self: Arc<Self>, mut task: Task) -> Result<Arc<PhaseResult>> {
-        let result = match &self.planned.role {
-            Role::Cicc(cicc) => Box::pin(self.run_cicc(&mut task, cicc)).await?,
-            Role::Host(parts) => match Box::pin(self.run_host_in_parts(&mut task, parts)).await? {
-                Some(result) => result.into(),
-                None => self.run_plain(&mut task).await?.into(),
-            },
-            Role::Plain => self.run_plain(&mut task).await?.into(),
+    fn cost(&self) -> Duration {
+        let guess = if self.planned.kind.is_heavy() { self.weight } else { self.weight / 4 };
+        self.engine.last_duration(&self.planned.step.label).unwrap_or(guess)
+    }
+
+    fn add(self: Arc<Self>) -> Added {
+        let prospect = match &self.planned.role {
+            Role::Cicc(cicc) if cicc.kernels.is_empty() && self.planned.stand_ins.is_empty() => {
+                let (phase, cicc) = (self.clone(), cicc.clone());
+                Some(Node::new(Duration::ZERO, |mut task| async move {
+                    let front_end = phase.front_end(&mut task, &cicc).await?;
+                    Prospect::of(&mut task, &front_end).await.map(Arc::new)
+                }))
+            }
+            _ => None,
         };
-        let is_trimmed = matches!(&self.planned.role, Role::Cicc(cicc) if !cicc.kernels.is_empty());
-        if !is_trimmed {
+        let (phase, own) = (self.clone(), prospect.clone());
+        Added { node: Node::new(self.cost(), |task| phase.run(task, own)), phase: self, prospect }
+    }
+
+    async fn run(self: Arc<Self>, mut task: Task, prospect: Option<Node<Arc<Prospect>>>) -> Result<Arc<PhaseResult>> {
+        let (task, role) = (&mut task, &self.planned.role);
+        let result = match (role, prospect) {
+            (Role::Cicc(cicc), Some(prospect)) => {
+                let (prospect, front_end) = (task.wait(&prospect).await?, self.front_end(task, cicc).await?);
+                Box::pin(prospect.settle(task, &front_end)).await?.into()
+            }
+            (Role::Cicc(cicc), None) => Box::pin(self.run_or_share(task, cicc)).await?,
+            (Role::Host(parts), _) => match Box::pin(self.run_host_in_parts(task, parts)).await? {
+                Some(result) => result.into(),
+                None => self.run_plain(task).await?.into(),
+            },
+            (Role::Plain, _) => self.run_plain(task).await?.into(),
+        };
+        if !matches!(role, Role::Cicc(cicc) if !cicc.kernels.is_empty()) {
             self.engine.history.note_reuse(&self.planned.step.label, "its command and its inputs are unchanged");
         }
         Ok(Arc::new(result))
     }
 
-    /// Its step, once the phases that make its inputs have ended. The input at `except` is left out.
-    async fn step(&self, task: &mut Task, except: &str) -> Result<Step> {
-        let wires: Vec<_> = self.planned.inputs.iter().filter(|(path, _)| path != except).collect();
-        let nodes: Vec<PhaseNode> = wires.iter().map(|(_, wire)| self.earlier[wire.step].1.clone()).collect();
+    /// Its step, once the phases that make its inputs have ended. The inputs at the paths in `except` are left out.
+    async fn step(&self, task: &mut Task, except: &[&str]) -> Result<Step> {
+        let wires: Vec<_> = self.planned.inputs.iter().filter(|(path, _)| !except.contains(&path.as_str())).collect();
+        let nodes: Vec<PhaseNode> = wires.iter().map(|(_, wire)| self.earlier[wire.step].node.clone()).collect();
         let mut files = Vec::new();
         for ((path, wire), made) in wires.into_iter().zip(task.wait_all(&nodes).await?) {
             files.push((path.clone(), made.result.output(&wire.output)?));
@@ -105,8 +137,12 @@ impl Phase {
         Ok(step)
     }
 
+    async fn front_end(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<FrontEnd> {
+        Ok(FrontEnd { engine: self.engine.clone(), cicc: cicc.clone(), step: self.step(task, &[]).await? })
+    }
+
     async fn run_plain(&self, task: &mut Task) -> Result<StepResult> {
-        let (step, kind) = (self.step(task, "").await?, self.planned.kind);
+        let (step, kind) = (self.step(task, &[]).await?, self.planned.kind);
         match &self.inputs {
             Some(inputs) if kind.runs_host_compiler() => inputs.run(task, &self.engine, kind, step).await,
             _ => self.engine.run(task, step).await,
@@ -116,20 +152,38 @@ impl Phase {
     /// With a cluster, this would only move the large files between the steps to this machine and back.
     async fn run_host_in_parts(&self, task: &mut Task, parts: &HostParts) -> Result<Option<StepResult>> {
         let (Some(inputs), None) = (&self.inputs, &self.engine.cluster) else { return Ok(None) };
-        let step = self.step(task, &parts.fatbin_source).await?;
+        let (stub_path, wire) = &parts.stub;
+        let stub = self.early_stub(task, wire).await?;
+        let step = self.step(task, &[&parts.fatbin_source, stub_path]).await?.with_input(stub_path, stub.clone());
         let Some(assembly) = host::compile(task, &self.engine, &**inputs, parts, &step).await? else { return Ok(None) };
         task.set_cost(Duration::ZERO);
-        let fatbinary = task.wait(&self.earlier[parts.fatbin.step].1).await?;
+        let fatbinary = task.wait(&self.earlier[parts.fatbin.step].node).await?;
+        if self.step(task, &[]).await?.input(stub_path)?.file.digest != stub.file.digest {
+            return Ok(None);
+        }
         assembly.assemble(task, &self.engine, parts, &fatbinary.result).await
     }
 
-    async fn run_cicc(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<PhaseResult> {
-        let own = FrontEnd { engine: self.engine.clone(), cicc: cicc.clone(), step: self.step(task, "").await? };
+    /// The stub, from the front end if that has run and the rest of `cicc` is likely to be skipped.
+    async fn early_stub(&self, task: &mut Task, wire: &Wire) -> Result<Artifact> {
+        let cicc = &self.earlier[wire.step];
+        if let Some(prospect) = &cicc.prospect
+            && let Prospect::Likely { front, .. } = &*task.wait(prospect).await?
+        {
+            // The other phases' priorities still count a `cicc` and a `ptxas`, but this is now the longest path.
+            task.set_cost(self.cost() + self.weight * 3);
+            return front.output(&wire.output);
+        }
+        task.wait(&cicc.node).await?.result.output(&wire.output)
+    }
+
+    async fn run_or_share(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<PhaseResult> {
+        let own = self.front_end(task, cicc).await?;
         let text = own.step.input(&cicc.text)?;
         let mut lowers = Vec::new();
-        for (phase, node) in self.planned.stand_ins.iter().map(|at| &self.earlier[*at]) {
+        for Added { phase, node, .. } in self.planned.stand_ins.iter().map(|at| &self.earlier[*at]) {
             let Role::Cicc(theirs) = &phase.planned.role else { continue };
-            let step = phase.step(task, "").await?;
+            let step = phase.step(task, &[]).await?;
             if self.engine.are_equal(task, step.input(&theirs.text)?, text).await? {
                 let result = (*task.wait(node).await?).clone();
                 return self.shared(task, phase, result, "the preprocessed text is the same").await;
@@ -179,7 +233,7 @@ impl Phase {
 
 async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult> {
     if front_end.cicc.kernels.is_empty() {
-        return earlier::run_or_reuse(task, front_end).await.map(PhaseResult::from);
+        return Prospect::of(task, front_end).await?.settle(task, front_end).await.map(PhaseResult::from);
     }
     let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
     Ok(PhaseResult { result, kernels, is_shared: false })

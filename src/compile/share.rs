@@ -21,7 +21,7 @@ pub async fn match_fingerprints(task: &mut Task, lower: &FrontEnd, text: &Artifa
         let (lower, file) = (lower.clone(), text.file.clone());
         Node::new(Default::default(), move |mut task| async move {
             let Some(front) = lower.run(&mut task, &file).await? else { return Ok(None) };
-            Ok(Some((lower.device_digest(&mut task, &front).await?, front)))
+            Ok(Some((lower.reached(&mut task, &front).await?.digest, front)))
         })
     });
     match task.wait_all(&nodes).await?.as_slice() {

@@ -121,6 +121,10 @@ impl History {
         guard(&self.runs).push(run);
     }
 
+    pub fn cpu_in_this_build(&self, label: &Label) -> Option<Duration> {
+        guard(&self.runs).iter().rfind(|run| run.label == *label).map(|run| run.cpu)
+    }
+
     /// The first ground that is given for a step stands.
     pub fn note_reuse(&self, label: &Label, ground: &str) {
         guard(&self.reuses).entry(label.clone()).or_insert_with(|| ground.to_owned());

@@ -1,6 +1,6 @@
 //! The host compile of a CUDA source in three steps, of which only the last and cheapest needs the fatbin.
 
-use super::steps::Wire;
+use super::phases::Wire;
 use super::toolchain::Compiler;
 use crate::code::FatbinSource;
 use crate::exec::{Artifact, Keep, Step};
@@ -65,6 +65,7 @@ pub struct HostParts {
     /// The file that hands the fatbin to gcc.
     pub fatbin_source: String,
     pub fatbin: Wire,
+    pub stub: (String, Wire),
     /// `fatbinary` with no images. It tells the form of `fatbin_source` before any device code is ready.
     pub empty_fatbin: Step,
     /// The name that gcc would record for the main file.
@@ -81,14 +82,16 @@ impl HostParts {
     pub const ASSEMBLY: &str = "out/host.s";
 
     /// `None` if the flags or the commands do not allow it. Debug information records the length of the fatbin.
-    pub(super) fn new(compiler: &Compiler, host: &Step, fatbinary: &Step, fatbin_step: usize) -> Option<Self> {
+    pub(super) fn new(compiler: &Compiler, host: &Step, inputs: &[(String, Wire)], earlier: &[&Step]) -> Option<Self> {
         let [_, flags @ .., source, _, object] = host.argv.as_slice() else { return None };
         let flags = after_preprocessing(&Vec::from_iter(flags.iter().filter(|flag| *flag != "-c").cloned()))?;
         if !source.ends_with(".cudafe1.cpp") || flags.iter().any(|flag| DEBUG.contains(&flag.as_str())) {
             return None;
         }
-        let output = |end| fatbinary.outputs.iter().map(|(path, _)| path.clone()).find(|path| path.ends_with(end));
-        let fatbin_source = output(".fatbin.c")?;
+        let input = |end| inputs.iter().find(|(path, _)| path.ends_with(end)).cloned();
+        let (fatbin_source, Wire { step: fatbin_step, .. }) = input(".fatbin.c")?;
+        let fatbinary = earlier[fatbin_step];
+        let (fatbin, _) = fatbinary.outputs.iter().find(|(path, _)| path.ends_with(".fatbin"))?;
         let level = flags.iter().rfind(|flag| flag.starts_with("-O"));
         let empty_fatbin = Step {
             label: fatbinary.label.with("empty-fatbin", ""),
@@ -97,7 +100,8 @@ impl HostParts {
             ..fatbinary.clone()
         };
         Some(Self {
-            fatbin: Wire { step: fatbin_step, output: output(".fatbin")? },
+            fatbin: Wire { step: fatbin_step, output: fatbin.clone() },
+            stub: input(".stub.c")?,
             fatbin_source,
             empty_fatbin,
             file_name: source.rsplit('/').next()?.to_owned(),

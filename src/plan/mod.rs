@@ -22,7 +22,7 @@ pub use graph::{Dependencies, Graph};
 pub use host::{HostParts, after_preprocessing};
 pub use link::{Link, LinkRequest};
 pub use names::short_names;
-pub use phases::{Arch, Names, PhaseKind, SOURCE, STEM, Script};
+pub use phases::{Arch, Names, PhaseKind, SOURCE, STEM, Script, Wire};
 pub use request::{CompileRequest, DeviceCode, module_id, stem_of};
 pub use sources::{Linkable, Roots};
 pub use steps::{NvccCall, PlannedStep, Role, StepGraph};

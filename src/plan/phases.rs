@@ -27,6 +27,13 @@ pub struct Port {
     pub local: String,
 }
 
+/// An earlier step's output.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wire {
+    pub step: usize,
+    pub output: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PhaseKind {
     Preprocess,

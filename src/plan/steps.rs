@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cicc::Cicc;
 use super::host::HostParts;
-use super::phases::{Arch, Names, Phase, PhaseKind, Script};
+use super::phases::{Arch, Names, Phase, PhaseKind, Script, Wire};
 use super::toolchain::Compiler;
 use crate::base::{Result, Version};
 use crate::cuda::Suffix;
@@ -34,13 +34,6 @@ pub struct NvccCall<'a> {
     pub flags: Arc<FlagUse>,
     /// That of the dry run.
     pub provenance: &'a Provenance,
-}
-
-/// An earlier step's output.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Wire {
-    pub step: usize,
-    pub output: String,
 }
 
 /// What else can be done with a step than to run it as it is.
@@ -107,7 +100,7 @@ impl NvccCall<'_> {
             let mut step = self.step(script, phase);
             let role = match phase.kind {
                 PhaseKind::Cicc => self.cicc_role(script, phase, &mut step)?,
-                PhaseKind::Host => self.host_role(&step, &steps),
+                PhaseKind::Host => self.host_role(&step, &inputs, &steps),
                 _ => Role::Plain,
             };
             steps.push(PlannedStep { role, kind: phase.kind, arch: phase.arch, step, inputs, stand_ins });
@@ -129,10 +122,9 @@ impl NvccCall<'_> {
         Ok(Role::Cicc(Arc::new(cicc)))
     }
 
-    fn host_role(&self, host: &Step, earlier: &[PlannedStep]) -> Role {
-        let fatbinary = earlier.iter().position(|planned| planned.kind == PhaseKind::Fatbinary);
-        let parts = fatbinary.and_then(|at| HostParts::new(self.compiler, host, &earlier[at].step, at));
-        parts.map_or(Role::Plain, |parts| Role::Host(Arc::new(parts)))
+    fn host_role(&self, host: &Step, inputs: &[(String, Wire)], earlier: &[PlannedStep]) -> Role {
+        let earlier: Vec<&Step> = earlier.iter().map(|planned| &planned.step).collect();
+        HostParts::new(self.compiler, host, inputs, &earlier).map_or(Role::Plain, |parts| Role::Host(Arc::new(parts)))
     }
 
     /// Preprocessed text is large, and a fatbin only repeats its cubins. cudafe++'s output is kept, as any change of

@@ -15,6 +15,7 @@ mod inputs;
 mod layout;
 mod manners;
 mod matrix;
+mod mutations;
 mod nix;
 mod recovery;
 mod remote;

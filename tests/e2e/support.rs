@@ -129,6 +129,13 @@ impl Ran {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}\n{}", self.stdout, self.stderr))
     }
 
+    /// The lines on stderr, whose order depends on which source ends first.
+    pub fn sorted_messages(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self.stderr.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+
     /// How many steps of a kind ran, or of all kinds for "".
     pub fn ran(&self, kind: &str) -> u64 {
         let steps = &self.json()["steps"];

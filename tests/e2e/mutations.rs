@@ -1,0 +1,127 @@
+//! The mutation suite, which an nvcc release must pass to be listed in `lock/fingerprints.toml`.
+//!
+//! `CUDABUILD_TEST_CUDA` gives the `[cuda]` settings to try, as in `version = "13.0"`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use crate::support::*;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    source: Option<String>,
+    body: Option<String>,
+    fills: Vec<String>,
+    reuse: Option<String>,
+    #[serde(default)]
+    target: toml::Table,
+    since: Option<String>,
+}
+
+impl Case {
+    fn text(&self, round: usize) -> Option<String> {
+        let kernel = |body| format!("__global__ void k(float *x, const float *y, int n) {{ {body} }}");
+        let source = self.source.clone().or(self.body.as_ref().map(kernel)).unwrap();
+        Some(source.replace('@', self.fills.get(round)?) + "\n")
+    }
+}
+
+fn numbers(version: &str) -> Vec<u32> {
+    version.split('.').map(|part| part.parse().unwrap()).collect()
+}
+
+struct Suite {
+    project: Project,
+    cases: BTreeMap<String, Case>,
+    nvcc: String,
+    refused: Vec<String>,
+    edits: usize,
+    reused: usize,
+}
+
+impl Suite {
+    fn new(cuda: &str) -> Self {
+        let mut project = Project::empty();
+        project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
+        project.write("cudabuild.toml", format!("[cuda]\ncapabilities = '9.0'\n{cuda}\n"));
+        let said = project.run(&["develop", "--", "nvcc", "--version"]).ok().stdout;
+        let nvcc = said.split(", V").nth(1).unwrap().lines().next().unwrap().to_owned();
+        let platform = format!("{}-linux", std::env::consts::ARCH);
+        project.add_to_manifest(&format!("[tables.fingerprint.'{nvcc}']\nplatforms = ['{platform}']\n"));
+
+        let mut cases: BTreeMap<String, Case> = toml::from_str(include_str!("../cases/mutations.toml")).unwrap();
+        cases.retain(|_, case| case.since.as_ref().is_none_or(|since| numbers(since) <= numbers(&nvcc)));
+        // The lock refuses these GPUs before 12.8, and nvcc refuses this flag before 12.9.
+        cases.retain(|name, _| numbers(&nvcc) >= numbers("12.8") || !name.starts_with("blackwell"));
+        cases.retain(|name, _| numbers(&nvcc) >= numbers("12.9") || name != "fast-compile");
+        for (name, case) in &cases {
+            let settings = format!("[targets.{name}]\nkind = 'ptx'\nsources = ['{name}.cu']\n{}", case.target);
+            project.add_to_manifest(&settings);
+        }
+        Self { project, cases, nvcc, refused: Vec::new(), edits: 0, reused: 0 }
+    }
+
+    /// Builds `targets`, less those whose fill nvcc refuses. Returns those for which `cicc` ran in full.
+    fn build(&mut self, targets: &mut Vec<String>, round: usize) -> (Ran, BTreeSet<String>) {
+        let mut full = BTreeSet::new();
+        loop {
+            let ran = run(self.project.command(&["realize", "-qk"]).args(&*targets));
+            for target in targets.iter() {
+                let why = self.project.run(&["why", target]).ok().stdout;
+                if why.contains("\n  cicc of ") {
+                    full.insert(target.clone());
+                }
+            }
+            if ran.code == Some(0) {
+                return (ran, full);
+            }
+            let has_failed = |target: &mut String| ran.stderr.contains(&format!("error: {target}.cu"));
+            let failed: Vec<String> = targets.extract_if(.., has_failed).collect();
+            assert!(!failed.is_empty() && numbers(&self.nvcc) < numbers("12.9"), "{}", ran.stderr);
+            self.refused.extend(failed.iter().map(|name| format!("{name} {round}")));
+        }
+    }
+
+    /// Puts each case's next fill into its hole. `false` once none is left.
+    fn play(&mut self, round: usize) -> bool {
+        let mut targets = Vec::new();
+        for (name, text) in self.cases.iter().filter_map(|(name, case)| Some((name, case.text(round)?))) {
+            self.project.write(format!("{name}.cu"), text);
+            targets.push(name.clone());
+        }
+        if targets.is_empty() {
+            return false;
+        }
+        let (ran, full) = self.build(&mut targets, round);
+        let result = self.project.result();
+        let proof =
+            run(self.project.command(&["realize", "-q"]).args(&targets).env("CUDABUILD_REUSE_DEVICE_CODE", "0"));
+        assert_eq!(ran.sorted_messages(), proof.ok().sorted_messages(), "round {round}");
+        assert_eq!(result, self.project.result(), "round {round}");
+        for name in targets.iter().filter(|_| round > 0) {
+            let is_reused = !full.contains(name);
+            match self.cases[name].reuse.as_deref() {
+                Some("always") => assert!(is_reused, "{name} {round} was not reused"),
+                Some(_) => assert!(!is_reused, "{name} {round} was reused"),
+                None => {}
+            }
+            (self.edits, self.reused) = (self.edits + 1, self.reused + usize::from(is_reused));
+        }
+        true
+    }
+}
+
+#[test]
+fn no_edit_fools_the_fingerprint() {
+    let mut suite = Suite::new(&std::env::var("CUDABUILD_TEST_CUDA").unwrap_or("version = '12.9'".to_owned()));
+    for round in 0.. {
+        if !suite.play(round) {
+            break;
+        }
+    }
+    let Suite { nvcc, edits, reused, refused, .. } = suite;
+    println!("nvcc {nvcc} passed {edits} edits, and skipped cicc for {reused}. It refused: {refused:?}");
+    assert!(refused.len() * 10 < edits);
+}
