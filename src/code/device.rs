@@ -170,14 +170,15 @@ impl<'a> DeviceFile<'a> {
         let (mut text, mut numbers) = (Vec::new(), Renumbering::default());
         let mut functions = BTreeSet::new();
         for at in self.reached_from(roots) {
-            let (item, mut end) = (&self.items[at].tokens, 0);
+            let (item, mut end) = (&self.items[at].tokens, None);
             let called = head_words(item).into_iter().filter(|(_, is_called)| *is_called);
             functions.extend(called.map(|(word, _)| word.text));
             for token in item {
-                // `- -` is not `--`.
-                text.push(if token.start == end { 0 } else { b' ' });
+                // `- -` is not `--`, but white space beside a bracket only follows the source's lines.
+                let may_join = token.nesting() == 0 && !token.is_any(&[";", ","]);
+                text.push(if may_join && end == Some(token.start) { 0 } else { b' ' });
                 numbers.write(token.text, &mut text);
-                end = token.end();
+                end = may_join.then(|| token.end());
             }
         }
         Reached { digest: Digest::of(text), functions: Vec::from_iter(functions).join(&b'\n') }
@@ -221,6 +222,7 @@ called("__T1"); }}
     fn what_no_kernel_reaches_is_left_out() {
         for (old, new) in [
             ("# 9", "# 12"),
+            ("called(\"__T1\");", "called(\n\"__T1\") ;"),
             ("__T8", "__T31"),
             ("_9_4_", "_12_6_"),
             ("struct Host;", ""),

@@ -6,6 +6,7 @@ use super::device::DeviceFile;
 use super::tokens::{Kind, Token, tokens};
 
 const REFUSE: &str = "__cudabuild_refuse";
+const MESSAGE: &str = "cudabuild: this build left out the kernel %s\n";
 
 /// The searches halve their ranges, as constant evaluation may not recurse as deeply as a name is long.
 const PRELUDE: &str = r#"# 1 "<cudabuild>" 3
@@ -25,7 +26,7 @@ const ENDING: &str = r#"
 # 1 "<cudabuild>" 3
 static __attribute__((device)) __attribute__((always_inline)) inline void __cudabuild_refuse(int, const char *name) {
   if ((threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
-    ::printf("cudabuild: this build left out the kernel %s\n", name);
+    ::printf(MESSAGE, name);
     ::__trap();
   }
   __asm__ __volatile__("exit;");
@@ -111,7 +112,8 @@ impl<'a> Trimmed<'a> {
             trimmed.extend(format!(" if (!::__cudabuild_constant<({test})>::value) {{ {refuse} {end} }} ").bytes());
             at = body;
         }
-        (at > 0).then(|| [&trimmed, &text[at..], ENDING.as_bytes()].concat())
+        let ending = ENDING.replace("MESSAGE", &format!("{MESSAGE:?}"));
+        (at > 0).then(|| [&trimmed, &text[at..], ending.as_bytes()].concat())
     }
 
     pub fn read(device_file: &'a [u8]) -> Self {
@@ -136,6 +138,22 @@ impl<'a> Trimmed<'a> {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.kernels.iter().map(|kernel| kernel.name.as_str())
+    }
+
+    /// The strings that only the kernels which refuse to run need.
+    pub fn added_strings(&self, wanted: &[String]) -> BTreeSet<Vec<u8>> {
+        let unwanted = self.names().filter(|name| !wanted.iter().any(|text| name.contains(text)));
+        unwanted.chain([MESSAGE]).map(|text| text.as_bytes().to_vec()).collect()
+    }
+
+    /// Whether a full build's kernels would call `printf`.
+    pub fn prints(&self) -> bool {
+        let reached = self.file.reached_from(self.kernels.iter().map(|kernel| kernel.item));
+        let calls = |item: &[Token]| {
+            let mut body = item.iter().skip_while(|token| !token.is("{"));
+            body.any(|token| token.is("printf")) && !item.iter().any(|token| token.text.starts_with(b"\"cudabuild: "))
+        };
+        reached.iter().any(|at| calls(&self.file.items[*at].tokens))
     }
 
     /// The definitions of the unwanted kernels that may call one of these functions. The optimiser fits a function that
@@ -176,7 +194,7 @@ mod tests {
         let source = "# 1 \"k.cu\"\n__attribute__((global)) void k() {\nx;\n}";
         let trimmed = Trimmed::text(source.as_bytes(), &["\"); evil(\n".to_owned()], &BTreeSet::new()).unwrap();
         let trimmed = String::from_utf8(trimmed).unwrap();
-        let own = trimmed.strip_prefix(PRELUDE).unwrap().strip_suffix(ENDING).unwrap();
+        let own = trimmed.strip_prefix(PRELUDE).unwrap().split("\n# 1 \"<cudabuild>").next().unwrap();
         assert!(!own.contains("evil") && own.lines().count() == source.lines().count(), "{own}");
         assert_eq!(Trimmed::text(b"void host() {}", &["k".to_owned()], &BTreeSet::new()), None);
     }

@@ -1,5 +1,7 @@
 //! The little that is read from PTX, or changed in it.
 
+use std::collections::BTreeSet;
+
 use memchr::memmem;
 
 use super::names::has_made_up_name;
@@ -34,6 +36,38 @@ pub fn mark_as_partial(mut ptx: Vec<u8>) -> Result<Vec<u8>> {
     Ok(ptx)
 }
 
+/// The text that a line such as `.global .b8 name[3] = {104, 105};` defines.
+fn string_in(line: &str) -> Option<Vec<u8>> {
+    let (_, numbers) = line.strip_suffix("};\n")?.split_once(" = {")?;
+    numbers.split(", ").filter(|number| *number != "0").map(|number| number.parse().ok()).collect()
+}
+
+/// Declares `strings`, and `vprintf` if asked, after all other variables. Machine code finds a variable by its place in
+/// the order of declarations, so what `--kernels` adds must come last.
+pub fn declare_last(ptx: Vec<u8>, strings: &BTreeSet<Vec<u8>>, with_vprintf: bool) -> Result<Vec<u8>> {
+    let (mut kept, mut moved, mut variables_end) = (String::new(), String::new(), 0);
+    let mut is_in_vprintf = false;
+    for line in String::from_utf8(ptx)?.split_inclusive('\n') {
+        let is_variable =
+            [".global ", ".visible .global ", ".weak .global "].iter().any(|start| line.starts_with(start));
+        is_in_vprintf |= with_vprintf && line.starts_with(".extern .func") && line.trim_end().ends_with(" vprintf");
+        if is_in_vprintf || is_variable && string_in(line).is_some_and(|text| strings.contains(&text)) {
+            moved += line;
+        } else {
+            kept += line;
+        }
+        is_in_vprintf &= !line.contains(';');
+        if is_variable {
+            variables_end = kept.len();
+        }
+    }
+    if variables_end == 0 && !moved.is_empty() {
+        return Err(failed!("the PTX declares vprintf, but no format for it"));
+    }
+    kept.insert_str(variables_end, &moved);
+    Ok(kept.into_bytes())
+}
+
 /// The functions that it defines, which are those that were not inlined everywhere.
 pub fn functions(ptx: &[u8]) -> Vec<&[u8]> {
     let mut names = Vec::new();
@@ -60,6 +94,18 @@ mod tests {
     #[test]
     fn defined_functions_are_listed_once() {
         assert_eq!(functions(PTX.as_bytes()), [b"_Z1fv", b"_Z1gv"]);
+    }
+
+    #[test]
+    fn what_was_added_is_declared_last() {
+        let (vprintf, ours) = (".extern .func (.param .b32 r) vprintf\n(\n)\n;\n", ".global .b8 a[3] = {104, 105};\n");
+        let (theirs, code) = (".global .b8 b[2] = {104};\n.global .u32 c;\n", ".entry k() {}\n");
+        let moved = |with_vprintf| {
+            let ptx = [vprintf, ours, theirs, code].concat().into_bytes();
+            String::from_utf8(declare_last(ptx, &[b"hi".to_vec()].into(), with_vprintf).unwrap()).unwrap()
+        };
+        assert_eq!(moved(true), [theirs, vprintf, ours, code].concat());
+        assert_eq!(moved(false), [vprintf, theirs, ours, code].concat());
     }
 
     #[test]

@@ -121,7 +121,7 @@ impl<'a> EarlierRuns<'a> {
     fn of(front_end: &'a FrontEnd) -> Result<Self> {
         let FrontEnd { engine, cicc, step } = front_end;
         let key = Alias::new(step, &cicc.text, FORMAT, Digest::of("any text"))?.key();
-        Ok(Self { front_end, path: engine.store.path(Shelf::Index, format!("{key}.runs")) })
+        Ok(Self { front_end, path: engine.store.path(Shelf::Records, format!("{key}.runs")) })
     }
 
     fn load(&self) -> Result<Vec<EarlierRun>> {

@@ -103,7 +103,7 @@ impl FrontEnd {
 
     /// What a full run would give: today's messages and stub, with `ptx` from a text of the same fingerprint.
     pub fn as_full_run(&self, mut front: StepResult, ptx: Artifact, origin: &Provenance) -> StepResult {
-        front.outputs.retain(|path, _| *path == self.cicc.stub);
+        front.outputs.retain(|path, _| Some(path) == self.cicc.stub.as_ref());
         front.outputs.extend(self.cicc.ptx.clone().map(|path| (path, ptx)));
         front.resting_on(&Provenance { is_unconfirmed: true, ..origin.clone() })
     }

@@ -25,12 +25,14 @@ pub async fn run_trimmed(task: &mut Task, front_end: &FrontEnd) -> Result<(StepR
     let wanted = cicc.kernels.clone();
     let read = move |device_file: Vec<u8>| {
         let (trimmed, functions) = (Trimmed::read(&device_file), Vec::from_iter(functions.iter().map(Vec::as_slice)));
-        Ok((trimmed.names().map(str::to_owned).collect(), trimmed.sharing(&functions, &wanted)))
+        let names: Vec<String> = trimmed.names().map(str::to_owned).collect();
+        Ok((names, trimmed.sharing(&functions, &wanted), trimmed.added_strings(&wanted), trimmed.prints()))
     };
-    let (names, sharing) = engine.with_bytes(task, &result.output(&cicc.device_file)?, read).await?;
+    let (names, sharing, strings, prints) = engine.with_bytes(task, &result.output(&cicc.device_file)?, read).await?;
     if !sharing.is_empty() {
         result = run_keeping(task, front_end, sharing).await?.unwrap_or(result);
     }
+    rewrite_ptx(task, front_end, &mut result, move |bytes| ptx::declare_last(bytes, &strings, !prints)).await?;
     // The front end's messages quote lines, and so must come from the text as the user wrote it.
     if !result.log.is_empty()
         && let Some(front) = front_end.run(task, step.input(&cicc.text)?).await?
@@ -47,10 +49,8 @@ async fn run_keeping(task: &mut Task, front_end: &FrontEnd, kept: BTreeSet<usize
     let (text, wanted) = (step.input(&cicc.text)?, cicc.kernels.clone());
     let trim = move |text: Vec<u8>| Ok(Trimmed::text(&text, &wanted, &kept));
     let Some(trimmed) = engine.rewritten(task, text, trim).await? else { return Ok(None) };
-    let mut trimmed = step.with_input(&cicc.text, trimmed);
+    let mut trimmed = cicc.with_device_file(step.with_input(&cicc.text, trimmed), Keep::Private);
     trimmed.label = step.label.with("cicc-kernels", &step.label.arch);
-    trimmed.outputs.retain(|(path, _)| *path != cicc.device_file);
-    trimmed.outputs.push((cicc.device_file.clone(), Keep::Private));
     match engine.run(task, trimmed).await {
         Err(error) if error.kind() == Kind::Failed => {
             // An error in the user's code is shown as a full build shows it.
@@ -61,14 +61,22 @@ async fn run_keeping(task: &mut Task, front_end: &FrontEnd, kept: BTreeSet<usize
     }
 }
 
+async fn rewrite_ptx(
+    task: &mut Task,
+    front_end: &FrontEnd,
+    result: &mut StepResult,
+    rewrite: impl FnOnce(Vec<u8>) -> Result<Vec<u8>> + Send + 'static,
+) -> Result<()> {
+    let Some(path) = &front_end.cicc.ptx else { return Ok(()) };
+    let new = front_end.engine.rewritten(task, &result.output(path)?, |bytes| rewrite(bytes).map(Some)).await?;
+    result.outputs.extend(new.map(|ptx| (path.clone(), ptx)));
+    Ok(())
+}
+
 async fn marked(task: &mut Task, front_end: &FrontEnd, mut result: StepResult) -> Result<StepResult> {
-    if let Some(path) = &front_end.cicc.ptx {
-        let mark = |bytes| ptx::mark_as_partial(bytes).map(Some);
-        let marked = front_end.engine.rewritten(task, &result.output(path)?, mark).await?;
-        result.outputs.extend(marked.map(|ptx| (path.clone(), ptx)));
-    }
+    rewrite_ptx(task, front_end, &mut result, ptx::mark_as_partial).await?;
     // The stub is that of a full build, which may reuse the host compile that is made from it.
-    let stub = result.outputs.remove_entry(&front_end.cicc.stub);
+    let stub = front_end.cicc.stub.as_ref().and_then(|path| result.outputs.remove_entry(path));
     let mut result = result.resting_on(&Provenance { reuse: Reuse::ThisMachine, ..Provenance::default() });
     result.outputs.extend(stub);
     Ok(result)

@@ -16,6 +16,8 @@ const NEVER_SKIPPED: [&str; 8] = [
     "--emit-optix-ir",
 ];
 
+const DEVICE_FILE: &str = "--gen_device_file_name";
+
 /// Its paths are those in the step's root.
 #[derive(Clone, Debug)]
 pub struct Cicc {
@@ -23,7 +25,8 @@ pub struct Cicc {
     pub text: String,
     /// The device code as C, which the front end writes.
     pub device_file: String,
-    pub stub: String,
+    /// Only an object has one.
+    pub stub: Option<String>,
     pub ptx: Option<String>,
     /// The value of `__CUDA_ARCH_LIST__`.
     pub arch_list: String,
@@ -59,18 +62,30 @@ impl Cicc {
     ) -> Option<Self> {
         let [text] = phase.inputs.as_slice() else { return None };
         let ptx = phase.outputs.iter().find(|port| port.local.ends_with(".ptx")).map(|port| fill(&port.local));
+        let stub = value_after(&phase.argv, "--stub_file_name").map(&fill);
         let is_plain = ptx.is_some()
-            && phase.outputs.len() == 2
+            && phase.outputs.len() == 1 + usize::from(stub.is_some())
             && !phase.argv.iter().any(|flag| NEVER_SKIPPED.contains(&flag.as_str()));
         Some(Self {
             text: fill(&text.local),
-            device_file: fill(value_after(&phase.argv, "--gen_device_file_name")?),
-            stub: fill(value_after(&phase.argv, "--stub_file_name")?),
+            device_file: fill(value_after(&phase.argv, DEVICE_FILE).unwrap_or("out/device.gpu")),
+            stub,
             ptx,
             arch_list: script.defined("__CUDA_ARCH_LIST__").unwrap_or_default().to_owned(),
             fingerprinted: script.release().filter(|release| is_plain && releases.contains(release)),
             kernels: kernels.to_vec(),
         })
+    }
+
+    /// The step with the device file among its outputs. nvcc asks for that file only when it makes an object.
+    pub fn with_device_file(&self, mut step: Step, keep: Keep) -> Step {
+        if value_after(&step.argv, DEVICE_FILE).is_none() {
+            step.argv.extend(strings![DEVICE_FILE, self.device_file]);
+            step.argv.extend(strings!["--gen_c_file_name", "tmp/unused.c", "--stub_file_name", "tmp/unused.stub.c"]);
+        }
+        step.outputs.retain(|(path, _)| *path != self.device_file);
+        step.outputs.push((self.device_file.clone(), keep));
+        step
     }
 
     /// The same command, stopped before the optimiser. It gives the messages, the stub, the device file and the IR.
@@ -84,12 +99,10 @@ impl Cicc {
             }
         }
         argv.extend(strings!["-lto", "-o", Self::IR]);
-        let outputs = vec![
-            (self.stub.clone(), Keep::Stored),
-            (self.device_file.clone(), Keep::Private),
-            (Self::IR.to_owned(), Keep::Transient),
-        ];
-        Step { label: step.label.with("front-end", &step.label.arch), argv, outputs, heavy: false, ..step.clone() }
+        let mut outputs = vec![(Self::IR.to_owned(), Keep::Transient)];
+        outputs.extend(self.stub.clone().map(|stub| (stub, Keep::Stored)));
+        let label = step.label.with("front-end", &step.label.arch);
+        self.with_device_file(Step { label, argv, outputs, heavy: false, ..step.clone() }, Keep::Private)
     }
 
     /// The front end on flattened text, whose other outputs are of no use.

@@ -117,7 +117,7 @@ impl NvccCall<'_> {
             return Err(failed!("kernels cannot be chosen, as nvcc's call of cicc is not understood"));
         };
         if cicc.fingerprinted.is_some() {
-            step.outputs.push((cicc.device_file.clone(), Keep::Transient));
+            *step = cicc.with_device_file(std::mem::take(step), Keep::Transient);
         }
         Ok(Role::Cicc(Arc::new(cicc)))
     }

@@ -37,6 +37,7 @@ struct Suite {
     cases: BTreeMap<String, Case>,
     nvcc: String,
     refused: Vec<String>,
+    against_the_rule: Vec<String>,
     edits: usize,
     reused: usize,
 }
@@ -51,7 +52,8 @@ impl Suite {
         let platform = format!("{}-linux", std::env::consts::ARCH);
         project.add_to_manifest(&format!("[tables.fingerprint.'{nvcc}']\nplatforms = ['{platform}']\n"));
 
-        let mut cases: BTreeMap<String, Case> = toml::from_str(include_str!("../cases/mutations.toml")).unwrap();
+        let mut cases: BTreeMap<String, Case> =
+            toml::from_str(&std::fs::read_to_string(repository().join("tests/cases/mutations.toml")).unwrap()).unwrap();
         cases.retain(|_, case| case.since.as_ref().is_none_or(|since| numbers(since) <= numbers(&nvcc)));
         // The lock refuses these GPUs before 12.8, and nvcc refuses this flag before 12.9.
         cases.retain(|name, _| numbers(&nvcc) >= numbers("12.8") || !name.starts_with("blackwell"));
@@ -60,26 +62,21 @@ impl Suite {
             let settings = format!("[targets.{name}]\nkind = 'ptx'\nsources = ['{name}.cu']\n{}", case.target);
             project.add_to_manifest(&settings);
         }
-        Self { project, cases, nvcc, refused: Vec::new(), edits: 0, reused: 0 }
+        Self { project, cases, nvcc, refused: Vec::new(), against_the_rule: Vec::new(), edits: 0, reused: 0 }
     }
 
     /// Builds `targets`, less those whose fill nvcc refuses. Returns those for which `cicc` ran in full.
     fn build(&mut self, targets: &mut Vec<String>, round: usize) -> (Ran, BTreeSet<String>) {
         let mut full = BTreeSet::new();
         loop {
-            let ran = run(self.project.command(&["realize", "-qk"]).args(&*targets));
-            for target in targets.iter() {
-                let why = self.project.run(&["why", target]).ok().stdout;
-                if why.contains("\n  cicc of ") {
-                    full.insert(target.clone());
-                }
-            }
+            let ran = run(self.project.command(&["realize", "-vk"]).args(&*targets));
+            full.extend(targets.iter().filter(|name| ran.stderr.contains(&format!("-o out/{name}.ptx"))).cloned());
             if ran.code == Some(0) {
                 return (ran, full);
             }
             let has_failed = |target: &mut String| ran.stderr.contains(&format!("error: {target}.cu"));
             let failed: Vec<String> = targets.extract_if(.., has_failed).collect();
-            assert!(!failed.is_empty() && numbers(&self.nvcc) < numbers("12.9"), "{}", ran.stderr);
+            assert!(!failed.is_empty(), "{}", ran.stderr);
             self.refused.extend(failed.iter().map(|name| format!("{name} {round}")));
         }
     }
@@ -102,10 +99,8 @@ impl Suite {
         assert_eq!(result, self.project.result(), "round {round}");
         for name in targets.iter().filter(|_| round > 0) {
             let is_reused = !full.contains(name);
-            match self.cases[name].reuse.as_deref() {
-                Some("always") => assert!(is_reused, "{name} {round} was not reused"),
-                Some(_) => assert!(!is_reused, "{name} {round} was reused"),
-                None => {}
+            if self.cases[name].reuse.as_ref().is_some_and(|rule| is_reused != (rule == "always")) {
+                self.against_the_rule.push(format!("{name} {round}"));
             }
             (self.edits, self.reused) = (self.edits + 1, self.reused + usize::from(is_reused));
         }
@@ -121,7 +116,8 @@ fn no_edit_fools_the_fingerprint() {
             break;
         }
     }
-    let Suite { nvcc, edits, reused, refused, .. } = suite;
+    let Suite { nvcc, edits, reused, refused, against_the_rule, .. } = suite;
     println!("nvcc {nvcc} passed {edits} edits, and skipped cicc for {reused}. It refused: {refused:?}");
-    assert!(refused.len() * 10 < edits);
+    assert_eq!(against_the_rule, [""; 0], "these break their case's `reuse`");
+    assert!(refused.is_empty() || numbers(&nvcc) < numbers("12.9") && refused.len() * 10 < edits);
 }

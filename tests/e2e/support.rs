@@ -129,9 +129,14 @@ impl Ran {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}\n{}", self.stdout, self.stderr))
     }
 
-    /// The lines on stderr, whose order depends on which source ends first.
+    /// The lines on stderr but for status lines. Their order depends on which source ends first.
     pub fn sorted_messages(&self) -> Vec<&str> {
-        let mut lines: Vec<&str> = self.stderr.lines().collect();
+        let is_status = |line: &str| {
+            ["Fetching ", "Waiting ", "Running ", "Compiling ", "Linking ", "Finished ", "Kept "]
+                .iter()
+                .any(|verb| line.trim_start().starts_with(verb))
+        };
+        let mut lines: Vec<&str> = self.stderr.lines().filter(|line| !is_status(line)).collect();
         lines.sort_unstable();
         lines
     }

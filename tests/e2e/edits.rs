@@ -1,0 +1,158 @@
+//! Seeded random edits of real sources, each of which must give the bytes and the warnings of a clean build.
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use crate::support::*;
+
+/// From candle's crate, each with its kind of target.
+const SOURCES: [(&str, &str); 4] =
+    [("moe/moe_gguf.cu", "object"), ("mmvq_gguf.cu", "object"), ("reduce.cu", "ptx"), ("sort.cu", "cubin")];
+
+/// What the edits need to find in every source: two functions that can trade places.
+const MOVABLE: [&str; 2] = [
+    "static __device__ __noinline__ float moved_a(float a) { return a * 3; }",
+    "extern \"C\" __global__ void moved_b(float *x) { *x = 4; }",
+];
+
+struct Editor {
+    random: TestRng,
+    lines: Vec<String>,
+    count: usize,
+}
+
+impl Editor {
+    fn below(&mut self, end: usize) -> usize {
+        self.random.next_u32() as usize % end
+    }
+
+    fn one_of<'a>(&mut self, choices: &[&'a str]) -> &'a str {
+        choices[self.below(choices.len())]
+    }
+
+    /// A random line that passes `test`, and that does not go on from a macro's.
+    fn line(&mut self, test: impl Fn(&str) -> bool) -> usize {
+        let is_free = |at: &usize| *at == 0 || !self.lines[at - 1].trim_end().ends_with('\\');
+        let found: Vec<usize> = (0..self.lines.len()).filter(is_free).filter(|at| test(&self.lines[*at])).collect();
+        found[self.below(found.len())]
+    }
+
+    /// A place between two definitions: after a line that closes one, or at the top.
+    fn top_level(&mut self) -> usize {
+        self.line(|line| line == "}" || line == "// TOP") + 1
+    }
+
+    fn edit(&mut self) -> &'static str {
+        self.count += 1;
+        let n = self.count;
+        let (kind, at, text) = match self.below(10) {
+            0 | 1 => ("comment", self.line(|_| true), self.one_of(&["// Why.", "", "\n\n// Two.", "  "]).to_owned()),
+            2 | 3 => {
+                let text = self.one_of(&[
+                    "int host_N(int a) { return a + N; }",
+                    "static int unused_N() { int local; return N; }",
+                    "struct Host_N { virtual int f() { return [] { return N; }(); } }; Host_N host_N;",
+                    "int line_N() { return __LINE__; }",
+                    "const char *raw_N = R\"(\n  N\n)\";",
+                ]);
+                ("host code", self.top_level(), text.replace("_N", &format!("_{n}")).replace(" N", &format!(" {n}")))
+            }
+            4 => {
+                let text = self.one_of(&[
+                    "__device__ inline int idle_N() { return 1; }",
+                    "__device__ int variable_N = 2;",
+                    "__global__ void kernel_N(int *x) { int unused; *x = __LINE__; }",
+                ]);
+                ("device definition", self.top_level(), text.replace("_N", &format!("_{n}")))
+            }
+            5 | 6 => {
+                let at = self.line(|line| line.starts_with(' ') && line.contains("threadIdx.") && line.ends_with(';'));
+                self.lines[at] = self.lines[at].replacen("threadIdx.", &format!("{} + threadIdx.", n % 3), 1);
+                return "device statement";
+            }
+            7 | 8 => return self.change_attribute(),
+            _ => {
+                let function = self.one_of(&MOVABLE);
+                self.lines.retain(|line| line != function);
+                ("moved function", self.top_level(), function.to_owned())
+            }
+        };
+        self.lines.insert(at, text);
+        kind
+    }
+
+    fn change_attribute(&mut self) -> &'static str {
+        let changes = [
+            ("__restrict__", "/* restrict */"),
+            ("/* restrict */", "__restrict__"),
+            ("__forceinline__", "__noinline__"),
+            ("#pragma unroll", "// unroll"),
+            ("__global__ void kernel_", "__global__ void __maxnreg__(64) kernel_"),
+            ("__global__ void kernel_", "__global__ void __launch_bounds__(128) kernel_"),
+        ];
+        let places: Vec<_> = (0..self.lines.len()).flat_map(|at| changes.map(|change| (at, change))).collect();
+        let places: Vec<_> = places.into_iter().filter(|(at, (old, _))| self.lines[*at].contains(old)).collect();
+        let (at, (old, new)) = places[self.below(places.len())];
+        self.lines[at] = self.lines[at].replacen(old, new, 1);
+        "attribute"
+    }
+}
+
+/// Returns how many of the edits skipped `cicc`, and how many the host compile.
+fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize; 2] {
+    let candle = Project::example("candle-kernels").fetched("inputs/candle").canonicalize().unwrap().join("src");
+    let flags = "nvcc-flags = ['-std=c++17', '-O3', '--expt-relaxed-constexpr']";
+    let mut project = Project::single(kind, flags, "");
+    project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
+    for header in std::fs::read_dir(candle.join(path).parent().unwrap()).unwrap().flatten() {
+        if header.path().extension().is_some_and(|end| end == "cuh") {
+            project.write(header.file_name(), std::fs::read(header.path()).unwrap());
+        }
+    }
+    let source = std::fs::read_to_string(candle.join(path)).unwrap();
+    // A tenth of the heavy file is enough.
+    let source = if path == "mmvq_gguf.cu" { lighten(&source) } else { source };
+    let lines = ["// TOP"].into_iter().chain(MOVABLE).chain(source.lines()).map(str::to_owned).collect();
+    let mut editor = Editor { random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]), lines, count: 0 };
+    let mut skipped = [0, 0];
+    for round in 0..=edits {
+        let edit = if round == 0 { "none" } else { editor.edit() };
+        project.write("k.cu", editor.lines.join("\n") + "\n");
+        let ran = project.realize(&[]);
+        if round > 0 {
+            let clean = project.clone_files();
+            assert_eq!(
+                ran.sorted_messages(),
+                clean.realize(&[]).sorted_messages(),
+                "{path}, seed {seed}, edit {round}: {edit}"
+            );
+            assert_eq!(project.result(), clean.result(), "{path}, seed {seed}, edit {round}: {edit}");
+            skipped[0] += usize::from(ran.ran("cicc") == 0);
+            skipped[1] += usize::from(kind == "object" && ran.ran("host") == 0);
+        }
+    }
+    skipped
+}
+
+/// Keeps the kernels and the launchers of `q4_0` alone.
+fn lighten(source: &str) -> String {
+    let mut is_dropped = false;
+    let keep = |line: &&str| {
+        let is_instance = line.starts_with("MMVQ_PLAIN_BATCH_SET(") || line.starts_with("MMVQ_LAUNCHER_PLAIN(");
+        is_dropped = is_instance && !line.contains("(q4_0,") || is_dropped && line.starts_with(' ');
+        !is_dropped
+    };
+    source.lines().filter(keep).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn random_edits_give_what_a_clean_build_gives() {
+    let (seeds, edits) = if is_long() { (0..12, 25) } else { (0..1, 12) };
+    let (mut all, mut skipped) = (0, [0, 0]);
+    for seed in seeds {
+        let [cicc, host] = edit_at_random(seed, SOURCES[usize::from(seed) % SOURCES.len()], edits);
+        (all, skipped) = (all + edits, [skipped[0] + cicc, skipped[1] + host]);
+    }
+    println!("of {all} edits, {} skipped cicc and {} the host compile", skipped[0], skipped[1]);
+    assert!(skipped.iter().all(|count| (1..all).contains(count)), "{skipped:?}");
+}
