@@ -9,36 +9,17 @@ import copy
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload, run
+from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload, binary_to_time, run
+from workloads import CANDLE, GGML, HOST_FUNCTION, MMVQ, add_host_function, add_one_after, insert_at_top
 
 Times = dict[str, float]
 TWO = Settings(("80", "86"))
-
-GGML = Workload(
-    "ggml-cuda",
-    "inputs/llama",
-    "llama.cpp/ggml",
-    tuple(f"src/ggml-cuda/{name}.cu" for name in ("rope", "norm", "scale", "pad")),
-    ("include", "src"),
-    ("-O3", "--use_fast_math", "--extended-lambda", "-DNDEBUG"),
-    "src/ggml-cuda/common.cuh",
-)
-CANDLE = Workload(
-    "candle-kernels",
-    "inputs/candle",
-    "src/moe",
-    ("moe_gguf.cu",),
-    (),
-    ("-O3", "--expt-relaxed-constexpr"),
-    "gguf.cuh",
-)
 
 
 def report(case: str, times: Times) -> None:
@@ -74,14 +55,18 @@ def history(bench: Bench, workload: Workload, tool: Tool) -> Times:
     case("drop an architecture", Settings(("86",)))
     case("switch forward-compat PTX", replace(TWO, ptx=True))
 
-    with (first / workload.sources[0]).open("a") as source:
-        source.write('\nextern "C" int added_by_the_benchmark() { return 1; }\n')
-    case("edit host code", replace(TWO, ptx=True))
-    if b"added_by_the_benchmark" not in tool.output(first).read_bytes():
-        raise SystemExit(f"{tool.name} missed the edit")
-    with (first / workload.header).open("a") as header:
-        header.write("// A comment.\n")
-    case("edit a comment in a header", replace(TWO, ptx=True))
+    source, with_ptx = first / workload.sources[0], replace(TWO, ptx=True)
+    insert_at_top(source, "// A comment.")
+    case("a comment above the kernels", with_ptx)
+    insert_at_top(first / workload.header, "// A comment.")
+    case("a comment in their header", with_ptx)
+    add_host_function(source)
+    case("a host function above them", with_ptx)
+    before = tool.output(first).read_bytes()
+    add_one_after(source, workload.device_expression)
+    case("edit a device function", with_ptx)
+    if HOST_FUNCTION.encode() not in before or tool.output(first).read_bytes() == before:
+        raise SystemExit(f"{tool.name} missed an edit")
     return times
 
 
@@ -115,6 +100,7 @@ def cold(bench: Bench) -> None:
     one_core = copy.copy(bench)
     one_core.jobs = 1
     race("candle-kernels: cold", one_core, (CANDLE, TWO), (CANDLE, TWO))
+    race("mmvq_gguf.cu on one core: cold", one_core, (MMVQ, Settings(("80",))), (MMVQ, Settings(("80",))))
     race("candle-kernels: share-ptx", one_core, (CANDLE, replace(TWO, share_ptx=True)), (CANDLE, TWO))
     race("ggml-cuda: cold", bench, (GGML, TWO), (GGML, TWO))
     heavy, four = replace(GGML, sources=("src/ggml-cuda/rope.cu",)), Settings(("75", "80", "86", "90"))
@@ -139,7 +125,7 @@ def engine(bench: Bench) -> None:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(f'#include "../shared.h"\nint f{at}(void) {{ return N + {at}; }}\n')
         (folder / "src/shared.h").write_text("#define N 1\n")
-        workload, ours, ninja = Workload("saxpy", "", "", sources, ("src",), (), ""), Cudabuild(bench), Ninja(bench, "")
+        workload, ours, ninja = Workload("saxpy", "", "", sources, ("src",), ()), Cudabuild(bench), Ninja(bench, "")
         tools: list[Tool] = [ours, ninja] if count == 1_000 else [ours]
         report(f"{count} sources: cold", {tool.name: tool.build(folder, workload, TWO) for tool in tools})
         print(f"{count} sources: cudabuild's own peak memory {ours.peak_memory / 1e6:.0f} MB")
@@ -155,7 +141,7 @@ def first_binary(bench: Bench) -> None:
     (folder / "empty.toml").write_text("")
     fresh = {"CUDABUILD_STORE": str(bench.folder()), "CUDABUILD_CONFIG": str(folder / "empty.toml")}
     ours = run([bench.binary, "realize", "--locked"], folder, fresh)
-    workload = Workload("saxpy", "", "", ("main.cu",), (), (), "")
+    workload = Workload("saxpy", "", "", ("main.cu",), (), ())
     build = Ninja(bench, "").build(folder, workload, Settings(("75", "80", "90"), ptx=True))
     link = run([*bench.nvcc, "libkernels.a", "-o", "saxpy"], folder)
     report("empty machine to first binary", {"cudabuild": ours, "pixi and ninja": bench.pixi_install + build + link})
@@ -188,10 +174,8 @@ def main() -> None:
         parser.error(f"there is no part {unknown[0]}")
     if missing := [tool for tool in ("ninja", "ccache", "sccache", "pixi") if not shutil.which(tool)]:
         parser.error(f"put these on PATH: {', '.join(missing)}")
-    if not options.binary:
-        subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=True)
     with tempfile.TemporaryDirectory(prefix="bench") as work:
-        bench = Bench((options.binary or REPOSITORY / "target/release/cudabuild").resolve(), Path(work), options.jobs)
+        bench = Bench(binary_to_time(options.binary), Path(work), options.jobs)
         print("Seconds, and each peer's time over cudabuild's. Above 1x, cudabuild is faster.")
         for part in options.parts or parts:
             parts[part](bench)

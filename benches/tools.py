@@ -33,7 +33,9 @@ class Workload:
     sources: tuple[str, ...]
     include: tuple[str, ...]
     flags: tuple[str, ...]
-    header: str
+    header: str = ""
+    # Where an expression starts in a device function of the first source.
+    device_expression: str = ""
 
 
 def run(command: Sequence[str | Path], folder: Path, env: dict[str, str] | None = None) -> float:
@@ -44,6 +46,13 @@ def run(command: Sequence[str | Path], folder: Path, env: dict[str, str] | None 
     if done.returncode:
         raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
     return seconds
+
+
+def binary_to_time(given: Path | None) -> Path:
+    if given:
+        return given.resolve()
+    subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=True)
+    return REPOSITORY / "target/release/cudabuild"
 
 
 def write(path: Path, text: str) -> None:

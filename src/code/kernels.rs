@@ -146,9 +146,9 @@ impl<'a> Trimmed<'a> {
         unwanted.chain([MESSAGE]).map(|text| text.as_bytes().to_vec()).collect()
     }
 
-    /// Whether a full build's kernels would call `printf`.
-    pub fn prints(&self) -> bool {
-        let reached = self.file.reached_from(self.kernels.iter().map(|kernel| kernel.item));
+    /// Whether a full build's last kernel would call `printf`.
+    pub fn last_kernel_prints(&self) -> bool {
+        let reached = self.file.reached_from(self.kernels.last().map(|kernel| kernel.item));
         let calls = |item: &[Token]| {
             let mut body = item.iter().skip_while(|token| !token.is("{"));
             body.any(|token| token.is("printf")) && !item.iter().any(|token| token.text.starts_with(b"\"cudabuild: "))

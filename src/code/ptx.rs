@@ -29,11 +29,15 @@ pub fn retarget(mut ptx: Vec<u8>, from: Capability, to: Capability) -> Result<Ve
 }
 
 /// Adds an empty kernel, whose name marks the PTX and its cubins as those of a build with `--kernels`.
-pub fn mark_as_partial(mut ptx: Vec<u8>) -> Result<Vec<u8>> {
+///
+/// `ptxas` gives the first address slots to what the last kernel calls, and the next to the variables. So the mark goes
+/// last, where it hides the added calls of `printf`, unless the last kernel has such a call of its own.
+pub fn mark_as_partial(ptx: Vec<u8>, last_kernel_prints: bool) -> Result<Vec<u8>> {
     let line = memmem::find(&ptx, b"\n.address_size").ok_or_else(|| failed!("the PTX has no header"))? + 1;
-    let at = line + line_length(&ptx[line..]);
-    ptx.splice(at..at, format!("\n\n.entry {PARTIAL_MARK}()\n{{\n\tret;\n}}").bytes());
-    Ok(ptx)
+    let (head, rest) = ptx.split_at(line + line_length(&ptx[line..]));
+    let (comment, kernel) = (format!("\n// {PARTIAL_MARK}"), format!("\n.entry {PARTIAL_MARK}()\n{{\n\tret;\n}}\n"));
+    let [first, second] = if last_kernel_prints { [kernel.as_bytes(), rest] } else { [rest, kernel.as_bytes()] };
+    Ok([head, comment.as_bytes(), first, second].concat())
 }
 
 /// The text that a line such as `.global .b8 name[3] = {104, 105};` defines.
@@ -42,30 +46,23 @@ fn string_in(line: &str) -> Option<Vec<u8>> {
     numbers.split(", ").filter(|number| *number != "0").map(|number| number.parse().ok()).collect()
 }
 
-/// Declares `strings`, and `vprintf` if asked, after all other variables. Machine code finds a variable by its place in
-/// the order of declarations, so what `--kernels` adds must come last.
-pub fn declare_last(ptx: Vec<u8>, strings: &BTreeSet<Vec<u8>>, with_vprintf: bool) -> Result<Vec<u8>> {
+/// Declares `strings` after all other variables, as their address slots follow that order.
+pub fn declare_last(ptx: &[u8], strings: &BTreeSet<Vec<u8>>) -> Vec<u8> {
     let (mut kept, mut moved, mut variables_end) = (String::new(), String::new(), 0);
-    let mut is_in_vprintf = false;
-    for line in String::from_utf8(ptx)?.split_inclusive('\n') {
+    for line in String::from_utf8_lossy(ptx).split_inclusive('\n') {
         let is_variable =
             [".global ", ".visible .global ", ".weak .global "].iter().any(|start| line.starts_with(start));
-        is_in_vprintf |= with_vprintf && line.starts_with(".extern .func") && line.trim_end().ends_with(" vprintf");
-        if is_in_vprintf || is_variable && string_in(line).is_some_and(|text| strings.contains(&text)) {
+        if is_variable && string_in(line).is_some_and(|text| strings.contains(&text)) {
             moved += line;
         } else {
             kept += line;
         }
-        is_in_vprintf &= !line.contains(';');
         if is_variable {
             variables_end = kept.len();
         }
     }
-    if variables_end == 0 && !moved.is_empty() {
-        return Err(failed!("the PTX declares vprintf, but no format for it"));
-    }
     kept.insert_str(variables_end, &moved);
-    Ok(kept.into_bytes())
+    kept.into_bytes()
 }
 
 /// The functions that it defines, which are those that were not inlined everywhere.
@@ -98,14 +95,9 @@ mod tests {
 
     #[test]
     fn what_was_added_is_declared_last() {
-        let (vprintf, ours) = (".extern .func (.param .b32 r) vprintf\n(\n)\n;\n", ".global .b8 a[3] = {104, 105};\n");
-        let (theirs, code) = (".global .b8 b[2] = {104};\n.global .u32 c;\n", ".entry k() {}\n");
-        let moved = |with_vprintf| {
-            let ptx = [vprintf, ours, theirs, code].concat().into_bytes();
-            String::from_utf8(declare_last(ptx, &[b"hi".to_vec()].into(), with_vprintf).unwrap()).unwrap()
-        };
-        assert_eq!(moved(true), [theirs, vprintf, ours, code].concat());
-        assert_eq!(moved(false), [vprintf, theirs, ours, code].concat());
+        let (ours, theirs) = (".global .b8 a[3] = {104, 105};\n", ".global .b8 b[2] = {104};\n.global .u32 c;\n");
+        let moved = declare_last([PTX, ours, theirs, PTX].concat().as_bytes(), &[b"hi".to_vec()].into());
+        assert_eq!(moved, [PTX, theirs, ours, PTX].concat().as_bytes());
     }
 
     #[test]

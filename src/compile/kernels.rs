@@ -10,12 +10,21 @@ use crate::exec::{Keep, Step, StepResult};
 use crate::schedule::Task;
 use crate::store::{Provenance, Reuse};
 
+/// What `Trimmed` tells of a first run.
+#[derive(Default)]
+struct Findings {
+    names: Vec<String>,
+    sharing: BTreeSet<usize>,
+    added_strings: BTreeSet<Vec<u8>>,
+    last_kernel_prints: bool,
+}
+
 /// Returns the result, and the `__PRETTY_FUNCTION__` of every kernel.
 pub async fn run_trimmed(task: &mut Task, front_end: &FrontEnd) -> Result<(StepResult, Vec<String>)> {
     let FrontEnd { engine, cicc, step } = front_end;
     let Some(mut result) = run_keeping(task, front_end, BTreeSet::new()).await? else {
         let whole = engine.run(task, step.clone()).await?;
-        return Ok((marked(task, front_end, whole).await?, Vec::new()));
+        return Ok((marked(task, front_end, whole, Findings::default()).await?, Vec::new()));
     };
     let mut functions = Vec::new();
     if let Some(path) = &cicc.ptx {
@@ -25,14 +34,17 @@ pub async fn run_trimmed(task: &mut Task, front_end: &FrontEnd) -> Result<(StepR
     let wanted = cicc.kernels.clone();
     let read = move |device_file: Vec<u8>| {
         let (trimmed, functions) = (Trimmed::read(&device_file), Vec::from_iter(functions.iter().map(Vec::as_slice)));
-        let names: Vec<String> = trimmed.names().map(str::to_owned).collect();
-        Ok((names, trimmed.sharing(&functions, &wanted), trimmed.added_strings(&wanted), trimmed.prints()))
+        Ok(Findings {
+            names: trimmed.names().map(str::to_owned).collect(),
+            sharing: trimmed.sharing(&functions, &wanted),
+            added_strings: trimmed.added_strings(&wanted),
+            last_kernel_prints: trimmed.last_kernel_prints(),
+        })
     };
-    let (names, sharing, strings, prints) = engine.with_bytes(task, &result.output(&cicc.device_file)?, read).await?;
-    if !sharing.is_empty() {
-        result = run_keeping(task, front_end, sharing).await?.unwrap_or(result);
+    let found = engine.with_bytes(task, &result.output(&cicc.device_file)?, read).await?;
+    if !found.sharing.is_empty() {
+        result = run_keeping(task, front_end, found.sharing.clone()).await?.unwrap_or(result);
     }
-    rewrite_ptx(task, front_end, &mut result, move |bytes| ptx::declare_last(bytes, &strings, !prints)).await?;
     // The front end's messages quote lines, and so must come from the text as the user wrote it.
     if !result.log.is_empty()
         && let Some(front) = front_end.run(task, step.input(&cicc.text)?).await?
@@ -40,7 +52,8 @@ pub async fn run_trimmed(task: &mut Task, front_end: &FrontEnd) -> Result<(StepR
         let later = diagnostics(&result.log).into_iter().filter(|text| is_from_optimiser(text));
         result.log = [front.log].into_iter().chain(later).collect::<Vec<_>>().join("\n");
     }
-    Ok((marked(task, front_end, result).await?, names))
+    let names = found.names.clone();
+    Ok((marked(task, front_end, result, found).await?, names))
 }
 
 /// `None` if the source defines no kernel.
@@ -61,20 +74,14 @@ async fn run_keeping(task: &mut Task, front_end: &FrontEnd, kept: BTreeSet<usize
     }
 }
 
-async fn rewrite_ptx(
-    task: &mut Task,
-    front_end: &FrontEnd,
-    result: &mut StepResult,
-    rewrite: impl FnOnce(Vec<u8>) -> Result<Vec<u8>> + Send + 'static,
-) -> Result<()> {
-    let Some(path) = &front_end.cicc.ptx else { return Ok(()) };
-    let new = front_end.engine.rewritten(task, &result.output(path)?, |bytes| rewrite(bytes).map(Some)).await?;
-    result.outputs.extend(new.map(|ptx| (path.clone(), ptx)));
-    Ok(())
-}
-
-async fn marked(task: &mut Task, front_end: &FrontEnd, mut result: StepResult) -> Result<StepResult> {
-    rewrite_ptx(task, front_end, &mut result, ptx::mark_as_partial).await?;
+async fn marked(task: &mut Task, front_end: &FrontEnd, mut result: StepResult, found: Findings) -> Result<StepResult> {
+    if let Some(path) = &front_end.cicc.ptx {
+        let mark = move |bytes: Vec<u8>| {
+            ptx::mark_as_partial(ptx::declare_last(&bytes, &found.added_strings), found.last_kernel_prints).map(Some)
+        };
+        let marked = front_end.engine.rewritten(task, &result.output(path)?, mark).await?;
+        result.outputs.extend(marked.map(|ptx| (path.clone(), ptx)));
+    }
     // The stub is that of a full build, which may reuse the host compile that is made from it.
     let stub = front_end.cicc.stub.as_ref().and_then(|path| result.outputs.remove_entry(path));
     let mut result = result.resting_on(&Provenance { reuse: Reuse::ThisMachine, ..Provenance::default() });

@@ -105,9 +105,11 @@ impl Cicc {
         self.with_device_file(Step { label, argv, outputs, heavy: false, ..step.clone() }, Keep::Private)
     }
 
-    /// The front end on flattened text, whose other outputs are of no use.
+    /// The front end on flattened text, whose other outputs are of no use. With every header in one file, it would warn
+    /// of each unused function.
     pub fn only_ir(&self, step: &Step) -> Step {
-        let label = step.label.with("fingerprint", &step.label.arch);
-        Step { label, outputs: vec![(Self::IR.to_owned(), Keep::Transient)], ..self.front_end(step) }
+        let (label, mut step) = (step.label.with("fingerprint", &step.label.arch), self.front_end(step));
+        step.argv.push("-w".to_owned());
+        Step { label, outputs: vec![(Self::IR.to_owned(), Keep::Transient)], ..step }
     }
 }

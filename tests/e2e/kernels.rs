@@ -51,8 +51,10 @@ fn compare_with_a_full_build(cuda: &str, source: &str) {
 #[test]
 fn chosen_kernels_get_the_machine_code_of_a_full_build() {
     compare_with_a_full_build("12.9", SOURCE);
-    // Now the whole file declares vprintf, and a wanted kernel has a string and a table of libdevice's.
-    compare_with_a_full_build("12.9", &SOURCE.replace("*x = sum(x, 5)", "printf(\"x\"); *x = sinf(*x) + sum(x, 5)"));
+    // The last kernel prints, and a wanted one uses a table of libdevice's.
+    let source =
+        SOURCE.replace("x[N] = N;", "x[N] = N; printf((char *)x);").replace("sum(x, 5)", "sum(x, 5) + sinf(*x)");
+    compare_with_a_full_build("12.9", &source);
 }
 
 #[test]
