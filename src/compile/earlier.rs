@@ -19,14 +19,15 @@ const RUNS_KEPT: usize = 8;
 /// A comparison takes up to three runs of the front end.
 const FRONT_ENDS: u32 = 3;
 
-/// A full run on this machine. Its text is kept, so that the costly half of its fingerprint can wait for an edit.
+/// A full run on this machine, with its own text or a later one that matched. The text is kept, so that the costly half of
+/// its fingerprint can wait for an edit.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct EarlierRun {
     text: FileRef,
     outline: Outline,
     arch_list: String,
     device_digest: Digest,
-    /// The list of those that its kernels use.
+    /// The names of the functions that its kernels use.
     functions: FileRef,
     ptx: FileRef,
     cpu: Duration,
@@ -106,6 +107,9 @@ impl EarlierRun {
             "by fingerprint: the front end gives the device code of an earlier run"
         };
         front_end.engine.history.note_reuse(&front_end.step.label, ground);
+        // The next edit is best compared with this text, which it resembles most and whose front end has a record.
+        let later = Self { outline: text.outline, arch_list: front_end.cicc.arch_list.clone(), ..self.clone() };
+        EarlierRuns::of(front_end)?.put_first(later, text).await?;
         let result = front_end.as_full_run(front.clone(), stored(self.ptx), &Provenance::default());
         front_end.engine.remember(task, &alias(front_end)?, result).await.map(Some)
     }
@@ -148,16 +152,14 @@ impl<'a> EarlierRuns<'a> {
             return Ok(Some("a fingerprint would cost more than it can save"));
         }
         let (store, last) = (engine.store.clone(), last.clone());
-        let is_in_use = move |new: Vec<u8>| {
+        let check = move |new: Vec<u8>| {
             let (mut old, mut functions) = (Vec::new(), Vec::new());
             let is_stored =
                 store.read_blob(&last.text, &mut old)? && store.read_blob(&last.functions, &mut functions)?;
             Ok(is_stored && edited_device_function(&old, &new).is_some_and(|name| Reached::may_list(&functions, name)))
         };
-        Ok(engine
-            .with_bytes(task, &text.file, is_in_use)
-            .await?
-            .then_some("the edit lies in a function that a kernel uses"))
+        let is_in_use = engine.with_bytes(task, &text.file, check).await?;
+        Ok(is_in_use.then_some("the edit lies in a function that a kernel uses"))
     }
 
     async fn search(&self, task: &mut Task, text: Text) -> Result<Prospect> {
@@ -200,9 +202,8 @@ impl<'a> EarlierRuns<'a> {
             return Ok(());
         }
         let Reached { digest: device_digest, functions } = self.front_end.reached(task, full).await?;
-        let (store, file) = (engine.store.clone(), text.file.clone());
         let new = EarlierRun {
-            text: blocking(move || store.put_file(&file.to_temp(&store)?)).await?,
+            text: text.file.file,
             functions: engine.keep(task, &Artifact::inline(functions)).await?,
             cpu: engine.history.cpu_in_this_build(&step.label).unwrap_or_default(),
             outline: text.outline,
@@ -210,7 +211,16 @@ impl<'a> EarlierRuns<'a> {
             device_digest,
             ptx: full.output(ptx)?.file,
         };
-        let runs: Vec<EarlierRun> = [new].into_iter().chain(self.load()?).take(RUNS_KEPT).collect();
-        engine.store.save(&self.path, &runs)
+        self.put_first(new, text).await
+    }
+
+    async fn put_first(&self, mut new: EarlierRun, text: &Text) -> Result<()> {
+        let (store, file) = (self.front_end.engine.store.clone(), text.file.clone());
+        new.text = blocking(move || store.put_file(&file.to_temp(&store)?)).await?;
+        let mut runs = self.load()?;
+        runs.retain(|old| (old.outline.code, old.device_digest) != (new.outline.code, new.device_digest));
+        runs.insert(0, new);
+        runs.truncate(RUNS_KEPT);
+        self.front_end.engine.store.save(&self.path, &runs)
     }
 }

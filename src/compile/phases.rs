@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::earlier::Prospect;
 use super::fingerprint::FrontEnd;
+use super::host;
 use super::inputs::Inputs;
 use super::log::merge_logs;
-use super::{host, kernels, share};
 use crate::base::Result;
-use crate::exec::{Artifact, Engine, Shortcuts, Step, StepResult, Trace};
+use crate::exec::{Artifact, Engine, Step, StepResult, Trace};
 use crate::plan::{Cicc, HostParts, PlannedStep, Role, StepGraph, Wire};
 use crate::schedule::{Node, Task};
 
@@ -24,11 +24,11 @@ pub struct Compiled {
 }
 
 #[derive(Clone, Default)]
-struct PhaseResult {
-    result: StepResult,
-    kernels: Vec<String>,
+pub(super) struct PhaseResult {
+    pub result: StepResult,
+    pub kernels: Vec<String>,
     /// With `share-ptx`, its PTX was made for a lower architecture.
-    is_shared: bool,
+    pub is_shared: bool,
 }
 
 impl From<StepResult> for PhaseResult {
@@ -37,22 +37,22 @@ impl From<StepResult> for PhaseResult {
     }
 }
 
-type PhaseNode = Node<Arc<PhaseResult>>;
+pub(super) type PhaseNode = Node<Arc<PhaseResult>>;
 
 /// A planned step, with the phases before it.
-struct Phase {
-    planned: PlannedStep,
-    earlier: Vec<Added>,
-    engine: Arc<Engine>,
+pub(super) struct Phase {
+    pub planned: PlannedStep,
+    pub earlier: Vec<Added>,
+    pub engine: Arc<Engine>,
     inputs: Option<Arc<dyn Inputs>>,
     weight: Duration,
 }
 
 /// A phase in the graph.
 #[derive(Clone)]
-struct Added {
-    phase: Arc<Phase>,
-    node: PhaseNode,
+pub(super) struct Added {
+    pub phase: Arc<Phase>,
+    pub node: PhaseNode,
     /// For a `cicc` that stands alone. The host compile need not wait for the rest of its fingerprint.
     prospect: Option<Node<Arc<Prospect>>>,
 }
@@ -125,7 +125,7 @@ impl Phase {
     }
 
     /// Its step, once the phases that make its inputs have ended. The inputs at the paths in `except` are left out.
-    async fn step(&self, task: &mut Task, except: &[&str]) -> Result<Step> {
+    pub async fn step(&self, task: &mut Task, except: &[&str]) -> Result<Step> {
         let wires: Vec<_> = self.planned.inputs.iter().filter(|(path, _)| !except.contains(&path.as_str())).collect();
         let nodes: Vec<PhaseNode> = wires.iter().map(|(_, wire)| self.earlier[wire.step].node.clone()).collect();
         let mut files = Vec::new();
@@ -137,7 +137,7 @@ impl Phase {
         Ok(step)
     }
 
-    async fn front_end(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<FrontEnd> {
+    pub async fn front_end(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<FrontEnd> {
         Ok(FrontEnd { engine: self.engine.clone(), cicc: cicc.clone(), step: self.step(task, &[]).await? })
     }
 
@@ -176,65 +176,4 @@ impl Phase {
         }
         task.wait(&cicc.node).await?.result.output(&wire.output)
     }
-
-    async fn run_or_share(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<PhaseResult> {
-        let own = self.front_end(task, cicc).await?;
-        let text = own.step.input(&cicc.text)?;
-        let mut lowers = Vec::new();
-        for Added { phase, node, .. } in self.planned.stand_ins.iter().map(|at| &self.earlier[*at]) {
-            let Role::Cicc(theirs) = &phase.planned.role else { continue };
-            let step = phase.step(task, &[]).await?;
-            if self.engine.are_equal(task, step.input(&theirs.text)?, text).await? {
-                let result = (*task.wait(node).await?).clone();
-                return self.shared(task, phase, result, "the preprocessed text is the same").await;
-            }
-            let step = Step { label: own.step.label.clone(), ..step };
-            lowers.push((phase, node, FrontEnd { engine: self.engine.clone(), cicc: theirs.clone(), step }));
-        }
-        for (phase, node, lower) in lowers.into_iter().filter(|_| cicc.fingerprinted.is_some()) {
-            if let Some(result) = self.share_by_fingerprint(task, &lower, node, text).await? {
-                return self.shared(task, phase, result, "the fingerprint is the same").await;
-            }
-        }
-        cicc_alone(task, &own).await
-    }
-
-    /// What the lower architecture's command makes of `text`, if that has the fingerprint of its own text.
-    async fn share_by_fingerprint(
-        &self,
-        task: &mut Task,
-        lower: &FrontEnd,
-        node: &PhaseNode,
-        text: &Artifact,
-    ) -> Result<Option<PhaseResult>> {
-        let Some(front) = share::match_fingerprints(task, lower, text).await? else { return Ok(None) };
-        let theirs = task.wait(node).await?;
-        let (Some(ptx), false) = (&lower.cicc.ptx, theirs.is_shared) else { return Ok(None) };
-        if self.engine.options.shortcuts != Shortcuts::Never
-            && lower.cicc.kernels.is_empty()
-            && lower.obstacle(task, &theirs.result).await?.is_none()
-        {
-            let result = lower.as_full_run(front, theirs.result.output(ptx)?, &theirs.result.trace.provenance);
-            return Ok(Some(result.into()));
-        }
-        let step = lower.step.with_input(&lower.cicc.text, text.clone());
-        cicc_alone(task, &FrontEnd { step, ..lower.clone() }).await.map(Some)
-    }
-
-    async fn shared(&self, task: &mut Task, lower: &Self, made: PhaseResult, ground: &str) -> Result<PhaseResult> {
-        let (Some(from), Some(to)) = (lower.planned.arch, self.planned.arch) else {
-            return Err(failed!("{} has no architecture", self.planned.step.label));
-        };
-        self.engine.history.note_reuse(&self.planned.step.label, &format!("it shares the PTX of {from}, as {ground}"));
-        let result = share::retarget(task, &self.engine, made.result, from.capability(), to.capability()).await?;
-        Ok(PhaseResult { result, kernels: made.kernels, is_shared: true })
-    }
-}
-
-async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult> {
-    if front_end.cicc.kernels.is_empty() {
-        return Prospect::of(task, front_end).await?.settle(task, front_end).await.map(PhaseResult::from);
-    }
-    let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
-    Ok(PhaseResult { result, kernels, is_shared: false })
 }

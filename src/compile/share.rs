@@ -2,15 +2,84 @@
 //!
 //! Whether it does follows from the two texts alone, so that the result does not depend on what was built before.
 
+use std::sync::Arc;
+
+use super::earlier::Prospect;
 use super::fingerprint::{FrontEnd, Text};
+use super::kernels;
+use super::phases::{Added, Phase, PhaseNode, PhaseResult};
 use crate::base::Result;
 use crate::code::ptx;
 use crate::cuda::Capability;
-use crate::exec::{Artifact, Engine, StepResult};
+use crate::exec::{Artifact, Engine, Shortcuts, Step, StepResult};
+use crate::plan::{Cicc, Role};
 use crate::schedule::{Node, Task};
 
+impl Phase {
+    pub async fn run_or_share(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<PhaseResult> {
+        let own = self.front_end(task, cicc).await?;
+        let text = own.step.input(&cicc.text)?;
+        let mut lowers = Vec::new();
+        for Added { phase, node, .. } in self.planned.stand_ins.iter().map(|at| &self.earlier[*at]) {
+            let Role::Cicc(theirs) = &phase.planned.role else { continue };
+            let step = phase.step(task, &[]).await?;
+            if self.engine.are_equal(task, step.input(&theirs.text)?, text).await? {
+                let result = (*task.wait(node).await?).clone();
+                return self.shared(task, phase, result, "the preprocessed text is the same").await;
+            }
+            let step = Step { label: own.step.label.clone(), ..step };
+            lowers.push((phase, node, FrontEnd { engine: self.engine.clone(), cicc: theirs.clone(), step }));
+        }
+        for (phase, node, lower) in lowers.into_iter().filter(|_| cicc.fingerprinted.is_some()) {
+            if let Some(result) = self.share_by_fingerprint(task, &lower, node, text).await? {
+                return self.shared(task, phase, result, "the fingerprint is the same").await;
+            }
+        }
+        cicc_alone(task, &own).await
+    }
+
+    /// What the lower architecture's command makes of `text`, if that has the fingerprint of its own text.
+    async fn share_by_fingerprint(
+        &self,
+        task: &mut Task,
+        lower: &FrontEnd,
+        node: &PhaseNode,
+        text: &Artifact,
+    ) -> Result<Option<PhaseResult>> {
+        let Some(front) = match_fingerprints(task, lower, text).await? else { return Ok(None) };
+        let theirs = task.wait(node).await?;
+        let (Some(ptx), false) = (&lower.cicc.ptx, theirs.is_shared) else { return Ok(None) };
+        if self.engine.options.shortcuts != Shortcuts::Never
+            && lower.cicc.kernels.is_empty()
+            && lower.obstacle(task, &theirs.result).await?.is_none()
+        {
+            let result = lower.as_full_run(front, theirs.result.output(ptx)?, &theirs.result.trace.provenance);
+            return Ok(Some(result.into()));
+        }
+        let step = lower.step.with_input(&lower.cicc.text, text.clone());
+        cicc_alone(task, &FrontEnd { step, ..lower.clone() }).await.map(Some)
+    }
+
+    async fn shared(&self, task: &mut Task, lower: &Self, made: PhaseResult, ground: &str) -> Result<PhaseResult> {
+        let (Some(from), Some(to)) = (lower.planned.arch, self.planned.arch) else {
+            return Err(failed!("{} has no architecture", self.planned.step.label));
+        };
+        self.engine.history.note_reuse(&self.planned.step.label, &format!("it shares the PTX of {from}, as {ground}"));
+        let result = retarget(task, &self.engine, made.result, from.capability(), to.capability()).await?;
+        Ok(PhaseResult { result, kernels: made.kernels, is_shared: true })
+    }
+}
+
+async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult> {
+    if front_end.cicc.kernels.is_empty() {
+        return Prospect::of(task, front_end).await?.settle(task, front_end).await.map(PhaseResult::from);
+    }
+    let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
+    Ok(PhaseResult { result, kernels, is_shared: false })
+}
+
 /// The front end's result for `text`, if under `lower`'s command it has the fingerprint of `lower`'s own text.
-pub async fn match_fingerprints(task: &mut Task, lower: &FrontEnd, text: &Artifact) -> Result<Option<StepResult>> {
+async fn match_fingerprints(task: &mut Task, lower: &FrontEnd, text: &Artifact) -> Result<Option<StepResult>> {
     let FrontEnd { engine, cicc, step } = lower;
     let (theirs, ours) =
         (Text::read(task, engine, step.input(&cicc.text)?).await?, Text::read(task, engine, text).await?);
@@ -33,7 +102,7 @@ pub async fn match_fingerprints(task: &mut Task, lower: &FrontEnd, text: &Artifa
 }
 
 /// Marks a result's PTX as another architecture's, so that it can also be embedded.
-pub async fn retarget(
+async fn retarget(
     task: &mut Task,
     engine: &Engine,
     mut result: StepResult,

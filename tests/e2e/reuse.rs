@@ -83,6 +83,12 @@ fn a_heavy_file_is_fingerprinted_unless_the_edit_lies_in_a_function_in_use() {
     assert!(why(&project).contains("the edit lies in a function that a kernel uses"), "{}", why(&project));
     project.edit("k.cu", "+ 5", "+ 6");
     assert_eq!(project.realize(&[]).ran("cicc"), 0);
+    project.edit("k.cu", "+ 8", "+ 9");
+    assert_eq!(
+        project.realize(&[]).ran("front-end"),
+        0,
+        "the edit is measured from the last text, not the last full run"
+    );
 }
 
 #[test]
