@@ -112,6 +112,8 @@ impl Outline {
             at = line.range.end;
             asks_for_position |= !line.is_system && position_words.within(&line.range);
         }
+        // A raw string moves the lines after it without any gap changing.
+        layout.extend(memchr::memchr_iter(b'\n', text).count().to_le_bytes());
         Self { code: Digest::of(flat_text(text, &lines)), layout: Digest::of(layout), asks_for_position }
     }
 }
@@ -143,6 +145,7 @@ mod tests {
         let (first, moved, edited) = (outline("a;\n b;"), outline("a;\n\nb;"), outline("a;\n bb;"));
         assert!(first.code == moved.code && first.layout != moved.layout);
         assert!(first.code != edited.code && first.layout == edited.layout);
+        assert_ne!(first.layout, outline("R\"(\n)\";\n b;").layout);
     }
 
     #[test]

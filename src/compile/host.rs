@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::inputs::Inputs;
 use super::log::merge_logs;
-use crate::base::Result;
+use crate::base::{Digest, Facts, Result};
 use crate::code::{FatbinSource, HostText, finish_assembly};
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
 use crate::plan::HostParts;
@@ -37,18 +37,36 @@ pub async fn compile(
         parts.preprocess(&host.with_input(&parts.fatbin_source, Artifact::inline(frame.clone()).derived_from(&empty)));
     let Some(preprocessed) = inputs.preprocess_host(task, engine, step).await? else { return Ok(None) };
 
-    let (store, file) = (engine.store.clone(), preprocessed.output(HostParts::TEXT)?);
+    let Some(mut result) = compile_text(task, engine, parts, preprocessed.output(HostParts::TEXT)?).await? else {
+        return Ok(None);
+    };
+    result.log = merge_logs([preprocessed.log.as_str(), &result.log]);
+    result.trace.absorb(&preprocessed.trace);
+    Ok(Some(Assembly { result, frame }))
+}
+
+/// The text's bytes are not kept, so it is looked up by its digest before it is read.
+async fn compile_text(
+    task: &mut Task,
+    engine: &Arc<Engine>,
+    parts: &HostParts,
+    mut file: Artifact,
+) -> Result<Option<StepResult>> {
+    let unread = parts.compile(file.clone());
+    let by_digest = Alias::new(&unread, HostParts::TEXT, "the preprocessor's output", file.file.digest)?;
+    if let Some(result) = engine.recall_or_hold(&by_digest, &unread, &mut [&mut file]).await? {
+        return Ok(Some(result));
+    }
+    let store = engine.store.clone();
     let read = move |bytes: Vec<u8>| {
         HostText::new(&bytes).map(|host| Ok((Artifact::written(&store, &host.text)?, host.code))).transpose()
     };
     let Some((text, code)) = engine.with_bytes(task, &file, read).await? else { return Ok(None) };
     let step = parts.compile(text.derived_from(&file));
     let code = code.filter(|_| parts.is_optimised);
-    let alias = code.map(|code| Alias::new(&step, HostParts::TEXT, "its code", code)).transpose()?;
-    let Some(mut result) = run_or_recall(task, engine, step, alias).await? else { return Ok(None) };
-    result.log = merge_logs([preprocessed.log.as_str(), &result.log]);
-    result.trace.absorb(&preprocessed.trace);
-    Ok(Some(Assembly { result, frame }))
+    let by_code = code.map(|code| Alias::new(&step, HostParts::TEXT, "its code", code)).transpose()?;
+    let Some(result) = run_or_recall(task, engine, step, by_code).await? else { return Ok(None) };
+    engine.remember(task, &by_digest, result).await.map(Some)
 }
 
 async fn run_or_recall(
@@ -85,18 +103,40 @@ impl Assembly {
         parts: &HostParts,
         fatbinary: &StepResult,
     ) -> Result<Option<StepResult>> {
-        let (fatbin, name) = (fatbinary.output(&parts.fatbin.output)?, parts.file_name.clone());
-        let source = read_fatbin_source(task, engine, &fatbinary.output(&parts.fatbin_source)?).await?;
-        if !source.is_some_and(|source| source.frame == self.frame && source.fatbin_size == fatbin.file.size) {
-            return Ok(None);
-        }
+        let (mut fatbin, mut source) =
+            (fatbinary.output(&parts.fatbin.output)?, fatbinary.output(&parts.fatbin_source)?);
+        // The fatbin's bytes are not kept either.
+        let unread = parts.assemble(self.result.output(HostParts::ASSEMBLY)?, fatbin.clone());
+        let rest =
+            Facts::default().add(&parts.file_name, source.file.digest).add("frame", Digest::of(&self.frame)).key();
+        let by_digest = Alias::new(&unread, FatbinSource::FATBIN, "its source", rest)?;
+        let mut result = match engine.recall_or_hold(&by_digest, &unread, &mut [&mut fatbin, &mut source]).await? {
+            Some(result) => result,
+            None => {
+                let source = read_fatbin_source(task, engine, &source).await?;
+                if !source.is_some_and(|source| source.frame == self.frame && source.fatbin_size == fatbin.file.size) {
+                    return Ok(None);
+                }
+                let Some(result) = self.run_assembler(task, engine, parts, fatbin).await? else { return Ok(None) };
+                engine.remember(task, &by_digest, result).await?
+            }
+        };
+        result.trace.absorb(&self.result.trace);
+        Ok(Some(StepResult { log: self.result.log, ..result }))
+    }
+
+    async fn run_assembler(
+        &self,
+        task: &mut Task,
+        engine: &Arc<Engine>,
+        parts: &HostParts,
+        fatbin: Artifact,
+    ) -> Result<Option<StepResult>> {
+        let name = parts.file_name.clone();
         let finish = move |bytes: Vec<u8>| Ok(finish_assembly(&bytes, &name));
         let assembly = engine.rewritten(task, &self.result.output(HostParts::ASSEMBLY)?, finish).await?;
         let Some(assembly) = assembly else { return Ok(None) };
         // The assembler's messages name lines too.
-        let assembled = engine.try_run(task, parts.assemble(assembly, fatbin)).await?;
-        let Some(mut result) = assembled.filter(|result| result.log.is_empty()) else { return Ok(None) };
-        result.trace.absorb(&self.result.trace);
-        Ok(Some(StepResult { log: self.result.log, ..result }))
+        Ok(engine.try_run(task, parts.assemble(assembly, fatbin)).await?.filter(|result| result.log.is_empty()))
     }
 }

@@ -39,6 +39,26 @@ impl Engine {
         Ok(Some(result.resting_on(&step.inherited())))
     }
 
+    /// The same, for a result that spares reading transient `files`. On a miss it takes hold of them if another process has
+    /// them. That one lets go only after it has filed the result, so nothing is made twice.
+    pub async fn recall_or_hold(
+        &self,
+        alias: &Alias,
+        step: &Step,
+        files: &mut [&mut Artifact],
+    ) -> Result<Option<StepResult>> {
+        if let Some(result) = self.recall(alias, step).await? {
+            return Ok(Some(result));
+        }
+        for file in files {
+            match self.download(file).await? {
+                Some(here) => **file = here,
+                None => return self.recall(alias, step).await,
+            }
+        }
+        Ok(None)
+    }
+
     pub async fn remember(&self, task: &mut Task, alias: &Alias, result: StepResult) -> Result<StepResult> {
         let mut record = TracedRecord::new(Default::default(), &result.log, result.trace.clone());
         for (path, artifact) in &result.outputs {

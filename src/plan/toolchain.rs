@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::environment::nvcc_path;
-use crate::base::Platform;
+use crate::base::{Platform, Version};
 use crate::config::Config;
 use crate::exec::{Label, Mount, Step};
 use crate::fetch::{LOADER, Prefix, PrefixKind};
@@ -45,6 +45,8 @@ pub struct Toolchain {
     pub lib_folders: Vec<String>,
     pub libraries: BTreeMap<String, Library>,
     pub shared_runtime: bool,
+    /// The nvcc releases of this toolkit whose fingerprints can be trusted. Other toolkits' rows reach no key.
+    pub fingerprinted: Vec<Version>,
 }
 
 impl Toolchain {
@@ -66,9 +68,12 @@ impl Toolchain {
             };
             libraries.insert(name.clone(), library);
         }
+        let mut fingerprinted = config.tables.fingerprinted();
+        fingerprinted.retain(|nvcc| nvcc.starts_with(&resolution.cuda.first(2)));
         Self {
             compiler: Arc::new(Compiler::new(lock, resolution)),
             runtime: Prefix { packages: lock.packages(&resolution.runtime), kind: PrefixKind::Plain },
+            fingerprinted,
             shared_runtime: config.shared_runtime,
             libraries,
             lib_folders,

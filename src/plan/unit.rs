@@ -172,7 +172,7 @@ impl CompileSettings<'_> {
             flags: flags.clone(),
             processor: flags.uses.is_native.then(limits::processor).transpose()?,
             share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
-            fingerprinted: config.tables.fingerprinted(),
+            fingerprinted: toolchain.fingerprinted.clone(),
         })
     }
 

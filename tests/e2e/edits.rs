@@ -7,7 +7,7 @@ use crate::support::*;
 
 /// From candle's crate, each with its kind of target.
 const SOURCES: [(&str, &str); 4] =
-    [("moe/moe_gguf.cu", "object"), ("mmvq_gguf.cu", "object"), ("reduce.cu", "ptx"), ("sort.cu", "cubin")];
+    [("moe/moe_gguf.cu", "object"), ("mmvq_gguf.cu", "object"), ("reduce.cu", "ptx"), ("conv.cu", "cubin")];
 
 /// What the edits need to find in every source: two functions that can trade places.
 const MOVABLE: [&str; 2] = [
@@ -92,6 +92,9 @@ impl Editor {
         ];
         let places: Vec<_> = (0..self.lines.len()).flat_map(|at| changes.map(|change| (at, change))).collect();
         let places: Vec<_> = places.into_iter().filter(|(at, (old, _))| self.lines[*at].contains(old)).collect();
+        if places.is_empty() {
+            return self.edit();
+        }
         let (at, (old, new)) = places[self.below(places.len())];
         self.lines[at] = self.lines[at].replacen(old, new, 1);
         "attribute"
@@ -147,12 +150,13 @@ fn lighten(source: &str) -> String {
 
 #[test]
 fn random_edits_give_what_a_clean_build_gives() {
-    let (seeds, edits) = if is_long() { (0..12, 25) } else { (0..1, 12) };
-    let (mut all, mut skipped) = (0, [0, 0]);
-    for seed in seeds {
-        let [cicc, host] = edit_at_random(seed, SOURCES[usize::from(seed) % SOURCES.len()], edits);
-        (all, skipped) = (all + edits, [skipped[0] + cicc, skipped[1] + host]);
-    }
+    let (seeds, edits): (u8, _) = if is_long() { (12, 25) } else { (1, 12) };
+    let run = |seed| edit_at_random(seed, SOURCES[usize::from(seed) % SOURCES.len()], edits);
+    let counts: Vec<[usize; 2]> = std::thread::scope(|scope| {
+        let halves = [0..seeds / 2, seeds / 2..seeds].map(|half| scope.spawn(move || Vec::from_iter(half.map(run))));
+        halves.into_iter().flat_map(|half| half.join().unwrap()).collect()
+    });
+    let (all, skipped) = (counts.len() * edits, [0, 1].map(|at| counts.iter().map(|count| count[at]).sum::<usize>()));
     println!("of {all} edits, {} skipped cicc and {} the host compile", skipped[0], skipped[1]);
     assert!(skipped.iter().all(|count| (1..all).contains(count)), "{skipped:?}");
 }

@@ -6,7 +6,7 @@ use crate::support::*;
 
 const LISTED: &str = "__device__ int list[] = {__CUDA_ARCH_LIST__};\n__global__ void k(int *x) { *x = list[1]; }\n";
 const THRUST: &str = "#include <thrust/execution_policy.h>\n#include <thrust/fill.h>\nvoid f(int *x) { thrust::fill(thrust::device, x, x + 9, 1); }\n";
-const HIDDEN: &str = "namespace { __device__ int v; __global__ void k() { v = 1; } }\nvoid f() { k<<<1, 1>>>(); }\n";
+const HIDDEN: &str = "#include <cstdlib>\nstatic int r = std::rand();\nnamespace { __device__ int v; __global__ void k() { v = 1; } }\nvoid f() { k<<<1, 1>>>(); }\n";
 
 /// Lays out a folder as a step's root is, and calls nvcc there once. Returns what it made, and its module id.
 fn plain_nvcc(project: &Project, flags: &[&str], extension: &str) -> (Vec<u8>, String) {
@@ -73,7 +73,7 @@ pub fn compare_all(project: &Project) {
             &id,
         ]);
         assert!(
-            ran.ran("cicc") > 0 && ran.ran("host") == 1 && ran.ran("nvcc") == 0,
+            ran.ran("preprocess") > 0 && ran.ran("assemble") == 1 && ran.ran("nvcc") == 0,
             "{name} was not split: {}",
             ran.stdout
         );
