@@ -217,16 +217,15 @@ impl Prepared {
             if !written.is_file() {
                 return Err(failed!("{} did not write {path}", step.label.kind));
             }
+            // The store may come to hold a transient file for another reason, as it does a fingerprint's text.
+            let private = keep != Keep::Stored;
             let artifact = if keep == Keep::Transient {
                 let temp = store.temp();
                 fs_err::rename(&written, &*temp)?;
-                let file = FileRef::of(&temp)?;
+                let file = FileRef { private, ..FileRef::of(&temp)? };
                 Artifact::new(file, Location::Temp(Arc::new(store.share_transient(temp, &file)?)))
             } else {
-                Artifact::stored(
-                    FileRef { private: keep == Keep::Private, ..store.put_file(&written)? },
-                    Arc::default(),
-                )
+                Artifact::stored(FileRef { private, ..store.put_file(&written)? }, Arc::default())
             };
             outputs.insert(path, artifact);
         }

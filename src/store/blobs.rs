@@ -14,7 +14,7 @@ pub struct FileRef {
     pub size: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub executable: bool,
-    /// It holds NVIDIA's headers, and stays on this machine.
+    /// It may hold NVIDIA's headers, and stays on this machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub private: bool,
 }

@@ -21,7 +21,7 @@ impl Store {
             }
             let copy = self.temp();
             // Its holder may remove it at any moment, or may have died in the middle of a write.
-            if std::fs::copy(entry.path(), &*copy).is_ok() && FileRef::of(&copy)? == *file {
+            if std::fs::copy(entry.path(), &*copy).is_ok() && FileRef::of(&copy)?.digest == file.digest {
                 return self.share_transient(copy, file).map(Some);
             }
         }
@@ -36,7 +36,7 @@ mod tests {
     fn share(store: &Store, text: &str) -> (Temp, FileRef) {
         let temp = store.temp();
         std::fs::write(&*temp, text).unwrap();
-        let file = FileRef::of(&temp).unwrap();
+        let file = FileRef { private: true, ..FileRef::of(&temp).unwrap() };
         (store.share_transient(temp, &file).unwrap(), file)
     }
 

@@ -80,16 +80,32 @@ pub fn entries(cache: &str, shelf: &str) -> Vec<PathBuf> {
     std::fs::read_dir(Path::new(cache).join("v1").join(shelf)).unwrap().flatten().map(|entry| entry.path()).collect()
 }
 
+fn assert_holds_no_headers(cache: &str) {
+    for blob in entries(cache, "blobs") {
+        let text = String::from_utf8_lossy(&zstd::decode_all(std::fs::File::open(blob).unwrap()).unwrap()).into_owned();
+        assert!(!text.contains("cudaErrorInvalidValue"), "NVIDIA's headers were pushed");
+    }
+}
+
+#[test]
+fn the_text_that_is_kept_for_fingerprints_is_not_pushed() {
+    let project = Project::single("static-library", "", KERNEL);
+    let (key, cache) = (keygen(&project, "key").0, folder(&project));
+    for top in ["", "\n"] {
+        project.write("k.cu", format!("{top}{KERNEL}"));
+        project.realize(&[]);
+        project.run(&["cache", "push", &cache, "--key", &key]).ok();
+        assert_holds_no_headers(&cache);
+    }
+}
+
 #[test]
 fn a_colleagues_cubins_serve_a_wider_build() {
     let theirs = Project::single("static-library", "", KERNEL);
     let ((key, public), cache) = (keygen(&theirs, "key"), folder(&theirs));
     theirs.realize(&["--cache", &cache, "--key", &key, "--push"]);
     assert!(!Path::new(&cache).join("v1/packages").exists());
-    for blob in entries(&cache, "blobs") {
-        let text = String::from_utf8_lossy(&zstd::decode_all(std::fs::File::open(blob).unwrap()).unwrap()).into_owned();
-        assert!(!text.contains("cudaErrorInvalidValue"), "NVIDIA's headers were pushed");
-    }
+    assert_holds_no_headers(&cache);
     let served = Path::new(&cache).to_owned();
     let server = Server::start(move |request| Reply::file(&served, request));
     let mine = theirs.clone_files();
