@@ -145,7 +145,9 @@ impl<'a> EarlierRuns<'a> {
     /// Why a text whose code differs from that of every earlier run is not worth a fingerprint.
     async fn waste(&self, task: &mut Task, text: &Text, last: &EarlierRun) -> Result<Option<&'static str>> {
         let FrontEnd { engine, cicc, .. } = self.front_end;
-        if engine.options.shortcuts == Shortcuts::Always || last.arch_list != cicc.arch_list {
+        // A list that has come back from the cache still differs from the last run's when the next edit arrives.
+        let is_new_list = last.arch_list != cicc.arch_list && last.outline.layout == text.outline.layout;
+        if engine.options.shortcuts == Shortcuts::Always || is_new_list {
             return Ok(None);
         }
         if !self.is_heavy(last) {

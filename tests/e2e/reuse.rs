@@ -93,10 +93,12 @@ fn a_heavy_file_is_fingerprinted_unless_the_edit_lies_in_a_function_in_use() {
 
 #[test]
 fn another_list_of_architectures_spares_the_old_ones_and_the_host() {
-    let listed = "constexpr int list[] = {__CUDA_ARCH_LIST__};\nint count() { return sizeof list; }";
+    let listed = "// TOP\nconstexpr int list[] = {__CUDA_ARCH_LIST__};\nint count() { return sizeof list; }";
     let project = built("", &SOURCE.replace("// TOP", listed));
     assert_eq!(compilers(&project.realize(&["--capabilities", "8.0,9.0"])), [1, 1, 1]);
     project.assert_equals_clean_build(&["--capabilities", "8.0,9.0"]);
+    add_above(&project, "int added;");
+    assert_eq!(project.realize(&[]).ran("front-end"), 0, "an edit of a light file is no change of the list");
 
     // With no other global symbol, gcc names the initialiser after the file, whose name holds an architecture.
     let project = Project::with("12.9", "8.0,8.6", "[targets.k]\nkind = 'object'\nsources = ['a-b.cu']\n");
