@@ -128,12 +128,15 @@ impl<'a> Trimmed<'a> {
         let call = tokens.iter().position(|token| memchr::memmem::find(token.text, REFUSE.as_bytes()).is_some())?;
         let mut arguments = tokens[call..].iter().take_while(|token| !token.is(";"));
         let definition = arguments.find_map(|token| str::from_utf8(token.text).ok()?.parse().ok())?;
-        let is_literal = |token: &&Token| token.kind == Kind::Literal;
-        let name = arguments.find_map(|token| {
+        let with_variables = arguments.flat_map(|token| {
             let variable = file.declarations_of(token.text).iter().flat_map(|at| &file.items[*at].tokens);
-            [token].into_iter().chain(variable).find(is_literal)
-        })?;
-        Some(Kernel { name: unquoted(name.text), definition, item })
+            [token].into_iter().chain(variable)
+        });
+        // The front end writes a long string as several literals.
+        let is_literal = |token: &&Token| token.kind == Kind::Literal;
+        let pieces = with_variables.skip_while(|token| !is_literal(token)).take_while(is_literal);
+        let name: String = pieces.map(|piece| unquoted(piece.text)).collect();
+        (!name.is_empty()).then_some(Kernel { name, definition, item })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -201,12 +204,12 @@ mod tests {
 
     #[test]
     fn kernels_that_share_a_function_with_a_wanted_one_are_kept() {
-        let file = br#"static __device__ __var_used__ const char __T0[9] = "void a()";
+        let file = br#"static __device__ __var_used__ const char __T0[9] = "void" " a()";
             ___device__(static) void shared(void){ }
             ___device__(static) void between(void){ shared(); }
             __global__ void a(void){ _Z18__cudabuild_refuseiPKc(0, (__T0)); shared(); }
             __global__ void b(void){ _Z18__cudabuild_refuseiPKc(1, "void b() [with C = \'x\']"); between(); }
-            __global__ void c(void){ _Z18__cudabuild_refuseiPKc(2, "void c()"); }"#;
+            __global__ void c(void){ _Z18__cudabuild_refuseiPKc(2, "vo" "id c" "()"); }"#;
         let trimmed = Trimmed::read(file);
         assert_eq!(Vec::from_iter(trimmed.names()), ["void a()", "void b() [with C = 'x']", "void c()"]);
         let kept = |function: &[u8], wanted: &str| Vec::from_iter(trimmed.sharing(&[function], &[wanted.to_owned()]));

@@ -54,7 +54,9 @@ fn chosen_kernels_get_the_machine_code_of_a_full_build() {
     // The last kernel prints, and a wanted one uses a table of libdevice's.
     let source =
         SOURCE.replace("x[N] = N;", "x[N] = N; printf((char *)x);").replace("sum(x, 5)", "sum(x, 5) + sinf(*x)");
-    compare_with_a_full_build("12.9", &source);
+    // The text is then beyond the first 128 characters of its kernel's name.
+    let long = format!("<class T{0}, int N> __global__ void fill(T{0} *x)", "o".repeat(100));
+    compare_with_a_full_build("12.9", &source.replace("<class T, int N> __global__ void fill(T *x)", &long));
 }
 
 #[test]
