@@ -130,7 +130,7 @@ impl Engine {
             }
             let (node, path) = artifact.rerun.as_ref().ok_or_else(|| failed!("an output is lost"))?;
             let outputs = task.wait(node).await?;
-            match outputs.get(path).filter(|again| artifact.is_remote() || again.file.digest == artifact.file.digest) {
+            match outputs.get(path).filter(|again| artifact.is_remote() || again.file == artifact.file) {
                 Some(again) => artifact = again.clone(),
                 None => return Err(Error::new(Kind::Stale, format!("{path} came out differently from its record"))),
             }

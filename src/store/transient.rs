@@ -1,7 +1,7 @@
 //! Outputs that are too large to keep. While one process holds such a file, others that need it copy it from there.
 
 use super::{FileRef, Shelf, Store, Temp};
-use crate::base::Result;
+use crate::base::{Digest, Result};
 
 impl Store {
     /// Renames a temporary file after its digest, so that `copy_transient` finds it for as long as it lasts.
@@ -21,7 +21,7 @@ impl Store {
             }
             let copy = self.temp();
             // Its holder may remove it at any moment, or may have died in the middle of a write.
-            if std::fs::copy(entry.path(), &*copy).is_ok() && FileRef::of(&copy)?.digest == file.digest {
+            if std::fs::copy(entry.path(), &*copy).is_ok() && Digest::of_file(&copy)? == file.digest {
                 return self.share_transient(copy, file).map(Some);
             }
         }
