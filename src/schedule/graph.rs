@@ -178,10 +178,14 @@ impl Graph {
         }
     }
 
+    pub fn is_planning(&self) -> bool {
+        self.planning > 0
+    }
+
     /// Takes the nodes that may go on. Slots are held back while any node plans, since it may be about to ask for one
     /// with a better right, unless the caller has grown `impatient`.
     pub fn advance(&mut self, impatient: bool) -> Vec<Event> {
-        while !self.has_stopped && (self.planning == 0 || impatient) {
+        while !self.has_stopped && (impatient || !self.is_planning()) {
             let Some((node, slot)) = self.slots.grant() else { break };
             if slot == Slot::Source {
                 self.nodes[node].is_open_source = true;

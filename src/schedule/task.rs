@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use petgraph::graph::NodeIndex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
 use super::graph::{Ending, Event, Graph};
@@ -71,6 +71,7 @@ struct Scheduler {
     state: Mutex<State>,
     /// `None` once the run is over.
     tasks: Mutex<Option<JoinSet<()>>>,
+    slots_held_back: Notify,
 }
 
 impl Scheduler {
@@ -83,6 +84,16 @@ impl Scheduler {
                 let _ = sleeper.send(event);
             }
         }
+        if !impatient && state.graph.is_planning() {
+            self.slots_held_back.notify_one();
+        }
+    }
+
+    /// It sleeps while only compilers run, as waking at every `PATIENCE` would cost a hundredth of a core.
+    async fn lose_patience(&self) {
+        self.slots_held_back.notified().await;
+        tokio::time::sleep(PATIENCE).await;
+        self.change(true, |_| {});
     }
 
     /// The node's place in the graph, and for a new one the future that runs it.
@@ -202,14 +213,15 @@ pub async fn run<T>(capacity: Capacity, keep_going: bool, root: impl AsyncFnOnce
     let mut graph = Graph::new(capacity, keep_going);
     let id = graph.add(Duration::ZERO);
     let state = Mutex::new(State { graph, sleepers: HashMap::new() });
-    let scheduler = Arc::new(Scheduler { state, tasks: Mutex::new(Some(JoinSet::new())) });
+    let tasks = Mutex::new(Some(JoinSet::new()));
+    let scheduler = Arc::new(Scheduler { state, tasks, slots_held_back: Notify::new() });
     let _cancel = CancelOnDrop(scheduler.clone());
     let mut task = Task { scheduler: scheduler.clone(), id };
     let mut root = std::pin::pin!(root(&mut task));
     let outcome = loop {
-        match tokio::time::timeout(PATIENCE, &mut root).await {
-            Ok(outcome) => break outcome,
-            Err(_) => scheduler.change(true, |_| {}),
+        tokio::select! {
+            outcome = &mut root => break outcome,
+            () = scheduler.lose_patience() => {}
         }
     };
     let tasks = guard(&scheduler.tasks).take();

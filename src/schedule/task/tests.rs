@@ -106,6 +106,22 @@ async fn a_node_that_plans_for_ever_does_not_keep_the_cores_idle() {
 }
 
 #[tokio::test]
+async fn the_scheduler_sleeps_while_a_step_runs() {
+    let step = Node::new(Duration::ZERO, |mut task| async move {
+        let _core = task.acquire(CORE).await?;
+        tokio::time::sleep(PATIENCE * 40).await;
+        Ok(())
+    });
+    let (mut build, mut wakes) = (Box::pin(run(cores(1), false, async |task| task.wait(&step).await)), 0);
+    let counted = std::future::poll_fn(|context| {
+        wakes += 1;
+        build.as_mut().poll(context)
+    });
+    counted.await.unwrap();
+    assert!(wakes < 12, "{wakes}");
+}
+
+#[tokio::test]
 async fn a_panic_fails_the_build_instead_of_hanging_it() {
     let node = Node::<()>::new(Duration::ZERO, |_| async { panic!("on purpose") });
     assert!(run(cores(1), false, async |task| task.wait(&node).await).await.unwrap_err().to_string().contains("bug"));
