@@ -49,10 +49,12 @@ pub fn replaced(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
     let mut done = Vec::with_capacity(bytes.len());
     let mut from = 0;
     for at in memchr::memmem::find_iter(bytes, old) {
-        done.extend([&bytes[from..at], new].concat());
+        done.extend_from_slice(&bytes[from..at]);
+        done.extend_from_slice(new);
         from = at + old.len();
     }
-    [&done, &bytes[from..]].concat()
+    done.extend_from_slice(&bytes[from..]);
+    done
 }
 
 /// Joins values for a message: `a, b, c`.

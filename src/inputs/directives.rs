@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::base::replaced;
 use crate::store::Reads;
 
 /// Notes and logs come and go beside the sources. They answer a `__has_include` only if a macro spells their extension.
@@ -84,6 +85,13 @@ fn calls(line: &str) -> impl Iterator<Item = String> {
     line.match_indices('(').filter(has_no_literal).filter_map(name).map(str::to_owned)
 }
 
+/// A carriage return ends a line too. The toolchain's headers are megabytes, for which `str::split` is too slow.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+}
+
 /// A directive's keyword, and the rest of its line.
 fn directive(line: &str) -> (&str, &str) {
     let Some(rest) = line.trim_start().strip_prefix('#') else { return ("", "") };
@@ -95,10 +103,11 @@ fn directive(line: &str) -> (&str, &str) {
 impl Directives {
     /// `is_own` tells the user's files from the locked ones, whose macro calls are of no interest.
     pub fn scan(bytes: &[u8], is_own: bool) -> Self {
-        let text = String::from_utf8_lossy(bytes).replace("\\\r\n", "").replace("\\\n", "");
+        let joined = replaced(&replaced(bytes, "\\\r\n", b""), "\\\n", b"");
+        let text = String::from_utf8_lossy(&joined);
         let (has_tests, has_assembly) = (TESTS.iter().any(|test| text.contains(test)), text.contains(".inc"));
         let mut found = Self::default();
-        for line in text.trim_start_matches('\u{feff}').split(['\n', '\r']) {
+        for line in lines(text.trim_start_matches('\u{feff}')) {
             let (keyword, rest) = directive(line);
             match keyword {
                 "include" | "include_next" | "import" | "embed" => match leading_name(rest) {
@@ -129,6 +138,9 @@ impl Directives {
     }
 
     fn scan_tests(&mut self, line: &str) {
+        if !line.contains("__has_") {
+            return;
+        }
         let (keyword, rest) = directive(line);
         for (at, test) in TESTS.iter().flat_map(|test| line.match_indices(test)) {
             self.note_extensions.extend(note_extensions(line));
