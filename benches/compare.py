@@ -9,9 +9,11 @@ import copy
 import json
 import os
 import shutil
+import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload,
 from workloads import CANDLE, GGML, HOST_FUNCTION, MMVQ, add_host_function, add_one_after, insert_at_top
 
 Times = dict[str, float]
+Build = tuple[Workload, Settings]
 TWO = Settings(("80", "86"))
 
 
@@ -83,25 +86,39 @@ def rebuilds(bench: Bench, workload: Workload) -> None:
         report(f"{workload.example}: {case}", {name: times[case] for name, times in results.items()})
 
 
-def race(case: str, bench: Bench, ours: tuple[Workload, Settings], plain: tuple[Workload, Settings]) -> None:
+def race(case: str, bench: Bench, ours: Build, plain: Build, count: int = 5) -> None:
     """First builds by turns, since a shared machine's speed drifts by more than the difference."""
     rounds = [
         (
             Cudabuild(bench).build(bench.check_out(ours[0]), *ours),
             Ninja(bench, "").build(bench.check_out(plain[0]), *plain),
         )
-        for _ in range(3)
+        for _ in range(count)
     ]
-    report(f"{case}, best of 3", dict(zip(("cudabuild", "nvcc"), map(min, zip(*rounds, strict=True)), strict=True)))
+    medians = map(statistics.median, zip(*rounds, strict=True))
+    report(f"{case}, median of {count}", dict(zip(("cudabuild", "nvcc"), medians, strict=True)))
+    ratios = sorted(one / other for one, other in rounds)
+    print(f"  over nvcc in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}")
+
+
+@contextmanager
+def on_one_core(bench: Bench) -> Iterator[Bench]:
+    """With -j1 alone, cudabuild's own work would still have another core."""
+    cores, one_core = os.sched_getaffinity(0), copy.copy(bench)
+    one_core.jobs = 1
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield one_core
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def cold(bench: Bench) -> None:
     """The cases that need only a first build."""
-    one_core = copy.copy(bench)
-    one_core.jobs = 1
-    race("candle-kernels: cold", one_core, (CANDLE, TWO), (CANDLE, TWO))
-    race("mmvq_gguf.cu on one core: cold", one_core, (MMVQ, Settings(("80",))), (MMVQ, Settings(("80",))))
-    race("candle-kernels: share-ptx", one_core, (CANDLE, replace(TWO, share_ptx=True)), (CANDLE, TWO))
+    with on_one_core(bench) as one_core:
+        race("candle-kernels: cold", one_core, (CANDLE, TWO), (CANDLE, TWO), count=15)
+        race("mmvq_gguf.cu on one core: cold", one_core, (MMVQ, Settings(("80",))), (MMVQ, Settings(("80",))))
+        race("candle-kernels: share-ptx", one_core, (CANDLE, replace(TWO, share_ptx=True)), (CANDLE, TWO))
     race("ggml-cuda: cold", bench, (GGML, TWO), (GGML, TWO))
     heavy, four = replace(GGML, sources=("src/ggml-cuda/rope.cu",)), Settings(("75", "80", "86", "90"))
     threaded = replace(heavy, flags=(*heavy.flags, "--threads=0"))
