@@ -94,6 +94,27 @@ fn equals_nvcc_on_the_newest() {
 }
 
 #[test]
+fn host_debug_builds_equal_nvccs() {
+    let project = Project::single("object", "nvcc-flags = ['-g']", HIDDEN);
+    let both = |capabilities: &str, codes: &[&str]| {
+        let (expected, id) = plain_nvcc(&project, &[&["-c", "-g"], codes].concat(), "o");
+        project.realize(&["--capabilities", capabilities, "--no-forward-compat", "--module-id", &id]);
+        [project.files("result")["obj/k/k.o"].clone(), expected]
+    };
+    let codes = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"];
+    let [ours, nvccs] = both("8.0", &codes[..1]);
+    assert!(ours == nvccs, "one architecture differs");
+
+    needs!("objcopy");
+    let [ours, nvccs] = both("8.0,9.0", &codes).map(|object| {
+        project.write("copy.o", object);
+        run(project.program("objcopy").args(["--strip-debug", "copy.o"])).ok();
+        std::fs::read(project.path("copy.o")).unwrap()
+    });
+    assert!(ours == nvccs, "two architectures differ outside the debug information");
+}
+
+#[test]
 fn one_source_as_every_kind_in_one_store() {
     let project = Project::single("object", "", KERNEL);
     for (kind, code, path) in [
