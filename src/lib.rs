@@ -17,6 +17,7 @@ mod fetch;
 mod init;
 mod inputs;
 mod inspect;
+mod launcher;
 mod lock;
 mod nix;
 mod plan;

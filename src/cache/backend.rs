@@ -1,6 +1,7 @@
 //! One cache: a directory, a web server, an S3 bucket or a cluster. One that fails is dropped with a warning.
 
 mod objects;
+mod relay;
 mod transport;
 
 use std::collections::HashSet;
@@ -11,6 +12,8 @@ use std::sync::{Arc, Mutex};
 
 use object_store::ObjectMeta;
 use objects::Objects;
+use relay::Relayed;
+pub use relay::{RELAY, serve as serve_relay};
 use tokio::sync::Semaphore;
 pub(super) use transport::{Sink, Transport};
 
@@ -51,6 +54,8 @@ impl Backend {
         let (cluster, transport): (_, Arc<dyn Transport>) = if config.url.scheme().starts_with("grpc") {
             let client = Arc::new(cluster::client(config, settings, authorization.as_ref())?);
             (Some(client.clone()), client)
+        } else if settings.uses_relay && config.url.scheme() != "file" {
+            (None, Arc::new(Relayed::new(config, authorization, settings)))
         } else {
             (None, Arc::new(Objects::new(config.clone(), authorization)))
         };

@@ -11,7 +11,7 @@ mod trust;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub use backend::Backend;
+pub use backend::{Backend, RELAY, serve_relay};
 pub use choice::Choice;
 pub use push::prune;
 use signing::Envelope;

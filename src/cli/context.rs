@@ -17,6 +17,7 @@ pub struct Context {
     pub global: Global,
     /// Where the user started, before any `-C`.
     pub here: PathBuf,
+    is_launcher: bool,
     fetcher: OnceLock<Result<Arc<Fetcher>>>,
 }
 
@@ -27,11 +28,18 @@ impl Context {
             std::env::set_current_dir(folder)
                 .map_err(|error| invalid!("cannot enter {}: {error}", folder.display()))?;
         }
-        Ok(Self { global, here, fetcher: OnceLock::new() })
+        Ok(Self { global, here, is_launcher: false, fetcher: OnceLock::new() })
+    }
+
+    pub fn for_launcher(global: Global) -> Self {
+        Self { global, here: std::env::current_dir().unwrap_or_default(), is_launcher: true, fetcher: OnceLock::new() }
     }
 
     pub fn fetcher(&self) -> Result<&Arc<Fetcher>> {
-        let open = || Ok(Arc::new(Fetcher::new(Settings::load(&self.here)?, self.global.offline)?));
+        let open = || {
+            let settings = Settings { uses_relay: self.is_launcher, ..Settings::load(&self.here)? };
+            Ok(Arc::new(Fetcher::new(settings, self.global.offline)?))
+        };
         self.fetcher.get_or_init(open).as_ref().map_err(Error::clone)
     }
 

@@ -6,19 +6,22 @@ use std::process::Command;
 use clap::Args;
 
 use super::Context;
-use super::nvcc::{SETTINGS, Settings};
+use super::launch::Settings;
 use super::sharing::Sharing;
 use crate::base::{Platform, Result, files, ui};
 use crate::config::MANIFEST;
-use crate::develop::note_text;
+use crate::develop::{Guard, note_text, write_toolchain_file};
 use crate::exec::Shortcuts;
+use crate::fetch::open::HOME;
+use crate::launcher::{Compiler, write_wrappers};
 use crate::lock::Lock;
 use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
 use crate::realize::Setup;
-use crate::store::{Lease, Shelf};
+use crate::store::{Lease, Shelf, Store};
 
 /// Without it, the locked Python would write `.pyc` files into the store.
 const BYTECODE: &str = "PYTHONPYCACHEPREFIX";
+const TOOLCHAIN_FILE: &str = "CMAKE_TOOLCHAIN_FILE";
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild develop\n  cudabuild develop -- cmake -B build\n  \
@@ -49,6 +52,21 @@ pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<Pat
     Ok(top)
 }
 
+/// Has gcc go through the launcher, as the prefix's own nvcc does, and has CMake search only where that gcc does.
+fn add_host_compilers(store: &Store, top: &Path, all: &mut BTreeMap<String, String>) -> Result<()> {
+    let compilers = ["cc", "c++", "gcc", "g++"].map(|name| top.join(HOME).join("bin").join(name));
+    let wrappers = write_wrappers(store, &compilers, "".as_ref())?.display().to_string();
+    all.insert("CC".to_owned(), format!("{wrappers}/gcc"));
+    all.insert("CXX".to_owned(), format!("{wrappers}/g++"));
+    all.entry("PATH".to_owned()).or_default().insert_str(0, &format!("{wrappers}:"));
+    // An enclosing `develop` has set its own.
+    let is_users = |path: OsString| !path.is_empty() && !Path::new(&path).starts_with(store.root());
+    if !std::env::var_os(TOOLCHAIN_FILE).is_some_and(is_users) {
+        all.insert(TOOLCHAIN_FILE.to_owned(), write_toolchain_file(store, top)?.display().to_string());
+    }
+    Ok(())
+}
+
 impl Develop {
     /// The environment, and a lease on the prefix that it points to.
     async fn variables(&self, context: &Context) -> Result<(BTreeMap<String, String>, Lease)> {
@@ -73,6 +91,8 @@ impl Develop {
             ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
         }
         let mut all = variables(&setup.resolution, &arches, &top);
+        let store = &context.fetcher()?.store;
+        add_host_compilers(store, top.as_ref(), &mut all)?;
         for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
             if let Ok(inherited) = std::env::var(name)
                 && !inherited.is_empty()
@@ -86,7 +106,13 @@ impl Develop {
                 context.fetcher()?.store.path(Shelf::Index, "bytecode").display().to_string(),
             );
         }
+        let selection = context.selection();
+        let configuration =
+            (&setup.config.root, selection.variant, selection.overlays, selection.sets, selection.capabilities);
+        let guard = Guard::enter(store, &format!("{configuration:?}"), top.as_ref(), arches.gencode("sm").join(" "))?;
         let settings = Settings {
+            guard: Some(guard),
+            has_no_project_cache: setup.config.caches.is_empty(),
             project: setup.config.root.clone(),
             sharing: self.sharing.for_any_folder()?,
             offline: context.global.offline,
@@ -99,7 +125,7 @@ impl Develop {
         if let Some(path) = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty()) {
             set_path("CUDABUILD_CONFIG", &context.here.join(path));
         }
-        all.insert(SETTINGS.to_owned(), serde_json::to_string(&settings)?);
+        all.insert(Compiler::DEVELOP.to_owned(), serde_json::to_string(&settings)?);
         Ok((all, context.fetcher()?.store.lease_tree(top.as_ref()).await?))
     }
 

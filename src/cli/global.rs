@@ -6,7 +6,7 @@ use clap::Args;
 
 use crate::base::{Platform, list};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Options for every command")]
 pub struct Global {
     /// Run as if started in DIR

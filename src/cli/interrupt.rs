@@ -41,7 +41,7 @@ pub fn watch() -> Result<oneshot::Receiver<()>> {
         files::remove_drafts();
         std::process::exit(status.into());
     })?;
-    // No thread is ever detached; `cli::execute` says why.
+    // No thread is ever detached; `runtime::run` says why.
     std::mem::forget(watcher);
     Ok(receiver)
 }

@@ -13,35 +13,44 @@ mod graph;
 mod init;
 mod inspect;
 mod interrupt;
+mod launch;
 mod lock;
 mod log;
-mod nvcc;
 mod realize;
 mod reference;
 mod remote;
 mod reuse;
 mod run;
+mod runtime;
 mod sbom;
 mod sharing;
 mod show;
+mod stats;
 mod store;
 mod test;
 mod versions;
 mod why;
+mod wrap;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use context::Context;
 use global::Global;
+use runtime::Threads;
 
 use crate::base::{Kind, Result, ui};
+use crate::cache::{RELAY, serve_relay};
 use crate::exec::sandbox;
 
 /// Locked, hermetic, cached CUDA builds.
 #[derive(Parser)]
 #[command(name = "cudabuild", version, max_term_width = 100)]
-#[command(after_help = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make")]
+#[command(override_usage = "cudabuild [OPTIONS] <COMMAND>\n       cudabuild <COMPILER> [ARGUMENTS]...")]
+#[command(
+    after_help = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make\n  \
+    cmake -B build -DCMAKE_CUDA_COMPILER_LAUNCHER=cudabuild -DCMAKE_CXX_COMPILER_LAUNCHER=cudabuild"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -64,6 +73,10 @@ enum Command {
     Test(test::Test),
     /// Start a shell or a command with the locked toolchain
     Develop(develop::Develop),
+    /// Print the hits and misses of the compiler launcher
+    Stats(stats::Stats),
+    /// Print the path of a script that runs one compiler through the launcher
+    Wrap(wrap::Wrap),
     /// List the device code in a binary, and the GPUs that it runs on
     Inspect(inspect::Inspect),
     /// Check this machine's GPUs, driver and cuDNN against the lock or a binary
@@ -101,8 +114,6 @@ enum Command {
     Man(reference::Man),
     /// Print the JSON Schema of the manifest or the lock
     Schema(reference::Schema),
-    #[command(name = "__nvcc", hide = true)]
-    Nvcc(nvcc::Nvcc),
 }
 
 impl Command {
@@ -124,7 +135,8 @@ impl Command {
             Self::Doctor(command) => command.run(context).await,
             Self::Sbom(command) => command.run(context).await,
             Self::Develop(command) => command.run(context).await,
-            Self::Nvcc(command) => command.run(context).await,
+            Self::Stats(command) => command.run(context),
+            Self::Wrap(command) => command.run(context),
             Self::Flake(command) => command.run(context).await,
             Self::CompileCommands(command) => command.run(context).await,
             Self::Completions(command) => command.run(&Cli::command()),
@@ -141,50 +153,39 @@ pub fn main() -> ExitCode {
     if arguments.get(1).is_some_and(|first| first == sandbox::HELPER) {
         return sandbox::helper_main(&arguments[2..]);
     }
+    if let [_, first, address] = &arguments[..]
+        && first == RELAY
+    {
+        sandbox::close_inherited_files();
+        let served = runtime::run(Threads::One, serve_relay(&address.to_string_lossy()));
+        return ExitCode::from(u8::from(served.is_err()));
+    }
     sandbox::jobserver::inherit();
-    let outcome = match Cli::try_parse_from(arguments) {
-        Ok(cli) => execute(cli),
-        Err(usage) if usage.use_stderr() => usage.exit(),
-        Err(help) => {
-            ui::note_write(help.print());
-            Ok(())
-        }
+    let outcome = match launch::Call::recognise(arguments.get(1..).unwrap_or_default()) {
+        Some(call) => call.run(),
+        None => execute(&arguments).and_then(|()| ui::check_stdout()).map(|()| ExitCode::SUCCESS),
     };
     if let Some(status) = interrupt::status() {
         return ExitCode::from(status);
     }
-    match outcome.and_then(|()| ui::check_stdout()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            ui::error(&error);
-            ExitCode::from(if error.kind() == Kind::Invalid { 2 } else { 1 })
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        ui::error(&error);
+        ExitCode::from(if error.kind() == Kind::Invalid { 2 } else { 1 })
+    })
 }
 
-fn execute(mut cli: Cli) -> Result<()> {
-    if matches!(cli.command, Command::Nvcc(_))
-        && let Some(settings) = nvcc::Settings::read()
-    {
-        cli.global.offline = settings.offline;
-        cli.global.verbose = settings.verbose;
-        cli.global.quiet = !settings.verbose;
-    }
+fn execute(arguments: &[std::ffi::OsString]) -> Result<()> {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            ui::note_write(help.print());
+            return Ok(());
+        }
+    };
     ui::set_verbosity(i8::from(cli.global.verbose) - i8::from(cli.global.quiet));
     let context = Context::new(cli.global)?;
-    let interrupted = interrupt::watch()?;
-    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        tokio::select! {
-            outcome = Box::pin(cli.command.run(&context)) => outcome,
-            _ = interrupted => Ok(()),
-        }
-    });
-    sandbox::stop_all();
-    // Dropping the runtime waits for blocking work. `shutdown_background` detaches threads as they end, and glibc's
-    // `pthread_detach` may then read a stack that has been unmapped. So the threads end with the process.
-    std::mem::forget(runtime);
+    let outcome = runtime::run(Threads::Several, cli.command.run(&context));
     context.close();
-    outcome
+    outcome.map(drop)
 }

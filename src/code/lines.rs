@@ -91,11 +91,30 @@ pub fn flatten(text: &[u8]) -> Vec<u8> {
     flat_text(text, &code_lines(text))
 }
 
+fn without_directories(text: &[u8]) -> Vec<u8> {
+    let is_in_path = |byte: &&u8| byte.is_ascii_alphanumeric() || b"/._-+@ ".contains(byte) || !byte.is_ascii();
+    let (mut kept, mut at) = (Vec::with_capacity(text.len()), 0);
+    for quote in memmem::find_iter(text, "\"/") {
+        let start = quote + 1;
+        let end = start + text[start..].iter().take_while(is_in_path).count();
+        let Some(slash) = memchr::memrchr(b'/', &text[start..end]) else { continue };
+        let name = &text[start + slash..end];
+        if text.get(end) == Some(&b'"') && name.contains(&b'.') {
+            kept.extend_from_slice(&text[at..start]);
+            at = start + slash;
+        }
+    }
+    kept.extend_from_slice(&text[at..]);
+    kept
+}
+
 /// What there is to know about preprocessed text without compiling it.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Outline {
     /// Of the flattened text.
     pub code: Digest,
+    /// The same, with each string that is an absolute path cut to its file name, as `__FILE__` differs between checkouts.
+    pub code_less_paths: Digest,
     /// Of all that flattening removes.
     pub layout: Digest,
     /// Outside system headers, which only offer the means.
@@ -114,7 +133,13 @@ impl Outline {
         }
         // A raw string moves the lines after it without any gap changing.
         layout.extend(memchr::memchr_iter(b'\n', text).count().to_le_bytes());
-        Self { code: Digest::of(flat_text(text, &lines)), layout: Digest::of(layout), asks_for_position }
+        let flat = flat_text(text, &lines);
+        Self {
+            code: Digest::of(&flat),
+            code_less_paths: Digest::of(without_directories(&flat)),
+            layout: Digest::of(layout),
+            asks_for_position,
+        }
     }
 }
 
@@ -146,6 +171,17 @@ mod tests {
         assert!(first.code == moved.code && first.layout != moved.layout);
         assert!(first.code != edited.code && first.layout == edited.layout);
         assert_ne!(first.layout, outline("R\"(\n)\";\n b;").layout);
+    }
+
+    #[test]
+    fn only_the_directories_of_absolute_paths_are_left_out() {
+        let less = |text: &str| outline(text).code_less_paths;
+        assert_eq!(less("f(\"/home/a b/k.cu\", 1);"), less("f(\"/é/k.cu\", 1);"));
+        for (one, other) in
+            [("/a/k.cu", "/a/j.cu"), ("a/k.cu", "b/k.cu"), ("/dev/a/0", "/dev/b/0"), ("/*a;*/x.y", "/*b;*/x.y")]
+        {
+            assert_ne!(less(&format!("f(\"{one}\");")), less(&format!("f(\"{other}\");")));
+        }
     }
 
     #[test]

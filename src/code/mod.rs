@@ -1,6 +1,7 @@
 //! Reads and rewrites the text that passes between nvcc's phases. Nothing here touches the machine.
 
 mod device;
+mod directories;
 mod edit;
 mod fatbin;
 mod host;
@@ -11,8 +12,10 @@ pub mod ptx;
 mod tokens;
 
 pub use device::{DeviceFile, Reached};
+pub use directories::HiddenDirectories;
 pub use edit::edited_device_function;
 pub use fatbin::FatbinSource;
 pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;
 pub use lines::{Outline, flatten};
+pub use tokens::mentions;

@@ -16,6 +16,13 @@ pub fn is_free_of_positions(ptx: &[u8]) -> bool {
         && [".loc\t", ".loc ", ".file"].iter().all(|word| memmem::find(ptx, word.as_bytes()).is_none())
 }
 
+/// The paths in its `.file` lines.
+pub fn source_files(ptx: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(ptx);
+    let lines = text.lines().filter(|line| line.trim_start().starts_with(".file"));
+    lines.filter_map(|line| Some(line.split_once('"')?.1.rsplit_once('"')?.0.to_owned())).collect()
+}
+
 /// Whether its header names this release.
 pub fn is_from(ptx: &[u8], nvcc: &Version) -> bool {
     memmem::find(&ptx[..ptx.len().min(512)], format!(", V{nvcc}\n").as_bytes()).is_some()

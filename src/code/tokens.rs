@@ -56,6 +56,12 @@ pub fn tokens(text: &[u8]) -> Tokens<'_> {
     Tokens { text, at: 0, is_line_start: true }
 }
 
+/// Whether any of these words occurs outside comments.
+pub fn mentions(text: &[u8], words: &[&str]) -> bool {
+    let has_one = |text: &[u8]| words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some());
+    has_one(text) && tokens(text).any(|token| token.kind != Kind::Comment && has_one(token.text))
+}
+
 fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || byte >= 0x80
 }
@@ -132,6 +138,12 @@ mod tests {
         let found: Vec<_> = tokens(text.as_bytes()).map(|token| str::from_utf8(token.text).unwrap()).collect();
         let raw = "u8R\"x()\"\n# 1)x\"";
         assert_eq!(found, ["a", "1'000", "'\"'", "\"b\\\"{\"", raw, "/* ' */", "FOOR", "\"(\"", "#pragma x", "}"]);
+    }
+
+    #[test]
+    fn a_comment_mentions_nothing() {
+        let has = |text: &str| mentions(text.as_bytes(), &["__DATE__"]);
+        assert!(has("#define D __DATE__") && has("puts(\"/*\"); f(__DATE__);") && !has("// __DATE__\n/* __DATE__ */"));
     }
 
     proptest::proptest! {

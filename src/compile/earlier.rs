@@ -13,7 +13,7 @@ use crate::schedule::Task;
 use crate::store::{FileRef, Provenance, Shelf};
 
 /// Raise this when a stored `EarlierRun` would mean something else. It is part of the name of their list.
-const FORMAT: &str = "fingerprint 1";
+const FORMAT: &str = "fingerprint 2";
 const CHANGED: &str = "the device code changed";
 const RUNS_KEPT: usize = 8;
 /// A comparison takes up to three runs of the front end.
@@ -172,7 +172,7 @@ impl<'a> EarlierRuns<'a> {
         let Some(last) = runs.first() else {
             return Ok(Prospect::Changed(text, "there is no earlier run to compare with"));
         };
-        let has_only_moved = |run: &EarlierRun| run.outline.code == text.outline.code;
+        let has_only_moved = |run: &EarlierRun| run.outline.code_less_paths == text.outline.code_less_paths;
         if !runs.iter().any(has_only_moved)
             && let Some(why) = self.waste(task, &text, last).await?
         {

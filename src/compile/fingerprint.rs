@@ -57,7 +57,8 @@ impl FrontEnd {
 
     /// The second half. The IR holds each kernel's line and column, so texts that are laid out differently are flattened.
     pub async fn have_equal_ir(&self, task: &mut Task, one: &Text, other: &Text) -> Result<bool> {
-        if one.outline.code == other.outline.code {
+        // The device file shows any path that the device code holds.
+        if one.outline.code_less_paths == other.outline.code_less_paths {
             return Ok(true);
         }
         let needs_flattening = one.outline.layout != other.outline.layout;

@@ -1,4 +1,4 @@
-//! How the phases that the host compiler runs reach the user's files.
+//! How the phases reach the user's files.
 
 use std::sync::Arc;
 
@@ -13,6 +13,6 @@ use crate::schedule::Task;
 pub trait Inputs: Send + Sync {
     async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult>;
 
-    /// Runs the preprocessor of the host compile. `None` if the locked gcc cannot go on from its output alone.
+    /// Runs the preprocessor of the host compile. `None` if gcc cannot go on from its output alone.
     async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>>;
 }

@@ -1,4 +1,4 @@
-//! The compile service: takes a request, and adds its steps to the build's graph. `realize` and `develop` are its clients.
+//! The compile service: takes a request, and adds its steps to the build's graph. `realize` and the launcher are its clients.
 
 mod declared;
 mod earlier;

@@ -144,8 +144,8 @@ impl Phase {
     async fn run_plain(&self, task: &mut Task) -> Result<StepResult> {
         let (step, kind) = (self.step(task, &[]).await?, self.planned.kind);
         match &self.inputs {
-            Some(inputs) if kind.runs_host_compiler() => inputs.run(task, &self.engine, kind, step).await,
-            _ => self.engine.run(task, step).await,
+            Some(inputs) => inputs.run(task, &self.engine, kind, step).await,
+            None => self.engine.run(task, step).await,
         }
     }
 

@@ -10,7 +10,7 @@ use super::phases::{Compiled, run_phases};
 use crate::base::{Digest, Result, guard, ui};
 use crate::exec::{Artifact, CacheQuery, Engine, Step, StepResult, Trace, TracedRecord};
 use crate::inspect;
-use crate::plan::{Arch, CompileRequest, DeviceCode, Link, Names, NvccCall, Script};
+use crate::plan::{Arch, CompileRequest, DeviceCode, Link, Names, NvccCall, Script, Tools};
 use crate::schedule::{Node, Task};
 use crate::store::FileRef;
 
@@ -75,7 +75,7 @@ pub(super) fn object_query(request: &CompileRequest) -> Result<CacheQuery<'_>> {
     Ok(CacheQuery {
         label: request.label("object"),
         base: request.key()?,
-        view: Some(&request.view),
+        view: Some(&*request.view),
         is_intermediate: false,
     })
 }
@@ -236,10 +236,9 @@ impl Service {
         let objects: Vec<_> = files.iter().filter(|(path, _)| link.is_device_linked(path)).cloned().collect();
         let paths: Vec<String> = objects.iter().map(|(path, _)| path.clone()).collect();
         let call = NvccCall {
-            compiler: &link.compiler,
+            tools: Tools::Locked(&link.compiler),
             label: link.label(),
             names: Names { stem: "device_link", objects: &paths, ..Names::default() },
-            debug_path: None,
             module_id: "",
             objects: &objects,
             output: "out/device_link.o".to_owned(),

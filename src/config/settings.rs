@@ -1,4 +1,4 @@
-//! The user's configuration: per-machine settings, which never affect a lock or a build output.
+//! The user's configuration: per-machine settings, which never affect a lock or what `realize` builds.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,6 +15,12 @@ pub struct Settings {
     pub store: PathBuf,
     /// Keeps downloaded archives, for several stores to share.
     pub downloads: Option<PathBuf>,
+    /// The launcher makes paths below it relative.
+    pub base_dir: Option<PathBuf>,
+    /// The cores that the launcher's calls share, if not all.
+    pub jobs: Option<usize>,
+    /// Whether requests to caches go through the process that keeps their connections open.
+    pub uses_relay: bool,
     pub caches: Vec<super::CacheConfig>,
     pub remote: super::RemoteConfig,
     pub mirrors: BTreeMap<String, Url>,
@@ -33,7 +39,7 @@ impl Settings {
             Some(path) => read_private(path)?,
             None => Node::default(),
         };
-        tree.keys(&["store", "downloads", "mirrors", "credentials", "caches", "remote"])?;
+        tree.keys(&["store", "downloads", "base-dir", "mirrors", "credentials", "caches", "remote"])?;
         let beside = path.as_ref().and_then(|path| path.parent()).unwrap_or("".as_ref());
         let folder = |key: &str| tree.string_at(key).map(|text| text.map(|text| user_path(beside, &text)));
         let store =
@@ -41,6 +47,12 @@ impl Settings {
         let store =
             store.ok_or_else(|| invalid!("there is no home directory for the store").help("set CUDABUILD_STORE"))?;
         let mut settings = Self { store: here.join(store), downloads: folder("downloads")?, ..Self::default() };
+        settings.base_dir = variable("CUDABUILD_BASE_DIR").or(folder("base-dir")?).map(|base| here.join(base));
+        if let Some(jobs) = variable("CUDABUILD_JOBS") {
+            let count = jobs.to_str().and_then(|text| text.parse().ok()).filter(|count| *count > 0);
+            let bad = || invalid!("CUDABUILD_JOBS cannot be `{}`", jobs.display()).help("set it to a number of cores");
+            settings.jobs = Some(count.ok_or_else(bad)?);
+        }
         settings.caches = super::CacheConfig::read_all(&tree, beside, true)?;
         if let Some(remote) = tree.get("remote") {
             settings.remote = super::RemoteConfig::read(remote, beside)?;

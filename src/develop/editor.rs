@@ -5,9 +5,9 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::call::read_options;
 use crate::base::{Platform, Result};
 use crate::fetch::open::{FOR_CLANG, HOME};
+use crate::launcher::read_options;
 
 /// The flags that affect parsing: nvcc's or gcc's spelling of each, and clang's.
 const KEPT: [(&str, &str); 12] = [

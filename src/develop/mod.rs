@@ -1,11 +1,10 @@
-//! The locked toolchain under another build system: its `nvcc`, and what editors need.
+//! The locked toolchain under another build system: what keeps that one to the lock, and what editors need.
 
-mod call;
-mod depfile;
+mod cmake;
 pub mod editor;
-mod host;
+mod guard;
 mod note;
-mod nvcc;
 
+pub use cmake::write_toolchain_file;
+pub use guard::Guard;
 pub use note::note_text;
-pub use nvcc::{Shim, Surroundings};

@@ -109,6 +109,10 @@ impl Actions {
                 root.add_file(path, blob, false, Some(content));
             }
         }
+        for (path, file) in job.step.installed.iter().flat_map(|installed| &installed.files) {
+            let blob = self.blob(Digest::of_name(file), || function.of_file(file))?;
+            root.add_file(path, blob, true, Some(Content::File(file.clone())));
+        }
         for (path, artifact) in &job.step.inputs {
             let blob = match &artifact.location {
                 Location::Remote(remote) => remote.blob,

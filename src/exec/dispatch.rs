@@ -12,16 +12,16 @@ use super::cluster::{Cluster, Placement};
 use super::engine::Engine;
 use super::executor::{Executor, Finished, Job, Outcome};
 use super::records::{Trace, TracedRecord};
-use super::sandbox::jobserver;
 use super::step::{Keep, Mount, Step, StepResult};
 use crate::base::{Kind, Result, guard, ui};
 use crate::inputs::{Snapshot, Wanted};
 use crate::schedule::{Need, Node, Slot, Task};
-use crate::store::Reads;
+use crate::store::{Demand, Reads};
 
 /// What a step is assumed to need before it has ever run.
 const HEAVY_MEMORY: u64 = 3 << 30;
 const LIGHT_MEMORY: u64 = 600 << 20;
+const ALONE: Demand = Demand { likely: u64::MAX, most: u64::MAX };
 const REMOTE_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +34,7 @@ enum Lookup {
 }
 
 enum OnCore {
-    Done(StepResult),
+    Done(Box<StepResult>),
     /// Another process is running the same step.
     Locked,
     Unfinished(Outcome),
@@ -90,6 +90,13 @@ impl Engine {
         step.has_remote_inputs() || is_remote_only && is_transient && step.may_run_remotely()
     }
 
+    /// Runs a program that is no step, and has no record, on one of the cores.
+    pub async fn output_of(&self, task: &mut Task, command: std::process::Command) -> Result<std::process::Output> {
+        let _core = task.acquire(Need::Core { memory: LIGHT_MEMORY }).await?;
+        let _admission = self.budget.admit(Demand { likely: LIGHT_MEMORY, most: LIGHT_MEMORY }).await?;
+        Ok(tokio::process::Command::from(command).kill_on_drop(true).output().await?)
+    }
+
     /// For a step that `cached` did not find.
     pub async fn execute(self: &Arc<Self>, task: &mut Task, step: Step) -> Result<StepResult> {
         let lookup = if self.skips_lookup(&step) { Lookup::Needed } else { Lookup::Missed };
@@ -132,12 +139,12 @@ impl Engine {
                     None => {
                         self.materialize_inputs(task, &mut step, |_| true).await?;
                         let job = Arc::new(self.job(step.clone(), &wanted).await?);
-                        let _core = task.acquire(Need::Core { memory }).await?;
-                        self.run_on_core(&job, lookup, &wanted).await?
+                        let _core = task.acquire(Need::Core { memory: memory.most }).await?;
+                        self.run_on_core(&job, lookup, &wanted, memory).await?
                     }
                 };
                 match attempt {
-                    OnCore::Done(result) => return Ok(result),
+                    OnCore::Done(result) => return Ok(*result),
                     OnCore::Locked => {
                         drop(self.store.lock(key, &step.label).await?);
                         if lookup == Lookup::Missed {
@@ -147,10 +154,10 @@ impl Engine {
                     OnCore::Unfinished(Outcome::NeedsFiles(more)) if wanted.add(&more) => {
                         guard(&self.wanted).entry(step.label.target.clone()).or_default().add(&more);
                     }
-                    OnCore::Unfinished(Outcome::OutOfMemory(_)) if memory != u64::MAX => {
+                    OnCore::Unfinished(Outcome::OutOfMemory(_)) if memory != ALONE => {
                         let warning = failed!("{} seems to have run out of memory, so it runs again alone", step.label);
                         ui::warn(warning.help("a lower --memory or -j avoids this"));
-                        memory = u64::MAX;
+                        memory = ALONE;
                     }
                     OnCore::Unfinished(Outcome::OutOfMemory(error) | Outcome::Failed(error)) => return Err(error),
                     OnCore::Unfinished(_) => {
@@ -171,17 +178,23 @@ impl Engine {
         if lookup == Lookup::Never {
             return Ok(None);
         }
-        Ok(self.records.lookup_in_store(&query)?.map(|record| OnCore::Done(self.reuse(step, record))))
+        Ok(self.records.lookup_in_store(&query)?.map(|record| OnCore::Done(self.reuse(step, record).into())))
     }
 
     /// The caller holds a core. Of all the processes on a store, one runs a step while the others wait for it.
-    async fn run_on_core(self: &Arc<Self>, job: &Arc<Job>, lookup: Lookup, wanted: &Wanted) -> Result<OnCore> {
-        let (_token, query) = (jobserver::token().await?, job.step.query()?);
+    async fn run_on_core(
+        self: &Arc<Self>,
+        job: &Arc<Job>,
+        lookup: Lookup,
+        wanted: &Wanted,
+        memory: Demand,
+    ) -> Result<OnCore> {
+        let (_admission, query) = (self.budget.admit(memory).await?, job.step.query()?);
         let Some(_lock) = self.store.try_lock(query.base)? else { return Ok(OnCore::Locked) };
         if lookup != Lookup::Never
             && let Some(record) = self.records.lookup_in_store(&query)?
         {
-            return Ok(OnCore::Done(self.reuse(&job.step, record)));
+            return Ok(OnCore::Done(self.reuse(&job.step, record).into()));
         }
         match self.local.execute(job).await? {
             Outcome::Finished(finished) => {
@@ -189,7 +202,7 @@ impl Engine {
                 let outputs = result.outputs.iter().map(|(path, artifact)| (path.clone(), artifact.file)).collect();
                 result.trace =
                     self.records.save(&query, TracedRecord::new(outputs, &result.log, result.trace)).await?.trace;
-                Ok(OnCore::Done(result))
+                Ok(OnCore::Done(result.into()))
             }
             other => Ok(OnCore::Unfinished(other)),
         }
@@ -209,7 +222,7 @@ impl Engine {
                 Placement::Known(outcome) => outcome,
                 Placement::Here => return Ok(OnCluster::Declined),
                 placement => {
-                    let either = Need::CoreOrWorker { memory: self.expected_memory(&step) };
+                    let either = Need::CoreOrWorker { memory: self.expected_memory(&step).most };
                     let held =
                         task.acquire(if let Placement::Either = placement { either } else { Need::Worker }).await?;
                     if held.slot != Slot::Worker {
@@ -250,8 +263,8 @@ impl Engine {
         }
         let wanted = self.expected_files(&step);
         let job = Arc::new(self.job(step, &wanted).await?);
-        match self.run_on_core(&job, Lookup::Needed, &wanted).await? {
-            OnCore::Done(result) => Ok(OnCluster::Done(result.into())),
+        match self.run_on_core(&job, Lookup::Needed, &wanted, self.expected_memory(&job.step)).await? {
+            OnCore::Done(result) => Ok(OnCluster::Done(result)),
             OnCore::Unfinished(Outcome::Failed(error)) => Err(error),
             _ => Ok(OnCluster::Declined),
         }
@@ -279,12 +292,13 @@ impl Engine {
         Ok(Job { step, prefixes, snapshot, is_retry: false, recheck_blobs: false })
     }
 
-    fn expected_memory(&self, step: &Step) -> u64 {
-        match self.history.like(&self.store, &step.label) {
-            Some(run) if !run.is_remote => run.memory + run.memory / 4,
-            _ if step.heavy => HEAVY_MEMORY,
-            _ => LIGHT_MEMORY,
-        }
+    fn expected_memory(&self, step: &Step) -> Demand {
+        let (likely, most) = match self.history.like(&self.store, &step.label) {
+            Some(run) if !run.is_remote => (run.memory + run.memory / 4, run.memory + run.memory / 4),
+            _ if step.heavy => (LIGHT_MEMORY, HEAVY_MEMORY),
+            _ => (LIGHT_MEMORY, LIGHT_MEMORY),
+        };
+        Demand { likely, most }
     }
 
     fn expected_files(&self, step: &Step) -> Wanted {

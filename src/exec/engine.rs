@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::OnceCell;
 
 use super::artifact::{Artifact, Location};
+use super::budget::Budget;
 use super::cluster::Cluster;
 use super::history::History;
 use super::label::Label;
@@ -20,7 +21,7 @@ use crate::base::{Digest, Error, Kind, Result, blocking};
 use crate::fetch::Fetcher;
 use crate::inputs::{Tracker, Wanted};
 use crate::schedule::{self, Capacity, Task};
-use crate::store::{FileRef, Store};
+use crate::store::{FileRef, Queue, Store};
 
 /// When a step may be skipped on evidence that it would repeat an earlier output.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,11 +38,19 @@ pub struct Options {
     /// Run everything again, and compare with the records instead of using or writing them.
     pub check: bool,
     pub shortcuts: Shortcuts,
+    /// The cores that it shares with other processes, as it does the memory. `jobs` may be fewer.
+    pub shared_cores: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { jobs: limits::cores(), memory: limits::memory(), check: false, shortcuts: Shortcuts::Never }
+        Self {
+            jobs: limits::cores(),
+            memory: limits::memory(),
+            check: false,
+            shortcuts: Shortcuts::Never,
+            shared_cores: None,
+        }
     }
 }
 
@@ -55,6 +64,7 @@ pub struct Engine {
     pub options: Options,
     pub cluster: Option<Cluster>,
     pub(super) local: Local,
+    pub(super) budget: Budget,
     pub(super) prefixes: Mutex<HashMap<Digest, LazyFolder>>,
     /// By target, what the scans of its sources have missed so far.
     pub(super) wanted: Mutex<HashMap<String, Wanted>>,
@@ -74,6 +84,7 @@ impl Engine {
             cluster,
             records: Records::new(store.clone(), caches, options.check, options.shortcuts != Shortcuts::Never),
             local: Local::new(store.clone(), tracker, started),
+            budget: Budget::new(options.shared_cores.map(|cores| Queue::new(&store, cores, options.memory))),
             prefixes: Mutex::default(),
             wanted: Mutex::default(),
             fetcher,

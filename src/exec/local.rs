@@ -10,14 +10,17 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::artifact::{Artifact, Location, Outputs};
 use super::executor::{Executor, Finished, Job, Outcome};
 use super::history::Run;
+use super::installed::Installed;
 use super::log;
-use super::sandbox::{self, Mode};
+use super::sandbox::{self, FROM_ELSEWHERE, Mode};
 use super::step::{Keep, Step};
 use crate::base::{Result, blocking, ui, unique};
 use crate::inputs::{INPUTS, PROJECT, Tracked, Tracker, outside, parse_depfile};
 use crate::store::{FileRef, Provenance, Reads, Reuse, Store, Temp};
 
 const REMOVALS_AT_ONCE: usize = 4;
+/// What every step's root has.
+const DIRECTORIES: [&str; 2] = ["tmp", "out"];
 
 pub struct Local {
     store: Arc<Store>,
@@ -50,6 +53,9 @@ impl Local {
     }
 
     pub async fn mode_for(&self, step: &Step) -> Result<Mode> {
+        if step.installed.is_some() {
+            return Ok(Mode::Open);
+        }
         let mode = self.mode.get_or_init(|| sandbox::choose(&self.store)).await.clone()?;
         let mut packages = step.mounts.iter().flat_map(|mount| &mount.prefix.packages);
         if mode == Mode::Portable || !step.shell || packages.any(|package| package.name == "bash") {
@@ -101,11 +107,22 @@ impl Executor for Local {
     }
 }
 
+fn start_installed(call: &mut sandbox::Job, installed: &Installed) {
+    call.argv.splice(..1, [installed.program.display().to_string()]);
+    call.env.extend(installed.env.clone());
+    let Some(directory) = &installed.directory else { return };
+    call.folder = Some(directory.display().to_string());
+    call.env.insert("TMPDIR".to_owned(), format!("{FROM_ELSEWHERE}tmp"));
+    for argument in call.argv.iter_mut().skip(1).filter(|one| one.starts_with("out/") || one.starts_with("tmp/")) {
+        argument.insert_str(0, FROM_ELSEWHERE);
+    }
+}
+
 impl Prepared {
     fn new(job: Arc<Job>, store: Arc<Store>, mode: Mode) -> Result<Self> {
         let (step, folder) = (&job.step, store.temp());
         let root = folder.join("root");
-        for path in ["tmp", "out"] {
+        for path in DIRECTORIES {
             fs_err::create_dir_all(root.join(path))?;
         }
         let places: Vec<PathBuf> = step.inputs.iter().map(|(path, _)| root.join(path)).collect();
@@ -123,7 +140,7 @@ impl Prepared {
             snapshot.write(&folder)?;
             mounts.extend([PROJECT, INPUTS].map(|top| (top.to_owned(), folder.join(top))));
         }
-        let call = sandbox::Job {
+        let mut call = sandbox::Job {
             mode,
             root,
             mounts,
@@ -132,6 +149,9 @@ impl Prepared {
             shell: step.shell,
             folder: step.user_command.as_ref().map(|command| command.folder.clone()),
         };
+        if let Some(installed) = &step.installed {
+            start_installed(&mut call, installed);
+        }
         Ok(Self { job, store, folder, call })
     }
 
@@ -175,6 +195,10 @@ impl Prepared {
 
     /// For a step that gets none of the user's files, whose depfiles only show whether it strayed.
     fn check_stayed_inside(&self, listed: &[String]) -> Result<()> {
+        // A flag may have a tool write a report, which the caller would expect in its own directory.
+        if self.call.mode == Mode::Open && fs_err::read_dir(&self.call.root)?.count() > DIRECTORIES.len() {
+            return Err(failed!("{} writes other files than its outputs", self.job.step.label.kind));
+        }
         if self.call.mode != Mode::Portable {
             return Ok(());
         }

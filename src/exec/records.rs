@@ -16,12 +16,24 @@ use crate::store::{FileRef, Id, Provenance, Reads, Record, Store};
 /// Each download holds a lock and a file open.
 const DOWNLOADS_AT_ONCE: usize = 16;
 
+/// Tells how the files that a compile once asked for stand now.
+pub trait Answers: Sync {
+    /// `None` if a file that it read is gone.
+    fn facts(&self, reads: &Reads) -> Result<Option<Facts>>;
+}
+
+impl Answers for View {
+    fn facts(&self, reads: &Reads) -> Result<Option<Facts>> {
+        Self::facts(self, reads)
+    }
+}
+
 /// Asks for the record of a step, an object or a target.
 pub struct CacheQuery<'a> {
     pub label: Label,
     /// The cache key, less whatever is read from the view.
     pub base: Digest,
-    pub view: Option<&'a View>,
+    pub view: Option<&'a dyn Answers>,
     /// It is a step's. Only later steps want its outputs, so a cluster's cache is not offered them.
     pub is_intermediate: bool,
 }

@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::artifact::{Artifact, Outputs};
 use super::command::UserCommand;
+use super::installed::Installed;
 use super::label::Label;
-use super::records::{CacheQuery, Trace};
+use super::records::{Answers, CacheQuery, Trace};
 use crate::base::{Digest, Facts, Platform, Result};
 use crate::fetch::Prefix;
 use crate::inputs::{FlagUse, Reading};
@@ -47,6 +48,8 @@ pub struct Step {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<Mount>,
+    /// Its program, if no mount holds that.
+    pub installed: Option<Installed>,
     pub inputs: Vec<(String, Artifact)>,
     /// The user's files, of which only those that the step asks for reach its cache key.
     pub reading: Option<Reading>,
@@ -94,7 +97,7 @@ impl Step {
         Ok(CacheQuery {
             label: self.label.clone(),
             base: self.facts()?.key(),
-            view: self.reading.as_ref().map(|reading| &*reading.view),
+            view: self.reading.as_ref().map(|reading| &*reading.view as &dyn Answers),
             is_intermediate: !self.outputs.is_empty() || self.user_command.is_some(),
         })
     }
@@ -130,6 +133,9 @@ impl Step {
     /// A user's command has no fixed outputs, and the others here would read more on a worker than a key covers.
     pub(super) fn may_run_remotely(&self) -> bool {
         let reads_everything = self.reading.as_ref().is_some_and(Reading::is_of_everything);
+        if self.installed.as_ref().is_some_and(|installed| installed.files.is_empty()) {
+            return false;
+        }
         self.user_command.is_none() && !reads_everything && !self.flags.is_native && self.flags.outside.is_none()
     }
 
@@ -140,6 +146,7 @@ impl Step {
             argv,
             env,
             mounts,
+            installed,
             inputs,
             reading,
             outputs,
@@ -162,6 +169,9 @@ impl Step {
         }
         if flags.is_native {
             facts.add("the processor", super::limits::processor()?);
+        }
+        if let Some(installed) = installed {
+            facts.add("the program", installed.identity);
         }
         for mount in mounts {
             facts.add(format!("{}/", mount.path), mount.id);

@@ -32,7 +32,7 @@ pub struct Layout {
     pub cuda: Version,
     /// The real nvcc.
     pub nvcc: &'static str,
-    /// Settings for `develop`'s nvcc. A prefix with a note contains its own path, and cannot be moved.
+    /// What marks it as `develop`'s. A prefix with a note contains its own path, and cannot be moved.
     pub note: Option<String>,
 }
 

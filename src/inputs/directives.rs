@@ -7,7 +7,7 @@ use crate::store::Reads;
 
 /// Notes and logs come and go beside the sources. They answer a `__has_include` only if a macro spells their extension.
 const NOTES: [&str; 3] = ["md", "rst", "log"];
-const TESTS: [&str; 2] = ["__has_include", "__has_embed"];
+pub const TESTS: [&str; 2] = ["__has_include", "__has_embed"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeaderName {
@@ -30,6 +30,10 @@ pub struct Directives {
     pub has_computed_include: bool,
     /// A `__has_include` does.
     pub has_computed_test: bool,
+    /// One in a condition does, and not just in a macro that wraps it.
+    pub has_computed_condition: bool,
+    /// The macros that its definitions call with a header's name.
+    pub calls_with_names: Vec<(String, HeaderName)>,
     /// The macros that it defines around such a `__has_include`.
     pub wrappers: BTreeSet<String>,
     /// The macros that its conditions and definitions call with anything but a header's name.
@@ -79,10 +83,19 @@ pub fn names_in_flag(flag: &str, reads: &mut Reads) {
     reads.any_name |= TESTS.iter().any(|test| flag.contains(test));
 }
 
-fn calls(line: &str) -> impl Iterator<Item = String> {
-    let has_no_literal = |(at, _): &(usize, &str)| !line[at + 1..].trim_start().starts_with(['<', '"']);
-    let name = |(at, _): (usize, &str)| line[..at].trim_end().rsplit(|c| !is_in_identifier(c)).next();
-    line.match_indices('(').filter(has_no_literal).filter_map(name).map(str::to_owned)
+/// What stands before each `(`, with the header's name that follows it.
+fn calls(text: &str) -> impl Iterator<Item = (&str, Option<HeaderName>)> {
+    text.match_indices('(').filter_map(|(at, _)| {
+        let name = text[..at].trim_end().rsplit(|c| !is_in_identifier(c)).next()?;
+        Some((name, leading_name(text[at + 1..].trim_start())))
+    })
+}
+
+fn after_comments(mut text: &str) -> &str {
+    while let Some((_, rest)) = text.trim_start().strip_prefix("/*").and_then(|comment| comment.split_once("*/")) {
+        text = rest;
+    }
+    text.trim_start()
 }
 
 /// A carriage return ends a line too. The toolchain's headers are megabytes, for which `str::split` is too slow.
@@ -94,10 +107,16 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 /// A directive's keyword, and the rest of its line.
 fn directive(line: &str) -> (&str, &str) {
-    let Some(rest) = line.trim_start().strip_prefix('#') else { return ("", "") };
-    let rest = rest.trim_start();
+    fn after_hash(text: &str) -> Option<&str> {
+        let text = after_comments(text);
+        text.strip_prefix('#').or_else(|| text.strip_prefix("%:"))
+    }
+    // The line may start inside a comment.
+    let after_open_comment = || line.contains('#').then(|| after_hash(line.split_once("*/")?.1))?;
+    let Some(rest) = after_hash(line).or_else(after_open_comment) else { return ("", "") };
+    let rest = after_comments(rest);
     let (keyword, rest) = rest.split_at(rest.find(|c| !is_in_identifier(c)).unwrap_or(rest.len()));
-    (keyword, rest.trim_start())
+    (keyword, after_comments(rest))
 }
 
 impl Directives {
@@ -124,7 +143,7 @@ impl Directives {
                 _ => {}
             }
             if is_own && matches!(keyword, "if" | "elif" | "define") {
-                found.calls.extend(calls(line));
+                found.scan_calls(keyword, rest);
                 found.note_extensions.extend(note_extensions(line));
             }
             if has_tests {
@@ -135,6 +154,19 @@ impl Directives {
             }
         }
         found
+    }
+
+    fn scan_calls(&mut self, keyword: &str, rest: &str) {
+        let is_definition = keyword == "define";
+        let body = if is_definition { rest.trim_start_matches(is_in_identifier) } else { rest };
+        for (name, argument) in calls(body) {
+            match argument {
+                Some(header) if is_definition => self.calls_with_names.push((name.to_owned(), header)),
+                Some(_) => {}
+                None if self.calls.contains(name) => {}
+                None => _ = self.calls.insert(name.to_owned()),
+            }
+        }
     }
 
     fn scan_tests(&mut self, line: &str) {
@@ -159,6 +191,7 @@ impl Directives {
                 None => keyword == "define",
             };
             self.has_computed_test |= is_computed;
+            self.has_computed_condition |= is_computed && matches!(keyword, "if" | "elif");
             if is_computed && keyword == "define" {
                 self.wrappers.extend(rest.split(|c| !is_in_identifier(c)).next().map(str::to_owned));
             }
@@ -205,6 +238,21 @@ mod tests {
         assert_eq!((names(&found.included), names(&found.defined)), (["a/t.tbl", "b c.h"].into(), ["k.pem"].into()));
         assert!(found.assembled == ["d/x.bin"] && found.has_incbin && !found.has_computed_include);
         assert!(scan("#include CONFIG").has_computed_include && !scan("list.includes(\"x\")").has_incbin);
+    }
+
+    #[test]
+    fn comments_and_digraphs_hide_no_include() {
+        let found = scan(
+            "/* a */ #include <a>\n# /**/ include /* b */ <b>\n/*\nend */ #include <c>\n%:include <d>\n// #include <e>",
+        );
+        assert!(names(&found.included) == ["a", "b", "c", "d"].into() && !found.has_computed_include);
+    }
+
+    #[test]
+    fn a_definition_is_no_call_of_itself() {
+        let found = scan("#define HAS(x) __has_include(x)\n#define TBB HAS(<tbb.h>)");
+        assert!(!found.calls.contains("HAS") && !found.has_computed_condition && found.calls_with_names[0].0 == "HAS");
+        assert!(scan("#if __has_include(NAME)").has_computed_condition);
     }
 
     #[test]

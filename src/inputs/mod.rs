@@ -13,7 +13,7 @@ mod view;
 mod workspace;
 
 pub use depfile::parse_depfile;
-pub use directives::names_in_flag;
+pub use directives::{Directives, HeaderName, TESTS, names_in_flag};
 pub use file::SourceFile;
 pub use glob::{Matches, Walker};
 pub use reading::{FlagUse, Reading};

@@ -72,6 +72,10 @@ pub async fn resolve(query: Query<'_>, name: &str, pins: &Pins, lock: &mut Lock)
     ))
 }
 
+/// The programs that `[tools]` knows by their own names, with their packages.
+const NVIDIA_TOOLS: [(&str, &str); 3] =
+    [("cuobjdump", "cuda-cuobjdump"), ("nvdisasm", "cuda-nvdisasm"), ("compute-sanitizer", "cuda-sanitizer-api")];
+
 async fn attempt(
     query: Query<'_>,
     cuda: &Version,
@@ -92,7 +96,10 @@ async fn attempt(
     }
     let mut tools = BTreeMap::new();
     for (name, wanted) in &config.tools {
-        let Some(spec) = query.index.spec(query.fetcher, request.build, name, |version| wanted.allows(version)).await?
+        let package =
+            NVIDIA_TOOLS.iter().find(|(program, _)| program == name).map_or(name.as_str(), |(_, package)| package);
+        let Some(spec) =
+            query.index.spec(query.fetcher, request.build, package, |version| wanted.allows(version)).await?
         else {
             return unavailable(
                 invalid!("conda-forge has no {name} {} for {}", **wanted, request.build).at(&wanted.origin, ""),

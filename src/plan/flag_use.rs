@@ -40,7 +40,7 @@ const ROOTS: [&str; 2] = ["/proc/self/cwd/", "/work/"];
 pub type Reader<'a> = &'a dyn Fn(&str) -> Result<Option<Vec<u8>>>;
 
 /// The words of a response file, as gcc and binutils split it.
-fn response_words(text: &str) -> Vec<String> {
+pub fn response_words(text: &str) -> Vec<String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     let mut characters = text.chars();
     while let Some(character) = characters.next() {

@@ -1,7 +1,6 @@
 //! The host compile of a CUDA source in three steps, of which only the last and cheapest needs the fatbin.
 
 use super::phases::Wire;
-use super::toolchain::Compiler;
 use crate::code::FatbinSource;
 use crate::exec::{Artifact, Keep, Step};
 
@@ -46,7 +45,7 @@ fn is_self_contained(flag: &str) -> bool {
 }
 
 /// The flags that a compile of preprocessed text needs. `None` if one may read or write another file.
-pub fn after_preprocessing(flags: &[String]) -> Option<Vec<String>> {
+fn after_preprocessing(flags: &[String]) -> Option<Vec<String>> {
     let (mut kept, mut rest) = (Vec::new(), flags.iter());
     while let Some(flag) = rest.next() {
         match FOR_PREPROCESSOR.iter().find(|start| flag.starts_with(**start)) {
@@ -82,7 +81,7 @@ impl HostParts {
     pub const ASSEMBLY: &str = "out/host.s";
 
     /// `None` if the flags or the commands do not allow it. Debug information records the length of the fatbin.
-    pub(super) fn new(compiler: &Compiler, host: &Step, inputs: &[(String, Wire)], earlier: &[&Step]) -> Option<Self> {
+    pub(super) fn new(mut gcc: Step, host: &Step, inputs: &[(String, Wire)], earlier: &[&Step]) -> Option<Self> {
         let [_, flags @ .., source, _, object] = host.argv.as_slice() else { return None };
         let flags = after_preprocessing(&Vec::from_iter(flags.iter().filter(|flag| *flag != "-c").cloned()))?;
         if !source.ends_with(".cudafe1.cpp") || flags.iter().any(|flag| DEBUG.contains(&flag.as_str())) {
@@ -99,6 +98,8 @@ impl HostParts {
             outputs: vec![(fatbin_source.clone(), Keep::Stored)],
             ..fatbinary.clone()
         };
+        let is_optimised = level.is_some_and(|level| !["-O0", "-Og"].contains(&level.as_str()));
+        gcc.argv.extend(flags);
         Some(Self {
             fatbin: Wire { step: fatbin_step, output: fatbin.clone() },
             stub: input(".stub.c")?,
@@ -106,8 +107,8 @@ impl HostParts {
             empty_fatbin,
             file_name: source.rsplit('/').next()?.to_owned(),
             object: object.clone(),
-            is_optimised: level.is_some_and(|level| !["-O0", "-Og"].contains(&level.as_str())),
-            gcc: Step { argv: [compiler.gcc("g++"), flags].concat(), inputs: Vec::new(), ..host.clone() },
+            is_optimised,
+            gcc,
         })
     }
 
@@ -135,6 +136,10 @@ impl HostParts {
     pub fn assemble(&self, assembly: Artifact, fatbin: Artifact) -> Step {
         let mut step = self.gcc.with_input(Self::ASSEMBLY, assembly).with_input(FatbinSource::FATBIN, fatbin);
         step.argv.extend(strings!["-c", Self::ASSEMBLY, "-o", self.object]);
+        // The assembly names the fatbin by its path in the root.
+        if let Some(installed) = &mut step.installed {
+            installed.directory = None;
+        }
         Step { label: step.label.with("assemble", ""), ..step }
     }
 }

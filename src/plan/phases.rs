@@ -8,7 +8,6 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::toolchain::Compiler;
 use crate::cuda::Capability;
 
 pub const STEM: &str = "CUDABUILD_FILE";
@@ -16,6 +15,9 @@ pub const SOURCE: &str = "CUDABUILD_FOLDER/CUDABUILD_FILE.cu";
 pub const DEFINES: &str = "CUDABUILD_DEFINES";
 pub const INCLUDES: &str = "CUDABUILD_INCLUDES";
 pub const OBJECTS: &str = "CUDABUILD_OBJECTS.o";
+/// The flags that tell NVIDIA's front end the source's name, and its absolute path.
+pub const SOURCE_NAME: &str = "--orig_src_file_name";
+pub const SOURCE_PATH: &str = "--orig_src_path_name";
 
 /// A file between phases: its name in the plan, and its name inside this phase's own root.
 ///
@@ -34,7 +36,7 @@ pub struct Wire {
     pub output: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PhaseKind {
     Preprocess,
     Cudafe,
@@ -132,7 +134,8 @@ pub struct Phase {
 
 #[derive(Debug, Default)]
 pub struct Script {
-    pub env: BTreeMap<String, String>,
+    /// What nvcc sets for its phases.
+    pub variables: BTreeMap<String, String>,
     pub phases: Vec<Phase>,
 }
 
@@ -171,27 +174,16 @@ pub(super) fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str>
     joined.or_else(|| Some(argv.get(argv.iter().position(|argument| argument == flag)? + 1)?.as_str()))
 }
 
-/// The variables that a dry run sets, by name.
-type Variables<'a> = BTreeMap<&'a str, &'a str>;
+pub(super) fn set_value(argv: &mut [String], flag: &str, value: &str) {
+    if let Some(old) = argv.iter_mut().skip_while(|argument| *argument != flag).nth(1) {
+        value.clone_into(old);
+    }
+}
 
-/// Has one of NVIDIA's programs start from `tools/`, on the locked loader, and take the module id that it is given.
-fn relocate(kind: PhaseKind, argv: &mut Vec<String>, variables: &Variables) -> Option<()> {
-    if !kind.runs_host_compiler() {
-        let bin = variables.get("_HERE_")?;
-        let nvvm = variables.get("CICC_PATH").map_or(format!("{bin}/../nvvm/bin"), |path| path.to_string());
-        let program = format!("{}/{}", if kind == PhaseKind::Cicc { &nvvm } else { *bin }, kind.name());
-        argv.splice(..1, Compiler::on_locked_loader(&program.replacen("toolchain/", "tools/", 1)));
-    }
-    if kind == PhaseKind::Nvlink {
-        for argument in argv.iter_mut() {
-            *argument = argument.replace("toolchain/", "tools/");
-        }
-    }
-    argv.retain(|argument| argument != "--gen_module_id_file");
-    if let Some(at) = argv.iter().position(|argument| argument == "--orig_src_path_name") {
-        *argv.get_mut(at + 1)? = format!("/proc/self/cwd/{SOURCE}");
-    }
-    Some(())
+/// Whether a call of `cicc` or `ptxas` writes the paths and lines of the sources into its output.
+pub fn records_lines(argv: &[String]) -> bool {
+    let flags = ["-g", "-generate-line-info", "--generate-line-info", "-lineinfo"];
+    argv.iter().any(|argument| flags.contains(&argument.as_str()))
 }
 
 fn arch_of(kind: PhaseKind, argv: &[String]) -> Option<Arch> {
@@ -212,12 +204,10 @@ struct Made {
 
 impl Made {
     fn phase(&mut self, kind: PhaseKind, argv: &[String]) -> Option<Phase> {
-        // With debug information, ptxas writes its files' names into the cubin.
-        let is_debug =
-            argv.iter().any(|argument| matches!(argument.as_str(), "-g" | "--generate-line-info" | "-lineinfo"));
         let renames = match kind {
             PhaseKind::Preprocess | PhaseKind::Cudafe | PhaseKind::Cicc => true,
-            PhaseKind::Ptxas => !is_debug,
+            // With debug information, ptxas writes its files' names into the cubin.
+            PhaseKind::Ptxas => !records_lines(argv),
             _ => false,
         };
         let local = |name: &str| if renames { without_arch(name) } else { name.to_owned() };
@@ -256,13 +246,13 @@ impl Made {
 impl Script {
     /// The error says which line was not understood.
     pub fn parse(dry_run: &str) -> Result<Self, String> {
-        let (mut script, mut variables, mut made) = (Self::default(), Variables::new(), Made::default());
+        let (mut script, mut made) = (Self::default(), Made::default());
         for line in dry_run.lines().filter_map(|line| line.strip_prefix("#$ ")) {
             let unknown = || format!("`{}`", line.trim());
             if let Some((name, value)) = line.split_once('=')
                 && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
             {
-                variables.insert(name, value.trim());
+                script.variables.insert(name.to_owned(), value.trim().to_owned());
                 continue;
             }
             let mut argv = shlex::split(line).ok_or_else(unknown)?;
@@ -270,11 +260,16 @@ impl Script {
                 continue;
             }
             let kind = PhaseKind::of(&argv).ok_or_else(unknown)?;
-            relocate(kind, &mut argv, &variables).ok_or_else(unknown)?;
+            if !kind.runs_host_compiler() && !script.variables.contains_key("_HERE_") {
+                return Err(unknown());
+            }
+            if kind == PhaseKind::Nvlink {
+                argv = argv.iter().map(|argument| argument.replace("toolchain/", "tools/")).collect();
+            }
+            // Each phase takes the module id that it is given.
+            argv.retain(|argument| argument != "--gen_module_id_file");
+            set_value(&mut argv, SOURCE_PATH, &format!("/proc/self/cwd/{SOURCE}"));
             script.phases.push(made.phase(kind, &argv).ok_or_else(unknown)?);
-        }
-        if let Some(libdevice) = variables.get("NVVMIR_LIBRARY_DIR") {
-            script.env.insert("NVVMIR_LIBRARY_DIR".to_owned(), libdevice.replacen("toolchain/", "tools/", 1));
         }
         if script.phases.is_empty() { Err("an empty plan".to_owned()) } else { Ok(script) }
     }

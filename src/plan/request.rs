@@ -8,6 +8,7 @@ use super::flags::{Flags, response_file};
 use super::phases::{Arch, DEFINES, INCLUDES, Names, SOURCE, STEM, Script};
 use super::steps::{NvccCall, StepGraph};
 use super::toolchain::Compiler;
+use super::tools::Tools;
 use crate::base::{Digest, Facts, Result, Version};
 use crate::exec::{Artifact, Keep, Label, Mount, Step, request_key};
 use crate::inputs::{PROJECT, Reading, SourceFile, View};
@@ -181,10 +182,9 @@ impl CompileRequest {
         let (options, stem) = (self.options(), stem_of(&self.source.path));
         let (defines, includes) = (&options.defines, &options.includes);
         let call = NvccCall {
-            compiler: &options.compiler,
+            tools: Tools::Locked(&options.compiler),
             label: self.label(""),
             names: Names { source: &self.source.path, stem: &stem, defines, includes, objects: &[] },
-            debug_path: None,
             module_id: if let Language::Cuda { module_id, .. } = &self.language { module_id } else { "" },
             objects: &[],
             output: self.written(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cicc::Cicc;
 use super::host::HostParts;
 use super::phases::{Arch, Names, Phase, PhaseKind, Script, Wire};
-use super::toolchain::Compiler;
+use super::tools::Tools;
 use crate::base::{Result, Version};
 use crate::cuda::Suffix;
 use crate::exec::{Artifact, Keep, Label, Step};
@@ -16,11 +16,9 @@ use crate::store::{Provenance, Reuse};
 
 /// One call of nvcc, less the flags, which its dry run has already seen.
 pub struct NvccCall<'a> {
-    pub compiler: &'a Compiler,
+    pub tools: Tools<'a>,
     pub label: Label,
     pub names: Names<'a>,
-    /// The source's path in debug information, if that is not its path in a step's root.
-    pub debug_path: Option<&'a str>,
     pub module_id: &'a str,
     /// What a device link takes.
     pub objects: &'a [(String, Artifact)],
@@ -124,7 +122,9 @@ impl NvccCall<'_> {
 
     fn host_role(&self, host: &Step, inputs: &[(String, Wire)], earlier: &[PlannedStep]) -> Role {
         let earlier: Vec<&Step> = earlier.iter().map(|planned| &planned.step).collect();
-        HostParts::new(self.compiler, host, inputs, &earlier).map_or(Role::Plain, |parts| Role::Host(Arc::new(parts)))
+        let gcc = self.tools.gcc_for_text(host);
+        gcc.and_then(|gcc| HostParts::new(gcc, host, inputs, &earlier))
+            .map_or(Role::Plain, |parts| Role::Host(Arc::new(parts)))
     }
 
     /// Preprocessed text is large, and a fatbin only repeats its cubins. cudafe++'s output is kept, as any change of
@@ -139,7 +139,8 @@ impl NvccCall<'_> {
 
     fn step(&self, script: &Script, phase: &Phase) -> Step {
         let arch = phase.arch.map(|arch| arch.to_string()).unwrap_or_default();
-        let mut step = self.compiler.step(self.label.with(phase.kind.name(), &arch), self.names.command(phase));
+        let label = self.label.with(phase.kind.name(), &arch);
+        let mut step = self.tools.step(script, phase.kind, label, self.names.command(phase));
         for port in &phase.outputs {
             let path = self.names.fill(&port.local);
             step.outputs.push((path.clone(), self.keep(phase.kind, &path)));
@@ -147,20 +148,9 @@ impl NvccCall<'_> {
         if let Some(path) = &phase.module_id {
             step.inputs.push((self.names.fill(path), Artifact::inline(self.module_id)));
         }
-        if !phase.kind.runs_host_compiler() {
-            step.mounts = vec![self.compiler.tools.clone()];
-            step.env = script.env.clone();
-        }
         if phase.kind == PhaseKind::Nvlink {
             step.inputs.extend_from_slice(self.objects);
             step.shell = true;
-        }
-        if let Some(debug_path) = self.debug_path {
-            for argument in &mut step.argv {
-                if argument.strip_prefix("/proc/self/cwd/") == Some(self.names.source) {
-                    debug_path.clone_into(argument);
-                }
-            }
         }
         step.provenance = self.provenance.clone();
         if phase.kind == PhaseKind::Fatbinary && !self.kernels.is_empty() {
@@ -182,6 +172,7 @@ fn mark_as_partial(fatbinary: &mut Step) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::toolchain::Compiler;
 
     /// The shape of nvcc's dry run for `-c`. It names an architecture in its files only when there are several.
     fn dry_run(arches: &[&str]) -> Script {
@@ -211,10 +202,9 @@ mod tests {
 
     fn plan(arches: &[&str], share_ptx: bool) -> StepGraph {
         let call = NvccCall {
-            compiler: &Compiler::for_tests(),
+            tools: Tools::Locked(&Compiler::for_tests()),
             label: Label { source: "project/k.cu".to_owned(), ..Label::default() },
             names: Names { source: "project/k.cu", stem: "k", defines: &["-DN=1".to_owned()], ..Names::default() },
-            debug_path: None,
             module_id: "id",
             objects: &[],
             output: "out/k.o".to_owned(),

@@ -20,7 +20,7 @@ const FIRST_LINK: Duration = Duration::from_millis(100);
 
 fn objects_query<'a>(target: &Target, compile: &'a Compile) -> CacheQuery<'a> {
     let label = Label::of_target(&target.name, "objects");
-    CacheQuery { label, base: compile.key, view: Some(&compile.view), is_intermediate: false }
+    CacheQuery { label, base: compile.key, view: Some(&*compile.view), is_intermediate: false }
 }
 
 fn link_query(request: &LinkRequest) -> Result<CacheQuery<'static>> {

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Shelf, Store, found};
 use crate::base::{Digest, Hashing, Result, files, guard};
 
+/// zstd's.
+const LEVEL: i32 = 3;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileRef {
     pub digest: Digest,
@@ -67,11 +70,19 @@ impl Store {
         let file = FileRef::of(path)?;
         if !self.has_blob(file.digest) {
             let temp = self.temp();
-            let mut encoder = zstd::Encoder::new(fs_err::File::create(&*temp)?, 3)?;
+            let mut encoder = zstd::Encoder::new(fs_err::File::create(&*temp)?, LEVEL)?;
             encoder.set_pledged_src_size(Some(file.size))?;
             io::copy(&mut fs_err::File::open(path)?, &mut encoder)?;
             encoder.finish()?;
             fs_err::rename(&*temp, self.path(Shelf::Blobs, file.digest))?;
+        }
+        Ok(file)
+    }
+
+    pub fn put_bytes(&self, bytes: &[u8]) -> Result<FileRef> {
+        let file = FileRef { digest: Digest::of(bytes), size: bytes.len() as u64, executable: false, private: false };
+        if !self.has_blob(file.digest) {
+            self.write(&self.path(Shelf::Blobs, file.digest), &zstd::bulk::compress(bytes, LEVEL)?)?;
         }
         Ok(file)
     }

@@ -11,7 +11,8 @@ use crate::base::{Result, guard, ui};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-static HOST: LazyLock<String> = LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+pub(super) static HOST: LazyLock<String> =
+    LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
 /// What the holder of a lock writes into its file.
 static HOLDER: LazyLock<String> = LazyLock::new(|| format!("process {} on {}", std::process::id(), *HOST));
 
@@ -83,6 +84,16 @@ impl Held {
 
     pub(super) fn try_take_signed(path: &Path) -> Result<Option<Self>> {
         Ok(try_lock(path, File::try_lock)?.map(|file| Self::signed(file, path)))
+    }
+
+    /// Whether nobody holds the lock at `path`.
+    pub(super) fn remove_if_abandoned(path: &Path) -> bool {
+        let Ok(file) = File::open(path) else { return true };
+        let is_abandoned = file.try_lock_shared().is_ok();
+        if is_abandoned {
+            let _ = std::fs::remove_file(path);
+        }
+        is_abandoned
     }
 
     /// Names this process in the file, for those that wait.

@@ -77,6 +77,30 @@ pub struct Id {
     pub key: Digest,
 }
 
+/// What else a launched compile depended on. A cache may supply these, so none runs a program that it names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Question {
+    /// The content of one of the compiler's own files, or its absence.
+    CompilerFile(String),
+    /// The program of this name, in these directories or else on `PATH`.
+    Program {
+        name: String,
+        directories: Vec<String>,
+    },
+    /// Where a path leads, with its links followed.
+    RealPath(String),
+    /// A file's modification time.
+    Time(String),
+    /// The place of a directory whose name the key leaves out.
+    Root(usize),
+    WorkingDirectory,
+    Processor,
+    Gpus,
+    /// The language and the colours of messages.
+    MessageStyle,
+}
+
 /// What a compile asked of the user's directories.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reads {
@@ -99,11 +123,13 @@ pub struct Reads {
     /// Flags name these, so a new file whose path starts with one may be read.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub prefixes: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub questions: BTreeSet<Question>,
 }
 
 impl Reads {
     pub fn absorb(&mut self, other: &Self) {
-        let Self { files, names, directories, paths, has_incbin, any_name, prefixes } = other;
+        let Self { files, names, directories, paths, has_incbin, any_name, prefixes, questions } = other;
         for (mine, theirs) in [
             (&mut self.files, files),
             (&mut self.names, names),
@@ -114,6 +140,7 @@ impl Reads {
             let new: Vec<String> = theirs.difference(mine).cloned().collect();
             mine.extend(new);
         }
+        self.questions.extend(questions.iter().cloned());
         self.has_incbin |= has_incbin;
         self.any_name |= any_name;
     }

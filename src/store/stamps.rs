@@ -44,8 +44,23 @@ impl Stamps {
         Self { old: rows.chunks_exact(ROW).filter_map(row).collect(), path, used: Mutex::default() }
     }
 
+    /// Whether no digest was known before.
+    pub fn is_new(&self) -> bool {
+        self.old.is_empty()
+    }
+
     pub fn digest(&self, path: &Path) -> Result<Digest> {
-        let known = stamp(path, &fs_err::metadata(path)?);
+        self.digest_with(path, &fs_err::metadata(path)?, |file| Ok(Digest::of_reader(file)?))
+    }
+
+    /// For a file that has just been looked at. `hash` must be the same for every use of these stamps.
+    pub fn digest_with(
+        &self,
+        path: &Path,
+        metadata: &Metadata,
+        hash: impl FnOnce(&mut fs_err::File) -> Result<Digest>,
+    ) -> Result<Digest> {
+        let known = stamp(path, metadata);
         if let Some(digest) = self.old.get(&known) {
             guard(&self.used).insert(known, *digest);
             return Ok(*digest);
@@ -56,7 +71,7 @@ impl Stamps {
         let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64);
         let mut file = fs_err::File::open(path)?;
         let before = file.metadata()?;
-        let digest = Digest::of_reader(&mut file)?;
+        let digest = hash(&mut file)?;
         if before.ctime() < now - YOUNG && stamp(path, &before) == stamp(path, &file.metadata()?) {
             guard(&self.used).insert(stamp(path, &before), digest);
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 
 use super::job::{JOB, Job, LOG, Mode, Outcome, ROOT};
-use super::{namespaces, portable};
+use super::{namespaces, open, portable};
 use crate::base::{Result, ui};
 
 /// Takes the job's folder and the parent's process id, and reports on stdout.
@@ -36,6 +36,7 @@ fn supervise(folder: &Path, parent: &str) -> Result<Outcome> {
     match job.mode {
         Mode::Namespaces => namespaces::enter(&job, folder, &mut command)?,
         Mode::Portable => portable::enter(&job)?,
+        Mode::Open => open::enter(&job, &mut command)?,
     }
 
     // SAFETY: the handler does nothing but call `kill`.

@@ -17,6 +17,8 @@ pub const ROOT: &str = "\0";
 pub enum Mode {
     Namespaces,
     Portable,
+    /// No sandbox, for an installed program.
+    Open,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,7 +31,7 @@ pub struct Job {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub shell: bool,
-    /// For a user's command, where in the root it starts.
+    /// For a user's command, where in the root it starts. For an installed program, any directory.
     pub folder: Option<String>,
 }
 

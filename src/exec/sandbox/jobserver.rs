@@ -55,7 +55,3 @@ pub async fn token() -> Result<Token> {
         borrowed = receiver => Ok(Token { _own: None, _borrowed: Some(borrowed?) }),
     }
 }
-
-pub fn is_inherited() -> bool {
-    INHERITED.get().is_some_and(Option::is_some)
-}

@@ -8,6 +8,7 @@ mod helper;
 mod job;
 pub mod jobserver;
 mod namespaces;
+mod open;
 mod portable;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,7 @@ use std::sync::Mutex;
 pub use helper::main as helper_main;
 use job::JOB;
 pub use job::{Job, LOG, Mode, Outcome, ROOT};
+pub use open::FROM_ELSEWHERE;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::base::{Digest, Result, guard, ui};
@@ -39,6 +41,16 @@ impl Drop for Group {
         if guard(&GROUPS).remove(&self.0) {
             kill(self.0);
         }
+    }
+}
+
+/// For a process that outlives its parent, whose locks and pipes it must not hold. Comes before it opens anything.
+pub fn close_inherited_files() {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
     }
 }
 
@@ -68,14 +80,14 @@ pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
 
 /// Whether a command in this mode is kept from the machine's files.
 pub fn confines(mode: Mode) -> bool {
-    mode == Mode::Namespaces || portable::has_landlock()
+    mode == Mode::Namespaces || mode == Mode::Portable && portable::has_landlock()
 }
 
 /// Differs wherever the same command could see something else.
 pub fn identity(mode: Mode) -> Result<Digest> {
     match mode {
         Mode::Namespaces => Ok(Digest::of("namespaces")),
-        Mode::Portable => portable::identity(),
+        Mode::Portable | Mode::Open => portable::identity(),
     }
 }
 
@@ -129,11 +141,7 @@ pub async fn choose(store: &Store) -> Result<Mode> {
 pub async fn describe(store: &Store) -> Result<(&'static str, String)> {
     Ok(match decide(store).await? {
         (Mode::Namespaces, why) => ("namespaces", why),
-        (Mode::Portable, why) if portable::has_landlock() => {
-            ("portable", format!("{why}; Landlock confines each step"))
-        }
-        (Mode::Portable, why) => {
-            ("portable", format!("{why}; with no Landlock, reads from outside are found only afterwards"))
-        }
+        (_, why) if portable::has_landlock() => ("portable", format!("{why}; Landlock confines each step")),
+        (_, why) => ("portable", format!("{why}; with no Landlock, reads from outside are found only afterwards")),
     })
 }

@@ -1,7 +1,7 @@
 //! Finds the sources, the outputs and the dependency flags in a call of nvcc. All other flags are left to nvcc's
 //! own dry run, which also refuses a call that was misread here.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::base::Result;
 
@@ -74,6 +74,8 @@ const WITH_VALUE: &[&str] = &[
     "--compiler-bindir",
 ];
 
+const ARCHITECTURE: [&str; 6] = ["-arch", "--gpu-architecture", "-code", "--gpu-code", "-gencode", "--generate-code"];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Flag {
     /// With the extension of its output.
@@ -118,9 +120,11 @@ fn classify(name: &str) -> Flag {
 
 /// One source, and the file to make from it.
 #[derive(Debug, PartialEq)]
-pub struct Job {
+pub struct Unit {
     pub source: String,
     pub output: String,
+    /// The output as the caller knows it, which for a call that links is the program.
+    pub named_output: String,
 }
 
 /// What `-MD`, `-MMD`, `-MF`, `-MT` and `-MP` ask for.
@@ -143,6 +147,10 @@ pub struct Invocation {
     pub depfile: Option<Depfile>,
     /// How many phases may run at once. 0 means as many as there are cores.
     pub threads: Option<usize>,
+    /// The flags from the environment.
+    unseen: Vec<String>,
+    /// With the options files read.
+    arguments: Vec<String>,
     /// Each input, with its place among the arguments.
     inputs: Vec<(usize, String)>,
     output: Option<String>,
@@ -155,11 +163,45 @@ pub fn read_options(path: &Path) -> Result<Vec<String>> {
     shlex::split(&fs_err::read_to_string(path)?).ok_or_else(|| invalid!("{} has an open quote", path.display()))
 }
 
+/// nvcc keeps some quotes that a shell would drop. Around a path with no comma, as CMake writes them, they agree.
+fn has_plain_quotes(text: &str) -> bool {
+    let parts: Vec<&str> = text.split('"').collect();
+    let is_path = |pair: &[&str]| match pair {
+        [before, quoted] => {
+            let flag = before.split_whitespace().next_back().unwrap_or_default();
+            ["-I", "-isystem", "-isystem=", "-include"].contains(&flag) && !quoted.contains(',')
+        }
+        _ => true,
+    };
+    !text.contains(['\\', '\'', '#']) && parts.chunks(2).all(is_path)
+}
+
+/// The arguments with each options file's words in its place.
+fn expand_options(arguments: &[String]) -> Result<Vec<String>> {
+    let (mut words, mut rest) = (Vec::new(), arguments.iter());
+    while let Some(argument) = rest.next() {
+        let (name, joined) = argument.split_once('=').map_or((argument.as_str(), None), |(a, b)| (a, Some(b)));
+        match classify(name) {
+            Flag::Options => {
+                for path in joined.or_else(|| Some(rest.next()?)).unwrap_or_default().split(',').map(Path::new) {
+                    let text = path.is_file().then(|| std::fs::read_to_string(path).ok()).flatten();
+                    let read = text.filter(|text| has_plain_quotes(text)).and_then(|text| shlex::split(&text));
+                    words.extend(read.ok_or_else(|| failed!("an options file is not understood"))?);
+                }
+            }
+            Flag::WithValue if joined.is_none() => words.extend([argument].into_iter().chain(rest.next()).cloned()),
+            _ => words.push(argument.clone()),
+        }
+    }
+    Ok(words)
+}
+
 impl Invocation {
     /// `unseen` are the flags that nvcc takes from the environment. An error says why the call must pass through to
     /// nvcc.
     pub fn parse(arguments: &[String], unseen: &[String]) -> Result<Self> {
-        let mut call = Self::read(arguments)?;
+        let arguments = expand_options(arguments)?;
+        let mut call = Self { arguments: arguments.clone(), unseen: unseen.to_vec(), ..Self::read(&arguments)? };
         Self::expect_only_flags(unseen)?;
         let is_cuda = |input: &String| call.all_are_cuda || input.ends_with(".cu");
         let sources = call.inputs.iter().filter(|(_, input)| is_cuda(input)).count();
@@ -175,11 +217,11 @@ impl Invocation {
         Ok(call)
     }
 
-    /// For arguments that nvcc reads itself, from the environment or an options file, and that cannot be removed.
+    /// For arguments that nvcc reads itself, from the environment, and that cannot be removed.
     fn expect_only_flags(words: &[String]) -> Result<()> {
         let found = Self::read(words)?;
         let only_flags = Self { flags: found.flags.clone(), threads: found.threads, ..Self::default() };
-        if found == only_flags { Ok(()) } else { Err(failed!("a file or a variable names its inputs or outputs")) }
+        if found == only_flags { Ok(()) } else { Err(failed!("a variable names its inputs or outputs")) }
     }
 
     fn read(arguments: &[String]) -> Result<Self> {
@@ -209,16 +251,7 @@ impl Invocation {
                 Flag::Language if value()? == "cu" => call.all_are_cuda = true,
                 Flag::Language => return Err(failed!("its sources are not CUDA")),
                 Flag::Threads => call.threads = Some(value()?.parse()?),
-                Flag::Options => {
-                    for path in value()?.split(',').map(std::path::absolute).collect::<Result<Vec<PathBuf>, _>>()? {
-                        let words = read_options(&path)?;
-                        if words.iter().any(|word| classify(word.split('=').next().unwrap_or(word)) == Flag::Options) {
-                            return Err(failed!("one options file names another"));
-                        }
-                        Self::expect_only_flags(&words)?;
-                        call.flags.extend(strings![name, path.display()]);
-                    }
-                }
+                Flag::Options => return Err(failed!("an options file is named by a variable or by another")),
                 Flag::Dependencies { system } => (wants_depfile, depfile.system) = (true, system),
                 Flag::DependencyFile => depfile.path = Some(value()?),
                 Flag::DependencyTarget => depfile.target = Some(value()?),
@@ -233,9 +266,37 @@ impl Invocation {
         Ok(Self { depfile: wants_depfile.then_some(depfile), ..call })
     }
 
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().map(|(_, source)| source.as_str())
+    }
+
+    /// Each flag's name, with what may be its value.
+    fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        [&self.flags, &self.unseen].into_iter().flat_map(|flags| {
+            let next = |at: usize| flags.get(at + 1).map_or("", String::as_str);
+            flags.iter().enumerate().map(move |(at, flag)| flag.split_once('=').unwrap_or((flag, next(at))))
+        })
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.settings().any(|(name, value)| match name {
+            "-rdc" | "--relocatable-device-code" => value != "false",
+            _ => ["-dc", "--device-c", "-ewp", "--extensible-whole-program"].contains(&name),
+        })
+    }
+
+    pub fn names_architecture(&self) -> bool {
+        self.settings().any(|(name, _)| ARCHITECTURE.contains(&name))
+    }
+
+    /// Whether it builds for this machine's GPUs.
+    pub fn is_native(&self) -> bool {
+        self.settings().any(|(name, value)| ARCHITECTURE.contains(&name) && value.contains("native"))
+    }
+
     /// A call that links has its objects made in `scratch`.
-    pub fn jobs(&self, scratch: &Path) -> Vec<Job> {
-        let job = |(at, source): &(usize, String)| {
+    pub fn units(&self, scratch: &Path) -> Vec<Unit> {
+        let unit = |(at, source): &(usize, String)| {
             let stem = Path::new(source).file_stem().unwrap_or_default().to_string_lossy();
             let output = match (self.extension, &self.output) {
                 (None, _) => scratch.join(format!("{at}.o")),
@@ -244,29 +305,27 @@ impl Invocation {
                     Path::new(self.folder.as_deref().unwrap_or_default()).join(format!("{stem}.{end}"))
                 }
             };
-            Job { source: source.clone(), output: output.to_string_lossy().into_owned() }
+            let output = output.to_string_lossy().into_owned();
+            let program = || self.output.clone().unwrap_or("a.out".to_owned());
+            Unit {
+                source: source.clone(),
+                named_output: self.extension.map_or_else(program, |_| output.clone()),
+                output,
+            }
         };
-        self.inputs.iter().map(job).collect()
+        self.inputs.iter().map(unit).collect()
     }
 
     /// The arguments of the link that remains, with objects in place of the sources.
-    pub fn link(&self, arguments: &[String], jobs: &[Job]) -> Option<Vec<String>> {
+    pub fn link(&self, units: &[Unit]) -> Option<Vec<String>> {
         if self.extension.is_some() {
             return None;
         }
-        let mut arguments = arguments.to_vec();
-        for ((at, _), job) in self.inputs.iter().zip(jobs) {
-            arguments[*at].clone_from(&job.output);
+        let mut arguments = self.arguments.clone();
+        for ((at, _), unit) in self.inputs.iter().zip(units) {
+            arguments[*at].clone_from(&unit.output);
         }
         Some(arguments)
-    }
-
-    /// Distinguishes this compile from the others of one program. Only relocatable code needs the output's absolute
-    /// path.
-    pub fn identity(&self, job: &Job, is_relocatable: bool) -> Result<[String; 2]> {
-        let output = if self.extension.is_some() { &job.output } else { self.output.as_deref().unwrap_or("a.out") };
-        let whole = |path: &str| std::path::absolute(path).map(|path| path.to_string_lossy().into_owned());
-        Ok([whole(&job.source)?, if is_relocatable { whole(output)? } else { output.to_owned() }])
     }
 }
 
@@ -284,9 +343,9 @@ mod tests {
     fn a_value_is_never_taken_for_a_flag_or_a_source() {
         let call = parse("-Xcompiler -MD -Xptxas -v -include K -diag-suppress 1407 -c K -o k.o").unwrap();
         assert_eq!((call.flags.len(), &call.depfile), (9, &None));
-        let job = Job { source: "examples/saxpy/main.cu".into(), output: "k.o".into() };
-        assert_eq!(call.jobs(Path::new("")), [job]);
-        assert_eq!(parse("--ptx K --output-directory=d").unwrap().jobs(Path::new(""))[0].output, "d/main.ptx");
+        let unit = Unit { source: "examples/saxpy/main.cu".into(), output: "k.o".into(), named_output: "k.o".into() };
+        assert_eq!(call.units(Path::new("")), [unit]);
+        assert_eq!(parse("--ptx K --output-directory=d").unwrap().units(Path::new(""))[0].output, "d/main.ptx");
     }
 
     #[test]
@@ -296,12 +355,18 @@ mod tests {
         }
     }
 
+    #[test]
+    fn an_options_file_may_quote_only_paths() {
+        assert!(has_plain_quotes("-I\"a b\" -isystem \"/c d\" -DX=1\n"));
+        assert!(!["-DX=\"a\"", "-I\"a,b\"", "-Ia\\ b", "'-O2'"].into_iter().any(has_plain_quotes));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(7), ..Default::default() })]
         #[test]
         fn no_call_panics(words in prop::collection::vec("K|-c|-o|-MD|-MF|-x|cu|-t|-optf|-odir|-Xa|=|-[a-z=]{0,3}", 0..8)) {
             if let Ok(call) = parse(&words.join(" ")) {
-                prop_assert!(!call.jobs(Path::new("scratch")).is_empty());
+                prop_assert!(!call.units(Path::new("scratch")).is_empty());
             }
         }
     }

@@ -1,0 +1,125 @@
+//! `cudabuild COMPILER ARGUMENTS`, which the compilers of `develop` run too.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use serde::{Deserialize, Serialize};
+
+use super::sharing::Sharing;
+use super::{Context, Global, runtime};
+use crate::base::{Error, Result, ui};
+use crate::config::{Config, MANIFEST, Project, Selection};
+use crate::cuda::Tables;
+use crate::develop::Guard;
+use crate::launcher::{Compiler, Launch, Outcome, Stats, Surroundings, is_compiler};
+
+/// How the nvcc of a `develop` prefix calls us: `__nvcc PREFIX -- ARGUMENTS`.
+const DEVELOPS_NVCC: &str = "__nvcc";
+const VERBOSE: &str = "CUDABUILD_VERBOSE";
+
+/// What `develop` was started with.
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    pub project: PathBuf,
+    pub sharing: Sharing,
+    pub offline: bool,
+    pub verbose: bool,
+    /// Of device code, on a fingerprint.
+    #[serde(default)]
+    pub forbids_reuse: bool,
+    /// So a hit need not read the manifest.
+    #[serde(default)]
+    pub has_no_project_cache: bool,
+    #[serde(default)]
+    pub guard: Option<Guard>,
+}
+
+/// A command line that is the launcher's.
+pub struct Call<'a> {
+    compiler: Result<Compiler>,
+    arguments: &'a [OsString],
+    develop: Option<Settings>,
+}
+
+fn project_config(project: &std::path::Path) -> Result<Config> {
+    Project::open(project, MANIFEST)?.configure(&Selection::default())
+}
+
+impl<'a> Call<'a> {
+    pub fn recognise(arguments: &'a [OsString]) -> Option<Self> {
+        let (compiler, arguments) = match arguments {
+            [first, prefix, _, rest @ ..] if first == DEVELOPS_NVCC => {
+                (Ok(Compiler::develops_nvcc(prefix.as_ref())), rest)
+            }
+            [first, rest @ ..] if is_compiler(first) => (Compiler::find(first.as_ref(), &[]), rest),
+            _ => return None,
+        };
+        let develop = std::env::var(Compiler::DEVELOP).ok().and_then(|text| serde_json::from_str(&text).ok());
+        Some(Self { compiler, arguments, develop })
+    }
+
+    /// `None` for a compiler from outside `develop`.
+    fn guard(&self, compiler: &Compiler) -> Option<&Guard> {
+        self.develop.as_ref()?.guard.as_ref().filter(|_| compiler.prefix.is_some())
+    }
+
+    fn surroundings(&self, context: &Context, compiler: &Compiler) -> Result<Surroundings> {
+        let develop = self.develop.as_ref();
+        let config = develop.filter(|one| !one.has_no_project_cache).and_then(|one| project_config(&one.project).ok());
+        develop.map(|one| one.sharing.clone()).unwrap_or_default().open(context, config.as_ref())?;
+        let project = develop.map(|one| one.project.clone());
+        let fingerprinted = move || match project.as_deref().map(project_config) {
+            Some(config) => Ok(config.map(|config| config.tables.fingerprinted()).unwrap_or_default()),
+            None => Ok(Tables::load(None)?.fingerprinted()),
+        };
+        Ok(Surroundings {
+            fetcher: context.fetcher()?.clone(),
+            shortcuts: super::reuse::shortcuts(develop.is_none_or(|one| !one.forbids_reuse))?,
+            fingerprinted: Box::new(fingerprinted),
+            prerequisite: self.guard(compiler).map(|guard| guard.stamp.clone()),
+        })
+    }
+
+    /// An error says why the real compiler should take the call.
+    fn try_cache(&self, context: &Context, compiler: &Compiler) -> Result<u8> {
+        let launch = Launch::parse(compiler, self.arguments)?;
+        if let (Some(guard), Some(source)) = (self.guard(compiler), launch.source_without_architecture()) {
+            guard.warn_of_default_architecture(source);
+        }
+        let warn = |error: &Error| ui::warn(error.clone().context("cudabuild compiles without its cache"));
+        let run = async { launch.run(self.surroundings(context, compiler).inspect_err(warn)?).await };
+        Ok(runtime::run(runtime::Threads::One, run)?.unwrap_or_default())
+    }
+
+    pub fn run(self) -> Result<ExitCode> {
+        let compiler = self.compiler.clone()?;
+        let is_verbose = std::env::var_os(VERBOSE).is_some_and(|value| !value.is_empty() && value != "0");
+        ui::set_verbosity(if is_verbose || self.develop.as_ref().is_some_and(|one| one.verbose) { 1 } else { -1 });
+        let offline = self.develop.as_ref().is_some_and(|one| one.offline);
+        let context = Context::for_launcher(Global { offline, ..Global::default() });
+        let mut command = Command::new(&compiler.path);
+        if std::env::var_os(Compiler::INSIDE).is_none() {
+            if let (Some(guard), Some(prefix)) = (self.guard(&compiler), &compiler.prefix) {
+                guard.check(prefix)?;
+            }
+            let outcome = self.try_cache(&context, &compiler);
+            if let (Err(why), Ok(fetcher)) = (&outcome, context.fetcher()) {
+                ui::status(
+                    "Passing",
+                    format!("the call to {}, as {why} {}", compiler.path.display(), why.output()).trim_end(),
+                );
+                let _ = Stats::add(&fetcher.store, &Outcome::Passed(why.to_string()), &[]);
+            }
+            context.close();
+            if let Ok(status) = outcome {
+                return Ok(status.into());
+            }
+            if compiler.is_nvcc() {
+                command.env(Compiler::INSIDE, "1");
+            }
+        }
+        let error = context.exec(command.args(self.arguments));
+        Err(failed!("cannot start {}: {error}", compiler.path.display()))
+    }
+}

@@ -1,0 +1,51 @@
+//! A process's part in the budget that it shares with the other compiler calls of a build.
+
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::sandbox::jobserver::{self, Token};
+use crate::base::Result;
+use crate::store::{Demand, Queue, Ticket};
+
+/// How often a step that could use a spare core looks for one.
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Budget {
+    /// `None` for a build that has the machine to itself.
+    queue: Option<Queue>,
+    /// One step at a time waits in the queue. The others take only cores that would be idle.
+    turn: Semaphore,
+}
+
+/// Lets one step run, until it is dropped.
+pub struct Admission<'a> {
+    _token: Token,
+    _ticket: Option<Ticket>,
+    _turn: Option<SemaphorePermit<'a>>,
+}
+
+impl Budget {
+    pub fn new(queue: Option<Queue>) -> Self {
+        Self { queue, turn: Semaphore::new(1) }
+    }
+
+    pub async fn admit(&self, demand: Demand) -> Result<Admission<'_>> {
+        let token = jobserver::token().await?;
+        let Some(queue) = &self.queue else { return Ok(Admission { _token: token, _ticket: None, _turn: None }) };
+        let spare = async {
+            loop {
+                match queue.take_spare(demand).transpose() {
+                    Some(ticket) => break ticket,
+                    None => tokio::time::sleep(PAUSE).await,
+                }
+            }
+        };
+        let (ticket, turn) = tokio::select! {
+            biased;
+            turn = self.turn.acquire() => (queue.wait(demand).await?, Some(turn?)),
+            ticket = spare => (ticket?, None),
+        };
+        Ok(Admission { _token: token, _ticket: Some(ticket), _turn: turn })
+    }
+}

@@ -1,0 +1,84 @@
+//! What all the sources of one call share.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::base_dir::{BaseDir, Relative};
+use super::compiler::Compiler;
+use super::roots::Roots;
+use crate::base::{Result, Version};
+use crate::exec::Shortcuts;
+use crate::fetch::Fetcher;
+
+/// The kernel's clock for files lags by up to one tick.
+const TICK: Duration = Duration::from_millis(11);
+/// Compilers record `PWD` if it names their directory, and this name is the same in every checkout.
+pub const ANY_DIRECTORY: &str = "/proc/self/cwd";
+
+/// What a call takes from the user's settings, and from `develop`.
+pub struct Surroundings {
+    pub fetcher: Arc<Fetcher>,
+    pub shortcuts: Shortcuts,
+    /// Gives the nvcc releases whose fingerprints can be trusted. A hit has no time to read the tables.
+    pub fingerprinted: Box<dyn Fn() -> Result<Vec<Version>> + Send + Sync>,
+    /// A file that every depfile lists.
+    pub prerequisite: Option<String>,
+}
+
+pub struct Call {
+    pub surroundings: Surroundings,
+    pub compiler: Compiler,
+    pub started: SystemTime,
+    /// With its links followed.
+    pub real_directory: PathBuf,
+    /// As compilers record it.
+    pub directory: PathBuf,
+    /// Whether the working directory is below the base directory, and so stays out of the outputs.
+    pub is_below_base: bool,
+    pub roots: Arc<Roots>,
+    pub relative: Relative,
+}
+
+fn is_working_directory(path: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    path.is_absolute() && identity(path) == identity(".".as_ref())
+}
+
+impl Call {
+    pub fn new(surroundings: Surroundings, compiler: Compiler, flags: &[String], sources: &[&str]) -> Result<Self> {
+        let (started, real_directory) = (SystemTime::now(), std::env::current_dir()?);
+        let spelt = std::env::var_os("PWD").map(PathBuf::from).filter(|path| is_working_directory(path));
+        let directory = spelt.unwrap_or(real_directory.clone());
+        if directory.to_str().is_none() || real_directory.to_str().is_none() || compiler.path.to_str().is_none() {
+            return Err(failed!("it is not UTF-8"));
+        }
+        let own: Vec<&Path> = sources.iter().map(Path::new).chain([&*real_directory]).collect();
+        let base = surroundings.fetcher.settings.base_dir.as_deref();
+        let roots = Arc::new(Roots::new(compiler.installation().as_deref(), base, flags, &own));
+        let relative = Relative::new(&real_directory);
+        let is_below_base = BaseDir::new(base, &relative, &roots).holds(&real_directory);
+        Ok(Self { surroundings, compiler, started, real_directory, directory, is_below_base, roots, relative })
+    }
+
+    pub fn base_dir(&self) -> BaseDir<'_> {
+        BaseDir::new(self.surroundings.fetcher.settings.base_dir.as_deref(), &self.relative, &self.roots)
+    }
+
+    /// A compiler, in the caller's directory and environment.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env(Compiler::INSIDE, "1");
+        if self.is_below_base {
+            command.env("PWD", ANY_DIRECTORY);
+        }
+        command
+    }
+
+    /// From then on, any change to a file gives it a time after `started`.
+    pub async fn wait_for_clock(&self) {
+        tokio::time::sleep(TICK.saturating_sub(self.started.elapsed().unwrap_or_default())).await;
+    }
+}

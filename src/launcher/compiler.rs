@@ -1,0 +1,168 @@
+//! Which program a call names.
+
+use std::ffi::OsStr;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::wrapper::wrapped;
+use crate::base::{Result, files};
+use crate::fetch::open::{HOME, NOTE};
+
+/// How much of a script is read.
+const LONGEST_SCRIPT: u64 = 16 << 10;
+const MOST_SCRIPTS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    Nvcc,
+    Gcc,
+}
+
+/// As in `nvcc`, `g++-13` or `x86_64-conda-linux-gnu-cc`.
+fn family(program: &Path) -> Option<Family> {
+    let name = program.file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c));
+    match name.rsplit('-').next()? {
+        "nvcc" => Some(Family::Nvcc),
+        "gcc" | "g++" | "cc" | "c++" => Some(Family::Gcc),
+        _ => None,
+    }
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && files::is_executable(&file))
+}
+
+/// As a shell finds it, with `first` before the directories of `PATH`.
+pub fn find_program(name: &Path, first: &[String]) -> Option<PathBuf> {
+    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        return is_program(name).then(|| name.to_owned());
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories = first.iter().map(PathBuf::from).chain(std::env::split_paths(&path));
+    directories.map(|directory| Path::new(".").join(directory).join(name)).find(|path| is_program(path))
+}
+
+/// Whether the first word of a command line asks for the launcher. A bare word that is no compiler is more likely a
+/// mistyped command.
+pub fn is_compiler(word: &OsStr) -> bool {
+    let Some(text) = word.to_str() else { return is_program(word.as_ref()) };
+    let is_other = text.contains("clang") || text.ends_with("cc") || text.ends_with("++");
+    let is_named = family(word.as_ref()).is_some()
+        || (is_other || text.contains('/')) && find_program(word.as_ref(), &[]).is_some();
+    is_named && !text.starts_with('-')
+}
+
+/// `None` for a compiled program.
+pub fn read_script(program: &Path) -> Result<Option<String>> {
+    let (mut file, mut bytes) = (fs_err::File::open(program)?, Vec::new());
+    file.by_ref().take(4).read_to_end(&mut bytes)?;
+    if bytes == b"\x7fELF" {
+        return Ok(None);
+    }
+    file.take(LONGEST_SCRIPT).read_to_end(&mut bytes)?;
+    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+/// The prefix of `develop` that holds a program.
+fn develop_prefix(program: &Path) -> Option<&Path> {
+    program.ancestors().find(|top| top.ends_with("root") && top.join(HOME).join(NOTE).exists())
+}
+
+#[derive(Clone)]
+pub struct Compiler {
+    /// What the call starts, with known scripts seen through. gcc behaves by this name, so links are not followed.
+    pub path: PathBuf,
+    /// The prefix of `develop` that holds it.
+    pub prefix: Option<PathBuf>,
+    is_script: bool,
+}
+
+impl Compiler {
+    /// The variable that `develop` sets.
+    pub const DEVELOP: &str = "CUDABUILD_DEVELOP";
+    /// Set for a compiler that the launcher starts. If that one calls a wrapper, the call is not the user's.
+    pub const INSIDE: &str = "CUDABUILD_INSIDE_COMPILER";
+
+    /// `first` are directories to search before `PATH`.
+    pub fn find(word: &Path, first: &[String]) -> Result<Self> {
+        let missing =
+            || invalid!("there is no program `{}`", word.display()).help("install it, or give its whole path");
+        let mut path = find_program(word, first).ok_or_else(missing)?;
+        for _ in 0..MOST_SCRIPTS {
+            let prefix = develop_prefix(&path).map(Path::to_owned);
+            // A program that cannot be read can still be run.
+            let Some(script) = read_script(&path).unwrap_or(Some(String::new())) else {
+                return Ok(Self { path, prefix, is_script: false });
+            };
+            let is_develops_nvcc = path.ends_with("nvcc") && std::env::var_os(Self::DEVELOP).is_some();
+            match prefix.filter(|_| is_develops_nvcc) {
+                Some(top) => return Ok(Self::develops_nvcc(&top)),
+                None => match wrapped(&script).map(PathBuf::from).filter(|inner| is_program(inner)) {
+                    Some(inner) => path = inner,
+                    None => break,
+                },
+            }
+        }
+        Ok(Self { path, prefix: None, is_script: true })
+    }
+
+    pub fn develops_nvcc(top: &Path) -> Self {
+        let apart_from_gcc = top.join("cuda/bin/nvcc");
+        let path = if apart_from_gcc.exists() { apart_from_gcc } else { top.join("bin/nvcc") };
+        Self { path, prefix: Some(top.to_owned()), is_script: false }
+    }
+
+    pub(super) fn is_script(&self) -> bool {
+        self.is_script
+    }
+
+    pub fn is_nvcc(&self) -> bool {
+        !self.is_script && family(&self.path) == Some(Family::Nvcc)
+    }
+
+    /// An error if its calls cannot be cached.
+    pub(super) fn family(&self) -> Result<Family> {
+        let named = family(&self.path).ok_or_else(|| failed!("the compiler is not nvcc or gcc"))?;
+        if self.is_script {
+            return Err(failed!("the compiler is an unknown script"));
+        }
+        if family(&fs_err::canonicalize(&self.path)?) != Some(named) {
+            return Err(failed!("the compiler is a link to another program"));
+        }
+        Ok(named)
+    }
+
+    /// The directory that it was installed into, unless that is the same on every machine.
+    pub(super) fn installation(&self) -> Option<PathBuf> {
+        if self.prefix.is_some() {
+            return self.prefix.clone();
+        }
+        let real = self.path.canonicalize().ok()?;
+        let top = real.parent().filter(|bin| bin.ends_with("bin"))?.parent()?;
+        (!["/", "/usr", "/usr/local"].iter().any(|usual| top == Path::new(usual))).then(|| top.to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_compiler_may_have_any_path_prefix_or_version() {
+        for name in
+            ["gcc", "/usr/bin/c++", "g++-13", "g++12", "x86_64-conda-linux-gnu-cc", "aarch64-linux-gnu-gcc-12.2"]
+        {
+            assert_eq!(family(name.as_ref()), Some(Family::Gcc), "{name}");
+        }
+        assert_eq!(["nvcc", "/a/nvcc-12.9"].map(|name| family(name.as_ref())), [Some(Family::Nvcc); 2]);
+        for name in ["clang++", "mpicc", "nvc++", "gcc-ar", "/gcc/ld"] {
+            assert_eq!(family(name.as_ref()), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_command_or_a_mistyped_one_is_no_compiler() {
+        assert!(["nvcc", "/bin/sh"].iter().all(|word| is_compiler(word.as_ref())));
+        assert!(!["test", "sh", "--no-cc", "/bin", "no/such"].iter().any(|word| is_compiler(word.as_ref())));
+    }
+}

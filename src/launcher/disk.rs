@@ -1,0 +1,250 @@
+//! Answers what a compile once asked of this machine, from the files where they lie.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs::Metadata;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+
+use super::compiler::Compiler;
+use super::roots::Roots;
+use crate::base::{Digest, Error, Facts, Kind, Result, ui};
+use crate::exec::{Answers, limits};
+use crate::store::{Question, Reads, Stamps, Store};
+
+/// A file system that keeps no fractions of a second may round a time down by this much.
+const COARSE: Duration = Duration::from_secs(2);
+const MESSAGE_VARIABLES: [&str; 8] =
+    ["LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "GCC_COLORS", "GCC_URLS", "GCC_EXTRA_DIAGNOSTIC_OUTPUT"];
+
+pub struct Disk {
+    pub roots: Arc<Roots>,
+    /// As compilers record it.
+    pub directory: PathBuf,
+    compiler: PathBuf,
+    /// Of the files that this command reads.
+    pub sources: Stamps,
+    /// Of the compiler's own files, which all its commands share.
+    programs: Stamps,
+    /// Once a compile has run, the time when it started. Any answer that changed since then is an error.
+    since: OnceLock<SystemTime>,
+    was_asked: AtomicBool,
+}
+
+pub fn join(directory: &str, name: &str) -> String {
+    if name.starts_with('/') || directory.is_empty() {
+        name.to_owned()
+    } else if directory.ends_with('/') {
+        format!("{directory}{name}")
+    } else {
+        format!("{directory}/{name}")
+    }
+}
+
+/// gcc passes over a directory, unless it may hold precompiled headers.
+fn counts(name: &str, is_directory: bool) -> bool {
+    !is_directory || name.ends_with(".gch")
+}
+
+/// The files that `names` find in a directory. Names under a missing subdirectory cost one look between them.
+pub fn present<'a>(directory: &str, names: &'a BTreeSet<String>) -> Vec<&'a str> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(opened) = rustix::fs::open(directory, flags, Mode::empty()) else { return Vec::new() };
+    let kind =
+        |name: &str| Some(FileType::from_raw_mode(rustix::fs::statat(&opened, name, AtFlags::empty()).ok()?.st_mode));
+    let (mut found, mut last) = (Vec::new(), ("", true));
+    for name in names {
+        if let Some((top, _)) = name.split_once('/').filter(|(top, _)| !top.is_empty()) {
+            if last.0 != top {
+                last = (top, kind(top).is_some());
+            }
+            if !last.1 {
+                continue;
+            }
+        }
+        if kind(name).is_some_and(|kind| counts(name, kind == FileType::Directory)) {
+            found.push(name.as_str());
+        }
+    }
+    found
+}
+
+pub fn changed_since(metadata: &Metadata, time: SystemTime) -> bool {
+    let changed = SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+    changed + if metadata.ctime_nsec() == 0 { COARSE } else { Duration::ZERO } > time
+}
+
+pub fn changed_meanwhile(path: &str) -> Error {
+    Error::new(Kind::Stale, "a file changed during the compile".to_owned()).with_output(path)
+}
+
+impl Disk {
+    /// `command` tells the calls that read the same files from the others.
+    pub fn new(store: &Store, compiler: &Compiler, roots: Arc<Roots>, directory: PathBuf, command: &str) -> Self {
+        let installed = format!(
+            "programs of {} in {:?}",
+            compiler.path.display(),
+            roots.get(0).filter(|_| !roots.unmapped().is_empty())
+        );
+        Self {
+            sources: Stamps::load(store, format!("sources of {command}").as_ref()),
+            programs: Stamps::load(store, installed.as_ref()),
+            compiler: compiler.path.clone(),
+            since: OnceLock::new(),
+            was_asked: AtomicBool::new(false),
+            roots,
+            directory,
+        }
+    }
+
+    pub fn save_stamps(&self, store: &Store) -> Result<()> {
+        self.sources.save(store).and(self.programs.save(store))
+    }
+
+    /// Whether any lookup has found a list of reads to check.
+    pub fn was_asked(&self) -> bool {
+        self.was_asked.load(Relaxed)
+    }
+
+    pub fn expect_no_change_since(&self, time: SystemTime) {
+        let _ = self.since.set(time);
+    }
+
+    /// Comes after the file is read, so that it covers what was read.
+    fn check(&self, path: &str) -> Result<()> {
+        let Some(since) = self.since.get() else { return Ok(()) };
+        let is_same = |found: std::io::Result<Metadata>| found.is_ok_and(|found| !changed_since(&found, *since));
+        if is_same(std::fs::symlink_metadata(path)) && is_same(std::fs::metadata(path)) {
+            return Ok(());
+        }
+        Err(changed_meanwhile(path))
+    }
+
+    /// A directory that was renamed, or a link that was replaced, leaves the times of the files below as they were.
+    fn check_directories<'a>(&self, files: impl Iterator<Item = &'a String>) -> Result<()> {
+        let Some(since) = self.since.get() else { return Ok(()) };
+        for directory in files.flat_map(|file| Path::new(file).ancestors().skip(1)).collect::<HashSet<_>>() {
+            let Ok(found) = std::fs::symlink_metadata(directory) else { continue };
+            // A new entry sets both times of a directory, and a rename only one.
+            let was_moved = (found.ctime(), found.ctime_nsec()) != (found.mtime(), found.mtime_nsec());
+            if changed_since(&found, *since) && (found.is_symlink() || was_moved) {
+                return Err(changed_meanwhile(&directory.to_string_lossy()));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if there is no such file. An installer writes its directory into gcc's specs, which does not count.
+    pub fn compiler_file(&self, path: &str) -> Result<Option<Digest>> {
+        let Some(metadata) = std::fs::metadata(path).ok().filter(Metadata::is_file) else { return Ok(None) };
+        let hash = |file: &mut fs_err::File| {
+            if !path.ends_with("specs") {
+                return Ok(Digest::of_reader(file)?);
+            }
+            let mut text = Vec::new();
+            file.read_to_end(&mut text)?;
+            Ok(Digest::of(self.roots.hide_bytes(&text)))
+        };
+        let digest = self.programs.digest_with(path.as_ref(), &metadata, hash)?;
+        self.check(path).map(|()| Some(digest))
+    }
+
+    /// For the program that a shell finds by `name`, with `first` before `PATH`.
+    pub fn question_of_program(&self, name: &str, first: &[String]) -> Question {
+        let searched = first.iter().filter(|_| !name.contains('/'));
+        Question::Program {
+            name: self.roots.hide(name),
+            directories: searched.map(|one| self.roots.hide(one)).collect(),
+        }
+    }
+
+    pub fn program(&self, name: &str, directories: &[String]) -> Result<String> {
+        let directories: Vec<String> = directories.iter().map(|directory| self.roots.show(directory)).collect();
+        let Ok(found) = Compiler::find(self.roots.show(name).as_ref(), &directories) else { return Ok(String::new()) };
+        let path = found.path.to_string_lossy();
+        // gcc finds its other programs from where it really lies.
+        let real = self.roots.hide(&fs_err::canonicalize(&found.path)?.to_string_lossy());
+        Ok(format!("{} {real} {:?}", self.roots.hide(&path), self.compiler_file(&path)?.map(|digest| digest.0)))
+    }
+
+    /// nvcc's own answer, as nothing else tells for certain what it takes `native` for.
+    fn gpus(&self) -> Result<String> {
+        let query = fs_err::canonicalize(&self.compiler)?.with_file_name("__nvcc_device_query");
+        let said = Command::new(query).stdin(Stdio::null()).stderr(Stdio::null()).output()?;
+        Ok(format!("{} {}", said.status, String::from_utf8_lossy(&said.stdout)))
+    }
+
+    fn answer(&self, question: &Question) -> Result<String> {
+        let show = |path: &str| self.roots.show(path);
+        Ok(match question {
+            Question::CompilerFile(path) => {
+                self.compiler_file(&show(path))?.map(|one| one.to_string()).unwrap_or_default()
+            }
+            Question::Program { name, directories } => self.program(name, directories)?,
+            Question::RealPath(path) => {
+                self.roots.hide(&std::fs::canonicalize(show(path)).unwrap_or_default().to_string_lossy())
+            }
+            Question::Time(path) => time_and_size(&show(path)),
+            Question::Root(index) => self.roots.get(*index).unwrap_or_default().to_owned(),
+            Question::WorkingDirectory => self.directory.display().to_string(),
+            Question::Processor => limits::processor()?.to_string(),
+            Question::Gpus => self.gpus()?,
+            Question::MessageStyle => format!("{} {:?}", ui::interactive(), MESSAGE_VARIABLES.map(std::env::var_os)),
+        })
+    }
+
+    /// `None` if one is gone.
+    fn contents(&self, reads: &Reads) -> Result<Option<Vec<u8>>> {
+        let (mut all, mut copies) = (Vec::with_capacity(reads.files.len() * 33), HashMap::new());
+        let paths: Vec<String> = reads.files.iter().map(|path| self.roots.show(path)).collect();
+        for path in &paths {
+            let Some(metadata) = std::fs::metadata(path).ok().filter(Metadata::is_file) else { return Ok(None) };
+            let hash = |file: &mut fs_err::File| Ok(Digest::of_reader(file)?);
+            let Ok(digest) = self.sources.digest_with(path.as_ref(), &metadata, hash) else { return Ok(None) };
+            self.check(path)?;
+            // `#pragma once` takes two files for one if they have the same content and the same time.
+            let time = *copies.entry(digest).or_insert(metadata.mtime());
+            all.extend(digest.0);
+            all.push(u8::from(time == metadata.mtime() || metadata.len() == 0));
+        }
+        self.check_directories(paths.iter())?;
+        Ok(Some(all))
+    }
+
+    fn lookups(&self, reads: &Reads) -> Result<Vec<u8>> {
+        let mut found: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for directory in &reads.directories {
+            found.insert(directory, present(&self.roots.show(directory), &reads.names));
+        }
+        let is_there =
+            |path: &&String| std::fs::metadata(self.roots.show(path)).is_ok_and(|file| counts(path, file.is_dir()));
+        found.insert("", reads.paths.iter().filter(is_there).map(String::as_str).collect());
+        for (directory, names) in found.iter().filter(|_| self.since.get().is_some()) {
+            names.iter().try_for_each(|name| self.check(&self.roots.show(&join(directory, name))))?;
+        }
+        Ok(serde_json::to_vec(&found)?)
+    }
+}
+
+/// What `ptxas` records of a source.
+pub fn time_and_size(path: &str) -> String {
+    std::fs::metadata(path).map(|file| format!("{} {}", file.mtime(), file.len())).unwrap_or_default()
+}
+
+impl Answers for Disk {
+    fn facts(&self, reads: &Reads) -> Result<Option<Facts>> {
+        self.was_asked.store(true, Relaxed);
+        let Some(contents) = self.contents(reads)? else { return Ok(None) };
+        let answers: Vec<String> = reads.questions.iter().map(|one| self.answer(one)).collect::<Result<_>>()?;
+        let mut facts = Facts::default();
+        facts.add("what was asked", Digest::of(serde_json::to_vec(reads)?)).add("the files", Digest::of(contents));
+        facts.add("the lookups", Digest::of(self.lookups(reads)?)).words("the answers", answers);
+        Ok(Some(facts))
+    }
+}

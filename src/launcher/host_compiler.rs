@@ -1,0 +1,116 @@
+//! Asks gcc where it looks for headers, and which programs and specs stand behind it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::compiler::{Compiler, Family};
+use super::disk::{Disk, join};
+use super::gcc_flags::GccFlags;
+use crate::base::{Digest, Facts, Result, unique};
+use crate::store::Question;
+
+pub struct HostCompiler {
+    /// Its include path, with the directories that do not exist and those that repeat another.
+    pub directories: Vec<String>,
+    /// They cover each program and specs file, and each place where a new one would take over.
+    pub questions: BTreeSet<Question>,
+    /// Of those files' content.
+    pub identity: Digest,
+}
+
+fn not_understood() -> crate::base::Error {
+    failed!("the host compiler is not gcc, or refuses the flags")
+}
+
+fn include_path(said: &str) -> Option<Vec<String>> {
+    let (before, rest) = said.split_once("#include \"...\" search starts here:\n")?;
+    let searched = rest.split_once("End of search list.")?.0.lines().filter_map(|line| line.strip_prefix(' '));
+    let ignored =
+        before.lines().filter_map(|line| line.strip_prefix("ignoring ")?.split_once('"')?.1.strip_suffix('"'));
+    let not_directories =
+        before.lines().filter_map(|line| line.split_once("warning: ")?.1.strip_suffix(": not a directory"));
+    Some(unique(searched.chain(ignored).chain(not_directories).map(str::to_owned)))
+}
+
+/// One list of `-print-search-dirs`.
+fn searched<'a>(said: &'a str, name: &str) -> Vec<&'a str> {
+    let list = said.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ="));
+    list.unwrap_or_default().split(':').filter(|directory| !directory.is_empty()).collect()
+}
+
+impl HostCompiler {
+    /// `start` gives its command with the right environment, whose `PATH` has `first` before the caller's.
+    pub async fn ask(
+        disk: &Disk,
+        compiler: &Compiler,
+        start: impl Fn() -> Command,
+        first: &[String],
+        flags: &GccFlags,
+        language: &str,
+    ) -> Result<Self> {
+        if compiler.family()? != Family::Gcc {
+            return Err(not_understood());
+        }
+        let ask = async |arguments: &[&str]| {
+            let mut command = tokio::process::Command::from(start());
+            command.args(&flags.for_questions).args(arguments).env("LC_ALL", "C").stdin(Stdio::null());
+            let said = command.kill_on_drop(true).output().await?;
+            let text = String::from_utf8([said.stdout, said.stderr].concat()).ok();
+            text.filter(|_| said.status.success()).ok_or_else(not_understood)
+        };
+        let (preprocess, compile) =
+            (["-v", "-E", "-x", language, "/dev/null"], ["-###", "-c", "-x", language, "/dev/null"]);
+        let (path, plan, places) = tokio::try_join!(ask(&preprocess), ask(&compile), ask(&["-print-search-dirs"]))?;
+        if !plan.lines().any(|line| line.starts_with("gcc version ")) {
+            return Err(not_understood());
+        }
+        let mut directories = include_path(&path).ok_or_else(not_understood)?;
+        directories.extend(flags.program_directories.iter().map(|directory| join(directory, "include")));
+        let mut found = Self { directories, questions: BTreeSet::new(), identity: Digest([0; 32]) };
+        found.identify(disk, &compiler.path, &plan, &places, first)?;
+        Ok(found)
+    }
+
+    fn identify(&mut self, disk: &Disk, driver: &Path, plan: &str, places: &str, first: &[String]) -> Result<()> {
+        let mut used = strings![driver.display()];
+        let mut candidates: Vec<String> = searched(places, "libraries").iter().map(|one| join(one, "specs")).collect();
+        used.extend(plan.lines().filter_map(|line| line.strip_prefix("Reading specs from ")).map(str::to_owned));
+        for line in plan.lines().filter(|line| line.starts_with(' ')) {
+            let words = shlex::split(line).ok_or_else(not_understood)?;
+            let name = words.first().ok_or_else(not_understood)?;
+            let program = Compiler::find(name.as_ref(), first)?;
+            if program.is_script() || words.iter().any(|word| word.starts_with("-fplugin")) {
+                return Err(failed!("gcc runs an unknown script or a plugin"));
+            }
+            self.questions.insert(disk.question_of_program(name, first));
+            let file_name = name.rsplit('/').next().unwrap_or(name);
+            candidates.extend(searched(places, "programs").iter().map(|directory| join(directory, file_name)));
+            used.push(program.path.display().to_string());
+        }
+        if plan.contains("=native") {
+            self.questions.insert(Question::Processor);
+        }
+        let mut facts = Facts::default();
+        for path in &used {
+            facts.add("", disk.compiler_file(path)?.ok_or_else(not_understood)?);
+        }
+        self.identity = facts.key();
+        self.questions.extend(used.iter().chain(&candidates).map(|path| Question::CompilerFile(disk.roots.hide(path))));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_include_path_has_what_gcc_ignores() {
+        let said = "ignoring nonexistent directory \"a b\"\ncc1: warning: f: not a directory\nignoring duplicate directory \"d\"\n  \
+            as it is a non-system directory that duplicates a system directory\n#include \"...\" search starts here:\n q\n\
+            #include <...> search starts here:\n /usr/include\nEnd of search list.\n later";
+        assert_eq!(include_path(said).unwrap(), ["q", "/usr/include", "a b", "d", "f"]);
+        assert_eq!(include_path("clang version 19"), None);
+    }
+}

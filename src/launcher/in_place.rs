@@ -1,0 +1,228 @@
+//! The phases that read the caller's files. The host compiler runs where the caller would run it, and has no record;
+//! what follows from its text has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+
+use super::call::{ANY_DIRECTORY, Call};
+use super::depfile::{Header, headers};
+use super::disk::time_and_size;
+use super::gcc_flags::GccFlags;
+use super::listings::Listings;
+use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
+use crate::code::{HiddenDirectories, ptx};
+use crate::compile::Inputs;
+use crate::exec::{Artifact, Engine, FROM_ELSEWHERE, Step, StepResult};
+use crate::plan::{PhaseKind, records_lines};
+use crate::schedule::Task;
+use crate::store::{Question, Temp};
+
+pub struct InPlace {
+    pub call: Arc<Call>,
+    /// The host compiler, and the variables that nvcc would set for it.
+    pub program: PathBuf,
+    pub variables: BTreeMap<String, String>,
+    /// Whether it is a gcc whose flags are understood.
+    pub is_known: bool,
+    /// Those to hide in line markers.
+    pub directories: Vec<String>,
+    /// The caller's name for the object.
+    pub output: String,
+    pub seen: Arc<Mutex<Seen>>,
+}
+
+/// What the phases have found so far.
+#[derive(Default)]
+pub struct Seen {
+    pub hidden: HiddenDirectories,
+    /// What each run of the preprocessor included, by its `tag`.
+    pub headers: BTreeMap<String, Vec<Header>>,
+    pub opened: Vec<String>,
+    /// Those of `opened` that generated code included.
+    pub unnamed: Vec<String>,
+    pub questions: BTreeSet<Question>,
+    /// Why the call can have no record.
+    pub obstacle: Option<Error>,
+    pub runs: Vec<String>,
+}
+
+/// A line of nvcc's plan that calls the host compiler.
+pub struct HostCall<'a> {
+    pub program: &'a str,
+    /// Less `-c` and `-E`.
+    pub flags: Vec<String>,
+    source: &'a str,
+    output: &'a str,
+}
+
+impl<'a> HostCall<'a> {
+    pub fn parse(argv: &'a [String]) -> Result<Self> {
+        match argv {
+            [program, flags @ .., source, option, output] if option == "-o" => {
+                let flags = flags.iter().filter(|flag| !["-c", "-E"].contains(&flag.as_str())).cloned().collect();
+                Ok(Self { program, flags, source, output })
+            }
+            _ => Err(failed!("a call of the host compiler in its plan does not end with `SOURCE -o OUTPUT`")),
+        }
+    }
+
+    /// Tells a source's runs of the preprocessor apart, and stays the same when the list of architectures changes.
+    pub fn tag(&self) -> String {
+        let is_own = |flag: &&String| flag.starts_with("-D__CUDA_ARCH") && !flag.starts_with("-D__CUDA_ARCH_LIST__");
+        format!("{:.8}", Facts::default().words("", self.flags.iter().filter(is_own)).key())
+    }
+}
+
+fn made(path: &str, artifact: Artifact, log: String) -> StepResult {
+    StepResult { outputs: [(path.to_owned(), artifact)].into(), log, ..StepResult::default() }
+}
+
+impl InPlace {
+    pub fn command(&self) -> Command {
+        let mut command = self.call.command(&self.program);
+        command.envs(&self.variables);
+        command
+    }
+
+    /// What the host compiler wrote to stdout and to stderr.
+    async fn gcc(
+        &self,
+        task: &mut Task,
+        engine: &Engine,
+        kind: &str,
+        arguments: Vec<String>,
+    ) -> Result<(Vec<u8>, String)> {
+        if ui::verbose() {
+            let words = arguments.iter().map(String::as_str);
+            ui::status("Running", format!("{} {}", self.program.display(), shlex::try_join(words)?));
+        }
+        let mut command = self.command();
+        command.args(arguments);
+        let output = engine.output_of(task, command).await?;
+        if !output.status.success() {
+            return Err(failed!("the host compiler failed"));
+        }
+        guard(&self.seen).runs.push(kind.to_owned());
+        Ok((output.stdout, String::from_utf8_lossy(&output.stderr).into_owned()))
+    }
+
+    /// A directory with a step's inputs, which name the caller's paths again.
+    async fn lay_out(&self, task: &mut Task, engine: &Engine, step: &Step) -> Result<Temp> {
+        let directory = engine.store.temp();
+        fs_err::create_dir_all(directory.join("out"))?;
+        for (path, artifact) in &step.inputs {
+            let (seen, place) = (self.seen.clone(), directory.join(path));
+            let write = move |bytes: Vec<u8>| {
+                let bytes = guard(&seen).hidden.restore(&bytes);
+                Ok(fs_err::write(place, replaced(&bytes, &format!("\"{FROM_ELSEWHERE}"), b"\""))?)
+            };
+            engine.with_bytes(task, artifact, write).await?;
+        }
+        Ok(directory)
+    }
+
+    fn listing_flags(&self, listings: &Listings) -> Vec<String> {
+        if self.is_known { strings!["-MD", "-MF", listings.headers] } else { Vec::new() }
+    }
+
+    /// Notes what one run read, less the files in `own`.
+    fn note(&self, listings: &Listings, source: &str, own: &Path) {
+        if !self.is_known {
+            return;
+        }
+        let seen = &mut *guard(&self.seen);
+        match listings.opened(source) {
+            Ok(mut opened) => {
+                opened.retain(|path| !Path::new(path).starts_with(own));
+                if Path::new(source).starts_with(own) {
+                    seen.unnamed.extend_from_slice(&opened);
+                }
+                seen.opened.append(&mut opened);
+            }
+            Err(error) => seen.obstacle = Some(error),
+        }
+    }
+
+    async fn preprocess(&self, task: &mut Task, engine: &Engine, call: HostCall<'_>) -> Result<StepResult> {
+        let directory = engine.store.temp();
+        fs_err::create_dir(&*directory)?;
+        let (listings, tag) = (Listings::within(&directory), call.tag());
+        let arguments = [call.flags, self.listing_flags(&listings), strings!["-E", call.source]].concat();
+        let (text, log) = self.gcc(task, engine, PhaseKind::Preprocess.name(), arguments).await?;
+        self.note(&listings, call.source, &directory);
+        let (seen, directories) = (self.seen.clone(), self.directories.clone());
+        let (store, roots) = (engine.store.clone(), self.call.roots.clone());
+        let hide = move || {
+            let (included, mut hidden) = (headers(&text), HiddenDirectories::default());
+            let text = hidden.hide_in_text(text, &directories, &tag);
+            let seen = &mut *guard(&seen);
+            seen.questions.extend(roots.found_in(&text).into_iter().map(Question::Root));
+            seen.hidden.absorb(hidden);
+            seen.headers.insert(tag, included);
+            Artifact::written(&store, &text)
+        };
+        Ok(made(call.output, blocking(hide).await?, log))
+    }
+
+    /// nvcc's own command. Flags that are not understood may name other files after the object, so it goes in its place.
+    async fn compile(&self, task: &mut Task, engine: &Engine, step: &Step, call: HostCall<'_>) -> Result<StepResult> {
+        let directory = self.lay_out(task, engine, step).await?;
+        let (listings, within) =
+            (Listings::within(&directory), |path: &str| directory.join(path).display().to_string());
+        let (source, mut object, mut added) = (within(call.source), self.output.clone(), self.listing_flags(&listings));
+        if self.is_known {
+            object = within(call.output);
+            added.extend(listings.assembler_flag(&GccFlags::parse(&call.flags)?));
+            added.push(format!("-fdebug-prefix-map={}=", within("")));
+        }
+        let arguments = [call.flags, added, strings!["-c", source, "-o", object]].concat();
+        let (_, log) = self.gcc(task, engine, PhaseKind::Host.name(), arguments).await?;
+        self.note(&listings, &source, &directory);
+        let result = made(call.output, Artifact::inline(fs_err::read(object)?), log.replace(&within(""), ""));
+        Ok(result.resting_on(&step.inherited()))
+    }
+
+    /// With line information, `ptxas` records the time and the size of each source that it can find.
+    async fn with_source_times(&self, task: &mut Task, engine: &Engine, step: Step) -> Result<Step> {
+        let mut sources = Vec::new();
+        for (_, artifact) in step.inputs.iter().filter(|(path, _)| path.ends_with(".ptx")) {
+            sources.extend(engine.with_bytes(task, artifact, |bytes| Ok(ptx::source_files(&bytes))).await?);
+        }
+        sources.retain(|path| !path.starts_with(ANY_DIRECTORY));
+        let times: Vec<String> = sources.iter().map(|path| time_and_size(path)).collect();
+        guard(&self.seen).questions.extend(sources.iter().map(|path| Question::Time(self.call.roots.hide(path))));
+        Ok(step.with_input("tmp/times", Artifact::inline(Digest::of(times.join("\n")).to_string())))
+    }
+}
+
+#[async_trait]
+impl Inputs for InPlace {
+    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
+        match kind {
+            PhaseKind::Preprocess => self.preprocess(task, engine, HostCall::parse(&step.argv)?).await,
+            PhaseKind::Host => self.compile(task, engine, &step, HostCall::parse(&step.argv)?).await,
+            PhaseKind::Ptxas if records_lines(&step.argv) => {
+                let step = self.with_source_times(task, engine, step).await?;
+                engine.run(task, step).await
+            }
+            _ => engine.run(task, step).await,
+        }
+    }
+
+    async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>> {
+        let call = HostCall::parse(&step.argv)?;
+        let directory = self.lay_out(task, engine, &step).await?;
+        let (listings, source) = (Listings::within(&directory), directory.join(call.source).display().to_string());
+        let arguments = [call.flags, self.listing_flags(&listings), strings!["-E", source]].concat();
+        let (text, log) = self.gcc(task, engine, &step.label.kind, arguments).await?;
+        self.note(&listings, &source, &directory);
+        let (own, store) = (format!("{}/", directory.display()), engine.store.clone());
+        let log = log.replace(&own, "");
+        let text = blocking(move || Artifact::written(&store, &replaced(&text, &own, b""))).await?;
+        Ok(Some(made(call.output, text, log).resting_on(&step.inherited())))
+    }
+}

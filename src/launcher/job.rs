@@ -1,0 +1,246 @@
+//! One source of a call: its cache key, its record, and the files that the caller gets.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::call::Call;
+use super::depfile::with_prerequisite;
+use super::disk::Disk;
+use super::stats::Outcome;
+use crate::base::{Digest, Error, Result, files, ui};
+use crate::exec::{CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
+use crate::store::{Question, Reads, Reuse};
+
+/// Raise this when the same call and the same answers could give other bytes.
+const FORMAT: &str = "launcher 1";
+/// The variables that change what gcc or nvcc reads or runs. `PATH` counts by the programs that it finds.
+const VARIABLES: [&str; 12] = [
+    "BINUTILS_ROOT",
+    "COMPILER_PATH",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "C_INCLUDE_PATH",
+    "G++_ROOT",
+    "GCC_EXEC_PREFIX",
+    "GCC_ROOT",
+    "LIBRARY_PATH",
+    "LPATH",
+    "OBJCPLUS_INCLUDE_PATH",
+    "OBJC_INCLUDE_PATH",
+];
+/// With these, gcc writes other files.
+const FOREIGN_VARIABLES: [&str; 3] = ["DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG"];
+/// The names of a record's outputs, in the order of `Made::parts`.
+const PARTS: [&str; 4] = ["output", "depfile", "stdout", "stderr"];
+
+/// What a compile gives.
+#[derive(Default)]
+pub struct Made {
+    pub output: Vec<u8>,
+    /// The depfile, less the target that the caller's output gives it.
+    pub rules: Vec<u8>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// What became of a job. Its files are written, and its messages are not yet printed.
+pub struct Done {
+    pub outcome: Outcome,
+    /// The kinds of the phases that ran.
+    pub runs: Vec<String>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub status: u8,
+}
+
+/// All that a job's result follows from, less the files.
+pub struct Request<'a> {
+    pub source: &'a str,
+    pub words: Vec<String>,
+    /// Besides gcc's.
+    pub variables: &'a [&'a str],
+    pub output: &'a str,
+    /// Its path, and its target if the rules leave that out.
+    pub depfile: Option<(String, Vec<u8>)>,
+    pub threads: Option<usize>,
+}
+
+pub struct Job {
+    pub call: Arc<Call>,
+    pub engine: Arc<Engine>,
+    pub disk: Disk,
+    /// Its source is spelt from the working directory, and so alike in every checkout.
+    pub label: Label,
+    key: Digest,
+    output: String,
+    depfile: Option<(String, Vec<u8>)>,
+}
+
+/// As a compiler does, writes through a device or a link, but never into another name's file. A plain file appears whole.
+fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
+    if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
+        return Ok(fs_err::write(path, bytes)?);
+    }
+    let mode = std::fs::Permissions::from_mode(0o666);
+    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    // ext4 would write the new file to disk if it replaced another.
+    files::remove(path)?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+impl Job {
+    pub fn new(call: &Arc<Call>, request: Request) -> Result<Self> {
+        let Request { source, words, variables, output, depfile, threads } = request;
+        if let Some(name) = FOREIGN_VARIABLES.iter().find(|name| std::env::var_os(name).is_some()) {
+            return Err(failed!("{name} is set"));
+        }
+        if output == "-" || depfile.as_ref().is_some_and(|(path, _)| path == "-" || path.starts_with("/dev/")) {
+            return Err(failed!("it writes to a stream"));
+        }
+        let metadata = std::fs::metadata(source).ok().filter(|file| file.is_file());
+        let metadata = metadata.ok_or_else(|| failed!("its source is not a file"))?;
+        if Path::new(output)
+            .canonicalize()
+            .is_ok_and(|real| Path::new(source).canonicalize().is_ok_and(|one| one == real))
+        {
+            return Err(failed!("its output is its source"));
+        }
+        let mut words = [words, strings![source, call.is_below_base]].concat();
+        for name in VARIABLES.iter().chain(variables) {
+            words.extend(std::env::var_os(name).map(|value| format!("{name}={}", value.display())));
+        }
+        let words: Vec<String> = words.iter().map(|word| call.roots.hide(word)).collect();
+        let compiler = call.compiler.path.to_string_lossy();
+        let command = request_key(&(FORMAT, call.roots.hide(&compiler), words))?;
+
+        let fetcher = &call.surroundings.fetcher;
+        let disk =
+            Disk::new(&fetcher.store, &call.compiler, call.roots.clone(), call.directory.clone(), &command.to_string());
+        let content = disk.sources.digest_with(source.as_ref(), &metadata, |file| Ok(Digest::of_reader(file)?))?;
+        let key = request_key(&(command, disk.program(&compiler, &[])?, content))?;
+
+        let label = Label { source: call.relative.of(source), kind: "call".to_owned(), ..Label::default() };
+        let cores = fetcher.settings.jobs.unwrap_or_else(limits::cores);
+        let jobs = threads.filter(|threads| *threads > 0).map_or(cores, |threads| threads.min(cores));
+        let (memory, shortcuts) = (limits::memory(), call.surroundings.shortcuts);
+        let options = Options { jobs, memory, check: false, shortcuts, shared_cores: Some(cores) };
+        let engine = Engine::new(fetcher.clone(), format!("calls for {}", label.source).as_ref(), options);
+        Ok(Self { call: call.clone(), engine, disk, label, key, output: output.to_owned(), depfile })
+    }
+
+    fn query(&self) -> CacheQuery<'_> {
+        CacheQuery { label: self.label.clone(), base: self.key, view: Some(&self.disk), is_intermediate: false }
+    }
+
+    /// Writes the files of its record, if it has one.
+    pub async fn reuse(&self) -> Result<Option<Done>> {
+        let Some(record) = self.engine.records.lookup_with_outputs(&self.query()).await? else { return Ok(None) };
+        let mut parts = PARTS.map(|_| Vec::new());
+        for (name, bytes) in PARTS.iter().zip(&mut parts) {
+            if let Some(file) = record.outputs.get(*name)
+                && !self.engine.store.read_blob(file, bytes)?
+            {
+                return Ok(None);
+            }
+        }
+        let [output, texts @ ..] = parts;
+        let [rules, stdout, stderr] = texts.map(|text| self.call.roots.show_bytes(&text));
+        let made = Made { output, rules, stdout, stderr };
+        self.deliver(&made)?;
+        if record.trace.provenance.signers.is_empty() {
+            self.push(&record.trace).await;
+        }
+        Ok(Some(self.done(made, Outcome::Hit, Vec::new())))
+    }
+
+    pub fn deliver(&self, made: &Made) -> Result<()> {
+        if let Some((path, target)) = &self.depfile {
+            let mut text = [target, &made.rules[..]].concat();
+            if let Some(prerequisite) = &self.call.surroundings.prerequisite {
+                text = with_prerequisite(&text, prerequisite);
+            }
+            write_output(path.as_ref(), &text)?;
+        }
+        write_output(self.output.as_ref(), &made.output)
+    }
+
+    fn done(&self, made: Made, outcome: Outcome, runs: Vec<String>) -> Done {
+        // Without them, the next call only reads its files again.
+        let _ = self.disk.save_stamps(&self.engine.store);
+        Done { outcome, runs, stdout: made.stdout, stderr: made.stderr, status: 0 }
+    }
+
+    /// The steps after a skipped `cicc` have sound records, but their outputs are unconfirmed all the same.
+    async fn push(&self, trace: &Trace) {
+        if !trace.provenance.is_unconfirmed && trace.provenance.reuse == Reuse::Anywhere {
+            self.engine.records.caches.push_to_all(&self.engine.store, &trace.ids).await;
+        }
+    }
+
+    /// What ties the output to this place, besides what the compile read.
+    pub fn places(&self, made: &Made, records_paths: bool) -> Vec<Question> {
+        let Call { roots, directory, real_directory, is_below_base, .. } = &*self.call;
+        let is_named = |path: &Path| {
+            let name = path.as_os_str().as_encoded_bytes();
+            [&made.output, &made.stderr].iter().any(|bytes| memchr::memmem::find(bytes, name).is_some())
+        };
+        let mut places: Vec<Question> = roots.found_in(&made.output).into_iter().map(Question::Root).collect();
+        if records_paths {
+            places.extend(roots.unmapped().map(Question::Root));
+        }
+        if records_paths && !is_below_base || is_named(directory) || is_named(real_directory) {
+            places.push(Question::WorkingDirectory);
+        }
+        if !made.stderr.is_empty() {
+            places.push(Question::MessageStyle);
+        }
+        places
+    }
+
+    async fn save(&self, made: &Made, reads: Reads, trace: &Trace) -> Result<Trace> {
+        let mut record = TracedRecord { trace: Trace { reads, ..trace.clone() }, ..TracedRecord::default() };
+        let texts = [&made.rules, &made.stdout, &made.stderr].map(|text| self.call.roots.hide_bytes(text));
+        for (name, bytes) in PARTS.iter().zip([&made.output].into_iter().chain(&texts)) {
+            if !bytes.is_empty() {
+                record.outputs.insert(name.to_string(), self.engine.store.put_bytes(bytes)?);
+            }
+        }
+        self.disk.expect_no_change_since(self.call.started);
+        Ok(self.engine.records.save(&self.query(), record).await?.trace)
+    }
+
+    fn why_it_missed(&self) -> &'static str {
+        if self.disk.was_asked() {
+            "a header, a lookup or a compiler's file changed"
+        } else if self.disk.sources.is_new() {
+            "its command or its environment is new"
+        } else {
+            "its source or its compiler changed"
+        }
+    }
+
+    /// For a compile whose files are delivered. `reads` has the reason if it can have no record.
+    pub async fn finish(
+        &self,
+        made: Made,
+        reads: Result<Reads>,
+        trace: Trace,
+        outcome: fn(String) -> Outcome,
+        runs: Vec<String>,
+    ) -> Done {
+        let mut why = self.why_it_missed().to_owned();
+        let saved = async { self.save(&made, reads?, &trace).await };
+        let trace = saved.await.unwrap_or_else(|error: Error| {
+            ui::status("Not kept", format!("{}, as {error} {}", self.label.source, error.output()).trim_end());
+            why = error.to_string();
+            trace.clone()
+        });
+        let _ = self.engine.history.save(&self.engine.store).await;
+        self.push(&trace).await;
+        self.done(made, outcome(why), runs)
+    }
+}

@@ -1,0 +1,326 @@
+//! From the files that a compile opened to all that its result rests on: those files, and the lookups that failed.
+//!
+//! Each name is looked for in every directory of the include path, so neither their order nor `#include_next` matters.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path};
+use std::time::SystemTime;
+
+use super::disk::{changed_meanwhile, changed_since, join, present};
+use super::roots::Roots;
+use crate::base::{Error, Result, unique};
+use crate::code::mentions;
+use crate::inputs::{Directives, HeaderName, TESTS};
+use crate::store::{Question, Reads};
+
+const TIME_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
+/// gcc includes it unasked, if it exists.
+const PREDEFINED: &str = "stdc-predef.h";
+
+/// Where a compile looks for headers.
+pub struct Search {
+    pub source: String,
+    /// With those that do not exist.
+    directories: Vec<String>,
+    forced: Vec<String>,
+    /// The command's `-D` flags, as if a header held them.
+    defines: Vec<u8>,
+    started: SystemTime,
+    /// What the directories held before the compile. A file that was only tested for leaves no other trace if it goes.
+    listings: HashMap<String, HashSet<OsString>>,
+}
+
+struct Opened<'a> {
+    spelt: &'a str,
+    bytes: Vec<u8>,
+    directives: Directives,
+    /// The paths by which a lookup reaches it.
+    reached_as: BTreeSet<String>,
+}
+
+pub fn directory_of(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some(("", _)) => "/",
+        Some((directory, _)) => directory,
+        None => "",
+    }
+}
+
+fn on_disk(directory: &str) -> &str {
+    if directory.is_empty() { "." } else { directory }
+}
+
+/// The ways to name a file from these directories, or from the working directory.
+fn names_of(path: &str, directories: &[String]) -> Vec<String> {
+    let below = |directory: &String| Some(Path::new(path).strip_prefix(directory).ok()?.to_str()?.to_owned());
+    directories.iter().filter_map(below).chain(Some(path.to_owned()).filter(|path| !path.starts_with('/'))).collect()
+}
+
+/// A depfile leaves out `./`.
+fn is_spelt_alike(one: &str, other: &str) -> bool {
+    let parts = |path| Path::new(path).components().filter(|part| *part != Component::CurDir);
+    parts(one).eq(parts(other))
+}
+
+fn never(why: &str, path: &str) -> Error {
+    failed!("{why}").with_output(path)
+}
+
+fn scan(path: &str, bytes: &[u8]) -> Result<Directives> {
+    if mentions(bytes, &TIME_MACROS) {
+        return Err(never("it uses __DATE__, __TIME__ or __TIMESTAMP__", path));
+    }
+    let directives = Directives::scan(bytes, true);
+    if directives.has_incbin && mentions(bytes, &[".incbin", ".include"]) {
+        return Err(never("the assembler reads a file for it", path));
+    }
+    Ok(directives)
+}
+
+fn defines_in(flags: &[String]) -> Vec<u8> {
+    let apart = flags.windows(2).filter(|pair| pair[0] == "-D").map(|pair| pair[1].as_str());
+    let handed_on = flags.iter().filter_map(|flag| flag.strip_prefix("-Wp,")).flat_map(|list| list.split(','));
+    let joined = flags.iter().map(String::as_str).chain(handed_on).filter_map(|flag| flag.strip_prefix("-D"));
+    apart.chain(joined).flat_map(|define| format!("#define {}\n", define.replacen('=', " ", 1)).into_bytes()).collect()
+}
+
+impl Search {
+    /// Must come before the compile.
+    pub fn begin(
+        source: &str,
+        directories: &[String],
+        forced: &[String],
+        flags: &[String],
+        started: SystemTime,
+    ) -> Self {
+        let list = |directory: &str| {
+            let entries = std::fs::read_dir(on_disk(directory)).into_iter().flatten().flatten();
+            (directory.to_owned(), entries.map(|entry| entry.file_name()).collect())
+        };
+        let listings = directories.iter().map(String::as_str).chain([directory_of(source)]).map(list).collect();
+        let (source, directories, forced) = (source.to_owned(), directories.to_vec(), forced.to_vec());
+        Self { source, directories, forced, defines: defines_in(flags), started, listings }
+    }
+
+    /// `opened` are the source and its headers. `unnamed` are among them, and were included by generated code. An error
+    /// says why the compile can have no record.
+    pub fn reads(&self, opened: &[String], unnamed: &[String], roots: &Roots) -> Result<Reads> {
+        let mut finder = Finder::new(self, opened)?;
+        finder.follow_includes(unnamed);
+        finder.follow_macros();
+        finder.follow_tests()?;
+        finder.refuse_precompiled_headers()?;
+        let Finder { mut reads, files, directories, .. } = finder;
+        for file in files {
+            let Some(first) = file.reached_as.first() else {
+                return Err(never("it is not known how a header was found", file.spelt));
+            };
+            // gcc names a system header by its real path, if that is shorter.
+            if !file.reached_as.iter().any(|path| is_spelt_alike(path, file.spelt)) {
+                reads.questions.insert(Question::RealPath(roots.hide(self.link_in(first, file.spelt))));
+            }
+            reads.files.extend(file.reached_as);
+        }
+        reads.paths.retain(|path| !reads.files.contains(path));
+        reads.directories = directories.into_iter().collect();
+        for paths in [&mut reads.files, &mut reads.paths, &mut reads.directories] {
+            *paths = paths.iter().map(|path| roots.hide(path)).collect();
+        }
+        Ok(reads)
+    }
+
+    /// The shortest start of `path` that accounts for its being named `real`.
+    fn link_in<'a>(&'a self, path: &'a str, real: &str) -> &'a str {
+        let accounts = |directory: &&String| {
+            let rest = Path::new(path).strip_prefix(directory).ok();
+            rest.is_some_and(|rest| std::fs::canonicalize(directory).is_ok_and(|top| top.join(rest) == Path::new(real)))
+        };
+        self.directories.iter().find(accounts).map_or(path, String::as_str)
+    }
+
+    /// Fails if the file may have been there when the compile started.
+    fn check_was_absent(&self, directory: &str, name: &str) -> Result<()> {
+        let path = join(directory, name);
+        let mut missing = Path::new(&path);
+        if missing.exists() {
+            return Ok(());
+        }
+        while let Some(parent) = missing.parent() {
+            let above = parent.to_string_lossy();
+            let Ok(metadata) = std::fs::metadata(on_disk(&above)) else {
+                missing = parent;
+                continue;
+            };
+            // A listing is empty if its directory was missing too.
+            let first = Path::new(name).iter().next().unwrap_or_default();
+            let was_absent =
+                self.listings.get(directory).is_some_and(|listing| first != ".." && !listing.contains(first));
+            return if was_absent || !changed_since(&metadata, self.started) {
+                Ok(())
+            } else {
+                Err(changed_meanwhile(&path))
+            };
+        }
+        Ok(())
+    }
+}
+
+struct Finder<'a> {
+    search: &'a Search,
+    files: Vec<Opened<'a>>,
+    /// The include path, and the directory of each file that may have any name tried beside it.
+    directories: Vec<String>,
+    defines: Directives,
+    by_inode: HashMap<(u64, u64), Vec<usize>>,
+    sizes: HashSet<u64>,
+    reads: Reads,
+}
+
+impl<'a> Finder<'a> {
+    fn new(search: &'a Search, opened: &'a [String]) -> Result<Self> {
+        let (mut files, mut by_inode, mut sizes) = (Vec::new(), HashMap::<_, Vec<usize>>::new(), HashSet::new());
+        for spelt in unique([&search.source].into_iter().chain(opened)) {
+            let metadata = std::fs::metadata(spelt).map_err(|_| changed_meanwhile(spelt))?;
+            if !metadata.is_file() {
+                return Err(never("it reads a pipe or a device", spelt));
+            }
+            let bytes = fs_err::read(spelt)?;
+            by_inode.entry((metadata.dev(), metadata.ino())).or_default().push(files.len());
+            sizes.insert(metadata.len());
+            files.push(Opened { spelt, directives: scan(spelt, &bytes)?, bytes, reached_as: BTreeSet::new() });
+        }
+        let defines = scan("the command line", &search.defines)?;
+        let computing = files.iter().filter(|file| file.directives.has_computed_include);
+        let besides = computing.map(|file| on_disk(directory_of(file.spelt)).to_owned());
+        let directories = unique(search.directories.iter().cloned().chain(besides));
+        let mut finder = Self { search, files, directories, defines, by_inode, sizes, reads: Reads::default() };
+        finder.reach(&search.source);
+        Ok(finder)
+    }
+
+    /// Whether the compile read the file at `path`. `#pragma once` reads a copy of a header, and then leaves it unlisted.
+    fn reach(&mut self, path: &str) -> bool {
+        let Some(metadata) = std::fs::metadata(path).ok().filter(|found| found.is_file()) else { return false };
+        if let Some(indexes) = self.by_inode.get(&(metadata.dev(), metadata.ino())) {
+            for index in indexes {
+                self.files[*index].reached_as.insert(path.to_owned());
+            }
+            return true;
+        }
+        let bytes = self.sizes.contains(&metadata.len()).then(|| std::fs::read(path).ok()).flatten();
+        let is_copy = bytes.is_some_and(|bytes| self.files.iter().any(|file| file.bytes == bytes));
+        if is_copy {
+            self.reads.files.insert(path.to_owned());
+        }
+        is_copy
+    }
+
+    /// `includes` are names, each with the directory that is tried before the include path. One that leads to no file
+    /// which was read stands in a branch that was not taken.
+    fn follow(&mut self, includes: BTreeSet<(String, Option<String>)>) {
+        let is_absolute = |name: &str| name.starts_with('/').then(String::new);
+        let mut searched = Vec::new();
+        for (name, beside) in includes {
+            let beside = beside.or(is_absolute(&name)).map(|directory| join(&directory, &name));
+            if !beside.as_ref().is_some_and(|path| self.reach(path)) && !name.starts_with('/') {
+                searched.push((name, beside));
+            }
+        }
+        let names: BTreeSet<String> = searched.iter().map(|(name, _)| name.clone()).collect();
+        let mut taken = HashSet::new();
+        for directory in self.directories.clone() {
+            taken.extend(present(&directory, &names).into_iter().filter(|name| self.reach(&join(&directory, name))));
+        }
+        for (name, beside) in searched.into_iter().filter(|(name, _)| taken.contains(name.as_str())) {
+            self.reads.names.insert(name);
+            self.reads.paths.extend(beside);
+        }
+    }
+
+    fn both_spellings(&self) -> Vec<String> {
+        let real = |directory: &String| Some(std::fs::canonicalize(directory).ok()?.to_str()?.to_owned());
+        self.directories.iter().flat_map(|directory| real(directory).into_iter().chain([directory.clone()])).collect()
+    }
+
+    fn follow_includes(&mut self, unnamed: &[String]) {
+        let mut includes = BTreeSet::from([(PREDEFINED.to_owned(), None)]);
+        self.reads.names.insert(PREDEFINED.to_owned());
+        includes.extend(self.search.forced.iter().map(|name| (name.clone(), Some(".".to_owned()))));
+        for file in &self.files {
+            let beside = |name: &HeaderName| name.is_quoted.then(|| directory_of(file.spelt).to_owned());
+            includes.extend(file.directives.included.iter().map(|name| (name.name.clone(), beside(name))));
+        }
+        let directories = self.both_spellings();
+        includes.extend(unnamed.iter().flat_map(|path| names_of(path, &directories)).map(|name| (name, None)));
+        self.follow(includes);
+    }
+
+    /// `#include MACRO` may have named any of the files, in any way.
+    fn follow_macros(&mut self) {
+        if !self.files.iter().any(|file| file.directives.has_computed_include) {
+            return;
+        }
+        let directories = self.both_spellings();
+        let mut names: BTreeSet<String> =
+            self.files.iter().flat_map(|file| names_of(file.spelt, &directories)).collect();
+        let directives = self.files.iter().map(|file| &file.directives).chain([&self.defines]);
+        names.extend(directives.flat_map(|one| &one.defined).map(|one| one.name.clone()));
+        self.follow(names.into_iter().map(|name| (name, None)).collect());
+        let unreached = self.files.iter().filter(|file| file.reached_as.is_empty() && file.spelt.starts_with('/'));
+        self.follow(unreached.map(|file| (file.spelt.to_owned(), None)).collect());
+    }
+
+    fn follow_tests(&mut self) -> Result<()> {
+        let all = || {
+            self.files.iter().map(|file| (file.spelt, &file.directives)).chain([("the command line", &self.defines)])
+        };
+        let wrappers: HashSet<&str> = all().flat_map(|(_, one)| &one.wrappers).map(String::as_str).collect();
+        let is_test = |name: &str| wrappers.contains(name) || TESTS.iter().any(|test| name.starts_with(test));
+        let mut tested = BTreeSet::new();
+        for (path, directives) in all() {
+            if directives.has_computed_condition || wrappers.iter().any(|name| directives.calls.contains(*name)) {
+                return Err(never("a macro gives __has_include its argument", path));
+            }
+            for name in &directives.tested {
+                tested.insert((&name.name, name.is_quoted.then(|| directory_of(path))));
+            }
+            // A quoted name is looked for beside whichever file uses the macro.
+            for (_, name) in directives.calls_with_names.iter().filter(|(called, _)| is_test(called)) {
+                let besides = self.files.iter().filter(|_| name.is_quoted).map(|file| Some(directory_of(file.spelt)));
+                tested.extend(besides.chain([None]).map(|beside| (&name.name, beside)));
+            }
+        }
+        for (name, beside) in tested {
+            for directory in self.search.directories.iter().map(String::as_str).chain(beside) {
+                self.search.check_was_absent(directory, name)?;
+            }
+            if name.starts_with('/') { &mut self.reads.paths } else { &mut self.reads.names }.insert(name.clone());
+            self.reads.paths.extend(beside.map(|directory| join(directory, name)));
+        }
+        Ok(())
+    }
+
+    /// gcc tries `NAME.gch` for what the command line and the source itself include, and lists nothing that it holds.
+    fn refuse_precompiled_headers(&mut self) -> Result<()> {
+        let source = &self.files[0].directives;
+        let mut names: BTreeSet<&String> =
+            source.included.iter().map(|one| &one.name).chain(&self.search.forced).collect();
+        let (predefined, taken) = (PREDEFINED.to_owned(), self.reads.names.clone());
+        names.insert(&predefined);
+        if source.has_computed_include {
+            names.extend(taken.iter().chain(source.defined.iter().chain(&self.defines.defined).map(|one| &one.name)));
+        }
+        for name in names.into_iter().map(|name| format!("{name}.gch")) {
+            let besides = [directory_of(&self.search.source), ""].map(|directory| join(directory, &name));
+            let on_path = self.search.directories.iter().map(|directory| join(directory, &name));
+            if let Some(path) = on_path.chain(besides.clone()).find(|path| Path::new(path).exists()) {
+                return Err(never("it has a precompiled header", &path));
+            }
+            self.reads.paths.extend(besides);
+            self.reads.names.insert(name);
+        }
+        Ok(())
+    }
+}

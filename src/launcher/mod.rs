@@ -1,0 +1,32 @@
+//! `cudabuild COMPILER ARGUMENTS`: a compiler cache for other build systems, on the compilers where they lie.
+//!
+//! Any error here means that the real compiler should take the call, and say in its own words what is wrong.
+
+mod base_dir;
+mod call;
+mod compiler;
+mod depfile;
+mod disk;
+mod gcc;
+mod gcc_call;
+mod gcc_flags;
+mod host_compiler;
+mod in_place;
+mod job;
+mod listings;
+mod lookups;
+mod module;
+mod nvcc;
+mod nvcc_call;
+mod roots;
+mod run;
+mod stats;
+mod toolkit;
+mod wrapper;
+
+pub use call::Surroundings;
+pub use compiler::{Compiler, is_compiler};
+pub use nvcc_call::read_options;
+pub use run::Launch;
+pub use stats::{Outcome, Stats};
+pub use wrapper::write_wrappers;

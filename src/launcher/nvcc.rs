@@ -1,0 +1,221 @@
+//! One source of a call of nvcc: its record, or else nvcc's plan as cached steps.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::call::{ANY_DIRECTORY, Call};
+use super::compiler::Compiler;
+use super::depfile::for_make;
+use super::gcc_flags::GccFlags;
+use super::host_compiler::HostCompiler;
+use super::in_place::{HostCall, InPlace, Seen};
+use super::job::{Done, Job, Made, Request};
+use super::lookups::{Search, directory_of};
+use super::module;
+use super::nvcc_call::{Invocation, Unit};
+use super::stats::Outcome;
+use super::toolkit::{Toolkit, VARIABLES};
+use crate::base::{Facts, Result, guard};
+use crate::compile::{merge_logs, run_phases};
+use crate::exec::Installed;
+use crate::plan::{InstalledTools, Names, NvccCall, PhaseKind, StepGraph, Tools, records_lines, stem_of};
+use crate::store::{Provenance, Question, Reads};
+
+/// A call is a partial hit if it ran fewer of these than its plan has.
+const COSTLY: [PhaseKind; 4] = [PhaseKind::Cudafe, PhaseKind::Cicc, PhaseKind::Ptxas, PhaseKind::Host];
+
+/// A miss, once nvcc has said what it would run.
+struct Compile<'a> {
+    job: &'a Job,
+    invocation: &'a Invocation,
+    source: &'a str,
+    module_id: &'a str,
+    toolkit: Toolkit,
+}
+
+/// A host compiler that is gcc, with flags that are understood.
+struct KnownHost {
+    compiler: HostCompiler,
+    search: Search,
+    records_paths: bool,
+}
+
+pub async fn compile(call: &Arc<Call>, invocation: &Invocation, unit: &Unit) -> Result<Done> {
+    let base = call.base_dir();
+    let maps = call.roots.prefix_maps().map(|flag| format!("-Xcompiler={flag}"));
+    let mut flags: Vec<String> = maps.chain(base.flags(&invocation.flags, true)).collect();
+    flags.extend(invocation.extension.is_none().then(|| "-c".to_owned()));
+    let source = base.path(&unit.source);
+    let module_id = module::identify(call, &source, &unit.named_output, invocation.is_relocatable());
+    let depfile = invocation.depfile.as_ref();
+    let request = Request {
+        source: &source,
+        words: [flags.clone(), strings![module_id, format!("{:?}", depfile.map(|one| (one.system, one.phony)))]]
+            .concat(),
+        variables: &VARIABLES,
+        output: &unit.output,
+        depfile: depfile.map(|depfile| {
+            let usual = || Path::new(&unit.output).with_extension("d").display().to_string();
+            let target = depfile.target.clone().map_or_else(|| for_make(unit.output.as_bytes()), String::into_bytes);
+            (depfile.path.clone().unwrap_or_else(usual), target)
+        }),
+        threads: invocation.threads,
+    };
+    let job = Job::new(call, request)?;
+    if let Some(done) = job.reuse().await? {
+        return Ok(done);
+    }
+    let toolkit = Toolkit::ask(&job, &flags, invocation.extension.unwrap_or("o")).await?;
+    Box::pin(Compile { job: &job, invocation, source: &source, module_id: &module_id, toolkit }.run(&unit.output)).await
+}
+
+impl Compile<'_> {
+    /// The plan's calls of the host compiler. A preprocessor's comes first.
+    fn host_calls(&self) -> Result<Vec<HostCall<'_>>> {
+        let phases = self.toolkit.script.phases.iter().filter(|phase| phase.kind.runs_host_compiler());
+        phases.map(|phase| HostCall::parse(&phase.argv)).collect()
+    }
+
+    /// With `-lineinfo` or `-G`.
+    fn records_lines(&self) -> bool {
+        self.toolkit.script.phases.iter().any(|phase| phase.kind == PhaseKind::Cicc && records_lines(&phase.argv))
+    }
+
+    async fn know_host(&self, compiler: &Compiler, inputs: &InPlace, calls: &[HostCall<'_>]) -> Result<KnownHost> {
+        let all: Vec<GccFlags> = calls.iter().map(|call| GccFlags::parse(&call.flags)).collect::<Result<_>>()?;
+        let (disk, first) = (&self.job.disk, &self.toolkit.first);
+        let mut compiler = HostCompiler::ask(disk, compiler, || inputs.command(), first, &all[0], "c++").await?;
+        compiler.questions.insert(disk.question_of_program(calls[0].program, first));
+        let search =
+            Search::begin(self.source, &compiler.directories, &all[0].forced, &calls[0].flags, self.job.call.started);
+        Ok(KnownHost { compiler, search, records_paths: all.iter().any(|flags| flags.records_paths) })
+    }
+
+    /// The directories whose names the device code need not see.
+    fn directories_to_hide(&self, host: Option<&KnownHost>) -> Vec<String> {
+        if self.records_lines() {
+            return Vec::new();
+        }
+        let searched = host.iter().flat_map(|host| &host.compiler.directories).cloned();
+        let spelt: Vec<String> =
+            searched.chain(strings![directory_of(self.source), self.job.call.directory.display()]).collect();
+        let real =
+            spelt.iter().filter_map(|directory| Some(std::fs::canonicalize(directory).ok()?.to_str()?.to_owned()));
+        real.chain(spelt.iter().cloned()).collect()
+    }
+
+    fn tools(&self, inputs: &InPlace, host: Option<&KnownHost>) -> Result<InstalledTools> {
+        let call = &self.job.call;
+        let gcc = |host: &KnownHost| Installed {
+            program: call.real_directory.join(&inputs.program),
+            identity: host.compiler.identity,
+            env: self.toolkit.places(),
+            // There it can quote the source in its warnings.
+            directory: Some(call.real_directory.clone()),
+            files: Vec::new(),
+        };
+        let mut tools = InstalledTools {
+            programs: self.toolkit.programs.clone(),
+            gcc: host.map(gcc),
+            source_name: self.source.to_owned(),
+            source_path: Path::new(ANY_DIRECTORY).join(self.source).display().to_string(),
+        };
+        if !self.records_lines() {
+            let hidden = &mut guard(&inputs.seen).hidden;
+            tools.source_name = hidden.hide_in_path(self.source, "source");
+            tools.source_path = format!("{ANY_DIRECTORY}/{}", self.source.rsplit('/').next().unwrap_or_default());
+            return Ok(tools);
+        }
+        for (kind, program) in &mut tools.programs {
+            // A cluster has none of the sources, which `ptxas` looks at.
+            program.files.clear();
+            if *kind == PhaseKind::Cicc && !call.is_below_base {
+                let directory = call.directory.display().to_string();
+                program.identity = Facts::default().add(&directory, program.identity).key();
+                program.directory = Some(call.real_directory.clone());
+                program.env.insert("PWD".to_owned(), directory);
+                tools.source_path = fs_err::canonicalize(self.source)?.display().to_string();
+            }
+        }
+        Ok(tools)
+    }
+
+    fn plan(&self, tools: &InstalledTools) -> Result<StepGraph> {
+        let stem = stem_of(self.source);
+        let call = NvccCall {
+            tools: Tools::Installed(tools),
+            label: self.job.label.clone(),
+            names: Names { source: self.source, stem: &stem, ..Names::default() },
+            module_id: self.module_id,
+            objects: &[],
+            output: format!("out/{stem}.{}", self.invocation.extension.unwrap_or("o")),
+            share_ptx: false,
+            fingerprinted: &(self.job.call.surroundings.fingerprinted)()?,
+            kernels: &self.toolkit.kernels,
+            flags: Arc::default(),
+            provenance: &Provenance::default(),
+        };
+        call.plan(&self.toolkit.script)
+    }
+
+    async fn run(self, output: &str) -> Result<Done> {
+        let (Job { call, engine, .. }, calls) = (self.job, self.host_calls()?);
+        let program = calls.first().ok_or_else(|| failed!("its plan has no preprocessor"))?.program;
+        let compiler = Compiler::find(program.as_ref(), &self.toolkit.first)?;
+        let mut inputs = InPlace {
+            call: call.clone(),
+            program: compiler.path.clone(),
+            variables: self.toolkit.script.variables.clone(),
+            is_known: false,
+            directories: Vec::new(),
+            output: output.to_owned(),
+            seen: Arc::default(),
+        };
+        let host = self.know_host(&compiler, &inputs, &calls).await;
+        (inputs.is_known, inputs.directories) = (host.is_ok(), self.directories_to_hide(host.as_ref().ok()));
+        let graph = self.plan(&self.tools(&inputs, host.as_ref().ok())?)?;
+        let costly = graph.steps.iter().filter(|planned| COSTLY.contains(&planned.kind)).count();
+        call.wait_for_clock().await;
+
+        let (seen, inputs) = (inputs.seen.clone(), Arc::new(inputs));
+        let run = async |task: &mut _| {
+            let compiled = run_phases(task, engine, graph, Duration::from_secs(1), Some(inputs)).await?;
+            Ok((engine.with_bytes(task, &compiled.output, Ok).await?, compiled))
+        };
+        let (output, compiled) = engine.schedule(false, run).await?;
+        let mut seen = std::mem::take(&mut *guard(&seen));
+        let made = self.made(output, &compiled.log, &seen, &calls);
+        self.job.deliver(&made)?;
+
+        let mut runs = std::mem::take(&mut seen.runs);
+        runs.extend(guard(&engine.history.runs).iter().map(|run| run.label.kind.clone()));
+        let is_costly = |kind: &&String| COSTLY.iter().any(|one| one.name() == kind.trim_end_matches("-kernels"));
+        let outcome = if runs.iter().filter(is_costly).count() < costly { Outcome::Partial } else { Outcome::Miss };
+        let reads = host.and_then(|host| self.reads(host, seen, &made));
+        Ok(self.job.finish(made, reads, compiled.trace, outcome, runs).await)
+    }
+
+    fn made(&self, output: Vec<u8>, log: &str, seen: &Seen, calls: &[HostCall]) -> Made {
+        let log = String::from_utf8_lossy(&seen.hidden.restore(log.as_bytes())).into_owned();
+        let mut stderr = merge_logs([self.toolkit.warnings.as_str(), &log]).into_bytes();
+        stderr.extend(stderr.last().map(|_| b'\n'));
+        let headers = calls.iter().filter_map(|call| seen.headers.get(&call.tag())).flatten().cloned();
+        let rules =
+            self.invocation.depfile.as_ref().map(|depfile| depfile.rules(self.source, &Vec::from_iter(headers)));
+        Made { output, rules: rules.unwrap_or_default(), stdout: Vec::new(), stderr }
+    }
+
+    fn reads(&self, host: KnownHost, seen: Seen, made: &Made) -> Result<Reads> {
+        if let Some(obstacle) = seen.obstacle {
+            return Err(obstacle);
+        }
+        let mut reads = host.search.reads(&seen.opened, &seen.unnamed, &self.job.call.roots)?;
+        reads
+            .questions
+            .extend(self.toolkit.questions.iter().cloned().chain(host.compiler.questions).chain(seen.questions));
+        reads.questions.extend(self.job.places(made, host.records_paths || self.records_lines()));
+        reads.questions.extend(self.invocation.is_native().then_some(Question::Gpus));
+        Ok(reads)
+    }
+}

@@ -1,0 +1,104 @@
+//! A whole call, from its arguments to its exit status.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::sync::Arc;
+
+use super::call::{Call, Surroundings};
+use super::compiler::{Compiler, Family};
+use super::gcc_call::GccCall;
+use super::job::Done;
+use super::nvcc_call::Invocation;
+use super::stats::{Outcome, Stats};
+use super::{gcc, nvcc};
+use crate::base::{Result, ui};
+
+enum Arguments {
+    Gcc(GccCall),
+    Nvcc(Invocation),
+}
+
+/// A call that is understood to be a compile.
+pub struct Launch {
+    compiler: Compiler,
+    arguments: Arguments,
+}
+
+async fn run_nvcc(call: &Arc<Call>, invocation: &Invocation) -> Result<Done> {
+    let scratch = call.surroundings.fetcher.store.temp();
+    if invocation.extension.is_none() {
+        fs_err::create_dir(&*scratch)?;
+    }
+    let units = invocation.units(&scratch);
+    let mut all = Done { outcome: Outcome::Hit, runs: Vec::new(), stdout: Vec::new(), stderr: Vec::new(), status: 0 };
+    for (at, unit) in units.iter().enumerate() {
+        let done = nvcc::compile(call, invocation, unit).await?;
+        all.outcome = match (all.outcome, done.outcome) {
+            (Outcome::Hit, Outcome::Miss(why)) if at > 0 => Outcome::Partial(why),
+            (Outcome::Miss(why), Outcome::Hit | Outcome::Partial(_)) | (Outcome::Partial(why), _) => {
+                Outcome::Partial(why)
+            }
+            (_, latest) => latest,
+        };
+        all.runs.extend(done.runs);
+        all.stderr.extend(done.stderr);
+    }
+    if let Some(arguments) = invocation.link(&units) {
+        let mut command = tokio::process::Command::from(call.command(&call.compiler.path));
+        let linked = command.args(arguments).kill_on_drop(true).output().await?;
+        if !linked.status.success() {
+            return Err(failed!("its link fails"));
+        }
+        all.stdout.extend(linked.stdout);
+        all.stderr.extend(linked.stderr);
+    }
+    Ok(all)
+}
+
+impl Launch {
+    pub fn parse(compiler: &Compiler, arguments: &[OsString]) -> Result<Self> {
+        let text = |argument: &OsString| argument.to_str().map(str::to_owned).ok_or_else(|| failed!("it is not UTF-8"));
+        let words: Vec<String> = arguments.iter().map(text).collect::<Result<_>>()?;
+        let arguments = match compiler.family()? {
+            Family::Gcc => Arguments::Gcc(GccCall::parse(&compiler.path, &words)?),
+            Family::Nvcc => {
+                let added =
+                    ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
+                let added =
+                    shlex::split(&added.join(" ")).ok_or_else(|| failed!("its variables have an open quote"))?;
+                Arguments::Nvcc(Invocation::parse(&words, &added)?)
+            }
+        };
+        Ok(Self { compiler: compiler.clone(), arguments })
+    }
+
+    /// The first CUDA source, if the call leaves the architecture to nvcc's default.
+    pub fn source_without_architecture(&self) -> Option<&str> {
+        let Arguments::Nvcc(invocation) = &self.arguments else { return None };
+        invocation.sources().next().filter(|_| !invocation.names_architecture())
+    }
+
+    /// Returns the exit status. On an error nothing has been printed or counted.
+    pub async fn run(self, surroundings: Surroundings) -> Result<u8> {
+        let store = surroundings.fetcher.store.clone();
+        let done = match self.arguments {
+            Arguments::Gcc(arguments) => {
+                let call = Call::new(surroundings, self.compiler, &arguments.flags, &[&arguments.source])?;
+                gcc::compile(&Arc::new(call), arguments).await?
+            }
+            Arguments::Nvcc(invocation) => {
+                let sources: Vec<&str> = invocation.sources().collect();
+                let call = Call::new(surroundings, self.compiler, &invocation.flags, &sources)?;
+                run_nvcc(&Arc::new(call), &invocation).await?
+            }
+        };
+        let _ = std::io::stdout().write_all(&done.stdout).and_then(|()| std::io::stdout().flush());
+        let _ = std::io::stderr().write_all(&done.stderr);
+        match &done.outcome {
+            Outcome::Partial(why) | Outcome::Miss(why) => ui::status("Missed", format!("the cache, as {why}")),
+            _ => ui::status("Hit", "the cache"),
+        }
+        let _ = Stats::add(&store, &done.outcome, &done.runs);
+        Ok(done.status)
+    }
+}

@@ -1,0 +1,132 @@
+//! What became of the launcher's calls, counted in one file of the store.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::Result;
+use crate::store::Store;
+
+/// The name holds the format's version.
+const FILE: &str = "launcher-stats-1.json";
+const MOST_REASONS: usize = 100;
+/// A count is not worth a longer wait for a process that was suspended with the lock.
+const TRIES: usize = 2000;
+const PAUSE: Duration = Duration::from_micros(500);
+
+/// Each but the first has its reason.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Hit,
+    /// Some of its phases were reused.
+    Partial(String),
+    Miss(String),
+    /// The real compiler took it.
+    Passed(String),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stats {
+    pub calls: u64,
+    pub hits: u64,
+    pub partial: u64,
+    pub misses: u64,
+    pub passed: u64,
+    pub run_by_kind: BTreeMap<String, u64>,
+    /// For the partial hits too.
+    pub why_missed: BTreeMap<String, u64>,
+    pub why_passed: BTreeMap<String, u64>,
+}
+
+fn count(reasons: &mut BTreeMap<String, u64>, why: &str) {
+    let why: String = why.lines().next().unwrap_or_default().chars().take(200).collect();
+    let fits = reasons.len() < MOST_REASONS || reasons.contains_key(&why);
+    *reasons.entry(if fits { why } else { "other reasons".to_owned() }).or_default() += 1;
+}
+
+impl Stats {
+    fn path(store: &Store) -> PathBuf {
+        store.root().join(FILE)
+    }
+
+    /// The file is rewritten in place with one write, as a rename would make ext4 wait for the disk.
+    fn change<T>(store: &Store, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        let file =
+            fs_err::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(Self::path(store))?;
+        let mut file: File = file.into();
+        let is_locked = (0..TRIES).any(|_| file.try_lock().inspect_err(|_| std::thread::sleep(PAUSE)).is_ok());
+        if !is_locked {
+            return Err(failed!("cannot lock {}", Self::path(store).display()));
+        }
+        let mut old = Vec::new();
+        file.read_to_end(&mut old)?;
+        let mut stats = serde_json::from_slice(&old).unwrap_or_default();
+        let value = change(&mut stats);
+        let mut new = serde_json::to_vec(&stats)?;
+        new.resize(new.len().max(old.len()), b' ');
+        file.write_all_at(&new, 0)?;
+        Ok(value)
+    }
+
+    /// With `zero`, counting starts again.
+    pub fn read(store: &Store, zero: bool) -> Result<Self> {
+        Self::change(store, |stats| {
+            let old = std::mem::take(stats);
+            if !zero {
+                *stats = old.clone();
+            }
+            old
+        })
+    }
+
+    /// `runs` are the kinds of the phases that ran.
+    pub fn add(store: &Store, outcome: &Outcome, runs: &[String]) -> Result<()> {
+        Self::change(store, |stats| {
+            stats.calls += 1;
+            *match outcome {
+                Outcome::Hit => &mut stats.hits,
+                Outcome::Partial(_) => &mut stats.partial,
+                Outcome::Miss(_) => &mut stats.misses,
+                Outcome::Passed(_) => &mut stats.passed,
+            } += 1;
+            match outcome {
+                Outcome::Hit => {}
+                Outcome::Partial(why) | Outcome::Miss(why) => count(&mut stats.why_missed, why),
+                Outcome::Passed(why) => count(&mut stats.why_passed, why),
+            }
+            for kind in runs {
+                *stats.run_by_kind.entry(kind.clone()).or_default() += 1;
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_at_once_are_all_counted_and_reasons_are_bounded() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        fs_err::write(Stats::path(&store), "damaged").unwrap();
+        std::thread::scope(|scope| {
+            for thread in 0..4 {
+                let add = |at| Stats::add(&store, &Outcome::Miss(format!("{at}")), &["cicc".into()]).unwrap();
+                scope.spawn(move || (thread * 50..thread * 50 + 50).for_each(add));
+            }
+        });
+        let stats = Stats::read(&store, true).unwrap();
+        assert_eq!(
+            [stats.calls, stats.misses, stats.run_by_kind["cicc"], stats.why_missed["other reasons"]],
+            [200, 200, 200, 100]
+        );
+        assert_eq!(Stats::read(&store, false).unwrap().calls, 0);
+    }
+}
