@@ -73,6 +73,7 @@ class Bench:
         packages = [one for one in toolchain if one["name"].startswith(ROOTS)]
         platform = next(one["path"].split("/")[0] for one in packages if not one["path"].startswith("noarch"))
         pins = "".join(f'{one["name"]} = "=={one["version"]}"\n' for one in packages)
+        self.platform, self.pins = platform, pins
         self.pixi_lock, _ = self.pixi(platform, pins, "lock")
         self.pixi_install, prefix = self.pixi(platform, pins, "lock", "install")
         self.nvcc = [str(prefix / "bin/nvcc"), "-ccbin", str(prefix / f"bin/{TRIPLE}-g++")]
@@ -89,6 +90,10 @@ class Bench:
         (folder / "pixi.toml").write_text(f"{head}[dependencies]\n{pins}")
         times = [run(["pixi", command], folder, {"PIXI_CACHE_DIR": str(self.folder())}) for command in commands]
         return times[-1], folder / ".pixi/envs/default"
+
+    def toolkit_with(self, more_pins: str) -> Path:
+        """Another environment with the same compilers."""
+        return self.pixi(self.platform, self.pins + more_pins, "install")[1]
 
     def fetched(self, example: str) -> dict[str, str]:
         command = [self.binary, "-qC", REPOSITORY / "examples" / example, "fetch", "--locked", "--json"]

@@ -63,7 +63,6 @@ async fn compile_text(
     };
     let Some((text, code)) = engine.with_bytes(task, &file, read).await? else { return Ok(None) };
     let step = parts.compile(text.derived_from(&file));
-    let code = code.filter(|_| parts.is_optimised);
     let by_code = code.map(|code| Alias::new(&step, HostParts::TEXT, "its code", code)).transpose()?;
     let Some(result) = run_or_recall(task, engine, step, by_code).await? else { return Ok(None) };
     engine.remember(task, &by_digest, result).await.map(Some)

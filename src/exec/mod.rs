@@ -27,5 +27,5 @@ pub use history::{History, Run};
 pub use installed::Installed;
 pub use label::Label;
 pub use records::{Answers, CacheQuery, Trace, TracedRecord};
-pub use sandbox::{FROM_ELSEWHERE, ROOT};
+pub use sandbox::ROOT;
 pub use step::{Keep, Mount, Step, StepResult, request_key};

@@ -219,8 +219,12 @@ impl Disk {
 
     fn lookups(&self, reads: &Reads) -> Result<Vec<u8>> {
         let mut found: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        // One directory is often on the path under several names.
+        let mut by_inode = HashMap::new();
         for directory in &reads.directories {
-            found.insert(directory, present(&self.roots.show(directory), &reads.names));
+            let shown = self.roots.show(directory);
+            let inode = std::fs::metadata(&shown).ok().map(|found| (found.dev(), found.ino()));
+            found.insert(directory, by_inode.entry(inode).or_insert_with(|| present(&shown, &reads.names)).clone());
         }
         let is_there =
             |path: &&String| std::fs::metadata(self.roots.show(path)).is_ok_and(|file| counts(path, file.is_dir()));

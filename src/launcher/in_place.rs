@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use memchr::{memmem, memrchr};
 
 use super::call::{ANY_DIRECTORY, Call};
 use super::depfile::{Header, headers};
@@ -16,7 +17,7 @@ use super::listings::Listings;
 use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
 use crate::code::{HiddenDirectories, ptx};
 use crate::compile::Inputs;
-use crate::exec::{Artifact, Engine, FROM_ELSEWHERE, Step, StepResult};
+use crate::exec::{Artifact, Engine, Step, StepResult};
 use crate::plan::{PhaseKind, records_lines};
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
@@ -70,6 +71,10 @@ impl<'a> HostCall<'a> {
         }
     }
 
+    pub fn is_for_device(&self) -> bool {
+        self.flags.iter().any(|flag| flag.starts_with("-D__CUDA_ARCH__="))
+    }
+
     /// Tells a source's runs of the preprocessor apart, and stays the same when the list of architectures changes.
     pub fn tag(&self) -> String {
         let is_own = |flag: &&String| flag.starts_with("-D__CUDA_ARCH") && !flag.starts_with("-D__CUDA_ARCH_LIST__");
@@ -79,6 +84,17 @@ impl<'a> HostCall<'a> {
 
 fn made(path: &str, artifact: Artifact, log: String) -> StepResult {
     StepResult { outputs: [(path.to_owned(), artifact)].into(), log, ..StepResult::default() }
+}
+
+/// A stub names itself in line markers, by the path where `cicc` wrote it. Debug information would list that as a second
+/// file.
+fn with_own_name(bytes: Vec<u8>, place: &Path) -> Vec<u8> {
+    let end = b".cudafe1.stub.c\"";
+    let old = memmem::find(&bytes, end).and_then(|at| Some(&bytes[memrchr(b'"', &bytes[..at])?..at + end.len()]));
+    match old.filter(|_| place.to_string_lossy().ends_with(".stub.c")) {
+        Some(old) => replaced(&bytes, &String::from_utf8_lossy(old), format!("\"{}\"", place.display()).as_bytes()),
+        None => bytes,
+    }
 }
 
 impl InPlace {
@@ -118,7 +134,7 @@ impl InPlace {
             let (seen, place) = (self.seen.clone(), directory.join(path));
             let write = move |bytes: Vec<u8>| {
                 let bytes = guard(&seen).hidden.restore(&bytes);
-                Ok(fs_err::write(place, replaced(&bytes, &format!("\"{FROM_ELSEWHERE}"), b"\""))?)
+                Ok(fs_err::write(&place, with_own_name(bytes, &place))?)
             };
             engine.with_bytes(task, artifact, write).await?;
         }

@@ -30,11 +30,14 @@ impl Listings {
     /// The source and its headers. An error if the assembler read any other file.
     pub fn opened(&self, source: &str) -> Result<Vec<String>> {
         let assembled = if Path::new(&self.assembled).exists() { read(&self.assembled)? } else { Vec::new() };
-        // It also lists the name in its `.file` line, and its own input, which is gone.
-        let is_data = |path: &&String| Path::new(path).exists() && Some(path.as_ref()) != Path::new(source).file_name();
+        let opened = read(&self.headers)?;
+        // It also lists the names in its line markers, and its own input, which is gone.
+        let is_data = |path: &&String| {
+            !opened.contains(path) && Path::new(path).exists() && Some(path.as_ref()) != Path::new(source).file_name()
+        };
         match assembled.iter().find(is_data) {
             Some(path) => Err(failed!("the assembler reads a file for it").with_output(path)),
-            None => read(&self.headers),
+            None => Ok(opened),
         }
     }
 }

@@ -16,7 +16,7 @@ use super::module;
 use super::nvcc_call::{Invocation, Unit};
 use super::stats::Outcome;
 use super::toolkit::{Toolkit, VARIABLES};
-use crate::base::{Facts, Result, guard};
+use crate::base::{Facts, Result, guard, ui};
 use crate::compile::{merge_logs, run_phases};
 use crate::exec::Installed;
 use crate::plan::{InstalledTools, Names, NvccCall, PhaseKind, StepGraph, Tools, records_lines, stem_of};
@@ -24,6 +24,8 @@ use crate::store::{Provenance, Question, Reads};
 
 /// A call is a partial hit if it ran fewer of these than its plan has.
 const COSTLY: [PhaseKind; 4] = [PhaseKind::Cudafe, PhaseKind::Cicc, PhaseKind::Ptxas, PhaseKind::Host];
+
+const HOST_COMPILER: [&str; 2] = ["-ccbin", "--compiler-bindir"];
 
 /// A miss, once nvcc has said what it would run.
 struct Compile<'a> {
@@ -41,13 +43,31 @@ struct KnownHost {
     records_paths: bool,
 }
 
+/// A wrapper's path holds the store's, and the launcher has no need to call itself.
+fn see_through_wrappers(flags: &mut [String]) {
+    let mut is_value = false;
+    for flag in flags {
+        let name = HOST_COMPILER.iter().find(|name| flag.starts_with(**name));
+        let start = if is_value { Some(0) } else { name.map(|name| name.len() + "=".len()) };
+        is_value = HOST_COMPILER.contains(&flag.as_str());
+        if let Some(start) = start
+            && let Some(path) = flag.get(start..).filter(|path| path.starts_with('/'))
+            && let Ok(compiler) = Compiler::find(path.as_ref(), &[])
+        {
+            flag.replace_range(start.., &compiler.path.to_string_lossy());
+        }
+    }
+}
+
 pub async fn compile(call: &Arc<Call>, invocation: &Invocation, unit: &Unit) -> Result<Done> {
     let base = call.base_dir();
     let maps = call.roots.prefix_maps().map(|flag| format!("-Xcompiler={flag}"));
     let mut flags: Vec<String> = maps.chain(base.flags(&invocation.flags, true)).collect();
     flags.extend(invocation.extension.is_none().then(|| "-c".to_owned()));
+    see_through_wrappers(&mut flags);
     let source = base.path(&unit.source);
     let module_id = module::identify(call, &source, &unit.named_output, invocation.is_relocatable());
+    ui::status("Module id", &module_id);
     let depfile = invocation.depfile.as_ref();
     let request = Request {
         source: &source,
@@ -200,7 +220,9 @@ impl Compile<'_> {
         let log = String::from_utf8_lossy(&seen.hidden.restore(log.as_bytes())).into_owned();
         let mut stderr = merge_logs([self.toolkit.warnings.as_str(), &log]).into_bytes();
         stderr.extend(stderr.last().map(|_| b'\n'));
-        let headers = calls.iter().filter_map(|call| seen.headers.get(&call.tag())).flatten().cloned();
+        // With `-MD`, nvcc preprocesses for the host last.
+        let (device, host): (Vec<_>, Vec<_>) = calls.iter().partition(|call| call.is_for_device());
+        let headers = device.iter().chain(&host).filter_map(|call| seen.headers.get(&call.tag())).flatten().cloned();
         let rules =
             self.invocation.depfile.as_ref().map(|depfile| depfile.rules(self.source, &Vec::from_iter(headers)));
         Made { output, rules: rules.unwrap_or_default(), stdout: Vec::new(), stderr }

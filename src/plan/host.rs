@@ -70,8 +70,6 @@ pub struct HostParts {
     /// The name that gcc would record for the main file.
     pub file_name: String,
     pub object: String,
-    /// Without optimisation, gcc adds instructions so that a debugger can stop at each line.
-    pub is_optimised: bool,
     /// gcc with the flags for preprocessed text, in a step that has no files yet.
     gcc: Step,
 }
@@ -87,18 +85,18 @@ impl HostParts {
         if !source.ends_with(".cudafe1.cpp") || flags.iter().any(|flag| DEBUG.contains(&flag.as_str())) {
             return None;
         }
+        // Without optimisation gcc adds a `nop` wherever a debugger could stop, and macros change where that is.
+        flags.iter().rfind(|flag| flag.starts_with("-O")).filter(|level| !["-O0", "-Og"].contains(&level.as_str()))?;
         let input = |end| inputs.iter().find(|(path, _)| path.ends_with(end)).cloned();
         let (fatbin_source, Wire { step: fatbin_step, .. }) = input(".fatbin.c")?;
         let fatbinary = earlier[fatbin_step];
         let (fatbin, _) = fatbinary.outputs.iter().find(|(path, _)| path.ends_with(".fatbin"))?;
-        let level = flags.iter().rfind(|flag| flag.starts_with("-O"));
         let empty_fatbin = Step {
             label: fatbinary.label.with("empty-fatbin", ""),
             argv: fatbinary.argv.iter().filter(|flag| !flag.starts_with("--image")).cloned().collect(),
             outputs: vec![(fatbin_source.clone(), Keep::Stored)],
             ..fatbinary.clone()
         };
-        let is_optimised = level.is_some_and(|level| !["-O0", "-Og"].contains(&level.as_str()));
         gcc.argv.extend(flags);
         Some(Self {
             fatbin: Wire { step: fatbin_step, output: fatbin.clone() },
@@ -107,7 +105,6 @@ impl HostParts {
             empty_fatbin,
             file_name: source.rsplit('/').next()?.to_owned(),
             object: object.clone(),
-            is_optimised,
             gcc,
         })
     }

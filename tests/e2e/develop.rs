@@ -181,3 +181,97 @@ fn a_pytorch_extension_builds_and_imports() {
     assert!(shell(&project, script).ok().stdout.contains("imported twice"));
     assert_eq!(heavy_phases(&project, &[], "rm build/twice.cuda.o; ../venv/bin/python check.py"), 0);
 }
+
+#[test]
+fn a_configured_build_follows_the_lock_or_stops() {
+    needs!("cmake", "ninja", "make");
+    let project = Project::with("12.9", "8.0", "");
+    project.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.24)\nproject(a CUDA)\nadd_executable(a a.cu)\n");
+    project.write("a.cu", "int main() { return __CUDACC_VER_MINOR__; }");
+    project.write(
+        "Makefile",
+        "a: a.o\n\tnvcc -arch=sm_80 a.o -o a\na.o: a.cu\n\tnvcc -arch=sm_80 -MD -c a.cu\n-include a.d\n",
+    );
+    let builds = ["ninja -C ninja", "make -C make"];
+    let all = format!("cmake --fresh -B ninja -G Ninja; cmake --fresh -B make; {}; make", builds.join("; "));
+    let versions =
+        || ["ninja/a", "make/a", "a"].map(|path| run(&mut project.program(project.path(path))).code.unwrap());
+    shell(&project, &all).ok();
+    assert_eq!(versions(), [9; 3]);
+    assert!(shell(&project, builds[0]).ok().stdout.contains("no work to do"));
+
+    project.edit("cudabuild.toml", "12.9", "13.0");
+    for build in builds {
+        let ran = shell(&project, build);
+        assert!(ran.code != Some(0) && (ran.stdout + &ran.stderr).contains("configure afresh"), "{build}");
+    }
+    shell(&project, "make").ok();
+    assert_eq!(versions()[2], 0);
+    shell(&project, &all).ok();
+    assert_eq!(versions(), [0; 3]);
+}
+
+#[test]
+fn cmake_finds_only_the_libraries_that_the_locked_gcc_can_use() {
+    needs!("cmake", "make", "pkg-config", "git");
+    if !std::path::Path::new("/usr/include/openssl/ssl.h").exists() {
+        return skip("OpenSSL's headers are not installed");
+    }
+    let project = Project::with("12.9", "8.0", "[libraries]\nzlib = { package = 'zlib', link = ['z'] }\n");
+    let lists = "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nfind_package(Git REQUIRED)\nfind_package(Threads REQUIRED)\n\
+        find_package(ZLIB REQUIRED)\nfind_library(MATH m REQUIRED)\nfind_package(OpenSSL)\nfind_package(PkgConfig REQUIRED)\n\
+        pkg_check_modules(SSL libssl)\nfind_path(OWN own.h REQUIRED)\nmessage(STATUS \"found: [${OPENSSL_FOUND}] [${SSL_FOUND}]\")\n\
+        add_executable(a a.c)\ntarget_link_libraries(a ZLIB::ZLIB ${MATH})\n";
+    project.write("CMakeLists.txt", lists);
+    project.write("own/include/own.h", "");
+    project.write("a.c", "#include <zlib.h>\nint main() { return !zlibVersion(); }");
+    let ran = shell(&project, "cmake -B build -DCMAKE_PREFIX_PATH=\"$PWD/own\"; cmake --build build; build/a").ok();
+    assert!(ran.stdout.contains("found: [FALSE] []"), "{}", ran.stdout);
+    assert!(!project.text("build/CMakeCache.txt").contains("=/usr/lib"));
+    let asked = shell(&project, "cmake -B asked -DCMAKE_PREFIX_PATH=\"$PWD/own;/usr/\"").ok();
+    assert!(asked.stdout.contains("found: [TRUE] [1]"), "{}", asked.stdout);
+}
+
+#[test]
+fn a_compile_with_no_architecture_is_told_once() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("k.cu", KERNEL);
+    project.write("CMakeFiles/CMakeScratch/probe.cu", KERNEL);
+    let warnings = |script| shell(&project, script).ok().stderr.matches("-gencode=arch=compute_80,code=sm_80").count();
+    let named =
+        "nvcc -arch=sm_80 -ptx k.cu; NVCC_APPEND_FLAGS=-arch=sm_80 nvcc -ptx k.cu; nvcc -ptx CMakeFiles/*/probe.cu";
+    assert_eq!([named, "nvcc -ptx k.cu; nvcc -c k.cu", "nvcc -ptx k.cu"].map(warnings), [0, 1, 0]);
+}
+
+#[test]
+fn host_sources_hit_too_and_so_does_another_store() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("k.cu", KERNEL);
+    project.write("a.cpp", "#include <vector>\nstd::vector<int> a;");
+    let script = "$CXX -MD -c a.cpp; $CUDABUILD g++ -O2 -c a.cpp -o b.o; nvcc -ccbin $CXX -O2 -arch=sm_80 -MD -c k.cu";
+    let stats = |project: &Project, options: &[&str]| {
+        project
+            .run(&[&["develop", "--allow-unsigned", "../cache"], options, &["--", "sh", "-ec", script]].concat())
+            .ok();
+        project.run(&["stats", "--json", "--zero"]).ok().json()
+    };
+    // Another test may link to the toolchain's files during a compile, which then leaves no record.
+    assert!((0..5).any(|_| stats(&project, &["--push"])["hits"] == 3));
+    let first = project.files("");
+    let project = project.with_own_store();
+    let second = stats(&project, &[]);
+    assert_eq!([&second["calls"], &second["hits"]], [3, 3], "{second}");
+    assert!(["a.o", "k.o"].iter().all(|name| project.files("")[*name] == first[*name]));
+    assert!(project.text("a.d").contains(project.store.join("v1/trees").to_str().unwrap()));
+}
+
+#[test]
+fn nvidias_tools_can_be_had_by_their_own_names() {
+    let project = Project::with("12.9", "8.0", "[tools]\ncuobjdump = '*'\nnvdisasm = '*'\ncompute-sanitizer = '*'\n");
+    project.write("k.cu", KERNEL);
+    let script =
+        "nvcc -arch=sm_80 -cubin k.cu; cuobjdump -sass k.cubin; nvdisasm --version; compute-sanitizer --version";
+    let said = shell(&project, script).ok().stdout;
+    assert!(["EXIT", "release 12.9", "Compute Sanitizer"].iter().all(|word| said.contains(word)), "{said}");
+    project.run(&["lock", "--check"]).ok();
+}

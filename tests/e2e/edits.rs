@@ -6,7 +6,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::support::*;
 
 /// From candle's crate, each with its kind of target.
-const SOURCES: [(&str, &str); 4] =
+pub const SOURCES: [(&str, &str); 4] =
     [("moe/moe_gguf.cu", "object"), ("mmvq_gguf.cu", "object"), ("reduce.cu", "ptx"), ("conv.cu", "cubin")];
 
 /// What the edits need to find in every source: two functions that can trade places.
@@ -15,7 +15,7 @@ const MOVABLE: [&str; 2] = [
     "extern \"C\" __global__ void moved_b(float *x) { *x = 4; }",
 ];
 
-struct Editor {
+pub struct Editor {
     random: TestRng,
     lines: Vec<String>,
     count: usize,
@@ -42,7 +42,11 @@ impl Editor {
         self.line(|line| line == "}" || line == "// TOP") + 1
     }
 
-    fn edit(&mut self) -> &'static str {
+    pub fn text(&self) -> String {
+        self.lines.join("\n") + "\n"
+    }
+
+    pub fn edit(&mut self) -> &'static str {
         self.count += 1;
         let n = self.count;
         let (kind, at, text) = match self.below(10) {
@@ -101,12 +105,9 @@ impl Editor {
     }
 }
 
-/// Returns how many of the edits skipped `cicc`, and how many the host compile.
-fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize; 2] {
+/// Gives a project the headers of one of `SOURCES`.
+pub fn start_editing(project: &Project, seed: u8, path: &str) -> Editor {
     let candle = Project::example("candle-kernels").fetched("inputs/candle").canonicalize().unwrap().join("src");
-    let flags = "nvcc-flags = ['-std=c++17', '-O3', '--expt-relaxed-constexpr']";
-    let mut project = Project::single(kind, flags, "");
-    project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
     for header in std::fs::read_dir(candle.join(path).parent().unwrap()).unwrap().flatten() {
         if header.path().extension().is_some_and(|end| end == "cuh") {
             project.write(header.file_name(), std::fs::read(header.path()).unwrap());
@@ -116,11 +117,19 @@ fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize;
     // A tenth of the heavy file is enough.
     let source = if path == "mmvq_gguf.cu" { lighten(&source) } else { source };
     let lines = ["// TOP"].into_iter().chain(MOVABLE).chain(source.lines()).map(str::to_owned).collect();
-    let mut editor = Editor { random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]), lines, count: 0 };
+    Editor { random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]), lines, count: 0 }
+}
+
+/// Returns how many of the edits skipped `cicc`, and how many the host compile.
+fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize; 2] {
+    let flags = "nvcc-flags = ['-std=c++17', '-O3', '--expt-relaxed-constexpr']";
+    let mut project = Project::single(kind, flags, "");
+    project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
+    let mut editor = start_editing(&project, seed, path);
     let mut skipped = [0, 0];
     for round in 0..=edits {
         let edit = if round == 0 { "none" } else { editor.edit() };
-        project.write("k.cu", editor.lines.join("\n") + "\n");
+        project.write("k.cu", editor.text());
         let ran = project.realize(&[]);
         if round > 0 {
             let clean = project.clone_files();

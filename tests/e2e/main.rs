@@ -14,6 +14,7 @@ mod habits;
 mod incremental;
 mod inputs;
 mod kernels;
+mod launcher;
 mod layout;
 mod manners;
 mod matrix;

@@ -3,6 +3,7 @@ use std::panic::{RefUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use crate::launcher::{counted, install, toolkits};
 use crate::support::*;
 
 /// The folder of the BuildGrid that `tests/cluster/start` runs.
@@ -55,6 +56,22 @@ fn small() -> Project {
 
 fn count(ran: &Ran, name: &str) -> u64 {
     ran.json()["steps"][name].as_u64().unwrap()
+}
+
+fn the_launcher_sends_its_device_phases(cluster: &Cluster) {
+    let mut client = cluster.client(&Project::isolated(), "only = true");
+    install(&mut client, &toolkits()[1]);
+    client.write("k.cu", "__global__ void launched(int *x) { *x = 14; }");
+    let call = "cudabuild nvcc -arch=sm_80 -O2 -c k.cu 2> log";
+    assert_eq!([counted(&client, call)["misses"].clone(), counted(&client, call)["hits"].clone()], [1, 1]);
+    assert_eq!(
+        (cluster.commands().matches("installed/nvvm/bin/cicc ").count(), client.text("log")),
+        (1, String::new())
+    );
+    let mut local = client.clone_files();
+    install(&mut local, &toolkits()[1]);
+    counted(&local, call);
+    assert!(local.files("") == client.files(""));
 }
 
 fn candle_builds_there_once(cluster: &Cluster) {
@@ -226,6 +243,7 @@ fn a_real_cluster_builds_the_same_bytes_whatever_befalls_it() {
     let failures = [
         failure_of(candle_builds_there_once, &cluster),
         failure_of(an_edit_sends_little_and_a_cache_alone_serves, &cluster),
+        failure_of(the_launcher_sends_its_device_phases, &cluster),
         failure_of(tls_and_tokens_are_checked, &cluster),
         failure_of(what_a_worker_would_get_wrong_runs_here, &cluster),
         failure_of(it_gets_no_secret_and_no_strangers_work, &cluster),

@@ -51,8 +51,9 @@ pub fn compare_all(project: &Project) {
     let lto = ["-rdc=true", "-gencode=arch=compute_80,code=lto_80", "-gencode=arch=compute_80,code=compute_80"];
     // ptxas records the time of each source that it can open, and cudabuild gives it none to open.
     let unopenable = format!("#line 1 \"elsewhere.cu\"\n{KERNEL}");
-    let cases: [(&str, &str, &str, &str, Vec<&str>); 8] = [
+    let cases: [(&str, &str, &str, &str, Vec<&str>); 9] = [
         ("plain", HIDDEN, "8.0,9.0", "rdc=false", two.into()),
+        ("-O0", HIDDEN, "8.0,9.0", "nvcc-flags=['-Xcompiler=-O0']", [&["-Xcompiler=-O0"], &two[..]].concat()),
         ("the list", LISTED, "8.0,9.0", "rdc=false", two.into()),
         ("Thrust", THRUST, "8.0", "rdc=false", vec![two[0], lto[2]]),
         ("PTX alone", KERNEL, "80-virtual;86-real;90-virtual", "rdc=false", virtuals.into()),

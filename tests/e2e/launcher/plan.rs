@@ -1,0 +1,86 @@
+//! Every output is what nvcc's own plan gives with our module id.
+
+use super::*;
+use crate::edits::{SOURCES, start_editing};
+
+/// Runs the lines of nvcc's dry run in a shell, with the module id written beforehand.
+const PLAN: &str = r#"
+rm -rf out; mkdir out; printf %s "$ID" > out/k.module_id
+nvcc "$@" --dryrun --keep --keep-dir out 2>&1 | sed -n 's/^#\$ //p' | sed 's/--gen_module_id_file//' > out/plan
+sed -n -E 's/^(PATH|CICC_PATH|NVVMIR_LIBRARY_DIR)=(.*)/export \1="\2"/p' out/plan > out/script
+grep -v -E '^[A-Z_]+=' out/plan >> out/script
+sh -e out/script
+"#;
+
+/// Returns the statistics of the launcher's call.
+#[track_caller]
+fn compare(project: &Project, flags: &str, what: &str) -> Value {
+    let stats = counted(project, &format!("CUDABUILD_VERBOSE=1 cudabuild nvcc {flags} -o ours 2> log"));
+    let log = project.text("log");
+    let id = log.lines().find_map(|line| line.trim().strip_prefix("Module id ")).unwrap_or_else(|| panic!("{log}"));
+    let said = sh(project, &format!("ID={id}; set -- {flags} -o plain; {PLAN}")).ok().stderr;
+    assert!(bytes(project, "ours") == bytes(project, "plain"), "{what}");
+    let warnings = |text: &str| {
+        std::collections::BTreeSet::from_iter(text.lines().filter(|line| line.contains("warning")).map(str::to_owned))
+    };
+    assert_eq!(warnings(&log), warnings(&said), "{what}");
+    stats
+}
+
+#[test]
+fn each_kind_of_output_equals_the_plans() {
+    needs!("gcc", "g++", "sed", "grep");
+    let source = "#include <cassert>\n#include <n.h>\nnamespace { __device__ int v; __global__ void k() { assert(v); v = n(); } }\n\
+        void f() { int unused; k<<<1, 1>>>(); }\n";
+    let two = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=[sm_90,compute_90]";
+    for (toolkit, path) in toolkits().iter().zip(["src/k.cu", "\"$PWD/src/k.cu\""]) {
+        let mut project = Project::isolated();
+        install(&mut project, toolkit);
+        project.write("src/k.cu", source);
+        project.write("inc/n.h", "__device__ inline int n() { return 1; }\n");
+        for flags in [
+            &format!("-c -O2 -Xcompiler -Wall {two}"),
+            &format!("-dc {two}"),
+            &format!("-c -lineinfo {two}"),
+            "-c -g -G -arch=sm_80",
+            "-c -O2 -g -arch=sm_80",
+            "-cubin -arch=sm_80",
+            "-ptx -lineinfo -arch=sm_80",
+        ] {
+            let stats = compare(&project, &format!("{flags} -Iinc {path}"), flags);
+            assert_eq!(stats["passed"], 0, "{flags}: {stats}");
+        }
+        // `ptxas` records the times of the sources.
+        sh(&project, "touch -d 2001-01-01 src/k.cu").ok();
+        let stats = compare(&project, &format!("-c -lineinfo {two} -Iinc {path}"), "touched");
+        assert_eq!([ran(&stats, "cicc"), ran(&stats, "ptxas")], [0, 2]);
+    }
+}
+
+#[test]
+fn random_edits_give_what_the_plan_gives() {
+    needs!("gcc", "g++", "sed", "grep");
+    let (seeds, edits) = if is_long() { (4, 25) } else { (1, 6) };
+    let mut skipped = [0, 0];
+    for seed in 0..seeds {
+        let (mut project, (path, kind)) = (machine(), SOURCES[usize::from(seed) % SOURCES.len()]);
+        project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
+        let mut editor = start_editing(&project, 100 + seed, path);
+        let mode = if kind == "object" { "c" } else { kind };
+        let flags = format!("-{mode} -arch=sm_80 -std=c++17 -O3 --expt-relaxed-constexpr \"$PWD/k.cu\"");
+        for round in 0..=edits {
+            let edit = if round == 0 { "none" } else { editor.edit() };
+            project.write("k.cu", editor.text());
+            let stats = compare(&project, &flags, &format!("{path}, seed {seed}, edit {round}: {edit}"));
+            skipped[0] += usize::from(ran(&stats, "cicc") == 0);
+            skipped[1] += usize::from(kind == "object" && ran(&stats, "host") == 0);
+        }
+    }
+    println!(
+        "of {} edits, {} skipped cicc and {} the host compile",
+        usize::from(seeds) * edits,
+        skipped[0],
+        skipped[1]
+    );
+    assert!(skipped.iter().all(|count| *count > 0), "{skipped:?}");
+}
