@@ -1,6 +1,6 @@
 //! Answers what a compile once asked of this machine, from the files where they lie.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::Metadata;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -10,9 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::CWD;
 
 use super::compiler::Compiler;
+use super::present::{Inode, Names, find, join};
 use super::roots::Roots;
 use crate::base::{Digest, Error, Facts, Kind, Result, ui};
 use crate::exec::{Answers, limits};
@@ -35,44 +36,6 @@ pub struct Disk {
     /// Once a compile has run, the time when it started. Any answer that changed since then is an error.
     since: OnceLock<SystemTime>,
     was_asked: AtomicBool,
-}
-
-pub fn join(directory: &str, name: &str) -> String {
-    if name.starts_with('/') || directory.is_empty() {
-        name.to_owned()
-    } else if directory.ends_with('/') {
-        format!("{directory}{name}")
-    } else {
-        format!("{directory}/{name}")
-    }
-}
-
-/// gcc passes over a directory, unless it may hold precompiled headers.
-fn counts(name: &str, is_directory: bool) -> bool {
-    !is_directory || name.ends_with(".gch")
-}
-
-/// The files that `names` find in a directory. Names under a missing subdirectory cost one look between them.
-pub fn present<'a>(directory: &str, names: &'a BTreeSet<String>) -> Vec<&'a str> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let Ok(opened) = rustix::fs::open(directory, flags, Mode::empty()) else { return Vec::new() };
-    let kind =
-        |name: &str| Some(FileType::from_raw_mode(rustix::fs::statat(&opened, name, AtFlags::empty()).ok()?.st_mode));
-    let (mut found, mut last) = (Vec::new(), ("", true));
-    for name in names {
-        if let Some((top, _)) = name.split_once('/').filter(|(top, _)| !top.is_empty()) {
-            if last.0 != top {
-                last = (top, kind(top).is_some());
-            }
-            if !last.1 {
-                continue;
-            }
-        }
-        if kind(name).is_some_and(|kind| counts(name, kind == FileType::Directory)) {
-            found.push(name.as_str());
-        }
-    }
-    found
 }
 
 pub fn changed_since(metadata: &Metadata, time: SystemTime) -> bool {
@@ -199,17 +162,18 @@ impl Disk {
         })
     }
 
-    /// `None` if one is gone.
-    fn contents(&self, reads: &Reads) -> Result<Option<Vec<u8>>> {
+    /// `None` if one is gone. `read` gets each file's place in the list.
+    fn contents(&self, reads: &Reads, read: &mut HashMap<Inode, usize>) -> Result<Option<Vec<u8>>> {
         let (mut all, mut copies) = (Vec::with_capacity(reads.files.len() * 33), HashMap::new());
         let paths: Vec<String> = reads.files.iter().map(|path| self.roots.show(path)).collect();
-        for path in &paths {
+        for (place, path) in paths.iter().enumerate() {
             let Some(metadata) = std::fs::metadata(path).ok().filter(Metadata::is_file) else { return Ok(None) };
             let hash = |file: &mut fs_err::File| Ok(Digest::of_reader(file)?);
             let Ok(digest) = self.sources.digest_with(path.as_ref(), &metadata, hash) else { return Ok(None) };
             self.check(path)?;
             // `#pragma once` takes two files for one if they have the same content and the same time.
             let time = *copies.entry(digest).or_insert(metadata.mtime());
+            read.entry((metadata.dev(), metadata.ino())).or_insert(place);
             all.extend(digest.0);
             all.push(u8::from(time == metadata.mtime() || metadata.len() == 0));
         }
@@ -217,22 +181,28 @@ impl Disk {
         Ok(Some(all))
     }
 
-    fn lookups(&self, reads: &Reads) -> Result<Vec<u8>> {
-        let mut found: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    /// What each lookup finds: nothing, one of the files that were read, or another.
+    fn lookups(&self, reads: &Reads, read: &HashMap<Inode, usize>) -> Result<Vec<u8>> {
+        let mut found: BTreeMap<&str, Vec<(&str, Inode)>> = BTreeMap::new();
         // One directory is often on the path under several names.
-        let mut by_inode = HashMap::new();
+        let (mut by_inode, names) = (HashMap::new(), Names::new(&reads.names));
         for directory in &reads.directories {
             let shown = self.roots.show(directory);
             let inode = std::fs::metadata(&shown).ok().map(|found| (found.dev(), found.ino()));
-            found.insert(directory, by_inode.entry(inode).or_insert_with(|| present(&shown, &reads.names)).clone());
+            found.insert(directory, by_inode.entry(inode).or_insert_with(|| names.present_in(&shown)).clone());
         }
-        let is_there =
-            |path: &&String| std::fs::metadata(self.roots.show(path)).is_ok_and(|file| counts(path, file.is_dir()));
-        found.insert("", reads.paths.iter().filter(is_there).map(String::as_str).collect());
-        for (directory, names) in found.iter().filter(|_| self.since.get().is_some()) {
-            names.iter().try_for_each(|name| self.check(&self.roots.show(&join(directory, name))))?;
+        let paths = reads.paths.iter().filter_map(|path| Some((path.as_str(), find(CWD, &self.roots.show(path))?)));
+        found.entry("").or_default().extend(paths);
+        let (mut answers, mut checked) = (Vec::new(), Vec::new());
+        for (directory, names) in &found {
+            answers.push((directory, Vec::from_iter(names.iter().map(|(name, inode)| (name, read.get(inode))))));
+            if self.since.get().is_some() {
+                checked.extend(names.iter().map(|(name, _)| self.roots.show(&join(directory, name))));
+            }
         }
-        Ok(serde_json::to_vec(&found)?)
+        checked.iter().try_for_each(|path| self.check(path))?;
+        self.check_directories(checked.iter())?;
+        Ok(serde_json::to_vec(&answers)?)
     }
 }
 
@@ -244,11 +214,12 @@ pub fn time_and_size(path: &str) -> String {
 impl Answers for Disk {
     fn facts(&self, reads: &Reads) -> Result<Option<Facts>> {
         self.was_asked.store(true, Relaxed);
-        let Some(contents) = self.contents(reads)? else { return Ok(None) };
+        let mut read = HashMap::new();
+        let Some(contents) = self.contents(reads, &mut read)? else { return Ok(None) };
         let answers: Vec<String> = reads.questions.iter().map(|one| self.answer(one)).collect::<Result<_>>()?;
         let mut facts = Facts::default();
         facts.add("what was asked", Digest::of(serde_json::to_vec(reads)?)).add("the files", Digest::of(contents));
-        facts.add("the lookups", Digest::of(self.lookups(reads)?)).words("the answers", answers);
+        facts.add("the lookups", Digest::of(self.lookups(reads, &read)?)).words("the answers", answers);
         Ok(Some(facts))
     }
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::compiler::{Compiler, Family};
-use super::disk::{Disk, join};
+use super::disk::Disk;
 use super::gcc_flags::GccFlags;
+use super::present::join;
 use crate::base::{Digest, Facts, Result, unique};
 use crate::store::Question;
 

@@ -5,10 +5,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use super::disk::{changed_meanwhile, changed_since, join, present};
+use super::disk::{changed_meanwhile, changed_since};
+use super::present::{Names, join};
 use super::roots::Roots;
 use crate::base::{Error, Result, unique};
 use crate::code::mentions;
@@ -38,6 +39,27 @@ struct Opened<'a> {
     directives: Directives,
     /// The paths by which a lookup reaches it.
     reached_as: BTreeSet<String>,
+}
+
+impl Opened<'_> {
+    /// A path to read it by, and the links that explain its name. gcc names a system header by its real path, if that is
+    /// shorter.
+    fn path_and_links<'a>(&'a self, real_directories: &'a [(String, PathBuf)]) -> Result<(&'a str, Vec<&'a str>)> {
+        let (alike, others): (Vec<&String>, Vec<_>) =
+            self.reached_as.iter().partition(|path| is_spelt_alike(path, self.spelt));
+        let explains = |path: &str, (directory, real): &(String, PathBuf)| {
+            Path::new(path).strip_prefix(directory).is_ok_and(|rest| real.join(rest) == Path::new(self.spelt))
+        };
+        let explained = others.iter().flat_map(|path| {
+            real_directories.iter().filter(|one| explains(path, one)).map(|(directory, _)| (*path, directory.as_str()))
+        });
+        let (paths, links): (Vec<&String>, Vec<&str>) = explained.unzip();
+        match (alike.first().or(paths.first()), others.first()) {
+            (Some(path), _) => Ok((path, links)),
+            (None, Some(path)) => Ok((path, vec![path])),
+            (None, None) => Err(never("it is not known how a header was found", self.spelt)),
+        }
+    }
 }
 
 pub fn directory_of(path: &str) -> &str {
@@ -113,15 +135,12 @@ impl Search {
         finder.follow_tests()?;
         finder.refuse_precompiled_headers()?;
         let Finder { mut reads, files, directories, .. } = finder;
+        let real = |directory: &String| Some((directory.clone(), std::fs::canonicalize(directory).ok()?));
+        let real_directories: Vec<(String, PathBuf)> = self.directories.iter().filter_map(real).collect();
         for file in files {
-            let Some(first) = file.reached_as.first() else {
-                return Err(never("it is not known how a header was found", file.spelt));
-            };
-            // gcc names a system header by its real path, if that is shorter.
-            if !file.reached_as.iter().any(|path| is_spelt_alike(path, file.spelt)) {
-                reads.questions.insert(Question::RealPath(roots.hide(self.link_in(first, file.spelt))));
-            }
-            reads.files.extend(file.reached_as);
+            let (path, links) = file.path_and_links(&real_directories)?;
+            reads.questions.extend(links.into_iter().map(|link| Question::RealPath(roots.hide(link))));
+            reads.files.insert(path.to_owned());
         }
         reads.paths.retain(|path| !reads.files.contains(path));
         reads.directories = directories.into_iter().collect();
@@ -129,15 +148,6 @@ impl Search {
             *paths = paths.iter().map(|path| roots.hide(path)).collect();
         }
         Ok(reads)
-    }
-
-    /// The shortest start of `path` that accounts for its being named `real`.
-    fn link_in<'a>(&'a self, path: &'a str, real: &str) -> &'a str {
-        let accounts = |directory: &&String| {
-            let rest = Path::new(path).strip_prefix(directory).ok();
-            rest.is_some_and(|rest| std::fs::canonicalize(directory).is_ok_and(|top| top.join(rest) == Path::new(real)))
-        };
-        self.directories.iter().find(accounts).map_or(path, String::as_str)
     }
 
     /// Fails if the file may have been there when the compile started.
@@ -224,14 +234,22 @@ impl<'a> Finder<'a> {
         let mut searched = Vec::new();
         for (name, beside) in includes {
             let beside = beside.or(is_absolute(&name)).map(|directory| join(&directory, &name));
-            if !beside.as_ref().is_some_and(|path| self.reach(path)) && !name.starts_with('/') {
-                searched.push((name, beside));
+            match beside {
+                Some(path) if self.reach(&path) => _ = self.reads.paths.insert(path),
+                _ if name.starts_with('/') => {}
+                _ => searched.push((name, beside)),
             }
         }
         let names: BTreeSet<String> = searched.iter().map(|(name, _)| name.clone()).collect();
-        let mut taken = HashSet::new();
+        let (names, mut taken) = (Names::new(&names), HashSet::new());
         for directory in self.directories.clone() {
-            taken.extend(present(&directory, &names).into_iter().filter(|name| self.reach(&join(&directory, name))));
+            taken.extend(
+                names
+                    .present_in(&directory)
+                    .into_iter()
+                    .map(|(name, _)| name)
+                    .filter(|name| self.reach(&join(&directory, name))),
+            );
         }
         for (name, beside) in searched.into_iter().filter(|(name, _)| taken.contains(name.as_str())) {
             self.reads.names.insert(name);

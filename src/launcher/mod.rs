@@ -18,6 +18,7 @@ mod lookups;
 mod module;
 mod nvcc;
 mod nvcc_call;
+mod present;
 mod roots;
 mod run;
 mod stats;
