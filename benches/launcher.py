@@ -115,9 +115,13 @@ class Checkout:
 
     def one_hit(self, source: str) -> float:
         """The call alone, as ninja would make it. Starting ninja takes longer than a hit."""
-        line = subprocess.check_output(["ninja", "-t", "commands", "-s", self.object(source)], cwd=self.build, text=True)
+        line = subprocess.check_output(
+            ["ninja", "-t", "commands", "-s", self.object(source)], cwd=self.build, text=True
+        )
         command, env = shlex.split(line), self.cache.environment(self.base)
-        return statistics.median(run(command, self.build, env) for _ in range(5 if self.cache.name == "sccache" else 41))
+        return statistics.median(
+            run(command, self.build, env) for _ in range(5 if self.cache.name == "sccache" else 41)
+        )
 
 
 def report(case: str, times: Times, note: str = "") -> None:
@@ -140,7 +144,9 @@ def misses(bench: Bench, toolkit: Path, rounds: int) -> None:
             shutil.rmtree(checkout.top)
     for kind, all_times in times.items():
         ratios = sorted(one / other for one, other in zip(all_times["cudabuild"], all_times["plain"], strict=True))
-        spread = f"over plain in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}"
+        spread = (
+            f"over plain in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}"
+        )
         report(f"a miss, {kind}", all_times, spread)
 
 

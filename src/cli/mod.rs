@@ -162,7 +162,10 @@ pub fn main() -> ExitCode {
     }
     sandbox::jobserver::inherit();
     let outcome = match launch::Call::recognise(arguments.get(1..).unwrap_or_default()) {
-        Some(call) => call.run(),
+        Some(call) => {
+            sandbox::keep_freed_memory();
+            call.run()
+        }
         None => execute(&arguments).and_then(|()| ui::check_stdout()).map(|()| ExitCode::SUCCESS),
     };
     if let Some(status) = interrupt::status() {

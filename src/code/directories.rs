@@ -40,15 +40,21 @@ impl HiddenDirectories {
         let mut starts: Vec<String> = directories.iter().map(|one| one.trim_end_matches('/').to_owned()).collect();
         starts.retain(|directory| is_plain(directory));
         starts.sort_by_key(|directory| std::cmp::Reverse(directory.len()));
-        let (mut hidden, mut used, mut at) = (Vec::with_capacity(text.len()), Vec::new(), 0);
+        let (mut hidden, mut used, mut at) = (Vec::with_capacity(text.len() * 5 / 4), Vec::new(), 0);
         let code = code_lines(&text).into_iter().map(|line| line.range).chain(Some(text.len()..text.len()));
+        let mut last = (&b""[..], None);
         for range in code {
             // Only markers and white space lie between the lines of code.
             for line in text[at..range.start].split_inclusive(|byte| *byte == b'\n') {
                 let (head, path) = line.split_at(memchr::memchr(b'"', line).map_or(line.len(), |quote| quote + 1));
+                let name = &path[..memchr::memrchr(b'"', path).unwrap_or(0)];
                 let holds =
-                    |one: &&String| path.strip_prefix(one.as_bytes()).is_some_and(|rest| rest.starts_with(b"/"));
-                let Some(directory) = starts.iter().find(holds) else {
+                    |one: &&String| name.strip_prefix(one.as_bytes()).is_some_and(|rest| rest.starts_with(b"/"));
+                // Most lines are blank, or name the file of the marker before.
+                if !name.is_empty() && name != last.0 {
+                    last = (name, starts.iter().find(holds));
+                }
+                let Some(directory) = last.1.filter(|_| !name.is_empty()) else {
                     hidden.extend_from_slice(line);
                     continue;
                 };

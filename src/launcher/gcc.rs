@@ -55,10 +55,6 @@ pub async fn compile(shared: &Arc<Call>, mut call: GccCall) -> Result<Done> {
 }
 
 impl Compile<'_> {
-    fn file(&self, name: &str) -> String {
-        self.scratch.join(name).display().to_string()
-    }
-
     async fn gcc(&self, arguments: Vec<String>) -> Result<Output> {
         let Job { call, engine, .. } = self.job;
         let mut command = call.command(&call.compiler.path);
@@ -70,7 +66,7 @@ impl Compile<'_> {
     }
 
     fn arguments(&self, listings: &Listings) -> Vec<String> {
-        let mut arguments = strings!["-c", "-o", self.file("object.o")];
+        let mut arguments = strings!["-c", "-o", listings.object];
         if self.call.depfile.is_none() {
             arguments.push("-MD".to_owned());
         } else if !self.call.names_its_target() {
@@ -98,13 +94,13 @@ impl Compile<'_> {
         let listings = Listings::within(self.scratch);
         let Output { status, stdout, stderr } = self.gcc(self.arguments(&listings)).await?;
         if !status.success() {
-            let is_ours = memchr::memmem::find(&stderr, self.file("").as_bytes()).is_some();
+            let is_ours = memchr::memmem::find(&stderr, self.scratch.as_os_str().as_encoded_bytes()).is_some();
             let status =
                 status.code().filter(|_| !is_ours).ok_or_else(|| failed!("gcc was killed, or could not write"))?;
             let outcome = Outcome::Miss("the compile failed".to_owned());
             return Ok(Done { outcome, runs: strings![KIND], stdout, stderr, status: status as u8 });
         }
-        let mut made = Made { output: fs_err::read(self.file("object.o"))?, rules: Vec::new(), stdout, stderr };
+        let mut made = Made { output: listings.read_object()?, rules: Vec::new(), stdout, stderr };
         if call.depfile.is_some() {
             let text = fs_err::read(&listings.headers)?;
             made.rules =

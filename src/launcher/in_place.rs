@@ -191,14 +191,15 @@ impl InPlace {
             (Listings::within(&directory), |path: &str| directory.join(path).display().to_string());
         let (source, mut object, mut added) = (within(call.source), self.output.clone(), self.listing_flags(&listings));
         if self.is_known {
-            object = within(call.output);
+            object.clone_from(&listings.object);
             added.extend(listings.assembler_flag(&GccFlags::parse(&call.flags)?));
             added.push(format!("-fdebug-prefix-map={}=", within("")));
         }
         let arguments = [call.flags, added, strings!["-c", source, "-o", object]].concat();
         let (_, log) = self.gcc(task, engine, PhaseKind::Host.name(), arguments).await?;
         self.note(&listings, &source, &directory);
-        let result = made(call.output, Artifact::inline(fs_err::read(object)?), log.replace(&within(""), ""));
+        let object = if self.is_known { listings.read_object()? } else { fs_err::read(object)? };
+        let result = made(call.output, Artifact::inline(object), log.replace(&within(""), ""));
         Ok(result.resting_on(&step.inherited()))
     }
 

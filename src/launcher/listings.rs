@@ -1,12 +1,16 @@
-//! The files in which one run of gcc and its assembler list what they read.
+//! The files of one run of gcc: its object, and the lists of what it and its assembler read.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::gcc_flags::GccFlags;
 use crate::base::Result;
 use crate::inputs::parse_depfile;
 
+const NAMES: [&str; 3] = ["object.o", "headers.d", "assembled.d"];
+
 pub struct Listings {
+    directory: PathBuf,
+    pub object: String,
     pub headers: String,
     assembled: String,
 }
@@ -18,8 +22,19 @@ fn read(path: &str) -> Result<Vec<String>> {
 
 impl Listings {
     pub fn within(directory: &Path) -> Self {
-        let [headers, assembled] = ["headers.d", "assembled.d"].map(|name| directory.join(name).display().to_string());
-        Self { headers, assembled }
+        let [object, headers, assembled] = NAMES.map(|name| directory.join(name).display().to_string());
+        Self { directory: directory.to_owned(), object, headers, assembled }
+    }
+
+    /// An error if a flag that seemed harmless wrote a file beside it, which the caller would expect beside its own.
+    pub fn read_object(&self) -> Result<Vec<u8>> {
+        for entry in fs_err::read_dir(&self.directory)? {
+            let entry = entry?;
+            if entry.path().is_file() && !NAMES.iter().any(|name| entry.file_name() == *name) {
+                return Err(failed!("a flag writes a file beside the object"));
+            }
+        }
+        Ok(fs_err::read(&self.object)?)
     }
 
     /// A scan misses an `.incbin` that macros put together. With LTO the flag would be kept for the link.

@@ -22,7 +22,7 @@ const PREDEFINED: &str = "stdc-predef.h";
 
 /// Where a compile looks for headers.
 pub struct Search {
-    pub source: String,
+    source: String,
     /// With those that do not exist.
     directories: Vec<String>,
     forced: Vec<String>,
@@ -35,7 +35,7 @@ pub struct Search {
 
 struct Opened<'a> {
     spelt: &'a str,
-    bytes: Vec<u8>,
+    size: u64,
     directives: Directives,
     /// The paths by which a lookup reaches it.
     reached_as: BTreeSet<String>,
@@ -184,13 +184,12 @@ struct Finder<'a> {
     directories: Vec<String>,
     defines: Directives,
     by_inode: HashMap<(u64, u64), Vec<usize>>,
-    sizes: HashSet<u64>,
     reads: Reads,
 }
 
 impl<'a> Finder<'a> {
     fn new(search: &'a Search, opened: &'a [String]) -> Result<Self> {
-        let (mut files, mut by_inode, mut sizes) = (Vec::new(), HashMap::<_, Vec<usize>>::new(), HashSet::new());
+        let (mut files, mut by_inode) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
         for spelt in unique([&search.source].into_iter().chain(opened)) {
             let metadata = std::fs::metadata(spelt).map_err(|_| changed_meanwhile(spelt))?;
             if !metadata.is_file() {
@@ -198,14 +197,18 @@ impl<'a> Finder<'a> {
             }
             let bytes = fs_err::read(spelt)?;
             by_inode.entry((metadata.dev(), metadata.ino())).or_default().push(files.len());
-            sizes.insert(metadata.len());
-            files.push(Opened { spelt, directives: scan(spelt, &bytes)?, bytes, reached_as: BTreeSet::new() });
+            files.push(Opened {
+                spelt,
+                directives: scan(spelt, &bytes)?,
+                size: metadata.len(),
+                reached_as: BTreeSet::new(),
+            });
         }
         let defines = scan("the command line", &search.defines)?;
         let computing = files.iter().filter(|file| file.directives.has_computed_include);
         let besides = computing.map(|file| on_disk(directory_of(file.spelt)).to_owned());
         let directories = unique(search.directories.iter().cloned().chain(besides));
-        let mut finder = Self { search, files, directories, defines, by_inode, sizes, reads: Reads::default() };
+        let mut finder = Self { search, files, directories, defines, by_inode, reads: Reads::default() };
         finder.reach(&search.source);
         Ok(finder)
     }
@@ -219,8 +222,10 @@ impl<'a> Finder<'a> {
             }
             return true;
         }
-        let bytes = self.sizes.contains(&metadata.len()).then(|| std::fs::read(path).ok()).flatten();
-        let is_copy = bytes.is_some_and(|bytes| self.files.iter().any(|file| file.bytes == bytes));
+        let is_same =
+            |file: &Opened| file.size == metadata.len() && std::fs::read(file.spelt).ok() == std::fs::read(path).ok();
+        // One that has changed meanwhile may have been a copy.
+        let is_copy = changed_since(&metadata, self.search.started) || self.files.iter().any(is_same);
         if is_copy {
             self.reads.files.insert(path.to_owned());
         }

@@ -54,6 +54,18 @@ pub fn close_inherited_files() {
     }
 }
 
+/// Has glibc keep freed memory for the next large buffer. A compile passes dozens of texts through this process, and
+/// new pages for each cost half a percent of the whole compile.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in
+        [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20), (libc::M_ARENA_MAX, 1)]
+    {
+        // SAFETY: it takes no pointer, and no other thread has started.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
 pub fn stop_all() {
     std::mem::take(&mut *guard(&GROUPS)).into_iter().for_each(kill);
 }

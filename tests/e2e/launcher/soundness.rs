@@ -112,6 +112,9 @@ fn what_no_record_can_cover_never_hits() {
         }
     }
     assert!(project.path("a.gcno").exists());
+    project.write("specs/specs", "*cc1:\n+ -fstack-usage\n");
+    let beside = outcome(&project, "cudabuild gcc -Bspecs/ -c a.c; test -s a.su");
+    assert_eq!(beside, "passed: a flag writes a file beside the object");
 
     project.write("a.c", format!("#include \"n.h\"{TAIL}"));
     let call = "cudabuild gcc -c a.c; gcc -c a.c -o plain.o; cmp a.o plain.o";
