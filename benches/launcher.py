@@ -176,7 +176,8 @@ def hits(bench: Bench, toolkit: Path, _rounds: int) -> None:
 
 def one_day(top: Path, build: Callable[[Settings, str], float], output: Path, has_kernels: bool) -> dict[str, float]:
     """The edits of edits.py, in ggml's directory `top`."""
-    source, times = top / MMVF.sources[0], {}
+    source = top / MMVF.sources[0]
+    times: dict[str, float] = {}
 
     def case(name: str, settings: Settings = TWO, mode: str = "") -> None:
         before = output.read_bytes() if times else b""
