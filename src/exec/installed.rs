@@ -16,6 +16,8 @@ pub struct Installed {
     pub env: BTreeMap<String, String>,
     /// Where it starts, if not in the step's root.
     pub directory: Option<PathBuf>,
+    /// An argument that names a file of that directory, even if it starts as the step's own paths do.
+    pub callers_file: Option<String>,
     /// What a cluster needs to run it, by the paths in a step's root. Empty if it must run here.
     pub files: Vec<(String, PathBuf)>,
 }

@@ -113,7 +113,11 @@ fn start_installed(call: &mut sandbox::Job, installed: &Installed) {
     let Some(directory) = &installed.directory else { return };
     call.folder = Some(directory.display().to_string());
     call.env.insert("TMPDIR".to_owned(), format!("{FROM_ELSEWHERE}tmp"));
-    for argument in call.argv.iter_mut().skip(1).filter(|one| one.starts_with("out/") || one.starts_with("tmp/")) {
+    let is_own = |path: &String| {
+        DIRECTORIES.contains(&path.split_once('/').unwrap_or_default().0)
+            && installed.callers_file.as_ref() != Some(path)
+    };
+    for argument in call.argv.iter_mut().skip(1).filter(|argument| is_own(argument)) {
         argument.insert_str(0, FROM_ELSEWHERE);
     }
 }

@@ -133,6 +133,7 @@ impl Compile<'_> {
             env: self.toolkit.places(),
             // There it can quote the source in its warnings.
             directory: Some(call.real_directory.clone()),
+            callers_file: None,
             files: Vec::new(),
         };
         let mut tools = InstalledTools {
@@ -154,6 +155,7 @@ impl Compile<'_> {
                 let directory = call.directory.display().to_string();
                 program.identity = Facts::default().add(&directory, program.identity).key();
                 program.directory = Some(call.real_directory.clone());
+                program.callers_file = Some(self.source.to_owned());
                 program.env.insert("PWD".to_owned(), directory);
                 tools.source_path = fs_err::canonicalize(self.source)?.display().to_string();
             }

@@ -167,7 +167,7 @@ impl Toolkit {
         if env.contains_key("NV_NVVM_VERSION") {
             shipped.clear();
         }
-        Ok(Installed { program, identity: facts.key(), env, directory: None, files: shipped })
+        Ok(Installed { program, identity: facts.key(), env, directory: None, callers_file: None, files: shipped })
     }
 }
 

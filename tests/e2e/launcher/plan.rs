@@ -33,10 +33,11 @@ fn each_kind_of_output_equals_the_plans() {
     let source = "#include <cassert>\n#include <n.h>\nnamespace { __device__ int v; __global__ void k() { assert(v); v = n(); } }\n\
         void f() { int unused; k<<<1, 1>>>(); }\n";
     let two = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=[sm_90,compute_90]";
-    for (toolkit, path) in toolkits().iter().zip(["src/k.cu", "\"$PWD/src/k.cu\""]) {
+    // A step has a `tmp` of its own, which must not be taken for this one.
+    for (toolkit, path) in toolkits().iter().zip(["tmp/k.cu", "\"$PWD/tmp/k.cu\""]) {
         let mut project = Project::isolated();
         install(&mut project, toolkit);
-        project.write("src/k.cu", source);
+        project.write("tmp/k.cu", source);
         project.write("inc/n.h", "__device__ inline int n() { return 1; }\n");
         for flags in [
             &format!("-c -O2 -Xcompiler -Wall {two}"),
@@ -51,7 +52,7 @@ fn each_kind_of_output_equals_the_plans() {
             assert_eq!(stats["passed"], 0, "{flags}: {stats}");
         }
         // `ptxas` records the times of the sources.
-        sh(&project, "touch -d 2001-01-01 src/k.cu").ok();
+        sh(&project, "touch -d 2001-01-01 tmp/k.cu").ok();
         let stats = compare(&project, &format!("-c -lineinfo {two} -Iinc {path}"), "touched");
         assert_eq!([ran(&stats, "cicc"), ran(&stats, "ptxas")], [0, 2]);
     }
