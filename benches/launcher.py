@@ -14,8 +14,9 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from tools import TRIPLE, Bench, Cudabuild, Settings, binary_to_time, run
@@ -29,6 +30,8 @@ OFF = ("GGML_CCACHE", "GGML_NATIVE", "GGML_OPENMP", "LLAMA_OPENSSL")
 NOT_BUILT = ("COMMON", "TESTS", "TOOLS", "EXAMPLES", "SERVER", "APP")
 
 Times = dict[str, list[float]]
+# Each case's name and seconds, or None where the tool has no such mode.
+Day = Iterator[tuple[str, float] | None]
 
 
 class Cache:
@@ -131,6 +134,11 @@ def report(case: str, times: Times, note: str = "") -> None:
     print(f"{case:40} cudabuild {ours:.4g}{others}  {note}", flush=True)
 
 
+def spread(times: Times, name: str) -> str:
+    ratios = sorted(one / other for one, other in zip(times["cudabuild"], times[name], strict=True))
+    return f"over {name} in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}"
+
+
 def misses(bench: Bench, toolkit: Path, rounds: int) -> None:
     """By turns, since a shared machine's speed drifts by more than the difference."""
     times: dict[str, Times] = {"CUDA": defaultdict(list), "C and C++": defaultdict(list)}
@@ -143,11 +151,7 @@ def misses(bench: Bench, toolkit: Path, rounds: int) -> None:
             cache.close()
             shutil.rmtree(checkout.top)
     for kind, all_times in times.items():
-        ratios = sorted(one / other for one, other in zip(all_times["cudabuild"], all_times["plain"], strict=True))
-        spread = (
-            f"over plain in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}"
-        )
-        report(f"a miss, {kind}", all_times, spread)
+        report(f"a miss, {kind}", all_times, spread(all_times, "plain"))
 
 
 def hits(bench: Bench, toolkit: Path, _rounds: int) -> None:
@@ -174,36 +178,36 @@ def hits(bench: Bench, toolkit: Path, _rounds: int) -> None:
         report(case, all_times, notes.get(case, ""))
 
 
-def one_day(top: Path, build: Callable[[Settings, str], float], output: Path, has_kernels: bool) -> dict[str, float]:
+def one_day(top: Path, build: Callable[[Settings, str], float], output: Path, has_kernels: bool) -> Day:
     """The edits of edits.py, in ggml's directory `top`."""
     source = top / MMVF.sources[0]
-    times: dict[str, float] = {}
 
-    def case(name: str, settings: Settings = TWO, mode: str = "") -> None:
-        before = output.read_bytes() if times else b""
-        times[name] = build(settings, mode)
+    def case(name: str, settings: Settings = TWO, mode: str = "") -> tuple[str, float]:
+        before = output.read_bytes() if output.exists() else b""
+        seconds = build(settings, mode)
         if "comment" not in name and output.read_bytes() == before:
             raise SystemExit(f"missed: {name}")
+        return name, seconds
 
-    case("first build")
+    yield case("first build")
     insert_at_top(source, "// A comment.")
-    case("a comment above the kernels")
+    yield case("a comment above the kernels")
     insert_at_top(top / MMVF.header, "// A comment.")
-    case("a comment in their header")
+    yield case("a comment in their header")
     add_host_function(source)
-    case("a host function added")
+    yield case("a host function added")
     edit_host_function(source)
-    case("that function edited")
-    for mode in ["--kernels"] * has_kernels + ["quick", ""]:
+    yield case("that function edited")
+    for mode in ("--kernels", "quick", ""):
         add_one_after(source, MMVF.device_expression)
-        case(f"a device function edited, {mode or 'no flag'}", TWO, mode)
-    case("PTX switched on", replace(TWO, ptx=True))
-    case("an architecture dropped", Settings(("80",)))
-    case("an architecture added", Settings(("80", "86", "90")))
-    return times
+        is_possible = has_kernels or mode != "--kernels"
+        yield case(f"a device function edited, {mode or 'no flag'}", TWO, mode) if is_possible else None
+    yield case("PTX switched on", replace(TWO, ptx=True))
+    yield case("an architecture dropped", Settings(("80",)))
+    yield case("an architecture added", Settings(("80", "86", "90")))
 
 
-def day_in_cmake(bench: Bench, toolkit: Path, name: str) -> dict[str, float]:
+def day_in_cmake(bench: Bench, toolkit: Path, name: str) -> Day:
     cache = Cache(bench, name)
     checkout = Checkout(bench, toolkit, cache)
 
@@ -212,12 +216,11 @@ def day_in_cmake(bench: Bench, toolkit: Path, name: str) -> dict[str, float]:
         checkout.configure(settings, flags if name == "cudabuild" else f"--threads=0 {flags}")
         return checkout.compile([EDITED])
 
-    times = one_day(checkout.top / "ggml", build, checkout.build / checkout.object(EDITED), name == "cudabuild")
+    yield from one_day(checkout.top / "ggml", build, checkout.build / checkout.object(EDITED), name == "cudabuild")
     cache.close()
-    return times
 
 
-def day_in_realize(bench: Bench, flags: tuple[str, ...]) -> dict[str, float]:
+def day_in_realize(bench: Bench, flags: tuple[str, ...]) -> Day:
     ours, folder, workload = Cudabuild(bench), bench.check_out(MMVF), replace(MMVF, flags=flags)
 
     def build(settings: Settings, mode: str) -> float:
@@ -227,19 +230,28 @@ def day_in_realize(bench: Bench, flags: tuple[str, ...]) -> dict[str, float]:
     return one_day(folder, build, ours.output(folder), True)
 
 
+def flags_for_manifest(command: list[str]) -> tuple[str, ...]:
+    """CMake's flags, less the paths and architectures. The warnings count, since they slow the host compile."""
+    kept = ("-D", "-O", "-use_fast_math", "-extended-lambda", "-compress-mode")
+    flags = [word for word in command if word.startswith(kept)]
+    for_host = [flag for name, value in pairwise(command) if name == "-Xcompiler" for flag in value.split()]
+    return (*flags, *(f"-Xcompiler={flag}" for flag in for_host))
+
+
 def edits(bench: Bench, toolkit: Path, rounds: int) -> None:
-    command = Checkout(bench, toolkit, Cache(bench, "plain")).command(EDITED)
-    is_kept = ("-D", "-O", "-use_fast_math", "-extended-lambda", "-compress-mode")
-    flags = tuple(word for word in command if word.startswith(is_kept))
-    days: list[tuple[str, dict[str, float]]] = []
-    for _ in range(rounds):
-        days += [("cudabuild", day_in_cmake(bench, toolkit, "cudabuild")), ("realize", day_in_realize(bench, flags))]
-    days += [(name, day_in_cmake(bench, toolkit, name)) for name in ("ccache", "sccache")]
-    for case in days[0][1]:
-        times: Times = defaultdict(list)
-        for name, day in days:
-            times[name] += [day[case]] if case in day else []
-        report(case, {name: values for name, values in times.items() if values})
+    """Every tool builds one edit before any builds the next."""
+    flags = flags_for_manifest(Checkout(bench, toolkit, Cache(bench, "plain")).command(EDITED))
+    times: dict[str, Times] = defaultdict(lambda: defaultdict(list))
+    for turn in range(rounds):
+        ours = [("cudabuild", day_in_cmake(bench, toolkit, "cudabuild")), ("realize", day_in_realize(bench, flags))]
+        peers = [(name, day_in_cmake(bench, toolkit, name)) for name in ["ccache", "sccache"] * (turn == 0)]
+        days = dict(ours[:: (-1) ** turn] + peers)
+        for results in zip(*days.values(), strict=True):
+            for name, result in zip(days, results, strict=True):
+                if result:
+                    times[result[0]][name].append(result[1])
+    for case, all_times in times.items():
+        report(case, all_times, spread(all_times, "realize"))
 
 
 def main() -> None:

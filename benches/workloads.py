@@ -48,7 +48,8 @@ def add_one_after(path: Path, start: str) -> None:
 
 
 def add_host_function(path: Path) -> None:
-    insert_at_top(path, f'extern "C" int {HOST_FUNCTION}(int a) {{ return a; }}')
+    """With a declaration, without which llama.cpp's own flags give a warning."""
+    insert_at_top(path, f'extern "C" int {HOST_FUNCTION}(int); int {HOST_FUNCTION}(int a) {{ return a; }}')
 
 
 def edit_host_function(path: Path) -> None:
