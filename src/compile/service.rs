@@ -91,8 +91,7 @@ impl Service {
 
     /// How long a source's heaviest phase may take: as it did last time, or else by its size.
     pub fn weight(&self, request: &CompileRequest) -> Duration {
-        let label = request.label("");
-        let last = self.engine.history.of_source(&self.engine.store, &label).map(|run| run.duration).max();
+        let last = self.engine.longest_duration(&request.label(""));
         let least = Duration::from_millis(if request.device_code().is_some() { 1000 } else { 100 });
         last.unwrap_or_else(|| least + Duration::from_micros(request.source.size() * 100))
     }

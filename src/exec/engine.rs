@@ -107,6 +107,11 @@ impl Engine {
         self.history.like(&self.store, label).map(|run| run.duration)
     }
 
+    /// How long the slowest step of a source took last time.
+    pub fn longest_duration(&self, source: &Label) -> Option<Duration> {
+        self.history.of_source(&self.store, source).map(|run| run.duration).max()
+    }
+
     /// Completes the cache key of a user's command.
     pub async fn with_sandbox(&self, mut step: Step) -> Result<Step> {
         let identity = sandbox::identity(self.local.mode_for(&step).await?)?;

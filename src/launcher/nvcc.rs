@@ -201,8 +201,9 @@ impl Compile<'_> {
         call.wait_for_clock().await;
 
         let (seen, inputs) = (inputs.seen.clone(), Arc::new(inputs));
+        let weight = engine.longest_duration(&self.job.label).unwrap_or(Duration::from_secs(1));
         let run = async |task: &mut _| {
-            let compiled = run_phases(task, engine, graph, Duration::from_secs(1), Some(inputs)).await?;
+            let compiled = run_phases(task, engine, graph, weight, Some(inputs)).await?;
             Ok((engine.with_bytes(task, &compiled.output, Ok).await?, compiled))
         };
         let (output, compiled) = engine.schedule(false, run).await?;
