@@ -235,6 +235,8 @@ def flags_for_manifest(command: list[str]) -> tuple[str, ...]:
     kept = ("-D", "-O", "-use_fast_math", "-extended-lambda", "-compress-mode")
     flags = [word for word in command if word.startswith(kept)]
     for_host = [flag for name, value in pairwise(command) if name == "-Xcompiler" for flag in value.split()]
+    # CUDA's own headers raise this one, unless they are system headers, as CMake makes them.
+    for_host.append("-Wno-unused-parameter")
     return (*flags, *(f"-Xcompiler={flag}" for flag in for_host))
 
 
