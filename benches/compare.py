@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload, binary_to_time, run
+from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload, binary_to_time, run, spread
 from workloads import CANDLE, GGML, HOST_FUNCTION, MMVQ, add_host_function, add_one_after, insert_at_top
 
 Times = dict[str, float]
@@ -97,8 +97,7 @@ def race(case: str, bench: Bench, ours: Build, plain: Build, count: int = 5) -> 
     ]
     medians = map(statistics.median, zip(*rounds, strict=True))
     report(f"{case}, median of {count}", dict(zip(("cudabuild", "nvcc"), medians, strict=True)))
-    ratios = sorted(one / other for one, other in rounds)
-    print(f"  over nvcc in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}")
+    print(f"  {spread('nvcc', rounds)}")
 
 
 @contextmanager

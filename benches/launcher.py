@@ -19,7 +19,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from tools import TRIPLE, Bench, Cudabuild, Settings, binary_to_time, run
+from tools import TRIPLE, Bench, Cudabuild, Settings, binary_to_time, run, spread
 from workloads import MMVF, add_host_function, add_one_after, edit_host_function, insert_at_top
 
 CUDA = [f"ggml/src/ggml-cuda/{name}.cu" for name in ("rope", "norm", "scale", "pad")]
@@ -134,11 +134,6 @@ def report(case: str, times: Times, note: str = "") -> None:
     print(f"{case:40} cudabuild {ours:.4g}{others}  {note}", flush=True)
 
 
-def spread(times: Times, name: str) -> str:
-    ratios = sorted(one / other for one, other in zip(times["cudabuild"], times[name], strict=True))
-    return f"over {name} in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}"
-
-
 def misses(bench: Bench, toolkit: Path, rounds: int) -> None:
     """By turns, since a shared machine's speed drifts by more than the difference."""
     times: dict[str, Times] = {"CUDA": defaultdict(list), "C and C++": defaultdict(list)}
@@ -151,7 +146,9 @@ def misses(bench: Bench, toolkit: Path, rounds: int) -> None:
             cache.close()
             shutil.rmtree(checkout.top)
     for kind, all_times in times.items():
-        report(f"a miss, {kind}", all_times, spread(all_times, "plain"))
+        report(
+            f"a miss, {kind}", all_times, spread("plain", zip(all_times["cudabuild"], all_times["plain"], strict=True))
+        )
 
 
 def hits(bench: Bench, toolkit: Path, _rounds: int) -> None:
@@ -253,7 +250,7 @@ def edits(bench: Bench, toolkit: Path, rounds: int) -> None:
                 if result:
                     times[result[0]][name].append(result[1])
     for case, all_times in times.items():
-        report(case, all_times, spread(all_times, "realize"))
+        report(case, all_times, spread("realize", zip(all_times["cudabuild"], all_times["realize"], strict=True)))
 
 
 def main() -> None:

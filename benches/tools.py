@@ -4,10 +4,11 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -46,6 +47,12 @@ def run(command: Sequence[str | Path], folder: Path, env: dict[str, str] | None 
     if done.returncode:
         raise SystemExit(f"{command} failed:\n{done.stdout}{done.stderr}")
     return seconds
+
+
+def spread(name: str, rounds: Iterable[tuple[float, float]]) -> str:
+    """Each round has cudabuild's seconds, and then those of the tool `name`."""
+    ratios = sorted(one / other for one, other in rounds)
+    return f"over {name} in each round: median {statistics.median(ratios):.3f}, {ratios[0]:.2f} to {ratios[-1]:.2f}"
 
 
 def binary_to_time(given: Path | None) -> Path:
