@@ -32,6 +32,14 @@ macro_rules! serde_as_text {
                 to.collect_str(self)
             }
         }
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                String::json_schema(generator)
+            }
+        }
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
                 String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
@@ -70,6 +78,19 @@ impl Error {
             Some((text, _)) if text.private => return self.context(origin),
             Some(_) => self.0.labels.push((origin.clone(), label.into())),
             None => {}
+        }
+        self
+    }
+
+    pub fn points_at(&self, origin: &Origin) -> bool {
+        self.0.labels.iter().any(|(known, _)| known.is_same_place(origin))
+    }
+
+    /// A fact that has no place in a file. It is said once.
+    pub fn note(mut self, text: impl fmt::Display) -> Self {
+        let line = format!("note: {text}\n");
+        if !self.0.output.contains(&line) {
+            self.0.output.insert_str(0, &line);
         }
         self
     }

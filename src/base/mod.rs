@@ -7,6 +7,7 @@ mod encoding;
 pub mod files;
 mod path;
 mod platform;
+mod published;
 mod text;
 pub mod tree;
 pub mod ui;
@@ -16,6 +17,7 @@ pub use digest::{Digest, Facts, Hashing, Sha256};
 pub use error::{Error, Kind, Result, nearest};
 pub use path::RelPath;
 pub use platform::Platform;
+pub use published::Published;
 pub use text::{Origin, Spanned, Text};
 pub use version::{Version, VersionReq};
 

@@ -33,6 +33,11 @@ impl Platform {
         }
     }
 
+    /// The processor, as `uname -m` names it.
+    pub fn machine(self) -> &'static str {
+        self.name().split('-').next().unwrap_or_default()
+    }
+
     pub fn conda(self) -> &'static str {
         match self {
             Self::X86Linux => "linux-64",

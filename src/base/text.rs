@@ -54,6 +54,10 @@ impl Origin {
         self.0.as_ref().map(|(text, span)| (&**text, span.clone()))
     }
 
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.place().zip(other.place()).is_some_and(|((a, at), (b, there))| a.name == b.name && at == there)
+    }
+
     /// Narrows to the first occurrence of `word` inside this span.
     pub fn narrow(&self, word: &str) -> Self {
         let Some((text, span)) = &self.0 else { return Self(None) };

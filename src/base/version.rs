@@ -1,4 +1,4 @@
-//! Dotted version numbers, and requirements on them.
+//! Dotted version numbers, as NVIDIA and the manifest write them, and requirements on them.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -15,7 +15,7 @@ pub struct Version {
 }
 
 impl Version {
-    fn from_parts(parts: Vec<u32>) -> Self {
+    pub fn from_parts(parts: Vec<u32>) -> Self {
         Self { text: parts.iter().map(u32::to_string).collect::<Vec<_>>().join("."), parts }
     }
 
@@ -128,6 +128,19 @@ impl VersionReq {
         self.is_any() || self.0.iter().any(|all| all.iter().all(holds))
     }
 
+    /// Whether some version is in all of `ranges`. Each range's runs start at 0, at a bound, or just after one.
+    pub fn overlap(ranges: &[&Self]) -> bool {
+        let after = |bound: &Version| {
+            let mut parts = bound.parts.clone();
+            if let Some(last) = parts.last_mut() {
+                *last = last.saturating_add(1);
+            }
+            Version::from_parts(parts)
+        };
+        let starts = ranges.iter().flat_map(|range| range.bounds()).flat_map(|bound| [bound.clone(), after(bound)]);
+        starts.chain([Version::default()]).any(|start| ranges.iter().all(|range| range.allows(&start)))
+    }
+
     /// The versions written in the requirement, for suggesting the nearest choice.
     pub fn bounds(&self) -> impl Iterator<Item = &Version> {
         self.0.iter().flatten().map(|(_, bound)| bound)
@@ -198,6 +211,16 @@ mod tests {
 
     proptest::proptest! {
         #![proptest_config(crate::base::seeded())]
+
+        #[test]
+        fn ranges_overlap_exactly_when_they_share_a_version(
+            texts in proptest::collection::vec("(>=|<=|!=|>|<|)[0-2](\\.[0-2])?(\\|[0-2]|,<[0-2]\\.[0-2])?", 1..4)
+        ) {
+            let ranges: Vec<VersionReq> = texts.iter().map(|text| text.parse().unwrap()).collect();
+            let mut all = (0..25).map(|number| Version::from_parts(vec![number / 5, number % 5]));
+            let is_shared = all.any(|version| ranges.iter().all(|range| range.allows(&version)));
+            assert_eq!(VersionReq::overlap(&Vec::from_iter(&ranges)), is_shared);
+        }
 
         #[test]
         fn requirements_survive_printing(text in "([<>=!]{0,2}[0-9]{1,2}(\\.[0-9*]){0,2}[,|]?){1,3}") {

@@ -6,8 +6,9 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use super::Global;
-use crate::base::{Error, Platform, Result, ui};
+use crate::base::{Error, Platform, Result, files, ui};
 use crate::config::{Config, MANIFEST, Project, Selection, Settings};
+use crate::cuda::GpuSets;
 use crate::fetch::Fetcher;
 use crate::lock::{FILE, Lock, Locker, Update};
 use crate::plan::Graph;
@@ -18,6 +19,7 @@ pub struct Context {
     /// Where the user started, before any `-C`.
     pub here: PathBuf,
     is_launcher: bool,
+    input_overrides: Vec<(String, String)>,
     fetcher: OnceLock<Result<Arc<Fetcher>>>,
 }
 
@@ -28,11 +30,25 @@ impl Context {
             std::env::set_current_dir(folder)
                 .map_err(|error| invalid!("cannot enter {}: {error}", folder.display()))?;
         }
-        Ok(Self { global, here, is_launcher: false, fetcher: OnceLock::new() })
+        let mut input_overrides = Vec::new();
+        for [name, path] in global.override_input.as_chunks().0 {
+            let folder = std::fs::canonicalize(path)
+                .map_err(|error| invalid!("--override-input {name}: cannot read {path}: {error}"))?;
+            files::expect_utf8(&folder)?;
+            input_overrides.push((name.clone(), folder.display().to_string()));
+        }
+        Ok(Self { global, here, is_launcher: false, input_overrides, fetcher: OnceLock::new() })
     }
 
     pub fn for_launcher(global: Global) -> Self {
-        Self { global, here: std::env::current_dir().unwrap_or_default(), is_launcher: true, fetcher: OnceLock::new() }
+        let here = std::env::current_dir().unwrap_or_default();
+        Self { global, here, is_launcher: true, input_overrides: Vec::new(), fetcher: OnceLock::new() }
+    }
+
+    /// With these settings in place of the user's.
+    pub fn with_settings(global: Global, settings: Settings) -> Result<Self> {
+        let fetcher = OnceLock::from(Fetcher::new(settings, global.offline).map(Arc::new));
+        Ok(Self { fetcher, ..Self::new(global)? })
     }
 
     pub fn fetcher(&self) -> Result<&Arc<Fetcher>> {
@@ -80,6 +96,7 @@ impl Context {
             sets: global.sets.clone(),
             capabilities: global.capabilities.clone(),
             forward_compat: (global.forward_compat || global.no_forward_compat).then_some(global.forward_compat),
+            input_overrides: self.input_overrides.clone(),
         }
     }
 
@@ -92,14 +109,16 @@ impl Context {
     /// Configures and resolves each selection, and brings the lock up to date where that is allowed.
     pub async fn setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
         let (mut locker, setups) = self.resolve(project, selections).await?;
-        locker.save()?;
+        if self.input_overrides.is_empty() {
+            locker.save()?;
+        }
         Ok((locker.lock, setups))
     }
 
     /// The same for a command that only looks, and so writes nothing in the project.
     pub async fn unsaved_setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
         let (mut locker, setups) = self.resolve(project, selections).await?;
-        if locker.has_changed()? {
+        if self.input_overrides.is_empty() && locker.has_changed()? {
             ui::status(
                 "Note",
                 format!("this uses versions that {FILE} does not pin yet; `cudabuild lock` writes them"),
@@ -114,16 +133,14 @@ impl Context {
         let mut setups = Vec::new();
         for selection in selections {
             let config = locker.configure(selection).await?;
-            let graph = Graph::new(&config)?;
             let platform = self.platform(&config);
-            let resolution = locker.resolution(&config, selection, platform).await?;
             let cross = (platform != Platform::here()).then(|| platform.to_string());
             let folder: Vec<String> =
                 ["result".to_owned()].into_iter().chain(selection.variant.clone()).chain(cross).collect();
-            let name = selection.variant.clone().unwrap_or("default".to_owned());
-            let mut setup = Setup::new(name, config, graph, resolution, project.root.join(folder.join("-")));
+            let out_dir = project.root.join(folder.join("-"));
+            let mut setup = new_setup(&mut locker, config, selection, platform, out_dir).await?;
             if platform != Platform::here() && setup.has_target_tools() {
-                let native = native_setup(&mut locker, project).await;
+                let native = native_setup(&mut locker, project, selection).await;
                 let doing = "cannot build a command's tools for this machine";
                 setup.native = Some(Arc::new(native.map_err(|error| error.context(doing))?));
             }
@@ -143,10 +160,28 @@ impl Context {
     }
 }
 
+async fn new_setup(
+    locker: &mut Locker<'_>,
+    mut config: Config,
+    selection: &Selection,
+    platform: Platform,
+    out_dir: PathBuf,
+) -> Result<Setup> {
+    // A fault among the targets is reported before anything is solved.
+    let mut graph = Graph::new(&config)?;
+    let resolution = locker.resolution(&config, selection, platform).await?;
+    let gpus = resolution.gpu_sets(&config.tables);
+    if gpus != GpuSets::of(&config.tables.gpus, &resolution.cuda) {
+        config.hold_gpus(gpus);
+        graph = Graph::new(&config)?;
+    }
+    let name = selection.variant.clone().unwrap_or("default".to_owned());
+    Ok(Setup::new(name, config, graph, resolution, out_dir))
+}
+
 /// The manifest's own configuration for this machine. A cross build's variant and overlays may fit only its platform.
-async fn native_setup(locker: &mut Locker<'_>, project: &Project) -> Result<Setup> {
-    let selection = Selection::default();
+async fn native_setup(locker: &mut Locker<'_>, project: &Project, cross: &Selection) -> Result<Setup> {
+    let selection = Selection { input_overrides: cross.input_overrides.clone(), ..Selection::default() };
     let config = locker.configure(&selection).await?;
-    let (graph, resolution) = (Graph::new(&config)?, locker.resolution(&config, &selection, Platform::here()).await?);
-    Ok(Setup::new("default".to_owned(), config, graph, resolution, project.root.join("result")))
+    new_setup(locker, config, &selection, Platform::here(), project.root.join("result")).await
 }

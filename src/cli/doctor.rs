@@ -55,10 +55,11 @@ impl Findings {
             "lock",
             format!("{}; cubins need driver {}, and PTX {}", locked.summary(), drivers.cubin, drivers.ptx)
         ]);
+        let tables = &request.config.tables;
         let code = DeviceCode {
-            tables: &request.config.tables,
+            tables,
             cuda: &locked.cuda,
-            arches: &request.config.arches(&locked.cuda),
+            arches: &request.config.capabilities.expand_with(tables, &locked.cuda, Some(&locked.gpu_sets(tables))),
             cubin_driver: &drivers.cubin,
             ptx_driver: &drivers.ptx,
         };
@@ -103,7 +104,7 @@ impl Doctor {
         let mut files = Vec::from_iter(self.file);
         if let Some(project) = Project::find()? {
             let config = project.configure(&context.selection())?;
-            let request = Request { config: &config, platform: Platform::here(), build: Platform::here() };
+            let request = Request::new(&config, Platform::here(), Platform::here());
             let lock = Lock::read(&project.root)?.unwrap_or_default();
             match lock
                 .resolutions

@@ -1,9 +1,10 @@
 use clap::Args;
 
 use super::Context;
-use crate::base::{Result, Version, ui};
-use crate::config::Project;
+use crate::base::{Platform, Result, Version, ui};
+use crate::config::{Config, Project};
 use crate::cuda;
+use crate::lock::{Lock, Request};
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild flags\n  cudabuild flags --cuda 12.4 --capabilities 7.5,8.6 --json")]
@@ -23,12 +24,14 @@ impl Flags {
             }
         };
         let config = project.configure(&context.selection())?;
-        let tables = &config.tables;
-        let platform = context.platform(&config);
-        let version = match &self.cuda {
-            Some(text) => tables.newest_within(text.parse()?),
-            None => locked_cuda(context, &project, &config).await?,
+        let (config, version) = match &self.cuda {
+            Some(text) => {
+                let version = config.tables.newest_within(text.parse()?);
+                (config, version)
+            }
+            None => as_locked(context, &project, config).await?,
         };
+        let (tables, platform) = (&config.tables, context.platform(&config));
         let arches = config.arches(&version);
         let flags = cuda::Flags::new(&arches, platform, &version, tables)?;
         for code in arches.codes.iter().filter(|code| !tables.supports(&version, code.capability)) {
@@ -45,13 +48,14 @@ impl Flags {
     }
 }
 
-/// The CUDA release that a build would use. If the capabilities rule out every release, the newest that the manifest
-/// allows, since `flags` only warns about unsupported capabilities.
-async fn locked_cuda(context: &Context, project: &Project, config: &crate::config::Config) -> Result<Version> {
-    let request =
-        crate::lock::Request { config, platform: context.platform(config), build: crate::base::Platform::here() };
-    if let (Err(_), Some(newest)) = (request.check_tables(), request.table_toolkits().pop()) {
-        return Ok(newest);
+/// The configuration and the CUDA release that a build would use. If the capabilities rule out every release, the
+/// newest that the manifest allows, since `flags` only warns about unsupported capabilities.
+async fn as_locked(context: &Context, project: &Project, config: Config) -> Result<(Config, Version)> {
+    let request = Request::new(&config, context.platform(&config), Platform::here());
+    let lock = Lock::read(&project.root).ok().flatten().unwrap_or_default();
+    if let (Err(_), Some(newest)) = (request.check_before_solving(&lock.resolutions), request.table_toolkits().pop()) {
+        return Ok((config, newest));
     }
-    Ok(context.unsaved_setups(project, &[context.selection()]).await?.1.remove(0).resolution.cuda)
+    let setup = context.unsaved_setups(project, &[context.selection()]).await?.1.remove(0);
+    Ok((setup.config, setup.resolution.cuda))
 }

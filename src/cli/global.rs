@@ -21,6 +21,9 @@ pub struct Global {
     /// Override one manifest value, as in --set cuda.version=12.9
     #[arg(long = "set", global = true, value_name = "KEY=TOML")]
     pub sets: Vec<String>,
+    /// Take an input from a directory for this command, and leave the lock alone
+    #[arg(long, global = true, num_args = 2, value_names = ["NAME", "PATH"])]
+    pub override_input: Vec<String>,
     /// The compute capabilities to build for, as in 8.0,8.6+PTX or Ampere or native
     #[arg(long, global = true, value_name = "LIST")]
     pub capabilities: Option<String>,

@@ -2,8 +2,11 @@
 
 use clap::{Args, ValueEnum};
 use clap_complete::Shell;
+use schemars::generate::SchemaSettings;
 
 use crate::base::{Result, ui};
+use crate::config::ManifestSchema;
+use crate::lock::Lock;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  cudabuild completions bash > ~/.local/share/bash-completion/completions/cudabuild")]
@@ -80,11 +83,10 @@ impl Man {
 
 impl Schema {
     pub fn run(self) -> Result<()> {
-        let text = match self.file {
-            Described::Manifest => include_str!("../../lock/manifest.schema.json"),
-            Described::Lock => include_str!("../../lock/lock.schema.json"),
-        };
-        ui::out(text.trim_end());
-        Ok(())
+        let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
+        ui::json(&match self.file {
+            Described::Manifest => generator.into_root_schema_for::<ManifestSchema>(),
+            Described::Lock => generator.into_root_schema_for::<Lock>(),
+        })
     }
 }

@@ -1,95 +1,183 @@
-//! The targets of another cudabuild project, offered as `INPUT:NAME`. Its `[cuda]` and its lock are ignored.
+//! The targets of another cudabuild project, offered as `INPUT:NAME`. Its ranges join the project's; its capabilities
+//! and its lock are ignored.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::confine::Confinement;
 use super::layers::overlay_target;
-use super::{Config, Input, Library, MANIFEST, Project, Selection, Source, Target};
-use crate::base::Result;
+use super::redirect::parent;
+use super::{Config, InputRange, Library, Location, MANIFEST, Project, Selection, Source, Subject, Target};
+use super::{TargetKind, jetpack};
 use crate::base::tree::{Node, Value};
+use crate::base::{Result, Spanned, VersionReq};
 
 const PATHS: [&str; 5] = ["sources", "exclude", "include", "public-include", "link-inputs"];
-const DEEPEST: usize = 8;
+
+/// One of `other`'s targets, with `input` before its own name and before each name of its project's.
+fn prefixed(target: &Node, input: &str, other: &Config) -> Result<Node> {
+    let mut node = target.clone();
+    node.key.value = format!("{input}:{}", *target.key);
+    for (key, list) in node.table_mut().into_iter().flatten() {
+        let is_theirs = |text: &str| match key.as_str() {
+            "tools" if other.tools.contains_key(text) => false,
+            "deps" | "tools" => text.contains(':') || other.targets.contains_key(text),
+            _ => true,
+        };
+        if key == "deps" || key == "tools" || PATHS.contains(&key.as_str()) {
+            let items = list.texts()?.into_iter().map(|item| {
+                let text = if is_theirs(&item) { format!("{input}:{}", item.value) } else { item.value };
+                Node { value: Value::Text(text), origin: item.origin, key: list.key.clone() }
+            });
+            list.value = Value::List(items.collect());
+        }
+    }
+    Ok(node)
+}
 
 impl Config {
-    /// An input whose targets are named, but not yet imported.
-    pub fn next_import(&self) -> Option<&str> {
+    /// The keys of `[targets]` in every layer.
+    fn overlaid_names(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().flat_map(|layer| layer.section("targets").unwrap_or_default()).map(|one| one.key.as_str())
+    }
+
+    /// An input whose targets are named, but not yet imported. The shortest route comes first, and names a project.
+    pub fn next_import(&self) -> Option<String> {
         let deps = self.targets.values().flat_map(|target| &target.deps).map(|dep| dep.as_str());
-        let overlaid = self
-            .layers
-            .iter()
-            .flat_map(|layer| layer.section("targets").unwrap_or_default())
-            .map(|one| one.key.as_str());
         // `common:generated:a.cu` reads from a command of `common`.
         let paths = self.targets.values().flat_map(Target::paths).filter_map(|path| Some(path.rsplit_once(':')?.0));
         let tools = self.targets.values().flat_map(|target| &target.command).flat_map(|command| &command.tools);
-        let deps = deps.chain(tools.map(|tool| tool.as_str()));
-        let inputs =
-            deps.chain(overlaid).chain(paths).flat_map(|name| name.match_indices(':').map(|(at, _)| &name[..at]));
-        inputs
-            .filter(|input| self.inputs.contains_key(*input))
-            .find(|input| !self.imported.iter().any(|done| done == input))
+        let names = deps.chain(tools.map(|tool| tool.as_str())).chain(self.overlaid_names()).chain(paths);
+        let names: BTreeSet<String> =
+            names.filter(|name| name.contains(':')).map(|name| self.real_name(name)).collect();
+        let routes = names.iter().flat_map(|name| name.match_indices(':').map(|(at, _)| &name[..at]));
+        let open =
+            routes.filter(|route| self.inputs.contains_key(*route) && !self.imports.folders.contains_key(*route));
+        open.min_by_key(|route| route.matches(':').count()).map(str::to_owned)
     }
 
+    /// `folder` is the input's real directory.
     pub fn import(&mut self, input: &str, folder: &Path) -> Result<()> {
-        let origin = &self.inputs[input].origin;
+        if self.share(input, folder)? {
+            return self.read_imported_targets("");
+        }
+        let entry = self.inputs[input].clone();
         if !folder.join(MANIFEST).is_file() {
             return Err(invalid!("input `{input}` has no {MANIFEST}, so it offers no targets")
-                .at(origin, "")
+                .at(&entry.origin, "")
                 .help(format!("name its files in `sources`, as in \"{input}:src/*.cu\"")));
         }
-        if input.matches(':').count() >= DEEPEST {
-            return Err(invalid!("the projects import one another in a cycle: {input}").at(origin, ""));
+        let confinement = Confinement::of(self, input, folder);
+        let project = Project::open(folder, &format!("{input}:{MANIFEST}"))?;
+        for overlay in project.standing_overlays()? {
+            confinement.check_overlay(&overlay)?;
         }
-        let other = Project::open(folder, &format!("{input}:{MANIFEST}"))?.configure(&Selection::default())?;
+        let other = project.configure(&Selection::default())?;
         for target in other.tree.section("targets")? {
-            let mut node = target.clone();
-            node.key.value = format!("{input}:{}", *target.key);
-            for (key, list) in node
-                .table_mut()
-                .into_iter()
-                .flatten()
-                .filter(|(key, _)| *key == "deps" || *key == "tools" || PATHS.contains(&key.as_str()))
-            {
-                let is_theirs = |text: &str| match key.as_str() {
-                    "tools" if other.tools.contains_key(text) => false,
-                    "deps" | "tools" => text.contains(':') || other.targets.contains_key(text),
-                    _ => true,
-                };
-                let items = list.texts()?.into_iter().map(|item| {
-                    let text = if is_theirs(&item) { format!("{input}:{}", item.value) } else { item.value };
-                    Node { value: Value::Text(text), origin: item.origin, key: list.key.clone() }
-                });
-                list.value = Value::List(items.collect());
-            }
-            overlay_target(&mut node, &self.layers)?;
-            self.targets.insert(node.key.value.clone(), Target::read(&node, &self.capabilities, &self.tables)?);
+            let node = prefixed(target, input, &other)?;
+            self.imports.targets.insert(node.key.value.clone(), node);
         }
-        let within = |path: &str| folder.join(path).to_string_lossy().into_owned();
-        for (name, mut theirs) in other.inputs {
-            if let Input::Path(path) = &mut theirs.value {
-                *path = within(path);
+        for (name, mut theirs) in other.inputs.clone() {
+            if let Location::Path(path) = &mut theirs.location {
+                *path = folder.join(&path).to_string_lossy().into_owned();
             }
-            self.inputs.insert(format!("{input}:{name}"), theirs);
+            for ours in theirs.follows.values_mut() {
+                ours.value = format!("{input}:{}", ours.value);
+            }
+            let route = format!("{input}:{name}");
+            if !self.redirect(&route, &mut theirs) {
+                confinement.check_input(&mut theirs)?;
+            }
+            self.inputs.insert(route, theirs);
         }
-        for node in other
-            .tree
-            .section("libraries")?
-            .into_iter()
-            .filter(|node| !self.libraries.contains_key(&*node.key))
-            .collect::<Vec<_>>()
-        {
-            let library = Library::read(node, &self.source, &self.tables)?;
+        if let Some((name, ours)) = entry.follows.iter().find(|(name, _)| !other.inputs.contains_key(*name)) {
+            let error = invalid!("input `{input}` has no input `{name}`").at(&ours.origin, "");
+            return Err(error.suggest(name, other.inputs.keys().map(String::as_str)));
+        }
+        self.join_requirements(input, &other)?;
+        self.imports.folders.insert(input.to_owned(), folder.to_owned());
+        self.read_imported_targets(input)
+    }
+
+    /// Reads the imported targets whose names start with `route`, and has every target use real names.
+    fn read_imported_targets(&mut self, route: &str) -> Result<()> {
+        let overlaid = self.overlaid_names().filter(|name| name.contains(':'));
+        let renamed: BTreeMap<String, String> = overlaid.map(|name| (name.to_owned(), self.real_name(name))).collect();
+        for (name, node) in self.imports.targets.iter().filter(|(name, _)| name.starts_with(route)) {
+            let others = renamed.iter().filter(|(written, real)| *real == name && *written != name);
+            let mut node = node.clone();
+            overlay_target(&mut node, &self.layers, &Vec::from_iter(others.map(|(written, _)| written.as_str())))?;
+            self.targets.insert(name.clone(), Target::read(&node, &self.capabilities, &self.tables)?);
+        }
+        let mut targets = std::mem::take(&mut self.targets);
+        for target in targets.values_mut() {
+            self.use_real_names(target);
+        }
+        self.targets = targets;
+        Ok(())
+    }
+
+    fn join_requirements(&mut self, input: &str, other: &Self) -> Result<()> {
+        let mut ranges: Vec<(Subject, Spanned<VersionReq>)> = Vec::new();
+        if let Some(cuda) = other.tree.get("cuda") {
+            ranges.extend(cuda.set_at("version")?.map(|range| (Subject::Cuda, range)));
+        }
+        let mut jetpacks = None;
+        for node in other.tree.section("libraries")? {
+            let (name, library) = (&node.key.value, Library::read(node, &self.source, &self.tables)?);
+            ranges.push((Subject::Library(name.clone()), library.version.clone()));
+            if self.libraries.contains_key(name) {
+                continue;
+            }
             if matches!(*library.source, Source::Path(_)) && *library.source != *self.source {
-                let error =
-                    invalid!("`{input}` takes {} from a path of its own", *node.key).at(&library.source.origin, "");
+                let error = invalid!("`{input}` takes {name} from a path of its own").at(&library.source.origin, "");
                 return Err(error.help("declare that library in this project too"));
             }
-            self.libraries.insert(node.key.value.clone(), library);
+            if name == "cudnn" {
+                jetpacks = jetpack::cudnn_range(self)?;
+            }
+            self.libraries.insert(name.clone(), library);
         }
-        for (name, wanted) in other.tools {
-            self.tools.entry(name).or_insert(wanted);
+        self.input_ranges.extend(jetpacks);
+        for (name, wanted) in &other.tools {
+            ranges.push((Subject::Tool(name.clone()), wanted.clone()));
+            self.tools.entry(name.clone()).or_insert(wanted.clone());
         }
-        self.imported.push(input.to_owned());
+        let mut route = std::iter::successors(Some(input), |route| Some(parent(route)).filter(|up| !up.is_empty()));
+        if !route.any(|route| self.inputs[route].ignores_requirements) {
+            let joined = |(subject, range)| InputRange { subject, range, by: format!("input `{input}`") };
+            self.input_ranges.extend(ranges.into_iter().map(joined));
+        }
         Ok(())
+    }
+
+    /// Comes once there is no `next_import`.
+    pub fn finish_imports(&mut self) -> Result<()> {
+        self.check_overrides_are_used()?;
+        if !self.imports.folders.is_empty() {
+            self.tell_libraries_apart();
+        }
+        Ok(())
+    }
+
+    /// The user cannot rename an input's library, so one whose file name is taken gets its input's name too.
+    fn tell_libraries_apart(&mut self) {
+        let mut pending: Vec<&Target> = self.targets.values().filter(|one| !one.name.contains(':')).collect();
+        let mut by_file = BTreeMap::<String, BTreeSet<String>>::new();
+        let mut seen = BTreeSet::new();
+        while let Some(target) = pending.pop() {
+            if seen.insert(&target.name) {
+                pending.extend(target.deps.iter().filter_map(|dep| self.targets.get(dep.as_str())));
+                if matches!(target.kind, TargetKind::StaticLibrary | TargetKind::SharedLibrary) {
+                    by_file.entry(target.output_name()).or_default().insert(target.name.clone());
+                }
+            }
+        }
+        for (file, names) in by_file.iter().filter(|(_, names)| names.len() > 1) {
+            for target in self.targets.values_mut().filter(|one| names.contains(&one.name) && one.name.contains(':')) {
+                let input = parent(&target.name).replace(':', "@");
+                target.file_name = Some(format!("lib{input}@{}", file.strip_prefix("lib").unwrap_or(file)));
+            }
+        }
     }
 }

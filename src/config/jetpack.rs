@@ -1,6 +1,6 @@
 //! `[cuda] jetpack`, which pins the CUDA, cuDNN and glibc versions of a JetPack release.
 
-use super::{Config, Source};
+use super::{Config, InputRange, Source, Subject};
 use crate::base::tree::Node;
 use crate::base::{Platform, Result, Spanned, Version, VersionReq, list};
 use crate::cuda::Tables;
@@ -20,11 +20,27 @@ pub(super) fn default_source(pack: &Spanned<&JetPack>) -> Spanned<Source> {
     Spanned::new(Source::Nvidia, &pack.origin)
 }
 
+/// Whether a range already names a release of `held`, more exactly than the JetPack does.
+fn is_within(wanted: &VersionReq, held: &Version) -> bool {
+    wanted.bounds().any(|bound| bound.starts_with(held) && wanted.allows(bound))
+}
+
+/// The JetPack's pin, for a cuDNN that only an input declares.
+pub(super) fn cudnn_range(config: &Config) -> Result<Option<InputRange>> {
+    let Some(cuda) = config.tree.get("cuda") else { return Ok(None) };
+    let Some(pack) = find(cuda, &config.tables)? else { return Ok(None) };
+    Ok(pack.cudnn.clone().map(|held| InputRange {
+        subject: Subject::Library("cudnn".to_owned()),
+        range: Spanned::new(VersionReq::exactly(held), &pack.origin),
+        by: "this JetPack".to_owned(),
+    }))
+}
+
 pub(super) fn apply(config: &mut Config) -> Result<()> {
     let Some(cuda) = config.tree.get("cuda") else { return Ok(()) };
     let Some(pack) = find(cuda, &config.tables)? else { return Ok(()) };
     let pin = |wanted: &mut Spanned<VersionReq>, what: &str, held: &Version| {
-        if wanted.bounds().any(|bound| bound.starts_with(held) && wanted.allows(bound)) {
+        if is_within(wanted, held) {
             return Ok(());
         }
         if !wanted.allows(held) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Config;
 use crate::base::tree::{Node, Value};
-use crate::base::{Origin, Result, Spanned, Text};
+use crate::base::{Origin, Result, Spanned, Text, Version, VersionReq};
 
 pub const MANIFEST: &str = "cudabuild.toml";
 
@@ -31,12 +31,15 @@ pub struct Selection {
     pub sets: Vec<String>,
     pub capabilities: Option<String>,
     pub forward_compat: Option<bool>,
+    /// Names of inputs, each with the absolute path that replaces it.
+    pub input_overrides: Vec<(String, String)>,
 }
 
 impl Selection {
     /// Whether it adds nothing to the manifest or to one of its variants.
     pub fn is_plain(&self) -> bool {
-        self.overlays.is_empty() && self.sets.is_empty() && self.capabilities.is_none() && self.forward_compat.is_none()
+        let has_no_layer = self.overlays.is_empty() && self.sets.is_empty() && self.input_overrides.is_empty();
+        has_no_layer && self.capabilities.is_none() && self.forward_compat.is_none()
     }
 
     /// The name of this selection's resolution in the lock.
@@ -63,7 +66,14 @@ impl Project {
     }
 
     pub fn open(root: &Path, shown_as: &str) -> Result<Self> {
-        Ok(Self { root: root.to_owned(), manifest: Node::parse(&Text::read(&root.join(MANIFEST), shown_as)?)? })
+        let manifest = Node::parse(&Text::read(&root.join(MANIFEST), shown_as)?)?;
+        check_own_version(&manifest)?;
+        Ok(Self { root: root.to_owned(), manifest })
+    }
+
+    /// The overlays that are always applied.
+    pub(super) fn standing_overlays(&self) -> Result<Vec<Spanned<String>>> {
+        self.manifest.get("project").map_or(Ok(Vec::new()), |project| project.texts_at("overlays"))
     }
 
     /// An empty project, for the commands that also work outside one.
@@ -117,7 +127,7 @@ impl Project {
 
     fn layers(&self, selection: &Selection) -> Result<Vec<Node>> {
         let mut layers = vec![self.manifest.clone()];
-        let mut names = self.manifest.get("project").map_or(Ok(Vec::new()), |project| project.texts_at("overlays"))?;
+        let mut names = self.standing_overlays()?;
         let mut platforms = None;
         if let Some(name) = &selection.variant {
             let variants = self.manifest.section("variants")?;
@@ -158,6 +168,7 @@ impl Project {
 
     pub fn configure(&self, selection: &Selection) -> Result<Config> {
         let layers = self.layers(selection)?;
+        layers.iter().try_for_each(check_own_version)?;
         let mut tree = Node::default();
         let mut targets = BTreeMap::new();
         for layer in &layers {
@@ -190,22 +201,38 @@ impl Project {
             }
         }
         for target in targets.values_mut() {
-            overlay_target(target, &layers)?;
+            overlay_target(target, &layers, &[])?;
         }
         if let Some(table) = tree.table_mut().and_then(|table| table.get_mut("targets")) {
             table.value = Value::Table(targets);
         }
-        Config::read(&self.root, tree, layers)
+        let mut config = Config::read(&self.root, tree, layers)?;
+        config.override_inputs(&selection.input_overrides);
+        Ok(config)
     }
 }
 
-/// Applies each layer's `"*"`, and then its entry for this target.
-pub(super) fn overlay_target(target: &mut Node, layers: &[Node]) -> Result<()> {
+/// Comes before any other key is looked at, as a later cudabuild may know more of them.
+fn check_own_version(layer: &Node) -> Result<()> {
+    let Some(project) = layer.get("project") else { return Ok(()) };
+    let own = env!("CARGO_PKG_VERSION");
+    match project.set_at::<VersionReq>("requires-cudabuild")? {
+        Some(wanted) if !wanted.allows(&Version::leading(own)) => {
+            Err(invalid!("the project needs cudabuild {}, and this is {own}", *wanted)
+                .at(&wanted.origin, "")
+                .help("install a version of cudabuild in that range"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Applies each layer's `"*"`, and then its entry for this target, by its own name or by one of `other_names`.
+pub(super) fn overlay_target(target: &mut Node, layers: &[Node], other_names: &[&str]) -> Result<()> {
     let name = target.key.value.clone();
-    for entry in
-        layers.iter().filter_map(|layer| layer.get("targets")).flat_map(|all| [all.get("*"), all.get(&name)]).flatten()
-    {
-        target.merge(entry.keys(super::target::KEYS)?);
+    for all in layers.iter().filter_map(|layer| layer.get("targets")) {
+        for entry in ["*", &name].iter().chain(other_names).filter_map(|name| all.get(name)) {
+            target.merge(entry.keys(super::target::KEYS)?);
+        }
     }
     Ok(())
 }

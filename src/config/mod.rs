@@ -2,15 +2,19 @@
 
 mod caches;
 mod command;
+mod confine;
 mod credential;
 mod gpus;
 mod imports;
+mod input;
 mod jetpack;
 mod layers;
 mod model;
 mod paths;
 mod read;
+mod redirect;
 mod remote;
+mod schema;
 mod settings;
 mod target;
 
@@ -18,8 +22,10 @@ pub use caches::CacheConfig;
 pub use command::Command;
 pub use credential::Credential;
 pub use gpus::{detect_gpus, query_gpus};
+pub use input::{Input, Location};
 pub use layers::{MANIFEST, Project, Selection};
-pub use model::{Config, Input, Library, Source, parse_date};
+pub use model::{Config, InputRange, Library, Source, Subject, parse_date};
 pub use remote::RemoteConfig;
+pub use schema::Manifest as ManifestSchema;
 pub use settings::Settings;
 pub use target::{Target, TargetKind};

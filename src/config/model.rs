@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::Target;
+use super::{Input, Target};
 use crate::base::tree::Node;
 use crate::base::{Origin, Platform, Result, Spanned, Version, VersionReq};
-use crate::cuda::{Arches, CapabilityList, Tables};
+use crate::cuda::{Arches, CapabilityList, GpuSets, Tables};
 
 pub struct Config {
     pub root: PathBuf,
@@ -29,20 +29,65 @@ pub struct Config {
     pub glibc: Spanned<Version>,
     pub libraries: BTreeMap<String, Library>,
     pub tools: BTreeMap<String, Spanned<VersionReq>>,
-    pub inputs: BTreeMap<String, Spanned<Input>>,
+    pub inputs: BTreeMap<String, Input>,
+    pub input_ranges: Vec<InputRange>,
     pub targets: BTreeMap<String, Target>,
     pub variants: Vec<String>,
     pub caches: Vec<super::CacheConfig>,
     pub tables: std::sync::Arc<Tables>,
     pub tree: Node,
     pub(super) layers: Vec<Node>,
-    pub(super) imported: Vec<String>,
+    pub(super) imports: Imports,
+}
+
+/// The projects among the inputs whose targets are used. An input is named by its route, as in `a:common`.
+#[derive(Default)]
+pub(super) struct Imports {
+    /// Each project's real directory, by the first route that reached it.
+    pub folders: BTreeMap<String, PathBuf>,
+    /// Every other route to a project, and the one that stands for it.
+    pub aliases: BTreeMap<String, String>,
+    /// The targets as their manifests have them, with the input's route before each name.
+    pub targets: BTreeMap<String, Node>,
+    pub overrides: Vec<Override>,
+}
+
+/// One `--override-input`.
+pub(super) struct Override {
+    pub name: String,
+    pub folder: String,
+    /// What the project's own input of that name said.
+    pub replaced: Option<super::Location>,
+    pub is_used: bool,
 }
 
 impl Config {
     /// The project's own capabilities for a CUDA release. A target may override them.
     pub fn arches(&self, cuda: &Version) -> Arches {
         self.capabilities.expand(&self.tables, cuda)
+    }
+
+    /// The project's own range on something, and then its inputs'.
+    pub fn ranges<'a>(&'a self, subject: &Subject) -> impl Iterator<Item = &'a Spanned<VersionReq>> {
+        let own = match subject {
+            Subject::Cuda => Some(&self.cuda),
+            Subject::Library(name) => self.libraries.get(name).map(|library| &library.version),
+            Subject::Tool(name) => self.tools.get(name),
+        };
+        own.into_iter().chain(self.input_ranges.iter().filter(move |one| one.subject == *subject).map(|one| &one.range))
+    }
+
+    pub fn allows(&self, subject: &Subject, version: &Version) -> bool {
+        self.ranges(subject).all(|range| range.allows(version))
+    }
+
+    /// Makes `all`, the default set and the architectures' names mean what a lock says.
+    pub fn hold_gpus(&mut self, sets: GpuSets) {
+        let sets = std::sync::Arc::new(sets);
+        self.capabilities.held = Some(sets.clone());
+        for target in self.targets.values_mut() {
+            target.capabilities.held = Some(sets.clone());
+        }
     }
 }
 
@@ -55,7 +100,7 @@ pub enum Source {
     Path(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Library {
     pub origin: Origin,
     pub version: Spanned<VersionReq>,
@@ -67,12 +112,21 @@ pub struct Library {
     pub link: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Input {
-    Path(String),
-    Crate { name: String, version: VersionReq },
-    Git { address: String, reference: String },
-    Url { url: url::Url, sha256: Option<crate::base::Sha256> },
+/// What a version range is on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Cuda,
+    Library(String),
+    Tool(String),
+}
+
+/// A range that joins the project's own, because of an input.
+#[derive(Clone, Debug)]
+pub struct InputRange {
+    pub subject: Subject,
+    pub range: Spanned<VersionReq>,
+    /// Who requires it, for a message.
+    pub by: String,
 }
 
 /// A timestamp, or for a date the end of that day in UTC.
@@ -94,6 +148,15 @@ impl Source {
     }
 }
 
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cuda => f.pad("CUDA"),
+            Self::Library(name) | Self::Tool(name) => f.pad(name),
+        }
+    }
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -111,7 +174,7 @@ impl Library {
         let package = node.string_at("package")?;
         let known = tables.libraries.get(&*node.key);
         let is_static = node.flag_at("static")?.unwrap_or(false);
-        let from_nvidia = known.is_some_and(|known| known.product.is_some() || known.pypi.is_some());
+        let from_nvidia = known.is_some_and(|known| known.is_nvidias());
         let source = match (node.text_at("path")?, node.get("source")) {
             (Some(path), None) => Spanned::new(Source::Path(path.value), &path.origin),
             (Some(path), Some(source)) => {
@@ -138,51 +201,5 @@ impl Library {
             is_static,
             link,
         })
-    }
-}
-
-impl Input {
-    pub(super) fn read(node: &Node) -> Result<Self> {
-        node.keys(&["path", "crate", "version", "git", "tag", "branch", "rev", "url", "sha256"])?;
-        let public = |address: Spanned<String>| match url::Url::parse(&address) {
-            Ok(url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
-                Err(invalid!("{}: this URL contains a credential, which would be written to the lock", address.origin)
-                    .help("give it to git, or put it under [credentials] in your cudabuild configuration"))
-            }
-            _ => Ok(address),
-        };
-        if let Some(path) = node.string_at("path")? {
-            node.keys(&["path"])?;
-            Ok(Self::Path(path))
-        } else if let Some(address) = node.text_at("git")? {
-            node.keys(&["git", "tag", "branch", "rev"])?;
-            let reference = match (node.string_at("tag")?, node.string_at("branch")?, node.string_at("rev")?) {
-                (Some(tag), None, None) => format!("refs/tags/{tag}"),
-                (None, Some(branch), None) => format!("refs/heads/{branch}"),
-                (None, None, rev) => rev.unwrap_or("HEAD".to_owned()),
-                _ => {
-                    return Err(invalid!("input `{}` takes only one of `tag`, `branch` and `rev`", *node.key)
-                        .at(&node.origin, ""));
-                }
-            };
-            Ok(Self::Git { address: public(address)?.value, reference })
-        } else if let Some(address) = node.text_at("url")? {
-            let address = public(address)?;
-            let url = address
-                .value
-                .parse()
-                .map_err(|error| invalid!("this is not a URL: {error}").at(&address.origin, ""))?;
-            Ok(Self::Url { url, sha256: node.keys(&["url", "sha256"])?.value_at("sha256")? })
-        } else if let Some(name) = node.text_at("crate")? {
-            node.keys(&["crate", "version"])?;
-            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-                return Err(invalid!("`{}` is not a valid crate name", *name).at(&name.origin, ""));
-            }
-            Ok(Self::Crate { name: name.value, version: node.value_at("version")?.unwrap_or_default() })
-        } else {
-            Err(invalid!("input `{}` has no location", *node.key)
-                .at(&node.origin, "")
-                .help("give it `path`, `crate`, `git` or `url`"))
-        }
     }
 }

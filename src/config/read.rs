@@ -13,7 +13,7 @@ impl Config {
     pub(super) fn read(root: &Path, tree: Node, layers: Vec<Node>) -> Result<Self> {
         let empty = Node::default();
         let section = |name: &str, keys: &[&str]| tree.get(name).unwrap_or(&empty).keys(keys);
-        let project = section("project", &["name", "platforms", "overlays", "exclude-newer"])?;
+        let project = section("project", &["name", "platforms", "overlays", "exclude-newer", "requires-cudabuild"])?;
         let cuda = section(
             "cuda",
             &[
@@ -56,7 +56,8 @@ impl Config {
         let mut config = Self {
             root: root.to_owned(),
             exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
-            imported: Vec::new(),
+            imports: Default::default(),
+            input_ranges: Vec::new(),
             share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
             reuse_device_code: cuda.flag_at("reuse-device-code")?.unwrap_or(true),
             caches: super::CacheConfig::read_all(&tree, root, false)?,
@@ -68,7 +69,7 @@ impl Config {
             glibc: host.set_at("glibc")?.unwrap_or(Spanned::by_default("2.28".parse()?)),
             libraries: named(&tree, "libraries", |node| Library::read(node, &source, &tables))?,
             tools: named(&tree, "tools", |node| node.text()?.parse())?,
-            inputs: named(&tree, "inputs", |node| Ok(Spanned::new(Input::read(node)?, &node.origin)))?,
+            inputs: named(&tree, "inputs", Input::read)?,
             targets: named(&tree, "targets", |node| Target::read(node, &capabilities, &tables))?,
             variants: named(&tree, "variants", |_| Ok(()))?.into_keys().collect(),
             source,
@@ -79,6 +80,7 @@ impl Config {
             layers,
         };
         jetpack::apply(&mut config)?;
+        config.check_follows()?;
         Ok(config)
     }
 }

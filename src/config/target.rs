@@ -36,7 +36,8 @@ pub(super) const KEYS: &[&str] = &[
     "outputs",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, schemars::JsonSchema)]
+#[schemars(rename_all = "kebab-case")]
 pub enum TargetKind {
     Executable,
     Test,
@@ -110,6 +111,21 @@ impl Target {
     /// Every path that it names in the project or in an input.
     pub fn paths(&self) -> impl Iterator<Item = &Spanned<String>> {
         [&self.sources, &self.exclude, &self.include, &self.public_include, &self.link_inputs].into_iter().flatten()
+    }
+
+    pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut Spanned<String>> {
+        let Self { sources, exclude, include, public_include, link_inputs, .. } = self;
+        [sources, exclude, include, public_include, link_inputs].into_iter().flatten()
+    }
+
+    /// The name of the file that linking it gives.
+    pub fn output_name(&self) -> String {
+        let name = self.name.rsplit(':').next().unwrap_or_default();
+        self.file_name.clone().unwrap_or_else(|| match self.kind {
+            TargetKind::StaticLibrary => format!("lib{name}.a"),
+            TargetKind::SharedLibrary => format!("lib{name}.so"),
+            _ => name.to_owned(),
+        })
     }
 
     pub(super) fn read(node: &Node, project: &CapabilityList, tables: &Tables) -> Result<Self> {

@@ -8,7 +8,7 @@ use super::{Arches, Capability, Code, Tables};
 use crate::base::{Platform, Result, Spanned, Version, list, unique};
 
 /// NVIDIA's name for a platform in its redistributables, which distinguishes Jetson (Tegra) from server ARM (SBSA).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Redist {
     #[serde(rename = "linux-x86_64")]
     X86,

@@ -1,6 +1,8 @@
 //! Capability lists as users write them, and their expansion for one CUDA release.
 
-use super::{Capability, Code, Suffix, Tables};
+use std::sync::Arc;
+
+use super::{Capability, Code, GpuSet, GpuSets, Suffix, Tables};
 use crate::base::tree::{Change, Node};
 use crate::base::{Origin, Result, Spanned, Version, nearest, unique};
 
@@ -30,6 +32,8 @@ pub struct CapabilityList {
     edits: Vec<Edit>,
     pub forward_compat: Option<bool>,
     pub only: Option<Box<CapabilityList>>,
+    /// What the lock says that the words mean.
+    pub held: Option<Arc<GpuSets>>,
 }
 
 /// Finds this machine's GPUs, for `native`.
@@ -37,7 +41,12 @@ pub type Detect<'a> = &'a dyn Fn() -> Result<Vec<Capability>>;
 
 impl Default for CapabilityList {
     fn default() -> Self {
-        Self { edits: vec![Edit::Add(Spanned::by_default(Word::Default))], forward_compat: None, only: None }
+        Self {
+            edits: vec![Edit::Add(Spanned::by_default(Word::Default))],
+            forward_compat: None,
+            only: None,
+            held: None,
+        }
     }
 }
 
@@ -79,11 +88,15 @@ impl CapabilityList {
     }
 
     pub fn expand(&self, tables: &Tables, cuda: &Version) -> Arches {
+        self.expand_with(tables, cuda, self.held.as_deref())
+    }
+
+    pub fn expand_with(&self, tables: &Tables, cuda: &Version, held: Option<&GpuSets>) -> Arches {
         let mut codes: Vec<Spanned<Code>> = Vec::new();
         let mut implied = Vec::new();
         for edit in &self.edits {
             let (Edit::Add(word) | Edit::Remove(word)) = edit;
-            for code in word.codes(tables, cuda) {
+            for code in word.codes(tables, cuda, held) {
                 let known = codes.iter_mut().find(|known| known.capability == code.capability);
                 match (edit, known) {
                     (Edit::Add(_), Some(known)) => {
@@ -106,7 +119,7 @@ impl CapabilityList {
         }
         let forward_compat = self.forward_compat.unwrap_or(!codes.iter().any(|code| code.ptx));
         if let Some(only) = &self.only {
-            let only = only.expand(tables, cuda).capabilities();
+            let only = only.expand_with(tables, cuda, held).capabilities();
             codes.retain(|code| only.contains(&code.capability));
         }
         Arches { codes, forward_compat, implied }
@@ -141,24 +154,27 @@ fn parse_word(word: &str, tables: &Tables, detect: Detect) -> Result<Vec<Word>> 
 }
 
 impl Word {
-    fn codes(&self, tables: &Tables, cuda: &Version) -> Vec<Code> {
-        let desktop = || tables.gpus.iter().filter(|(_, gpu)| !gpu.jetson && gpu.compiles_with(cuda)).map(|(c, _)| *c);
+    fn codes(&self, tables: &Tables, cuda: &Version, held: Option<&GpuSets>) -> Vec<Code> {
+        let members = |set: GpuSet| {
+            let recorded = held.and_then(|sets| sets.get(set)).map(<[_]>::to_vec);
+            Vec::from_iter(recorded.unwrap_or_else(|| set.members(&tables.gpus, cuda)).into_iter().map(Code::cubin))
+        };
         match self {
             Self::Code(code) => vec![*code],
-            Self::Default => tables.default_capabilities(cuda).into_iter().map(Code::cubin).collect(),
-            Self::All => desktop().map(Code::cubin).collect(),
+            Self::Default => members(GpuSet::Default),
+            Self::All => members(GpuSet::All),
             Self::AllMajor => {
-                let mut all: Vec<Capability> = desktop().collect();
-                all.dedup_by_key(|capability| capability.major());
-                all.into_iter().map(Code::cubin).collect()
+                let mut all = members(GpuSet::All);
+                all.dedup_by_key(|code| code.capability.major());
+                all
             }
             Self::Name { name, tegra, ptx } => {
-                let members = tables.gpus.iter().filter(|(_, gpu)| gpu.name == *name && gpu.jetson == *tegra);
-                let usable = members.clone().filter(|(_, gpu)| gpu.default && gpu.compiles_with(cuda));
-                let mut codes: Vec<Code> = usable.map(|(capability, _)| Code::cubin(*capability)).collect();
+                let mut codes = members(GpuSet::Named { name, tegra: *tegra });
                 if codes.is_empty() {
                     // Keeping one member lets the compatibility check report which CUDA release it needs.
-                    codes.extend(members.filter(|(_, gpu)| gpu.default).take(1).map(|(one, _)| Code::cubin(*one)));
+                    let mut gpus = tables.gpus.iter();
+                    let first = gpus.find(|(_, gpu)| gpu.default && gpu.name == *name && gpu.jetson == *tegra);
+                    codes.extend(first.map(|(one, _)| Code::cubin(*one)));
                 }
                 if let Some(last) = codes.last_mut() {
                     last.ptx = *ptx;

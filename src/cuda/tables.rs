@@ -1,13 +1,13 @@
 //! The compatibility tables of `lock/`, with a project's own rows merged over them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde::Serialize;
 
-use super::{Capability, Suffix};
+use super::{Capability, Gpu, GpuSet, GpuSets};
 use crate::base::tree::Node;
-use crate::base::{Platform, RelPath, Result, Sha256, Text, Version, VersionReq};
+use crate::base::{Platform, RelPath, Result, Sha256, Spanned, Text, Version, VersionReq};
 
 const FILES: [(&str, &str); 7] = [
     ("lock/gpus.toml", include_str!("../../lock/gpus.toml")),
@@ -19,33 +19,23 @@ const FILES: [(&str, &str); 7] = [
     ("lock/fingerprints.toml", include_str!("../../lock/fingerprints.toml")),
 ];
 
+const UNRECORDED: &str = include_str!("../../lock/unrecorded-gpus.toml");
+
 #[derive(Debug)]
 pub struct Tables {
     pub gpus: BTreeMap<Capability, Gpu>,
-    pub cuda: BTreeMap<Version, Toolkit>,
-    pub libraries: BTreeMap<String, Library>,
+    pub cuda: BTreeMap<Version, CudaRow>,
+    pub libraries: BTreeMap<String, KnownLibrary>,
     pub jetpacks: BTreeMap<Version, JetPack>,
     pub faults: Vec<Fault>,
     /// By nvcc release, the platforms on which it has passed the mutation suite.
     fingerprints: BTreeMap<Version, Vec<Platform>>,
+    project: Option<Node>,
+    unrecorded: OnceLock<BTreeMap<Capability, Gpu>>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Gpu {
-    pub name: String,
-    pub devices: Option<String>,
-    pub first: Version,
-    pub last: Option<Version>,
-    pub jetson: bool,
-    pub default: bool,
-    pub renamed: Option<Capability>,
-    pub arch: Option<Version>,
-    pub family: Option<Version>,
-    pub default_until: Option<Version>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Toolkit {
+pub struct CudaRow {
     pub driver: Version,
     pub floor: Version,
     pub ptx: Version,
@@ -56,7 +46,7 @@ pub struct Toolkit {
 }
 
 #[derive(Debug, Default)]
-pub struct Library {
+pub struct KnownLibrary {
     pub title: String,
     pub conda: Option<String>,
     pub conda_static: Option<String>,
@@ -65,7 +55,7 @@ pub struct Library {
     pub pypi: Option<String>,
     pub link: Vec<String>,
     pub link_static: Vec<String>,
-    pub needs: Vec<String>,
+    pub needs: Vec<Spanned<String>>,
     pub rows: Vec<Row>,
 }
 
@@ -138,11 +128,13 @@ impl Tables {
             root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault", "fingerprint"])?);
         }
         let libraries =
-            root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), Library::read(one)?)));
+            root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), KnownLibrary::read(one)?)));
         let faults = root.section("fault")?.into_iter().filter_map(|one| Fault::read(one).transpose());
         Ok(Self {
+            project: project.cloned(),
+            unrecorded: OnceLock::new(),
             gpus: keyed(&root, "gpu", Gpu::read)?,
-            cuda: keyed(&root, "cuda", Toolkit::read)?,
+            cuda: keyed(&root, "cuda", CudaRow::read)?,
             jetpacks: keyed(&root, "jetpack", JetPack::read)?,
             libraries: libraries.collect::<Result<_>>()?,
             faults: faults.collect::<Result<_>>()?,
@@ -172,19 +164,30 @@ impl Tables {
     }
 
     pub fn supported_capabilities(&self, cuda: &Version) -> Vec<Capability> {
-        let suffixed =
-            |one: &Capability| [Suffix::None, Suffix::Arch, Suffix::Family].map(|suffix| Capability { suffix, ..*one });
-        self.gpus.keys().flat_map(suffixed).filter(|one| self.supports(cuda, *one)).collect()
+        GpuSet::Supported.members(&self.gpus, cuda)
     }
 
     pub fn default_capabilities(&self, cuda: &Version) -> Vec<Capability> {
-        let current = |gpu: &Gpu| gpu.default_until.as_ref().is_none_or(|until| cuda.against(until).is_le());
-        let rows =
-            self.gpus.iter().filter(|(_, gpu)| gpu.default && !gpu.jetson && gpu.compiles_with(cuda) && current(gpu));
-        rows.map(|(capability, _)| *capability).collect()
+        GpuSet::Default.members(&self.gpus, cuda)
     }
 
-    pub fn toolkit(&self, cuda: &Version) -> Option<&Toolkit> {
+    /// The sets of a lock that does not record its own. The project's rows count, as they did when it was made.
+    pub fn unrecorded_sets(&self, cuda: &Version) -> GpuSets {
+        let read = |project: Option<&Node>| {
+            let mut root = Node::parse(&Text::new("lock/unrecorded-gpus.toml", UNRECORDED)).unwrap_or_default();
+            root.merge(project.unwrap_or(&Node::default()));
+            // A row that only corrects a later GPU is incomplete here.
+            let row = |node: &Node| Some((node.key.value.parse().ok()?, Gpu::read(node).ok()?));
+            root.section("gpu").unwrap_or_default().into_iter().filter_map(row).collect()
+        };
+        let plain = self.unrecorded.get_or_init(|| read(None));
+        match self.project.as_ref().filter(|rows| rows.get("gpu").is_some()) {
+            Some(rows) => GpuSets::of(&read(Some(rows)), cuda).also_supporting(plain, cuda),
+            None => GpuSets::of(plain, cuda),
+        }
+    }
+
+    pub fn toolkit(&self, cuda: &Version) -> Option<&CudaRow> {
         self.cuda.get(&cuda.first(2))
     }
 
@@ -194,7 +197,7 @@ impl Tables {
     }
 
     /// The row for `cuda`, or the last one before it.
-    pub fn nearest_toolkit(&self, cuda: &Version) -> Option<&Toolkit> {
+    pub fn nearest_toolkit(&self, cuda: &Version) -> Option<&CudaRow> {
         self.cuda.range(..=cuda.first(2)).next_back().map(|(_, row)| row)
     }
 
@@ -205,54 +208,35 @@ impl Tables {
         best.map_or(nvcc.first(2), |(release, _)| release.clone())
     }
 
+    /// The library that one of NVIDIA's archives or wheels holds, or that a locked directory is named for.
+    pub fn library_in(&self, package: &str) -> Option<&str> {
+        let is_major = |digits: &str| digits.parse::<u32>().is_ok();
+        let wheel = package.rsplit_once("-cu").filter(|(_, major)| is_major(major)).map_or(package, |(base, _)| base);
+        let holds = |(name, known): &(&String, &KnownLibrary)| {
+            known.is_nvidias() && *name == package
+                || known.component.as_deref() == Some(package)
+                || known.pypi.as_deref() == Some(wheel)
+        };
+        self.libraries.iter().find(holds).map(|(name, _)| name.as_str())
+    }
+
+    /// All that a library loads, directly or not.
+    pub fn needs<'a>(&'a self, library: &'a str) -> Vec<&'a str> {
+        let (mut found, mut next) = (vec![library], 0);
+        while let Some(name) = found.get(next) {
+            let needs = self.libraries.get(*name).into_iter().flat_map(|known| &known.needs).map(|need| need.as_str());
+            found = crate::base::unique(found.iter().copied().chain(needs));
+            next += 1;
+        }
+        found.split_off(1)
+    }
+
     pub fn title<'a>(&'a self, library: &'a str) -> &'a str {
         self.libraries.get(library).map_or(library, |known| &known.title)
     }
 }
 
-impl Gpu {
-    fn read(node: &Node) -> Result<Self> {
-        node.keys(&[
-            "name",
-            "devices",
-            "first",
-            "last",
-            "arch",
-            "family",
-            "default",
-            "default-until",
-            "jetson",
-            "renamed",
-            "source",
-        ])?;
-        Ok(Self {
-            name: node.require("name")?.text()?.value,
-            devices: node.string_at("devices")?,
-            first: node.needed("first")?,
-            last: node.value_at("last")?,
-            arch: node.value_at("arch")?,
-            family: node.value_at("family")?,
-            default: node.flag_at("default")?.unwrap_or(true),
-            default_until: node.value_at("default-until")?,
-            jetson: node.flag_at("jetson")?.unwrap_or(false),
-            renamed: node.value_at("renamed")?,
-        })
-    }
-
-    pub fn compiles_with(&self, cuda: &Version) -> bool {
-        *cuda >= self.first && self.last.as_ref().is_none_or(|last| cuda.against(last).is_le())
-    }
-
-    pub fn first_with(&self, suffix: Suffix) -> Option<&Version> {
-        match suffix {
-            Suffix::None => Some(&self.first),
-            Suffix::Arch => self.arch.as_ref(),
-            Suffix::Family => self.family.as_ref(),
-        }
-    }
-}
-
-impl Toolkit {
+impl CudaRow {
     fn read(node: &Node) -> Result<Self> {
         node.keys(&["driver", "floor", "ptx", "gcc", "glibc", "releases", "source"])?;
         let release = |one: &Node| Ok((one.keys(&["nvcc", "cudart"])?.needed("nvcc")?, one.needed("cudart")?));
@@ -267,7 +251,7 @@ impl Toolkit {
     }
 }
 
-impl Library {
+impl KnownLibrary {
     fn read(node: &Node) -> Result<Self> {
         node.keys(&[
             "title",
@@ -290,9 +274,25 @@ impl Library {
             pypi: node.string_at("pypi")?,
             link: node.strings_at("link")?,
             link_static: node.strings_at("link-static")?,
-            needs: node.strings_at("needs")?,
+            needs: node.texts_at("needs")?,
             rows: node.section("rows")?.into_iter().map(Row::read).collect::<Result<_>>()?,
         })
+    }
+
+    /// Whether it comes from wherever the toolkit does.
+    pub fn is_nvidias(&self) -> bool {
+        self.product.is_some() || self.pypi.is_some()
+    }
+
+    /// Whether each CUDA release has its own version of it.
+    pub fn is_in_toolkit(&self) -> bool {
+        self.product.as_deref() == Some("cuda")
+    }
+
+    /// Its packages on conda-forge, where `NAME-dev` has the headers of `NAME`.
+    pub fn conda_names(&self) -> Vec<&str> {
+        let own = self.conda.iter().flat_map(|name| [name, name.strip_suffix("-dev").unwrap_or(name)]);
+        crate::base::unique(own.chain(self.conda_static.as_deref()))
     }
 
     /// The most precise row that covers `version`.

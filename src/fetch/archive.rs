@@ -80,13 +80,28 @@ impl Fetcher {
         Ok(Archive { path, is_kept: false })
     }
 
+    /// A package's tree, if the store has it. Older stores name a URL's tree by its hash alone, and such a tree serves
+    /// where the URL could not have given another.
+    pub(super) fn stored(&self, package: &Package) -> Result<Option<PathBuf>> {
+        let (own, name) = (self.store.tree(package.tree_name())?, package.file_name());
+        if own.is_some() || package.source != Registry::Url {
+            return Ok(own);
+        }
+        let Some(older) = self.store.tree(package.sha256)? else { return Ok(None) };
+        let listing = self.store.listing(&older)?;
+        let is_misnamed =
+            listing.len() == 1 && listing.keys().any(|path| path.parent().is_empty() && path.name() != name);
+        let is_condas = listing.keys().any(|path| path.as_str() == "info/paths.json");
+        Ok((!is_misnamed && !is_condas).then_some(older))
+    }
+
     /// The directory that holds a package's files, as its archive lays them out.
     pub async fn unpacked(&self, package: &Package) -> Result<PathBuf> {
-        if let Some(tree) = self.store.tree(package.sha256)? {
+        if let Some(tree) = self.stored(package)? {
             return Ok(tree);
         }
         let _held = self.store.lock(package.sha256, &package.name).await?;
-        if let Some(tree) = self.store.tree(package.sha256)? {
+        if let Some(tree) = self.stored(package)? {
             return Ok(tree);
         }
         let fetch = async {
@@ -111,7 +126,7 @@ impl Fetcher {
     pub(super) async fn unpack(&self, package: &Package, archive: Archive) -> Result<PathBuf> {
         let store = self.store.clone();
         let package = package.clone();
-        blocking(move || unpack::unpack(&archive.path, &package, store.new_tree()?)?.finish(package.sha256)).await
+        blocking(move || unpack::unpack(&archive.path, &package, store.new_tree()?)?.finish(package.tree_name())).await
     }
 
     /// Fetches a package whose size is not published, and returns that.

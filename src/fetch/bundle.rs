@@ -119,7 +119,7 @@ impl Fetcher {
             let damaged =
                 || failed!("{} is cut short or damaged at {}", from.display(), package.name).help("copy it again");
             let mut entry = entries.next().and_then(Result::ok).ok_or_else(damaged)?;
-            if self.store.tree(package.sha256)?.is_some() {
+            if self.stored(package)?.is_some() {
                 continue;
             }
             let temp = self.store.temp();

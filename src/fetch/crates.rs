@@ -1,40 +1,30 @@
 //! Crates as inputs, through a sparse registry index.
 
-use serde::Deserialize;
+use crates_index::{Crate, SparseIndex};
 use url::Url;
 
 use super::{Fetcher, Package, Registry};
 use crate::base::{Result, Sha256, Version, VersionReq, list};
 
-#[derive(Deserialize)]
-struct Release {
-    name: String,
-    vers: String,
-    cksum: Sha256,
-    #[serde(default)]
-    yanked: bool,
-}
-
-/// The newest release that `wanted` allows. A yanked one serves only where nothing else does.
+/// The newest final release that `wanted` allows. A yanked one serves only where nothing else does.
 pub async fn pin(fetcher: &Fetcher, name: &str, wanted: &VersionReq) -> Result<Package> {
-    let lower = name.to_ascii_lowercase();
-    let folder = match lower.len() {
-        length @ (1 | 2) => length.to_string(),
-        3 => format!("3/{}", &lower[..1]),
-        _ => format!("{}/{}", &lower[..2], &lower[2..4]),
-    };
-    let url = fetcher.base(Registry::Crates)?.join(&format!("{folder}/{lower}"))?;
-    let page = fetcher.net.document(&url, "text/plain").await?.ok_or_else(|| invalid!("there is no crate `{name}`"))?;
-    let lines = page.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Release>(line).ok());
-    let releases: Vec<Release> =
-        lines.filter(|one| !one.vers.split('+').next().unwrap_or_default().contains('-')).collect();
-    let allowed = releases.iter().filter(|one| wanted.allows(&Version::leading(&one.vers)));
-    let Some(release) = allowed.max_by_key(|one| (!one.yanked, Version::leading(&one.vers))) else {
-        let newest = list(releases.iter().rev().take(5).map(|one| &one.vers));
+    let missing = || invalid!("there is no crate `{name}`");
+    let index = SparseIndex::at_path(Default::default(), fetcher.base(Registry::Crates)?.into());
+    let url = index.crate_url(name).ok_or_else(missing)?.parse()?;
+    let page = fetcher.net.document(&url, "text/plain").await?.ok_or_else(missing)?;
+    let found = Crate::from_slice(&page).map_err(|error| failed!("cannot read the index of `{name}`: {error}"))?;
+    let mut releases: Vec<(semver::Version, &crates_index::Version)> =
+        found.versions().iter().filter_map(|one| Some((one.version().parse().ok()?, one))).collect();
+    releases.retain(|(version, _)| version.pre.is_empty());
+    releases.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let allowed = releases.iter().map(|(_, one)| one).filter(|one| wanted.allows(&Version::leading(one.version())));
+    let Some(release) = allowed.max_by_key(|one| !one.is_yanked()) else {
+        let newest = list(releases.iter().rev().take(5).map(|(version, _)| version));
         return Err(invalid!("crate `{name}` has no version {wanted}").help(format!("the newest are {newest}")));
     };
-    let path = format!("{0}/{0}-{1}.crate", release.name, release.vers);
-    let mut package = Package::new(Registry::Crates, &release.name, &release.vers, path, 0, release.cksum);
+    let (name, version) = (release.name(), release.version());
+    let path = format!("{name}/{name}-{version}.crate");
+    let mut package = Package::new(Registry::Crates, name, version, path, 0, Sha256(*release.checksum()));
     // The index gives no size.
     package.size = fetcher.measure(&package).await?;
     Ok(package)

@@ -12,6 +12,7 @@ mod prefix;
 mod python_index;
 mod seal;
 mod unpack;
+mod wheel_metadata;
 pub mod wheels;
 
 use std::collections::HashMap;

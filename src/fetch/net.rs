@@ -78,6 +78,9 @@ impl Net {
 
     /// The size of a file, or 0 if the server does not say.
     pub async fn size(&self, url: &Url) -> u64 {
+        if let Some(path) = local(url) {
+            return path.metadata().map_or(0, |file| file.len());
+        }
         if self.offline {
             return 0;
         }
@@ -147,6 +150,23 @@ impl Net {
                 },
             }
             failures += 1;
+        }
+    }
+
+    /// These bytes of a file, or `None` if the server gives only whole files.
+    pub async fn part(&self, url: &Url, range: std::ops::Range<u64>) -> Result<Option<Vec<u8>>> {
+        if let Some(path) = local(url) {
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            std::os::unix::fs::FileExt::read_exact_at(fs_err::File::open(path)?.file(), &mut bytes, range.start)?;
+            return Ok(Some(bytes));
+        }
+        let response = self.get(url, Some((RANGE, format!("bytes={}-{}", range.start, range.end - 1)))).await?;
+        match response.status() {
+            StatusCode::PARTIAL_CONTENT => {
+                Ok(Some(response.bytes().await.map_err(reqwest::Error::without_url)?.into()))
+            }
+            status if status.is_success() => Ok(None),
+            status => Err(self.refused(url, status)),
         }
     }
 

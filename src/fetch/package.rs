@@ -1,10 +1,11 @@
 //! A locked package: its path within its source, and its expected hash.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::Sha256;
+use crate::base::{Digest, Published, Sha256, Version};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Registry {
     CondaForge,
@@ -30,7 +31,7 @@ impl Registry {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Package {
     pub name: String,
@@ -38,6 +39,7 @@ pub struct Package {
     pub source: Registry,
     pub path: String,
     pub size: u64,
+    #[schemars(with = "String", pattern("^[0-9a-f]{64}$"))]
     pub sha256: Sha256,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub license: Option<String>,
@@ -52,6 +54,34 @@ impl Package {
         let name = name.to_owned();
         let version = version.to_string();
         Self { name, version, source, path, size, sha256, license: None, depends: Vec::new(), constrains: Vec::new() }
+    }
+
+    pub fn published(&self) -> Published {
+        let exact = match self.source {
+            Registry::CondaForge => self.version.parse().ok().map(|version| Published::Conda(Box::new(version))),
+            Registry::Pypi => self.version.parse().ok().map(Published::Python),
+            _ => None,
+        };
+        exact.unwrap_or_else(|| Published::Numbers(Version::leading(&self.version)))
+    }
+
+    pub fn numbers(&self) -> Version {
+        self.published().numbers()
+    }
+
+    /// What a download is called, if it turns out to be a single file.
+    pub fn file_name(&self) -> &str {
+        let last = self.path.split(['?', '#']).next().and_then(|path| path.rsplit('/').next());
+        last.filter(|name| !name.is_empty()).unwrap_or(&self.name)
+    }
+
+    /// The name of its files' tree in the store. What a URL unpacks to depends on more than its bytes: a single file
+    /// takes the URL's name, and a conda package stays a zip archive.
+    pub fn tree_name(&self) -> String {
+        match self.source {
+            Registry::Url => Digest::of(format!("url {} {}", self.sha256, self.file_name())).to_string(),
+            _ => self.sha256.to_string(),
+        }
     }
 
     /// Its key in the lock.

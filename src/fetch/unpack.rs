@@ -59,13 +59,7 @@ pub fn unpack<'a>(archive: &Path, package: &Package, tree: TreeWriter<'a>) -> Re
         [0x28, 0xb5, 0x2f, 0xfd, ..] => unpacker.tar(zstd::Decoder::with_buffer(file)?),
         head if head.ends_with(b"ustar") => unpacker.tar(file),
         _ if package.source == Registry::Url => {
-            let name = package
-                .path
-                .split(['?', '#'])
-                .next()
-                .and_then(|path| path.rsplit('/').next())
-                .filter(|name| !name.is_empty());
-            unpacker.tree.add_file(&name.unwrap_or(&package.name).parse()?, file, false).map(drop)
+            unpacker.tree.add_file(&package.file_name().parse()?, file, false).map(drop)
         }
         _ => Err(failed!("it is not a zip archive, nor a tar archive in gzip, bzip2, xz or zstd")),
     }?;

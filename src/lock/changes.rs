@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::format::{Lock, Resolution};
+use crate::base::list;
+use crate::cuda::GpuSet;
 
 fn title(resolution: &Resolution) -> String {
     let slot = &resolution.slot;
@@ -28,6 +30,14 @@ fn moves(old: &Versions, new: &Versions) -> Vec<String> {
     old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(line).collect()
 }
 
+fn gpu_moves(old: &Resolution, new: &Resolution) -> Option<String> {
+    let default = |one: &Resolution| Some(list(one.gpus.as_ref()?.get(GpuSet::Default)?));
+    match (default(old), default(new)?) {
+        (Some(old), new) => (old != new).then(|| format!("default GPUs {old} -> {new}")),
+        (None, new) => Some(format!("default GPUs {new} (now recorded)")),
+    }
+}
+
 pub fn between(old: &Lock, new: &Lock) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     for now in &new.resolutions {
@@ -39,6 +49,7 @@ pub fn between(old: &Lock, new: &Lock) -> Vec<(&'static str, String)> {
                     if was.summary() == now.summary() { String::new() } else { format!("{} -> ", was.summary()) };
                 lines.push(("Updated", format!("{}: {before}{}", title(now), now.summary())));
                 let packages = moves(&versions(old, was.package_ids()), &versions(new, now.package_ids()));
+                lines.extend(gpu_moves(was, now).map(|line| ("", format!("  {line}"))));
                 lines.extend(packages.into_iter().map(|line| ("", format!("  {line}"))));
             }
         }

@@ -1,10 +1,12 @@
 //! Checks that a resolution is consistent. A merge or an edit can leave valid JSON that the solver would never write.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::format::{Component, FILE, Lock, Resolution};
 use super::solve::spec_name;
 use crate::base::{Error, Version};
+use crate::cuda::Tables;
 use crate::fetch::{Package, Registry};
 
 const NVCC: [&str; 3] = ["cuda-nvcc-tools", "cuda_nvcc", "nvidia-cuda-nvcc"];
@@ -15,12 +17,18 @@ fn described<'a>(lock: &'a Lock, ids: impl IntoIterator<Item = &'a String>) -> V
 }
 
 fn version_of(packages: &[&Package], name: &str) -> Option<Version> {
-    packages.iter().find(|package| package.name == name).map(|package| Version::leading(&package.version))
+    packages.iter().find(|package| package.name == name).map(|package| package.numbers())
 }
 
 /// The first dependency of `packages` that `among` lacks.
 fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
-    let names: BTreeSet<&str> = among.iter().map(|package| package.name.as_str()).collect();
+    let mut names: BTreeSet<&str> = among.iter().map(|package| package.name.as_str()).collect();
+    // A library from another source takes the place of conda's.
+    let tables = Tables::load(None).ok()?;
+    let others = among.iter().filter(|package| package.source != Registry::CondaForge);
+    names.extend(
+        others.filter_map(|one| tables.library_in(&one.name)).flat_map(|name| tables.libraries[name].conda_names()),
+    );
     // Virtual packages start with `__`, and a spec with a condition may not apply.
     let is_plain = |spec: &&String| {
         let is_name =
@@ -28,8 +36,12 @@ fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
         is_name && !spec.starts_with("__") && !spec.contains(['[', ';'])
     };
     packages.iter().find_map(|package| {
-        let missing =
-            package.depends.iter().filter(is_plain).map(|spec| spec_name(spec)).find(|name| !names.contains(name))?;
+        let missing = package
+            .depends
+            .iter()
+            .filter(is_plain)
+            .map(|spec| spec_name(spec))
+            .find(|name| !names.contains(name.as_str()))?;
         Some(format!("lacks {missing}, which {} needs", package.name))
     })
 }
@@ -85,7 +97,9 @@ impl Resolution {
         }
         for (name, component) in self.libraries.iter().chain(&self.tools) {
             // A directory's package has no version of its own, and a library's may be listed with the toolchain.
-            let is_it = |one: &&Package| Version::leading(&one.version) == component.version;
+            let is_it = |one: &&Package| {
+                Version::leading(&one.version) == component.version || one.numbers() == component.version
+            };
             let is_folder = described(lock, &component.packages).iter().any(|one| one.source == Registry::Path);
             let holders = component.packages.iter().chain(&self.toolchain).chain(&self.runtime);
             if !is_folder && !described(lock, holders).iter().any(is_it) {
@@ -135,13 +149,16 @@ impl Resolution {
     /// Marks it to be solved again, preferring the packages that the lock still has.
     fn reopen(&mut self, lock: &Lock) {
         if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
-            self.cuda = nvcc.first(2);
+            let runtime = described(lock, &self.runtime);
+            let cudart = CUDART.iter().find_map(|name| version_of(&runtime, name));
+            let release = |tables: Arc<Tables>| tables.release_of(&nvcc, |one| Some(one) == cudart.as_ref());
+            self.cuda = Tables::load(None).map_or(nvcc.first(2), release);
         }
         let place = |package: &Package| (package.name.clone(), package.path.split('/').next().map(str::to_owned));
         let mut held: BTreeSet<_> = described(lock, self.package_ids()).into_iter().map(place).collect();
         let others = lock.orphans().into_iter().chain(lock.packages.values());
         self.toolchain.extend(others.filter(|package| held.insert(place(package))).map(Package::id));
-        self.source.clear();
+        self.is_stale = true;
     }
 }
 
@@ -149,7 +166,7 @@ impl Lock {
     /// Describes the first damaged resolution. If the lock may change, each damaged one is marked to be solved again.
     pub(super) fn find_damage(&mut self, may_move: bool) -> Option<Error> {
         let orphans = self.orphans();
-        let settled = self.resolutions.iter().enumerate().filter(|(_, one)| !one.source.is_empty());
+        let settled = self.resolutions.iter().enumerate().filter(|(_, one)| !one.is_stale);
         let damaged: Vec<(usize, String)> =
             settled.filter_map(|(at, one)| Some((at, one.damage(self, &orphans)?))).collect();
         let (first, why) = damaged.first().map(|(at, why)| (&self.resolutions[*at].slot, why))?;

@@ -1,16 +1,21 @@
-//! When the compatibility tables allow no combination: which conflict to report, and the nearest version that works.
+//! When the ranges and the compatibility tables allow no combination: which conflict to report, and the nearest version that works.
 
-use super::rules::{Clash, Request, Stage, Verdict};
+use super::clash::{Clash, Fit, keep_best};
+use super::requirement::{Range, Requirement, contradiction};
+use super::rules::Request;
 use crate::base::{Error, Result, Version, VersionReq};
+use crate::config::{Config, Subject};
 
-/// The versions of a table that `wanted` allows, and those written in `wanted` that fall between the table's rows.
+/// The versions of a table that the ranges allow, and those written in the ranges that fall between the table's rows.
 fn candidates<'a>(
     known: impl Iterator<Item = &'a Version>,
-    wanted: &VersionReq,
+    config: &Config,
+    subject: &Subject,
     covered: impl Fn(&Version) -> bool,
 ) -> Vec<Version> {
-    let known: Vec<Version> = known.filter(|version| wanted.allows(version)).cloned().collect();
-    let named = wanted.bounds().filter(|bound| bound.precision() > 1 && wanted.allows(bound) && covered(bound));
+    let known: Vec<Version> = known.filter(|version| config.allows(subject, version)).cloned().collect();
+    let bounds = config.ranges(subject).flat_map(|range| range.bounds());
+    let named = bounds.filter(|bound| bound.precision() > 1 && config.allows(subject, bound) && covered(bound));
     let mut all: Vec<Version> = named.cloned().chain(known).collect();
     all.sort();
     all.dedup();
@@ -25,26 +30,16 @@ fn nearest<'a>(choices: &[&'a Version], from: &Version) -> Option<&'a Version> {
     below.into_iter().chain(above).copied().min_by_key(|version| distance(version))
 }
 
-/// Keeps the conflict that passed the most checks. On a tie the last wins, except that a driver conflict keeps the
-/// first, which is the oldest CUDA.
-pub fn keep_best<T>(best: &mut Option<(Clash, T)>, found: Clash, with: T) {
-    let better =
-        |(old, _): &(Clash, T)| found.stage > old.stage || (found.stage == old.stage && found.stage != Stage::Driver);
-    if best.as_ref().is_none_or(better) {
-        *best = Some((found, with));
-    }
-}
-
 impl Request<'_> {
     pub fn table_toolkits(&self) -> Vec<Version> {
         let tables = &self.config.tables;
-        candidates(tables.cuda.keys(), &self.config.cuda, |version| tables.toolkit(version).is_some())
+        candidates(tables.cuda.keys(), self.config, &Subject::Cuda, |version| tables.toolkit(version).is_some())
     }
 
     fn table_releases(&self, name: &str) -> Vec<Version> {
         let Some(known) = self.config.tables.libraries.get(name) else { return Vec::new() };
-        let wanted = &self.config.libraries[name].version;
-        candidates(known.releases().into_iter(), wanted, |version| known.row(version).is_some())
+        let subject = Subject::Library(name.to_owned());
+        candidates(known.releases().into_iter(), self.config, &subject, |version| known.row(version).is_some())
     }
 
     /// Whether `cuda` works with some allowed release of each library. `fixed` overrides one library's version.
@@ -54,13 +49,13 @@ impl Request<'_> {
         fixed: Option<(&str, &Version)>,
     ) -> Result<(), (Clash, Option<(String, Version)>)> {
         let redist = self.toolkit(cuda).map_err(|clash| (clash, None))?;
-        for name in self.config.libraries.keys() {
+        for (name, wanted) in &self.config.libraries {
             let releases = match fixed {
                 Some((library, version)) if library == name => vec![version.clone()],
                 _ => self.table_releases(name),
             };
-            let verdicts: Vec<Verdict> =
-                releases.iter().map(|version| self.library(name, version, cuda, redist)).collect();
+            let verdicts: Vec<Fit> =
+                releases.iter().map(|version| self.library(name, wanted, version, cuda, redist)).collect();
             if !verdicts.iter().any(Result::is_ok) {
                 let mut best = None;
                 for (verdict, version) in verdicts.into_iter().zip(releases) {
@@ -76,8 +71,26 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// Fails if the tables rule out every choice.
+    /// Fails if the project's range and its inputs' have no version in common.
+    pub(super) fn check_ranges(&self) -> Result<()> {
+        let can_hold = |some: &[&Requirement]| {
+            let ranges =
+                some.iter().filter_map(|one| if let Range::Numbers(range) = &one.range { Some(range) } else { None });
+            VersionReq::overlap(&Vec::from_iter(ranges))
+        };
+        let all = Requirement::all(self.config);
+        for subject in self.config.input_ranges.iter().map(|one| &one.subject) {
+            let on_it: Vec<&Requirement> = all.iter().filter(|one| one.subject == *subject).collect();
+            if !can_hold(&on_it) {
+                return Err(contradiction(on_it, can_hold));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the ranges or the tables rule out every choice.
     pub fn check_tables(&self) -> Result<()> {
+        self.check_ranges()?;
         let mut best = None;
         for cuda in self.table_toolkits() {
             match self.works(&cuda, None) {
@@ -90,15 +103,27 @@ impl Request<'_> {
 
     fn with_ways_out(&self, mut error: Error, cuda: &Version, library: Option<(String, Version)>) -> Error {
         let tables = &self.config.tables;
+        let subjects = [Some(Subject::Cuda), library.as_ref().map(|(name, _)| Subject::Library(name.clone()))];
+        for one in &self.config.input_ranges {
+            if !one.range.is_any() && subjects.iter().flatten().any(|subject| *subject == one.subject) {
+                error = Requirement::of_input(one).label(error);
+            }
+        }
+        // A way out must suit the inputs too.
+        let suits = |subject: Subject, version: &Version| {
+            self.config.input_ranges.iter().all(|one| one.subject != subject || one.range.allows(version))
+        };
         if let Some((name, version)) = library {
             let toolkits = self.table_toolkits();
             let mut releases = tables.libraries[&name].releases();
             releases.retain(|release| toolkits.iter().any(|cuda| self.works(cuda, Some((&name, release))).is_ok()));
+            releases.retain(|release| suits(Subject::Library(name.clone()), release));
             if let Some(release) = nearest(&releases, &version) {
                 error = error.help(format!("set {name} = \"{release}\""));
             }
         }
-        let toolkits: Vec<&Version> = tables.cuda.keys().filter(|other| self.works(other, None).is_ok()).collect();
+        let toolkits: Vec<&Version> =
+            tables.cuda.keys().filter(|other| suits(Subject::Cuda, other) && self.works(other, None).is_ok()).collect();
         match nearest(&toolkits, cuda) {
             Some(other) => error.help(format!("set version = \"{other}\" under [cuda]")),
             None => error,

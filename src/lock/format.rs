@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Platform, Result, Text, Version, files};
-use crate::cuda::Redist;
+use crate::cuda::{GpuSets, Redist, Tables};
 use crate::fetch::Package;
 
 pub const FILE: &str = "cudabuild.lock";
 const VERSION: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "cudabuild.lock")]
 pub struct Lock {
+    #[schemars(extend("const" = VERSION))]
     version: u32,
     #[serde(default)]
     pub inputs: BTreeMap<String, LockedInput>,
@@ -25,7 +28,7 @@ pub struct Lock {
     pub packages: BTreeMap<String, Package>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LockedInput {
     /// What the manifest specified, without any version range.
@@ -34,21 +37,27 @@ pub struct LockedInput {
 }
 
 /// Identifies a resolution: its variant or overlay, its target platform, and its build platform.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Slot {
     pub name: String,
+    #[schemars(extend("enum" = Platform::ALL))]
     pub platform: Platform,
+    #[schemars(extend("enum" = Platform::ALL))]
     pub build: Platform,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(deny_unknown_fields)]
 pub struct Resolution {
     #[serde(flatten)]
     pub slot: Slot,
     /// Added by a build with options on its command line, and not by anything in the project.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub extra: bool,
+    /// It must be solved again, and its packages are only preferences.
+    #[serde(skip)]
+    pub is_stale: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exclude_newer: Option<String>,
     pub source: String,
@@ -56,6 +65,9 @@ pub struct Resolution {
     pub cuda: Version,
     pub gcc: Option<Version>,
     pub glibc: Option<Version>,
+    /// What the default set, `all` and the architectures' names stood for when this CUDA was locked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<GpuSets>,
     pub drivers: Drivers,
     pub toolchain: Vec<String>,
     /// The C++ and CUDA runtimes, for results that load them.
@@ -64,14 +76,14 @@ pub struct Resolution {
     pub tools: BTreeMap<String, Component>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Drivers {
     pub cubin: Version,
     pub ptx: Version,
 }
 
 /// A library or a tool, with everything that it needs beyond the toolchain.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Component {
     pub version: Version,
@@ -87,6 +99,10 @@ impl Resolution {
     pub fn package_ids(&self) -> impl Iterator<Item = &String> {
         let components = self.libraries.values().chain(self.tools.values()).flat_map(|one| &one.packages);
         self.toolchain.iter().chain(&self.runtime).chain(components)
+    }
+
+    pub fn gpu_sets(&self, tables: &Tables) -> GpuSets {
+        self.gpus.clone().unwrap_or_else(|| tables.unrecorded_sets(&self.cuda))
     }
 
     pub fn cudnn(&self) -> Option<&Version> {
@@ -150,7 +166,7 @@ impl Lock {
         lock.resolutions.extend(theirs.resolutions);
         // A resolution may be spliced from both sides, so each is solved again, with its pins as preferences.
         for resolution in &mut lock.resolutions {
-            resolution.source.clear();
+            resolution.is_stale = true;
         }
         Some(lock)
     }
@@ -180,7 +196,12 @@ impl Lock {
     /// Like `parse`, but allows references to missing packages.
     pub(super) fn parse_as_it_is(text: &std::sync::Arc<Text>) -> Result<Self> {
         let version = match serde_json::from_str::<Self>(&text.body) {
-            Ok(lock) if lock.version == VERSION => return Ok(lock),
+            Ok(mut lock) if lock.version == VERSION => {
+                for resolution in &mut lock.resolutions {
+                    resolution.is_stale = resolution.source.is_empty();
+                }
+                return Ok(lock);
+            }
             Ok(lock) => lock.version,
             Err(error) => Self::other_format(text).ok_or_else(|| {
                 invalid!("{FILE} is damaged")
@@ -203,20 +224,12 @@ impl Lock {
         ids.into_iter().filter_map(|id| self.packages.get(id).cloned()).collect()
     }
 
-    /// Records packages, and returns their ids in order.
-    pub fn add(&mut self, packages: impl IntoIterator<Item = Package>) -> Vec<String> {
-        let mut ids = Vec::new();
-        for package in packages {
-            ids.push(package.id());
-            self.packages.insert(package.id(), package);
-        }
-        ids.sort();
-        ids.dedup();
-        ids
-    }
-
     /// Sorts, and drops unreferenced packages.
     pub fn tidy(&mut self) {
+        // The file tells a stale resolution by its empty source.
+        for stale in self.resolutions.iter_mut().filter(|one| one.is_stale) {
+            stale.source.clear();
+        }
         self.resolutions.sort_by_key(|one| (one.extra, one.slot.name != "default", one.slot.clone()));
         self.unavailable.sort();
         self.unavailable.dedup();

@@ -1,59 +1,94 @@
 //! Pins `[inputs]`. A `path` input is read in place, and needs no pin.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::format::{Lock, LockedInput};
-use crate::base::{Result, Spanned, Version};
-use crate::config::{Config, Input};
+use crate::base::Result;
+use crate::config::{Config, Input, Location};
 use crate::fetch::{Fetcher, Package, Registry, crates};
 
 /// Identifies an input in the lock. A pin is reused only while this is unchanged.
 fn request(input: &Input) -> Option<String> {
-    match input {
-        Input::Path(_) => None,
-        Input::Crate { name, .. } => Some(format!("crate {name}")),
-        Input::Git { address, reference } => Some(format!("git {address} {reference}")),
-        Input::Url { url, .. } => Some(format!("url {url}")),
+    match &input.location {
+        Location::Path(_) => None,
+        Location::Crate { name, .. } => Some(format!("crate {name}")),
+        Location::Git { address, reference } => Some(format!("git {address} {reference}")),
+        Location::Url { url, .. } => Some(format!("url {url}")),
     }
 }
 
 fn accepts(input: &Input, package: &Package) -> bool {
-    match input {
-        Input::Crate { version, .. } => version.allows(&Version::leading(&package.version)),
-        Input::Url { sha256, .. } => sha256.is_none_or(|sha256| sha256 == package.sha256),
+    match &input.location {
+        Location::Crate { version, .. } => version.allows(&package.numbers()),
+        Location::Url { sha256, .. } => sha256.is_none_or(|sha256| sha256 == package.sha256),
         _ => true,
     }
 }
 
+/// The input that a key of the lock pins. Overlays may point one input at several places, and the later ones have the
+/// keys `NAME#2` and so on.
+fn route(key: &str) -> &str {
+    key.split_once('#').map_or(key, |(route, _)| route)
+}
+
+/// The names by which `--update` reaches a pin. `a:b:c` has `a`, `a:b`, `b`, `b:c`, `c` and itself.
+fn update_names(key: &str) -> Vec<String> {
+    let parts: Vec<&str> = route(key).split(':').collect();
+    let ranges = (0..parts.len()).flat_map(|start| (start..parts.len()).map(move |end| start..=end));
+    ranges.map(|range| parts[range].join(":")).collect()
+}
+
 impl Lock {
-    /// The key and the pin that serve `input`. Overlays may point one name at several places.
-    fn input(&self, name: &str, input: &Input) -> Option<(&String, &Package)> {
-        let pins = self
-            .inputs
-            .iter()
-            .filter(|(key, pin)| key.split('#').next() == Some(name) && Some(&pin.request) == request(input).as_ref());
-        pins.map(|(key, pin)| (key, &self.packages[&pin.package])).find(|(_, package)| accepts(input, package))
+    /// The pins that could serve `input`, under any key.
+    fn fitting_pins(&self, input: &Input) -> impl Iterator<Item = (&String, &Package)> {
+        let request = request(input);
+        let pins = self.inputs.iter().filter(move |(_, pin)| Some(&pin.request) == request.as_ref());
+        pins.map(|(key, pin)| (key, &self.packages[&pin.package])).filter(|(_, package)| accepts(input, package))
+    }
+
+    /// The key and the pin that serve an input.
+    pub fn input(&self, name: &str, input: &Input) -> Option<(&String, &Package)> {
+        self.fitting_pins(input).find(|(key, _)| route(key) == input.followed.as_deref().unwrap_or(name))
     }
 
     pub fn serves(&self, name: &str, input: &Input) -> bool {
         request(input).is_none() || self.input(name, input).is_some()
     }
 
-    /// Pins `input` unless it is pinned, and returns its key.
-    pub async fn pin_input(&mut self, fetcher: &Fetcher, name: &str, input: &Input) -> Result<Option<String>> {
+    pub(super) fn input_names(&self) -> impl Iterator<Item = String> {
+        self.inputs.keys().flat_map(|key| update_names(key))
+    }
+
+    /// Drops the pins of these inputs, of their inputs, and of all that shared one of those.
+    pub(super) fn unpin_inputs(&mut self, names: &[String]) {
+        let named = self.inputs.iter().filter(|(key, _)| update_names(key).iter().any(|name| names.contains(name)));
+        let identity = |pin: &LockedInput| (pin.request.clone(), self.packages[&pin.package].sha256.0);
+        let freed: BTreeSet<_> = named.map(|(_, pin)| identity(pin)).collect();
+        self.inputs.retain(|_, pin| !freed.contains(&identity(pin)));
+    }
+
+    /// Pins `input` unless it is pinned, and returns its key. `in_use` are the keys that this configuration has so far.
+    pub async fn pin_input(
+        &mut self,
+        fetcher: &Fetcher,
+        name: &str,
+        input: &Input,
+        in_use: &BTreeSet<String>,
+    ) -> Result<Option<String>> {
         if let Some((key, _)) = self.input(name, input) {
             return Ok(Some(key.clone()));
         }
-        let package = match input {
-            Input::Path(_) => return Ok(None),
-            Input::Crate { name, version } => crates::pin(fetcher, name, version).await?,
-            Input::Git { address, reference } => fetcher.pin_git(name, address, reference).await?,
-            Input::Url { url, .. } => {
-                fetcher
-                    .pin_download(url, |sha256, size| {
-                        Package::new(Registry::Url, name, "0", url.to_string(), size, sha256)
-                    })
-                    .await?
+        // Two routes to one place share a pin, or a branch that moved in between would be built twice.
+        let shared = self.fitting_pins(input).min_by_key(|(key, _)| !in_use.contains(*key));
+        let package = match (shared, &input.location) {
+            (_, Location::Path(_)) => return Ok(None),
+            (Some((_, package)), _) => package.clone(),
+            (_, Location::Crate { name, version }) => crates::pin(fetcher, name, version).await?,
+            (_, Location::Git { address, reference }) => fetcher.pin_git(name, address, reference).await?,
+            (_, Location::Url { url, .. }) => {
+                let describe = |sha256, size| Package::new(Registry::Url, name, "0", url.to_string(), size, sha256);
+                fetcher.pin_download(url, describe).await?
             }
         };
         if !accepts(input, &package) {
@@ -64,15 +99,15 @@ impl Lock {
         let key = keys.find(|key| !self.inputs.contains_key(key)).unwrap_or_default();
         self.inputs
             .insert(key.clone(), LockedInput { request: request(input).unwrap_or_default(), package: package.id() });
-        self.add([package]);
+        self.packages.insert(package.id(), package);
         Ok(Some(key))
     }
 
     /// The directory of an input's files, which are fetched if needed.
     pub async fn input_folder(&self, fetcher: &Fetcher, config: &Config, name: &str) -> Result<PathBuf> {
-        let input: &Spanned<Input> = &config.inputs[name];
-        match (&input.value, self.input(name, input)) {
-            (Input::Path(path), _) => std::fs::canonicalize(config.root.join(path)).map_err(|error| {
+        let input = &config.inputs[name];
+        match (&input.location, self.input(name, input)) {
+            (Location::Path(path), _) => std::fs::canonicalize(config.root.join(path)).map_err(|error| {
                 invalid!("cannot read input `{name}`: {error}")
                     .at(&input.origin, "")
                     .help("its path is relative to the manifest's directory")

@@ -1,15 +1,23 @@
 //! The lockfile: its format, whether it is up to date, and version resolution.
 
+mod catalog;
 mod changes;
+mod clash;
+mod complete;
 mod damage;
 mod explain;
 mod format;
 mod inputs;
+mod pins;
+mod requirement;
 mod resolve;
 mod rules;
+mod search;
+mod slots;
 mod solve;
 mod sources;
 mod update;
+mod validity;
 mod why;
 
 pub use format::{FILE, Lock, Resolution};

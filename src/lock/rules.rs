@@ -1,9 +1,10 @@
 //! Checks versions against the compatibility tables. Pure, so a conflict is found before any download.
 
+use super::clash::{Fit, Stage, clash};
 use super::format::{Drivers, Resolution};
 use crate::base::{Error, Origin, Platform, Spanned, Version, VersionReq};
 use crate::config::{Config, Library, Source, TargetKind};
-use crate::cuda::{Arches, Capability, Code, Redist, Suffix};
+use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suffix};
 
 /// A configuration, on one pair of platforms.
 #[derive(Clone, Copy)]
@@ -11,30 +12,8 @@ pub struct Request<'a> {
     pub config: &'a Config,
     pub platform: Platform,
     pub build: Platform,
-}
-
-/// A version conflict. Of several, the one at the latest stage is reported.
-pub struct Clash {
-    pub stage: Stage,
-    pub error: Error,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    Capability,
-    Platform,
-    Source,
-    Driver,
-    Host,
-    LibraryCuda,
-    Library,
-    Index,
-}
-
-pub type Verdict<T = ()> = Result<T, Clash>;
-
-fn clash<T>(stage: Stage, error: Error) -> Verdict<T> {
-    Err(Clash { stage, error })
+    /// What the words of capability lists mean, if not what the configuration says.
+    pub gpus: Option<&'a GpuSets>,
 }
 
 /// Identifies a library's source in the lock. A pin is reused only while this is unchanged.
@@ -49,12 +28,16 @@ pub fn library_request(library: &Library) -> String {
     request
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    pub fn new(config: &'a Config, platform: Platform, build: Platform) -> Self {
+        Self { config, platform, build, gpus: None }
+    }
+
     /// The project's list and each target's, with whether it is run from PTX.
-    fn lists(&self, cuda: &Version) -> Vec<(Arches, bool)> {
+    pub(super) fn lists(&self, cuda: &Version) -> Vec<(Arches, bool)> {
         let targets = self.config.targets.values().map(|target| (&target.capabilities, target.kind == TargetKind::Ptx));
-        let expand = |(list, is_ptx): (&crate::cuda::CapabilityList, bool)| {
-            let arches = list.expand(&self.config.tables, cuda);
+        let expand = |(list, is_ptx): (&CapabilityList, bool)| {
+            let arches = list.expand_with(&self.config.tables, cuda, self.gpus.or(list.held.as_deref()));
             let jit = arches.codes.iter().any(|code| is_ptx || !code.cubin);
             (arches, jit)
         };
@@ -73,7 +56,7 @@ impl Request<'_> {
         self.lists(cuda).iter().flat_map(|(arches, _)| arches.chosen().cloned()).collect()
     }
 
-    pub fn toolkit(&self, cuda: &Version) -> Verdict<Redist> {
+    pub fn toolkit(&self, cuda: &Version) -> Fit<Redist> {
         let config = self.config;
         let lists = self.lists(cuda);
         let codes: Vec<Spanned<Code>> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
@@ -85,7 +68,7 @@ impl Request<'_> {
         }
         let redist = Redist::choose(&codes, self.platform, cuda, &config.tables)
             .or_else(|error| clash(Stage::Platform, error))?;
-        self.source_serves(&config.source, "CUDA", cuda, redist)?;
+        self.source_serves(&config.source, None, cuda, redist)?;
         let Some(row) = config.tables.nearest_toolkit(cuda) else { return Ok(redist) };
         let from_ptx = lists.iter().any(|(_, jit)| *jit);
         let (needed, purpose) = if from_ptx { (&row.driver, " to load its PTX") } else { (&row.floor, "") };
@@ -181,34 +164,14 @@ impl Request<'_> {
         }
     }
 
-    fn source_serves(&self, source: &Spanned<Source>, what: &str, cuda: &Version, redist: Redist) -> Verdict {
-        let error = match source.value {
-            Source::CondaForge if redist == Redist::Tegra && cuda.first(2) != Version::leading("12.9") => {
-                let jetson = self.chosen(cuda).into_iter().find(|code| self.config.tables.is_jetson(code.capability));
-                let (capability, origin) =
-                    jetson.map(|code| (code.capability.to_string(), code.origin)).unwrap_or_default();
-                invalid!("conda-forge has no Jetson build of {what} for capability {capability} on CUDA {cuda}")
-                    .at(&origin, "conda-forge's ARM builds are for servers, and their cuDNN and cuBLAS lack this GPU")
-                    .at(&self.config.cuda.origin, "conda-forge has Jetson builds for CUDA 12.9 only")
-                    .help("set source = \"nvidia\"")
-            }
-            Source::Pypi if what == "CUDA" && cuda.major() < 13 => invalid!(
-                "NVIDIA's wheels hold no nvcc for CUDA {cuda}"
-            )
-            .at(&self.config.cuda.origin, "they have one from CUDA 13")
-            .help(
-                "take the toolkit from conda-forge, and only the libraries from wheels: cudnn = { source = \"pypi\" }",
-            ),
-            Source::Pypi if redist == Redist::Tegra => {
-                invalid!("NVIDIA's wheels of {what} for CUDA {cuda} are for ARM servers, not for Jetsons")
-                    .help("set source = \"nvidia\"")
-            }
-            _ => return Ok(()),
-        };
-        clash(Stage::Source, error.at(&source.origin, "set here"))
+    fn source_serves(&self, source: &Spanned<Source>, library: Option<&str>, cuda: &Version, redist: Redist) -> Fit {
+        match super::sources::of(source).lacks(*self, library, cuda, redist) {
+            Some(error) => clash(Stage::Source, error.at(&source.origin, "set here")),
+            None => Ok(()),
+        }
     }
 
-    fn driver_is_at_least(&self, needed: &Version, what: &str, purpose: &str, origin: &Origin) -> Verdict {
+    fn driver_is_at_least(&self, needed: &Version, what: &str, purpose: &str, origin: &Origin) -> Fit {
         match &self.config.driver {
             Some(driver) if needed.against(driver).is_gt() => clash(
                 Stage::Driver,
@@ -221,12 +184,11 @@ impl Request<'_> {
         }
     }
 
-    pub fn library(&self, name: &str, version: &Version, cuda: &Version, redist: Redist) -> Verdict {
+    pub fn library(&self, name: &str, library: &Library, version: &Version, cuda: &Version, redist: Redist) -> Fit {
         let tables = &self.config.tables;
-        let library = &self.config.libraries[name];
         let Some(known) = tables.libraries.get(name) else { return Ok(()) };
         if known.product.is_some() {
-            self.source_serves(&library.source, &known.title, cuda, redist)?;
+            self.source_serves(&library.source, Some(&known.title), cuda, redist)?;
         }
         let Some(row) = known.nearest_row(version) else { return Ok(()) };
         let what = format!("{} {version}", known.title);
@@ -270,37 +232,6 @@ impl Request<'_> {
         let (cubin, ptx) =
             tables.nearest_toolkit(cuda).map(|row| (row.floor.clone(), row.driver.clone())).unwrap_or_default();
         Drivers { cubin: cubin.max(floor.clone()), ptx: ptx.max(floor) }
-    }
-
-    /// Whether a locked resolution satisfies this configuration.
-    pub fn is_met_by(&self, locked: &Resolution) -> bool {
-        let config = self.config;
-        let library = |(name, wanted): (&String, &Library)| {
-            locked.libraries.get(name).is_some_and(|found| {
-                found.request == library_request(wanted)
-                    && wanted.version.allows(&found.version)
-                    && self.library(name, &found.version, &locked.cuda, locked.redist).is_ok()
-            })
-        };
-        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
-            && locked.source == config.source.to_string()
-            && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
-            && config.cuda.allows(&locked.cuda)
-            && self.toolkit(&locked.cuda).is_ok_and(|redist| redist == locked.redist)
-            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc) && self.gcc_range(&locked.cuda).allows(gcc))
-            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
-            && config.libraries.iter().all(library)
-            && config
-                .tools
-                .iter()
-                .all(|(name, wanted)| locked.tools.get(name).is_some_and(|found| wanted.allows(&found.version)))
-    }
-
-    /// Like `is_met_by`, but the resolution must have no other library or tool.
-    pub fn is_exactly(&self, locked: &Resolution) -> bool {
-        self.is_met_by(locked)
-            && locked.libraries.len() == self.config.libraries.len()
-            && locked.tools.len() == self.config.tools.len()
     }
 
     /// Warnings about a valid resolution: unknown versions, JIT-only support, and known bugs.

@@ -1,14 +1,16 @@
 //! conda-forge's index and the conda solver, through the rattler crates.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
 
-use rattler_conda_types::{Channel, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord, Subdir};
+use rattler_conda_types::{
+    Channel, GenericVirtualPackage, MatchSpec, PackageName, ParseStrictness, RepoDataRecord, Subdir,
+};
 use rattler_repodata_gateway::fetch::CacheAction;
 use rattler_repodata_gateway::{ChannelConfig, Gateway, SourceConfig};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
-use crate::base::{Platform, Result, Sha256, Version, ui};
+use crate::base::{Platform, Published, Result, Sha256, Version, guard, ui};
 use crate::fetch::{Fetcher, Package, Registry};
 use crate::store::Shelf;
 
@@ -17,6 +19,8 @@ pub struct Index {
     gateway: tokio::sync::OnceCell<Gateway>,
     /// Packages published later are ignored, in milliseconds since 1970.
     pub cutoff: Option<i64>,
+    /// The search comes back with the same problem for each choice that has no part in it.
+    solved: Mutex<HashMap<String, Solved>>,
 }
 
 /// The input of one solve. It does not depend on this machine: the virtual packages come from the request.
@@ -26,10 +30,25 @@ pub struct Problem<'a> {
     pub glibc: &'a Version,
     pub cuda: &'a Version,
     /// Preferred wherever they satisfy the specs.
-    pub pins: &'a [Package],
+    pub pins: Vec<&'a Package>,
+    /// Packages whose place is taken by a library from another source, with its version.
+    pub stand_ins: BTreeMap<String, Version>,
 }
 
-pub struct Solution(BTreeMap<String, Package>);
+pub struct Solution {
+    packages: BTreeMap<String, Package>,
+    stand_ins: BTreeSet<String>,
+}
+
+#[derive(Clone)]
+pub struct Unsolved {
+    /// The solver's own explanation.
+    pub account: String,
+    /// Those that some package could have needed.
+    pub stand_ins: Vec<String>,
+}
+
+type Solved = Result<Arc<Solution>, Unsolved>;
 
 fn parse_spec(text: &str) -> Result<MatchSpec> {
     MatchSpec::from_str(text, ParseStrictness::Lenient)
@@ -37,12 +56,14 @@ fn parse_spec(text: &str) -> Result<MatchSpec> {
 }
 
 /// The package that a spec such as `libgcc >=14` names.
-pub fn spec_name(spec: &str) -> &str {
-    spec.split([' ', '=', '<', '>', '!', '[']).next().unwrap_or(spec)
+pub fn spec_name(spec: &str) -> String {
+    PackageName::from_matchspec_str_unchecked(spec).as_normalized().to_owned()
 }
 
-fn version_of(record: &RepoDataRecord) -> Version {
-    Version::leading(&record.package_record.version.as_str())
+/// A spec for these versions of `name`, if there are any. Listing them leaves the meaning of a range to its own type.
+pub fn spec(name: &str, versions: &[Published]) -> Option<String> {
+    let listed: BTreeSet<String> = versions.iter().map(|version| format!("=={version}")).collect();
+    (!listed.is_empty()).then(|| format!("{name} {}", Vec::from_iter(listed).join("|")))
 }
 
 impl Index {
@@ -50,7 +71,7 @@ impl Index {
         &self,
         fetcher: &Fetcher,
         platform: Platform,
-        names: Vec<&str>,
+        names: Vec<String>,
         recursive: bool,
     ) -> Result<Vec<Arc<RepoDataRecord>>> {
         if names.is_empty() {
@@ -69,7 +90,7 @@ impl Index {
         };
         let gateway = self.gateway.get_or_try_init(connect).await?;
         let channel = Channel::from_url(fetcher.base(Registry::CondaForge)?);
-        let specs = names.into_iter().map(parse_spec).collect::<Result<Vec<_>>>()?;
+        let specs = names.iter().map(|name| parse_spec(name)).collect::<Result<Vec<_>>>()?;
         let query = gateway.query([channel], [platform.conda().parse()?, Subdir::NoArch], specs).recursive(recursive);
         let found = ui::wait_for("conda-forge's index", query.into_future()).await;
         let found =
@@ -82,67 +103,74 @@ impl Index {
         Ok(found.iter().flat_map(|subdir| subdir.iter_arc()).filter(in_time).cloned().collect())
     }
 
-    pub async fn versions(&self, fetcher: &Fetcher, platform: Platform, name: &str) -> Result<Vec<Version>> {
-        let mut versions: Vec<Version> =
-            self.records(fetcher, platform, vec![name], false).await?.iter().map(|one| version_of(one)).collect();
-        versions.sort();
-        versions.dedup();
-        Ok(versions)
+    /// In any order, and not distinct.
+    pub async fn versions(&self, fetcher: &Fetcher, platform: Platform, name: &str) -> Result<Vec<Published>> {
+        let records = self.records(fetcher, platform, strings![name], false).await?;
+        Ok(records.iter().map(|one| Published::Conda(Box::new(one.package_record.version.clone()))).collect())
     }
 
-    /// A spec for the versions of `name` that `allows` accepts, if there are any. Listing them leaves
-    /// the meaning of a requirement to `VersionReq` alone.
-    pub async fn spec(
-        &self,
-        fetcher: &Fetcher,
-        platform: Platform,
-        name: &str,
-        allows: impl Fn(&Version) -> bool,
-    ) -> Result<Option<String>> {
-        let records = self.records(fetcher, platform, vec![name], false).await?;
-        let allowed = records.iter().filter(|record| allows(&version_of(record)));
-        let versions: std::collections::BTreeSet<String> =
-            allowed.map(|record| format!("=={}", record.package_record.version)).collect();
-        Ok((!versions.is_empty()).then(|| format!("{name} {}", Vec::from_iter(versions).join("|"))))
+    pub async fn solve(&self, fetcher: &Fetcher, mut problem: Problem<'_>) -> Result<Solved> {
+        problem.specs = crate::base::unique(problem.specs);
+        let names = problem.specs.iter().map(|spec| spec_name(spec)).collect();
+        let available = self.records(fetcher, problem.platform, names, true).await?;
+        if !problem.stand_ins.is_empty() {
+            let needed: BTreeSet<String> =
+                available.iter().flat_map(|one| &one.package_record.depends).map(|spec| spec_name(spec)).collect();
+            problem.stand_ins.retain(|name, _| needed.contains(name));
+        }
+        let Problem { platform, specs, glibc, cuda, pins, stand_ins } = &problem;
+        let pins = Vec::from_iter(pins.iter().map(|pin| &pin.path));
+        let key = format!("{platform} {specs:?} {glibc} {cuda} {pins:?} {stand_ins:?} {:?}", self.cutoff);
+        if let Some(known) = guard(&self.solved).get(&key) {
+            return Ok(known.clone());
+        }
+        let solved = problem.solve(&available, &fetcher.base(Registry::CondaForge)?)?;
+        Ok(guard(&self.solved).entry(key).or_insert(solved).clone())
     }
+}
 
-    /// The inner error is the solver's explanation of why no solution exists.
-    pub async fn solve(&self, fetcher: &Fetcher, problem: Problem<'_>) -> Result<Result<Solution, String>> {
-        let specs = crate::base::unique(problem.specs);
-        let available =
-            self.records(fetcher, problem.platform, specs.iter().map(|spec| spec_name(spec)).collect(), true).await?;
-        let base = fetcher.base(Registry::CondaForge)?;
-        let here = |pin: &&Package| {
-            [problem.platform.conda(), "noarch"].iter().any(|subdir| pin.path.starts_with(&format!("{subdir}/")))
+impl Problem<'_> {
+    fn solve(&self, listed: &[Arc<RepoDataRecord>], base: &url::Url) -> Result<Solved> {
+        let stand_in = |(name, version): (&String, &Version)| {
+            let path = format!("noarch/{name}-{version}-from_another_source.conda");
+            record_of(&Package::new(Registry::CondaForge, name, version, path, 0, Sha256([0; 32])), base)
         };
+        let stand_ins: Vec<RepoDataRecord> = self.stand_ins.iter().filter_map(stand_in).collect();
+        let is_condas =
+            |record: &&RepoDataRecord| !self.stand_ins.contains_key(record.package_record.name.as_normalized());
+        let available: Vec<&RepoDataRecord> =
+            listed.iter().map(|record| &**record).filter(is_condas).chain(&stand_ins).collect();
         let mut pins = Vec::new();
-        for pin in problem.pins.iter().filter(|pin| pin.source == Registry::CondaForge).filter(here) {
+        for pin in self.pins.iter().filter(|pin| !self.stand_ins.contains_key(&pin.name)) {
             let listed = available
                 .iter()
                 .find(|record| record.package_record.sha256.is_some_and(|hash| hash[..] == pin.sha256.0));
-            pins.extend(listed.map(|record| (**record).clone()).or_else(|| record_of(pin, &base)));
+            pins.extend(listed.map(|record| (**record).clone()).or_else(|| record_of(pin, base)));
         }
-        let mut virtual_packages = vec![("__cuda", problem.cuda.to_string())];
-        virtual_packages.extend(match problem.platform {
+        let mut virtual_packages = vec![("__cuda", self.cuda.to_string())];
+        virtual_packages.extend(match self.platform {
             Platform::Windows => vec![("__win", "10".to_owned())],
             _ => {
-                vec![("__unix", "0".to_owned()), ("__linux", "4.18".to_owned()), ("__glibc", problem.glibc.to_string())]
+                vec![("__unix", "0".to_owned()), ("__linux", "4.18".to_owned()), ("__glibc", self.glibc.to_string())]
             }
         });
         let virtual_package = |(name, version): (&str, String)| {
             Ok(GenericVirtualPackage { name: name.parse()?, version: version.parse()?, build_string: "0".parse()? })
         };
         let task = SolverTask {
-            specs: specs.iter().map(|spec| parse_spec(spec)).collect::<Result<_>>()?,
+            specs: self.specs.iter().map(|spec| parse_spec(spec)).collect::<Result<_>>()?,
             locked_packages: pins.iter().collect(),
             virtual_packages: virtual_packages.into_iter().map(virtual_package).collect::<Result<_>>()?,
-            ..SolverTask::from_iter([available.iter().map(|record| &**record).collect::<Vec<_>>()])
+            ..SolverTask::from_iter([available])
         };
+        let stand_ins = self.stand_ins.keys().cloned();
         Ok(match resolvo::Solver.solve(task) {
             Ok(solved) => {
-                Ok(Solution(solved.records.iter().filter_map(package_of).map(|one| (one.name.clone(), one)).collect()))
+                let packages =
+                    solved.records.iter().filter_map(package_of).map(|one| (one.name.clone(), one)).collect();
+                Ok(Arc::new(Solution { packages, stand_ins: stand_ins.collect() }))
             }
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(Unsolved { account: error.to_string(), stand_ins: stand_ins.collect() }),
         })
     }
 }
@@ -181,20 +209,22 @@ fn record_of(pin: &Package, base: &url::Url) -> Option<RepoDataRecord> {
 
 impl Solution {
     pub fn version(&self, name: &str) -> Option<Version> {
-        self.0.get(name).map(|package| Version::leading(&package.version))
+        self.packages.get(name).map(Package::numbers)
     }
 
-    /// The packages that `specs` name, and all that those depend on.
-    pub fn closure(&self, specs: &[String]) -> Vec<Package> {
+    /// The packages that `specs` name and all that those depend on, and apart from them the stand-ins.
+    pub fn closure(&self, specs: &[String]) -> (Vec<Package>, Vec<String>) {
         let mut found = BTreeMap::new();
         let mut pending: Vec<&String> = specs.iter().collect();
         while let Some(spec) = pending.pop() {
-            if let Some(package) = self.0.get(spec_name(spec))
+            if let Some(package) = self.packages.get(&spec_name(spec))
                 && found.insert(&package.name, package).is_none()
             {
                 pending.extend(&package.depends);
             }
         }
-        found.into_values().cloned().collect()
+        let (stand_ins, packages): (Vec<_>, Vec<_>) =
+            found.into_values().cloned().partition(|one| self.stand_ins.contains(&one.name));
+        (packages, stand_ins.into_iter().map(|one| one.name).collect())
     }
 }

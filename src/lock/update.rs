@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::format::{FILE, Lock, Resolution, Slot};
-use super::resolve::{Pins, resolve};
+use super::pins::Pins;
+use super::resolve::resolve;
 use super::rules::Request;
 use super::solve::Index;
 use super::sources::Query;
-use crate::base::{Error, Kind, Platform, Result, Text, Version, ui};
+use crate::base::{Error, Platform, Result, Text, Version, ui};
 use crate::config::{Config, Project, Selection};
-use crate::fetch::{Fetcher, Registry};
+use crate::fetch::{Fetcher, Package, Registry};
 
 /// How much the lock may change.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,15 +25,15 @@ pub enum Update {
 
 pub struct Locker<'a> {
     fetcher: &'a Fetcher,
-    project: &'a Project,
-    update: Update,
+    pub(super) project: &'a Project,
+    pub(super) update: Update,
     index: Index,
     /// As it is on disk.
     pub old: Option<Lock>,
     pub lock: Lock,
-    used_inputs: BTreeSet<String>,
+    pub(super) used_inputs: BTreeSet<String>,
     /// An inconsistency in the lock on disk, until it has been repaired.
-    damage: Option<Error>,
+    pub(super) damage: Option<Error>,
 }
 
 /// The lock on disk if it can be read, and the one to start from.
@@ -80,13 +81,15 @@ impl<'a> Locker<'a> {
                     .iter_mut()
                     .filter(|one| one.slot.build == Platform::here() && one.package_ids().any(|held| *held == id));
                 for stale in holders {
-                    stale.source.clear();
+                    stale.is_stale = true;
                 }
             }
         }
         if let Update::Newest(names) = &update {
-            lock.inputs
-                .retain(|key, _| !names.is_empty() && !names.iter().any(|name| key.split('#').next() == Some(name)));
+            if names.is_empty() {
+                lock.inputs.clear();
+            }
+            lock.unpin_inputs(names);
             lock.resolutions.retain(|one| !one.extra);
             lock.unavailable.clear();
         }
@@ -107,243 +110,61 @@ impl<'a> Locker<'a> {
     /// The configuration for `selection`, with its inputs pinned.
     pub async fn configure(&mut self, selection: &Selection) -> Result<Config> {
         let mut config = self.project.configure(selection)?;
+        let mut keys = BTreeSet::new();
         loop {
-            for (name, input) in &config.inputs {
+            for (name, input) in config.inputs.iter().filter(|(_, input)| input.followed.is_none()) {
                 if self.update == Update::Never && !self.lock.serves(name, input) {
                     return Err(self.stale(format!("input `{name}` is not pinned")));
                 }
-                let key = self.lock.pin_input(self.fetcher, name, input).await;
-                self.used_inputs.extend(key.map_err(|error| error.at(&input.origin, ""))?);
+                let key = self.lock.pin_input(self.fetcher, name, input, &keys).await;
+                keys.extend(key.map_err(|error| error.at(&input.origin, ""))?);
             }
-            let Some(input) = config.next_import().map(str::to_owned) else { return Ok(config) };
+            let Some(input) = config.next_import() else { break };
             let folder = self.lock.input_folder(self.fetcher, &config, &input).await?;
-            config.import(&input, &folder)?;
+            config.import(&input, &fs_err::canonicalize(folder)?)?;
         }
+        self.used_inputs.extend(keys);
+        config.finish_imports()?;
+        Ok(config)
     }
 
-    fn pins(&self, slot: &Slot, fallback: &[Resolution]) -> Pins {
-        let same_pair = |one: &&Resolution| (one.slot.platform, one.slot.build) == (slot.platform, slot.build);
-        let own = self.lock.resolutions.iter().find(|one| one.slot == *slot);
+    /// `near` are resolutions to stay close to, if the slot has none of its own.
+    fn pins(&self, config: &Config, slot: &Slot, near: &[Resolution]) -> Pins {
         let moving = match &self.update {
             Update::Newest(names) if names.is_empty() => return Pins::default(),
             Update::Newest(names) => names.as_slice(),
             _ => &[],
         };
-        let Some(old) = own.or(fallback.iter().find(same_pair)).or(fallback.first()) else { return Pins::default() };
-        let moves = |name: &str| moving.iter().any(|one| one == name);
-        let components = old.libraries.iter().chain(&old.tools).filter(|(name, _)| moves(name));
-        let freed: Vec<&String> =
-            components.flat_map(|(_, one)| &one.packages).filter(|id| !old.toolchain.contains(id)).collect();
-        let mut packages = self.lock.packages(old.package_ids().filter(|id| !freed.contains(id)));
-        packages.retain(|one| {
-            let is_gcc = ["gcc", "gxx", "libgcc", "libstdcxx"].iter().any(|start| one.name.starts_with(start));
-            !(moves(&one.name) || is_gcc && moves("gcc") || one.name.starts_with("cuda-") && moves("cuda"))
-        });
-        let libraries = old.libraries.iter().filter(|(name, _)| !moves(name));
-        Pins {
-            cuda: if moves("cuda") { None } else { Some(old.cuda.clone()) },
-            libraries: libraries.map(|(name, one)| (name.clone(), one.version.clone())).collect(),
-            packages,
+        let same_pair = |one: &&Resolution| (one.slot.platform, one.slot.build) == (slot.platform, slot.build);
+        let own = self.lock.resolutions.iter().find(|one| one.slot == *slot);
+        let date = config.exclude_newer.map(|date| date.to_string());
+        match own.or(near.iter().find(same_pair)).or(near.first()) {
+            Some(old) if date.is_none() || old.exclude_newer == date => {
+                Pins::of(&self.lock, old, own.is_some(), moving)
+            }
+            _ => Pins::default(),
         }
     }
 
-    async fn resolve(&mut self, config: &Config, slot: &Slot, near: &[Resolution]) -> Result<Resolution> {
-        let request = Request { config, platform: slot.platform, build: slot.build };
-        request.check_tables()?;
+    pub(super) async fn resolve(&mut self, config: &Config, slot: &Slot, near: &[Resolution]) -> Result<Resolution> {
+        let (request, pins) = (Request::new(config, slot.platform, slot.build), self.pins(config, slot, near));
+        request.check_before_solving(&pins.earlier)?;
         if self.update == Update::Never {
             return Err(self.stale(format!("it has no resolution that satisfies `{}` on {}", slot.name, slot.platform)));
         }
         self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
-        let date = config.exclude_newer.map(|date| date.to_string());
-        let same_date = self
-            .lock
-            .resolutions
-            .iter()
-            .filter(|one| one.slot == *slot)
-            .chain(near)
-            .next()
-            .is_none_or(|one| one.exclude_newer == date);
-        let pins = if same_date || date.is_none() { self.pins(slot, near) } else { Pins::default() };
-        resolve(Query { request, fetcher: self.fetcher, index: &self.index }, &slot.name, &pins, &mut self.lock).await
+        let query = Query { request, fetcher: self.fetcher, index: &self.index, pins: &pins, held: None };
+        let resolved = resolve(query, &slot.name).await?;
+        self.lock.packages.extend(resolved.packages);
+        request.warnings(&resolved.resolution).into_iter().for_each(ui::warn);
+        Ok(resolved.resolution)
     }
 
-    /// Resolves one set of requirements for each of its platforms.
-    async fn lock_selection(
-        &mut self,
-        selection: &Selection,
-        done: &mut Vec<Resolution>,
-        gaps: &mut Vec<Slot>,
-    ) -> Result<()> {
-        let config = self.configure(selection).await?;
-        let name = selection.name();
-        let mut platforms: BTreeSet<Platform> = config.platforms.iter().copied().collect();
-        if platforms.is_empty() {
-            // Keep the platforms that were locked on other machines.
-            let theirs = self.lock.resolutions.iter().filter(|one| !one.extra && one.slot.name == name);
-            platforms.extend(theirs.map(|one| one.slot.build).chain([Platform::here()]));
-        }
-        for platform in platforms {
-            let slot = |build| Slot { name: name.clone(), platform, build };
-            let mut slots = Vec::new();
-            if platform == Platform::ArmLinux && !config.platforms.is_empty() {
-                slots.push(slot(Platform::X86Linux));
-            }
-            slots.push(slot(platform));
-            let mut errors = Vec::new();
-            let mut served = false;
-            let mut moved = false;
-            slots.sort_by_key(|slot| self.lock.unavailable.contains(slot));
-            for slot in slots {
-                let request = Request { config: &config, platform, build: slot.build };
-                let kept = self.lock.resolutions.iter().find(|one| one.slot == slot && request.is_exactly(one));
-                if let Some(kept) = kept
-                    && !matches!(self.update, Update::Newest(_))
-                {
-                    done.push(Resolution { extra: false, ..kept.clone() });
-                } else if !selection.overlays.is_empty() && done.iter().any(|one| request.is_met_by(one)) {
-                    // An overlay shares any resolution that already satisfies it.
-                } else if !moved && self.lock.unavailable.contains(&slot) && (served || !selection.overlays.is_empty())
-                {
-                    gaps.push(slot);
-                    continue;
-                } else {
-                    match self.resolve(&config, &slot, done).await {
-                        Ok(resolution) => done.push(resolution),
-                        Err(error) if error.kind() == Kind::Invalid => {
-                            gaps.push(slot.clone());
-                            errors.push((slot, error));
-                            continue;
-                        }
-                        Err(error) => return Err(error),
-                    }
-                    moved = true;
-                }
-                served = true;
-            }
-            if !served && !errors.is_empty() {
-                let (_, first) = errors.remove(0);
-                let others = errors.iter().filter(|(_, other)| other.to_string() != first.to_string());
-                return Err(others.fold(first.clone(), |error, (slot, other)| {
-                    error.help(format!("building on {} fails too: {other}\n{}", slot.build, other.output()).trim_end())
-                }));
-            }
-            for (slot, error) in errors {
-                ui::warn(invalid!("`{name}` for {platform} cannot be built on {}: {error}", slot.build));
-            }
-        }
-        Ok(())
-    }
-
-    /// Locks the manifest, each variant and each of the project's overlays.
-    pub async fn lock_project(&mut self) -> Result<()> {
-        let mut done = Vec::new();
-        let mut gaps = Vec::new();
-        if self.update != Update::Never
-            && let Some(damage) = self.damage.take()
-        {
-            ui::warn(damage.help("it is solved again, with the pins that remain"));
-        }
-        if let Update::Newest(names) = &self.update {
-            let old = self.old.as_ref().unwrap_or(&self.lock);
-            let components = old.resolutions.iter().flat_map(|one| one.libraries.keys().chain(one.tools.keys()));
-            let known: Vec<&str> = components
-                .chain(old.inputs.keys())
-                .chain(old.packages.values().map(|one| &one.name))
-                .map(String::as_str)
-                .chain(["cuda", "gcc"])
-                .collect();
-            if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-                return Err(invalid!("the lock has no `{name}` to update").suggest(name, crate::base::unique(known)));
-            }
-        }
-        self.lock_selection(&Selection::default(), &mut done, &mut gaps).await?;
-        let variants = self.project.configure(&Selection::default())?.variants;
-        for variant in &variants {
-            let selection = Selection { variant: Some(variant.clone()), ..Selection::default() };
-            let locked = self.lock_selection(&selection, &mut done, &mut gaps).await;
-            locked.map_err(|error| error.context(format!("variant `{variant}`")))?;
-        }
-        for overlay in
-            self.project.overlay_names().into_iter().filter(|name| !variants.contains(name) && name != "default")
-        {
-            let selection = Selection { overlays: vec![overlay.clone()], ..Selection::default() };
-            match self.lock_selection(&selection, &mut done, &mut gaps).await {
-                // An overlay may make sense only on top of another.
-                Err(error) if error.kind() == Kind::Invalid && self.project.stacks(&overlay) => {}
-                Err(error) if error.kind() == Kind::Invalid => {
-                    ui::warn(error.context(format!("overlay `{overlay}` is left out of the lock")))
-                }
-                other => other?,
-            }
-        }
-        let extras: Vec<Resolution> = self
-            .lock
-            .resolutions
-            .drain(..)
-            .filter(|one| one.extra && !one.source.is_empty() && !done.iter().any(|new| new.slot == one.slot))
-            .collect();
-        done.extend(extras);
-        self.lock.resolutions = done;
-        self.lock.unavailable = gaps;
-        self.lock.inputs.retain(|key, _| self.used_inputs.contains(key));
-        Ok(())
-    }
-
-    /// The resolution to build with. The lock is written or extended if none fits.
-    pub async fn resolution(
-        &mut self,
-        config: &Config,
-        selection: &Selection,
-        platform: Platform,
-    ) -> Result<Resolution> {
-        let slot = Slot {
-            name: selection.name(),
-            platform,
-            build: if platform.can_be_built() { Platform::here() } else { platform },
-        };
-        let request = Request { config, platform, build: slot.build };
-        let listed =
-            config.platforms.contains(&platform) || config.platforms.is_empty() && platform == Platform::here();
-        let is_plain = listed && selection.is_plain();
-        let base = Selection { variant: selection.variant.clone(), ..Selection::default() }.name();
-        let find = |lock: &Lock| {
-            let fitting = lock.resolutions.iter().filter(|one| {
-                if is_plain { one.slot == slot && request.is_exactly(one) } else { request.is_met_by(one) }
-            });
-            fitting.min_by_key(|one| (one.extra, one.slot.name != slot.name, one.slot.name != base)).cloned()
-        };
-        // A build that may not repair the lock only warns, since the damage may not affect it.
-        if self.update == Update::Never
-            && let Err(damage) = self.check_is_whole()
-        {
-            ui::warn(damage);
-        }
-        if let Some(found) = find(&self.lock)
-            && (self.damage.is_none() || self.update == Update::Never)
-        {
-            return Ok(found);
-        }
-        request.check_tables()?;
-        match Box::pin(self.lock_project()).await {
-            // The command line may be what makes the project work.
-            Err(error) if error.kind() == Kind::Invalid && !is_plain => {}
-            other => other?,
-        }
-        if let Some(found) = find(&self.lock) {
-            return Ok(found);
-        }
-        let near: Vec<Resolution> = self.lock.resolutions.iter().filter(|one| one.slot.name == base).cloned().collect();
-        let mut found = self.resolve(config, &slot, &near).await?;
-        if is_plain {
-            self.lock.unavailable.retain(|gap| *gap != slot);
-        } else {
-            let taken = |name: &String| self.lock.resolutions.iter().any(|one| one.slot.name == *name);
-            let mut names = (1..).map(|count| format!("{}#{count}", slot.name));
-            found.slot.name = names.find(|name| !taken(name)).unwrap_or_default();
-            found.extra = true;
-        }
-        self.lock.resolutions.push(found.clone());
-        Ok(found)
+    /// Why a resolution that is kept would not be made in the same way today.
+    pub(super) fn drift(&self, request: Request, kept: &Resolution) -> Vec<Error> {
+        let ids = kept.libraries.values().flat_map(|library| &library.packages);
+        let packages: Vec<&Package> = ids.filter_map(|id| self.lock.packages.get(id)).collect();
+        request.drift(kept, &packages)
     }
 
     /// Whether the lock differs from the one on disk. If it may not change, that is an error.
@@ -358,13 +179,18 @@ impl<'a> Locker<'a> {
         Ok(true)
     }
 
+    /// What differs from the lock on disk, as a verb and a text for each line.
+    pub fn changes(&self) -> Vec<(&'static str, String)> {
+        super::changes::between(self.old.as_ref().unwrap_or(&Lock::default()), &self.lock)
+    }
+
     /// Writes the lock if it changed, and prints the changes.
     pub fn save(&mut self) -> Result<bool> {
         if !self.has_changed()? {
             return Ok(false);
         }
         self.lock.write(&self.project.root)?;
-        for (verb, change) in super::changes::between(&self.old.take().unwrap_or_default(), &self.lock) {
+        for (verb, change) in self.changes() {
             ui::status(verb, change);
         }
         ui::status("Wrote", FILE);

@@ -3,20 +3,23 @@
 use super::solve::spec_name;
 use super::{Lock, Request, Resolution};
 use crate::base::{Result, Spanned, Version, VersionReq, list};
+use crate::config::Subject;
 
 /// For each range of newer releases, why it was not chosen.
 fn obstacles<'a>(
     newer: impl Iterator<Item = &'a Version>,
-    wanted: &Spanned<VersionReq>,
+    ranges: &[&Spanned<VersionReq>],
     clash: impl Fn(&Version) -> Option<String>,
 ) -> Vec<String> {
     let mut runs: Vec<(&Version, &Version, String)> = Vec::new();
     for version in newer {
-        let why = match clash(version) {
-            _ if !wanted.allows(version) => format!("{} asks for \"{}\"", wanted.origin, **wanted),
-            Some(why) => why.replace(&format!(" {version} "), " "),
-            None => "the tables allow it; the source lacked it, or the pin is older (try `cudabuild lock --update`)"
-                .to_owned(),
+        let why = match (ranges.iter().find(|range| !range.allows(version)), clash(version)) {
+            (Some(range), _) => format!("{} asks for \"{}\"", range.origin, range.value),
+            (None, Some(why)) => why.replace(&format!(" {version} "), " "),
+            (None, None) => {
+                "the tables allow it; the source lacked it, or the pin is older (try `cudabuild lock --update`)"
+                    .to_owned()
+            }
         };
         match runs.last_mut() {
             Some((_, last, known)) if *known == why => *last = version,
@@ -33,12 +36,13 @@ fn obstacles<'a>(
 pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Result<Option<Vec<String>>> {
     let config = request.config;
     let tables = &request.config.tables;
+    let ranges = |subject: Subject| Vec::from_iter(config.ranges(&subject));
     let asked = |what: &str, version: &Version, wanted: &Spanned<VersionReq>| {
         format!("{what} {version} is locked, for \"{}\" ({})", **wanted, wanted.origin)
     };
     let lines = if name == "cuda" {
         let newer = tables.cuda.keys().filter(|one| **one > locked.cuda);
-        let others = obstacles(newer, &config.cuda, |cuda| {
+        let others = obstacles(newer, &ranges(Subject::Cuda), |cuda| {
             request.works(cuda, None).err().map(|(clash, _)| clash.error.to_string())
         });
         [vec![asked("CUDA", &locked.cuda, &config.cuda)], others].concat()
@@ -56,10 +60,17 @@ pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Re
     } else if let Some((found, wanted)) = locked.libraries.get(name).zip(config.libraries.get(name)) {
         let newer = tables.libraries.get(name).map(|known| known.releases()).unwrap_or_default();
         let clash = |version: &Version| {
-            request.library(name, version, &locked.cuda, locked.redist).err().map(|clash| clash.error.to_string())
+            request
+                .library(name, wanted, version, &locked.cuda, locked.redist)
+                .err()
+                .map(|clash| clash.error.to_string())
         };
         let row = found.row.iter().map(|row| format!("it works with CUDA {} by the row {row}", locked.cuda)).collect();
-        let others = obstacles(newer.into_iter().filter(|one| **one > found.version), &wanted.version, clash);
+        let others = obstacles(
+            newer.into_iter().filter(|one| **one > found.version),
+            &ranges(Subject::Library(name.to_owned())),
+            clash,
+        );
         [vec![asked(tables.title(name), &found.version, &wanted.version)], row, others].concat()
     } else {
         let packages = lock.packages(locked.package_ids());

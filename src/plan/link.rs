@@ -121,14 +121,12 @@ fn not_device_linked(dependencies: &Dependencies) -> Vec<String> {
 impl Link {
     /// A target's file under `result/`. `None` for the kinds that are not linked.
     pub fn output_of(target: &Target) -> Option<String> {
-        let name = target.name.rsplit(':').next().unwrap_or_default();
-        let (directory, usual) = match target.kind {
-            TargetKind::StaticLibrary => ("lib", format!("lib{name}.a")),
-            TargetKind::SharedLibrary => ("lib", format!("lib{name}.so")),
-            kind if kind.is_program() => ("bin", name.to_owned()),
+        let directory = match target.kind {
+            TargetKind::StaticLibrary | TargetKind::SharedLibrary => "lib",
+            kind if kind.is_program() => "bin",
             _ => return None,
         };
-        Some(format!("{directory}/{}", target.file_name.as_ref().unwrap_or(&usual)))
+        Some(format!("{directory}/{}", target.output_name()))
     }
 
     /// The compiled targets whose files a target's link takes, dependants first.

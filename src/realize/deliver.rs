@@ -12,7 +12,7 @@ use super::request::Output;
 use super::result::{self, Item, Items, RunFolder};
 use super::ship::shippable;
 use crate::base::{Facts, Result, guard, list, ui, unique};
-use crate::config::{Input, MANIFEST, Target};
+use crate::config::{Location, MANIFEST, Target};
 use crate::inputs::{PROJECT, SourceFile};
 use crate::plan::{Link, Roots};
 use crate::schedule::Task;
@@ -83,7 +83,7 @@ impl Build {
                 .push(file.path.strip_prefix(&own).map_or_else(|| file.on_disk.display().to_string(), str::to_owned));
         }
         for (name, input) in &config.inputs {
-            if let Input::Path(path) = &input.value
+            if let Location::Path(path) = &input.location
                 && config.targets.keys().any(|target| Roots::split(target).0 == name)
             {
                 account.inputs.push(format!("{path}/{MANIFEST}"));
@@ -138,7 +138,8 @@ impl Build {
         result::write(engine, stamps, &self.setup.out_dir, &whole).await?;
 
         let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.compiler.tools]);
-        let inputs = lock.inputs.values().map(|input| lock.packages[&input.package].sha256.to_string());
+        let inputs = lock.inputs.values().map(|input| &lock.packages[&input.package]);
+        let inputs = inputs.flat_map(|package| unique([package.sha256.to_string(), package.tree_name()]));
         engine.store.put_root(&Root {
             mark: self.setup.out_dir.join(MARK),
             records: records.to_vec(),

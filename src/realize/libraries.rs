@@ -76,7 +76,7 @@ impl Build {
         for name in unique(dynamic().flat_map(|link| &link.libraries)) {
             let Some(library) = toolchain.libraries.get(name).filter(|library| !library.is_static) else { continue };
             let tree = Tree::of(fetcher, &library.mount.prefix).await?;
-            let request = crate::lock::Request { config, platform: locked.slot.platform, build: locked.slot.build };
+            let request = crate::lock::Request::new(config, locked.slot.platform, locked.slot.build);
             audit_library(&fetcher.store, toolchain, &config.tables, name, &tree.root, &request.chosen(&locked.cuda))?;
             self.add_libraries(&tree, is_shared, &mut items)?;
             if name == "cudnn"

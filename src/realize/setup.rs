@@ -48,8 +48,9 @@ impl Setup {
 
     /// The named targets, or all of them, less those that are skipped.
     pub(super) fn select(&self, names: &[String]) -> Result<Vec<&Target>> {
+        let names: Vec<String> = names.iter().map(|name| self.config.real_name(name)).collect();
         let (selected, skipped): (Vec<_>, Vec<_>) =
-            self.graph.select(names)?.into_iter().partition(|one| self.builds(one));
+            self.graph.select(&names)?.into_iter().partition(|one| self.builds(one));
         for target in skipped {
             if target.capabilities.only.is_none() {
                 let error = invalid!("target `{}` has no capability left", target.name).at(&target.origin, "");

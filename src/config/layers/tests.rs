@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::{Input, Source};
+use crate::config::{Location, Source};
 
 /// Configures a project that has these overlays in `overlays/`.
 fn configure(manifest: &str, overlays: &[(&str, &str)], selection: &Selection) -> Result<Config> {
@@ -62,7 +62,7 @@ fn a_target_wins_over_the_wildcard_of_its_own_layer_only() {
 fn a_new_location_replaces_an_entry_and_a_version_merges_into_it() {
     let manifest = "inputs.i = { git = 'repo', tag = 'v1' }\nlibraries.cudnn = { source = 'nvidia', static = true }";
     let config = with_sets(manifest, &["inputs.i.path=here", "libraries.cudnn=9"]);
-    assert_eq!(*config.inputs["i"], Input::Path("here".to_owned()));
+    assert_eq!(config.inputs["i"].location, Location::Path("here".to_owned()));
     let cudnn = &config.libraries["cudnn"];
     assert!(cudnn.is_static && *cudnn.source == Source::Nvidia && cudnn.version.to_string() == "9");
     assert!(!with_sets(manifest, &["libraries.cudnn.source=pypi"]).libraries["cudnn"].is_static);

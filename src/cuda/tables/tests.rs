@@ -37,7 +37,7 @@ fn library_rows_agree_with_themselves() {
     let tables = Tables::load(None).unwrap();
     let mut hashes = HashSet::new();
     for (name, library) in &tables.libraries {
-        assert!(library.needs.iter().all(|need| tables.libraries.contains_key(need)), "{name}");
+        assert!(library.needs.iter().all(|need| tables.libraries.contains_key(need.as_str())), "{name}");
         for row in &library.rows {
             assert!(tables.cuda.keys().any(|cuda| row.cuda.allows(cuda)), "{name} {}", row.versions);
             for release in &row.releases {

@@ -2,22 +2,22 @@
 
 use async_trait::async_trait;
 
-use super::{Catalog, Query, Supply, Toolkit};
-use crate::base::{Platform, Result, Version};
-use crate::cuda::Redist;
+use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted};
+use crate::base::{Error, Platform, Published, Result, Version};
+use crate::cuda::{Redist, Tables};
+use crate::lock::Request;
 
 pub struct CondaForge;
 
 const NVCC: &str = "cuda-nvcc-tools";
 
-fn package(query: Query<'_>, name: &str) -> String {
-    let config = query.request.config;
-    let known = config.tables.libraries.get(name).and_then(|known| known.conda.clone());
-    config.libraries.get(name).and_then(|library| library.package.clone()).or(known).unwrap_or_else(|| name.to_owned())
+fn package(query: Query<'_>, wanted: Wanted) -> String {
+    let known = query.request.config.tables.libraries.get(wanted.name).and_then(|known| known.conda.clone());
+    wanted.library.package.clone().or(known).unwrap_or_else(|| wanted.name.to_owned())
 }
 
 /// Keeps every CUDA package of a solve on one release and one ARM variant (SBSA or Tegra).
-fn pins(toolkit: Toolkit<'_>) -> Vec<String> {
+fn same_release(toolkit: &Toolkit) -> Vec<String> {
     let mut specs = vec![format!("cuda-version {}.*", toolkit.cuda.first(2))];
     if toolkit.redist == Redist::Tegra {
         specs.push("arm-variant * tegra".to_owned());
@@ -25,32 +25,56 @@ fn pins(toolkit: Toolkit<'_>) -> Vec<String> {
     specs
 }
 
-impl CondaForge {
-    /// Each nvcc, with the release that it belongs to.
-    async fn releases(query: Query<'_>) -> Result<Vec<(Version, Version)>> {
-        let tables = &query.request.config.tables;
-        let build = query.request.build;
-        let runtimes = query.index.versions(query.fetcher, build, "cuda-cudart").await?;
-        let compilers = query.index.versions(query.fetcher, build, NVCC).await?;
-        Ok(compilers
-            .into_iter()
-            .map(|nvcc| (tables.release_of(&nvcc, |cudart| runtimes.contains(cudart)), nvcc))
-            .collect())
+/// A release for each nvcc. Both lists are oldest first.
+fn releases(tables: &Tables, compilers: Vec<Published>, runtimes: &[Version]) -> Vec<Release> {
+    let mut releases: Vec<Release> = Vec::new();
+    for nvcc in compilers {
+        let cuda = tables.release_of(&nvcc.numbers(), |cudart| runtimes.contains(cudart));
+        let before = releases.last().map(|one| one.likely.as_ref().unwrap_or(&one.cuda));
+        let patch = before.filter(|before| before.first(2) == cuda.first(2)).map_or(0, |before| before.part(2) + 1);
+        let likely = (cuda.precision() < 3).then(|| Version::from_parts(vec![cuda.part(0), cuda.part(1), patch]));
+        releases.push(Release { cuda, likely, nvcc: Some(nvcc), is_pinned: false });
     }
+    releases
 }
 
 #[async_trait]
-impl Catalog for CondaForge {
-    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Version>> {
-        Ok(Self::releases(query).await?.into_iter().map(|(release, _)| release).collect())
+impl PackageSource for CondaForge {
+    fn lacks(&self, request: Request<'_>, library: Option<&str>, cuda: &Version, redist: Redist) -> Option<Error> {
+        if redist != Redist::Tegra || cuda.first(2) == Version::leading("12.9") {
+            return None;
+        }
+        let jetson = request.chosen(cuda).into_iter().find(|code| request.config.tables.is_jetson(code.capability));
+        let (capability, origin) = jetson.map(|code| (code.capability.to_string(), code.origin)).unwrap_or_default();
+        let what = library.unwrap_or("CUDA");
+        let error = invalid!("conda-forge has no Jetson build of {what} for capability {capability} on CUDA {cuda}")
+            .at(&origin, "conda-forge's ARM builds are for servers, and their cuDNN and cuBLAS lack this GPU")
+            .at(&request.config.cuda.origin, "conda-forge has Jetson builds for CUDA 12.9 only");
+        Some(error.help("set source = \"nvidia\""))
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: Toolkit<'_>) -> Result<Option<(Supply, Supply)>> {
-        let releases = Self::releases(query).await?;
-        let Some(nvcc) = releases.iter().filter(|(release, _)| release == toolkit.cuda).map(|(_, nvcc)| nvcc).max()
-        else {
-            return Ok(None);
-        };
+    fn leaves_versions_to_the_solver(&self) -> bool {
+        true
+    }
+
+    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
+        let (build, pins) = (query.request.build, query.pins);
+        let runtimes: Vec<Version> =
+            query.conda_versions(build, "cuda-cudart").await?.iter().map(Published::numbers).collect();
+        let compilers = query.conda_versions(build, NVCC).await?.into_iter().rev().collect();
+        let mut all = releases(&query.request.config.tables, compilers, &runtimes);
+        // The pinned nvcc keeps the release that it was locked as, though the tables may know it better by now.
+        let nvcc = pins.conda(build).find(|pin| pin.name == NVCC).map(|pin| pin.published());
+        if let Some((cuda, nvcc)) =
+            pins.cuda.clone().zip(nvcc).filter(|(cuda, nvcc)| cuda.first(2) == nvcc.numbers().first(2))
+        {
+            all.push(Release { cuda, likely: None, nvcc: Some(nvcc), is_pinned: true });
+        }
+        Ok(all)
+    }
+
+    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
+        let Some(nvcc) = &toolkit.nvcc else { return Ok(None) };
         let platform = query.request.platform;
         let target = query.request.platform.conda();
         let mut specs = strings![format!("{NVCC} =={nvcc}"), format!("cuda-nvcc-impl =={nvcc}")];
@@ -60,48 +84,47 @@ impl Catalog for CondaForge {
         if platform != Platform::Windows {
             specs.push(format!("cuda-driver-dev_{target}"));
         }
-        specs.extend(pins(toolkit));
-        let runtime = [strings!["cuda-cudart"], pins(toolkit)].concat();
+        specs.extend(same_release(toolkit));
+        let runtime = [strings!["cuda-cudart"], same_release(toolkit)].concat();
         Ok(Some((Supply { specs, ..Supply::default() }, Supply { specs: runtime, ..Supply::default() })))
     }
 
-    async fn versions(&self, query: Query<'_>, _: Toolkit<'_>, name: &str) -> Result<Vec<Version>> {
-        query.index.versions(query.fetcher, query.request.platform, &package(query, name)).await
+    async fn versions(&self, query: Query<'_>, _: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+        query.conda_versions(query.request.platform, &package(query, wanted)).await
     }
 
     async fn library(
         &self,
         query: Query<'_>,
-        toolkit: Toolkit<'_>,
-        name: &str,
-        versions: &[Version],
+        toolkit: &Toolkit,
+        wanted: Wanted<'_>,
+        _: &[Published],
     ) -> Result<Option<Supply>> {
-        let config = query.request.config;
-        let known = config.tables.libraries.get(name);
-        let Some(spec) = query
-            .index
-            .spec(query.fetcher, query.request.platform, &package(query, name), |one| versions.contains(one))
-            .await?
-        else {
-            return Ok(None);
-        };
-        let mut specs = vec![spec];
-        if config.libraries.get(name).is_some_and(|library| library.is_static) {
-            let missing = || {
-                invalid!("conda-forge has no static {}", config.tables.title(name))
-                    .at(&config.libraries[name].origin, "")
-            };
-            match known.and_then(|known| known.conda_static.clone()) {
-                Some(package) => specs.push(package),
-                None if known.is_some_and(|known| known.product.is_some()) => {
-                    return Err(missing().help("add source = \"nvidia\""));
-                }
-                None => {}
+        let mut specs = Vec::new();
+        if let Some(known) = query.request.config.tables.libraries.get(wanted.name) {
+            if wanted.library.is_static && known.conda_static.is_none() && known.product.is_some() {
+                let error = invalid!("conda-forge has no static {}", known.title).at(&wanted.library.origin, "");
+                return Err(error.help("add source = \"nvidia\""));
+            }
+            specs.extend(known.conda_static.clone().filter(|_| wanted.library.is_static));
+            if known.is_nvidias() {
+                specs.extend(same_release(toolkit));
             }
         }
-        if known.is_some_and(|known| known.product.is_some() || known.pypi.is_some()) {
-            specs.extend(pins(toolkit));
-        }
-        Ok(Some(Supply { specs, ..Supply::default() }))
+        Ok(Some(Supply { solved: Some(package(query, wanted)), specs, ..Supply::default() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_nvcc_that_the_tables_lack_is_not_taken_for_the_first_patch() {
+        let compilers = ["12.9.41", "12.9.86", "12.9.99", "13.2.51", "13.2.78"];
+        let compilers = compilers.map(|text| Published::Numbers(Version::leading(text))).to_vec();
+        let found = releases(&Tables::load(None).unwrap(), compilers, &[]);
+        let shown = found.iter().map(|one| format!("{} {}", one.cuda, crate::base::list(&one.likely)));
+        assert_eq!(crate::base::list(shown), "12.9.0 , 12.9.1 , 12.9 12.9.2, 13.2 13.2.0, 13.2 13.2.1");
     }
 }

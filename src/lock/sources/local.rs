@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use super::{Catalog, Query, Supply, Toolkit};
-use crate::base::{Result, Spanned, Version};
+use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted};
+use crate::base::{Published, Result, Spanned, Version};
 use crate::config::Source;
 use crate::cuda::headers;
 
@@ -21,21 +21,15 @@ impl Local<'_> {
         }
     }
 
-    fn version(&self, query: Query<'_>, toolkit: Toolkit<'_>, name: &str) -> Result<Version> {
+    fn version(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted) -> Result<Version> {
         let folder = self.folder(query)?;
-        if name == "cudnn" {
+        if wanted.name == "cudnn" {
             let error = || invalid!("{} has no include/cudnn.h", folder.display()).at(&self.1.origin, "");
             return headers::cudnn_in(&folder)
                 .ok_or_else(|| error().help("give cudnn a `path` or a `source` of its own"));
         }
         // Otherwise the version comes from the shared library's longest name, as in libcublas.so.12.9.1.4.
-        let start = query
-            .request
-            .config
-            .libraries
-            .get(name)
-            .and_then(|library| library.link.first())
-            .map(|link| format!("lib{link}.so."));
+        let start = wanted.library.link.first().map(|link| format!("lib{link}.so."));
         let files =
             ["lib", "lib64"].iter().filter_map(|lib| std::fs::read_dir(folder.join(lib)).ok()).flatten().flatten();
         let versions =
@@ -45,18 +39,18 @@ impl Local<'_> {
 }
 
 #[async_trait]
-impl Catalog for Local<'_> {
-    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Version>> {
+impl PackageSource for Local<'_> {
+    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
         let folder = self.folder(query)?;
         let error = || {
             invalid!("{} is not a CUDA toolkit", folder.display())
                 .at(&self.1.origin, "")
                 .help("specify the directory that contains bin/nvcc and include/")
         };
-        Ok(vec![headers::cuda_in(&folder).ok_or_else(error)?])
+        Ok(vec![Release::of(headers::cuda_in(&folder).ok_or_else(error)?)])
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: Toolkit<'_>) -> Result<Option<(Supply, Supply)>> {
+    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
         let folder = self.folder(query)?;
         let crosses = query.request.build != query.request.platform;
         if query.request.build != crate::base::Platform::here()
@@ -64,22 +58,21 @@ impl Catalog for Local<'_> {
         {
             return Ok(None);
         }
-        let package = query.fetcher.pin_folder("cuda", toolkit.cuda, self.0).await?;
+        let package = query.fetcher.pin_folder("cuda", &toolkit.cuda, self.0).await?;
         Ok(Some((Supply::of(vec![package.clone()]), Supply::of(vec![package]))))
     }
 
-    async fn versions(&self, query: Query<'_>, toolkit: Toolkit<'_>, name: &str) -> Result<Vec<Version>> {
-        Ok(vec![self.version(query, toolkit, name)?])
+    async fn versions(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+        Ok(vec![Published::Numbers(self.version(query, toolkit, wanted)?)])
     }
 
     async fn library(
         &self,
         query: Query<'_>,
-        _: Toolkit<'_>,
-        name: &str,
-        versions: &[Version],
+        _: &Toolkit,
+        wanted: Wanted<'_>,
+        versions: &[Published],
     ) -> Result<Option<Supply>> {
-        let Some(version) = versions.first() else { return Ok(None) };
-        Ok(Some(Supply::of(vec![query.fetcher.pin_folder(name, version, self.0).await?])))
+        Ok(Some(Supply::of(vec![query.fetcher.pin_folder(wanted.name, &versions[0].numbers(), self.0).await?])))
     }
 }

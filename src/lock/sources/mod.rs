@@ -1,17 +1,17 @@
-//! Where toolkits and libraries come from. A new source is one more `Catalog`.
+//! Where toolkits and libraries come from. A new source is one more `PackageSource`.
 
-mod catalog;
 mod conda;
 mod local;
 mod nvidia;
 mod pypi;
+mod source;
 
-pub use catalog::{Catalog, Query, Supply, Toolkit};
+pub use source::{PackageSource, Query, Release, Supply, Toolkit, Wanted};
 
 use crate::base::Spanned;
 use crate::config::Source;
 
-pub fn catalog(source: &Spanned<Source>) -> Box<dyn Catalog + Send + '_> {
+pub fn of(source: &Spanned<Source>) -> Box<dyn PackageSource + Send + '_> {
     match &source.value {
         Source::CondaForge => Box::new(conda::CondaForge),
         Source::Nvidia => Box::new(nvidia::Nvidia),

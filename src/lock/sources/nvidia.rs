@@ -1,10 +1,12 @@
 //! NVIDIA's own archives, by their `redistrib_*.json` manifests.
 
 use async_trait::async_trait;
+use scraper::{Html, Selector};
 use serde_json::Value;
 
-use super::{Catalog, Query, Supply, Toolkit};
-use crate::base::{Result, Version};
+use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted, newest_first};
+use crate::base::{Published, Result, Sha256, Version};
+use crate::config::Subject;
 use crate::cuda::Redist;
 use crate::fetch::{Package, Registry};
 
@@ -69,16 +71,27 @@ impl Manifest {
 async fn listed(query: Query<'_>, product: &str) -> Result<Vec<Version>> {
     let url = query.fetcher.base(Registry::Nvidia)?.join(&format!("{product}/redist/"))?;
     let page = query.fetcher.page(&url, "text/html").await.ok().flatten().unwrap_or_default();
-    Ok(String::from_utf8_lossy(&page)
-        .split("redistrib_")
-        .skip(1)
-        .filter_map(|rest| rest.split_once(".json")?.0.parse().ok())
-        .collect())
+    let Ok(links) = Selector::parse("a[href]") else { return Ok(Vec::new()) };
+    let release =
+        |link: scraper::ElementRef| link.attr("href")?.rsplit_once("redistrib_")?.1.strip_suffix(".json")?.parse().ok();
+    Ok(Html::parse_document(&String::from_utf8_lossy(&page)).select(&links).filter_map(release).collect())
+}
+
+async fn releases(query: Query<'_>) -> Result<Vec<Version>> {
+    let known = query.request.config.tables.cuda.values().flat_map(|row| row.releases.keys().cloned());
+    Ok(known.chain(listed(query, "cuda").await?).collect())
+}
+
+/// A component's pinned archives, while CUDA stays where it is. A release that is known only by its minor version
+/// would otherwise follow each new manifest.
+fn pinned<'a>(query: Query<'a>, toolkit: &'a Toolkit, component: &'a str) -> impl Iterator<Item = &'a Package> {
+    let fits = move |pin: &&Package| query.pins.has_cuda(&toolkit.cuda) && pin.path.contains(toolkit.redist.name());
+    query.pins.named(Registry::Nvidia, component).filter(fits)
 }
 
 /// The toolkit's manifest. A toolkit from another source may be known only by its minor version.
 async fn toolkit_manifest(query: Query<'_>, cuda: &Version) -> Result<Option<Manifest>> {
-    let releases = Nvidia.toolkits(query).await?;
+    let releases = releases(query).await?;
     match releases.iter().filter(|release| release.starts_with(cuda)).max() {
         Some(release) => Manifest::fetch(query, "cuda", release).await,
         None => Ok(None),
@@ -86,93 +99,93 @@ async fn toolkit_manifest(query: Query<'_>, cuda: &Version) -> Result<Option<Man
 }
 
 /// cuDNN before 8.5 has no manifest, so the tables name its files.
-async fn old_archive(query: Query<'_>, toolkit: Toolkit<'_>, name: &str, version: &Version) -> Result<Option<Package>> {
+async fn old_archive(query: Query<'_>, toolkit: &Toolkit, name: &str, version: &Version) -> Result<Option<Supply>> {
     if toolkit.redist != Redist::X86 {
         return Ok(None);
     }
     let mut files = query.request.config.tables.libraries[name].row(version).into_iter().flat_map(|row| &row.files);
-    let found = files.find(|file| file.version.starts_with(version) && file.cuda.allows(toolkit.cuda));
+    let found = files.find(|file| file.version.starts_with(version) && file.cuda.allows(&toolkit.cuda));
     let Some(file) = found else { return Ok(None) };
     let path = format!("redist/{name}/{}", file.path);
-    let package = |sha256, size| Package::new(Registry::Nvidia, name, &file.version, path.clone(), size, sha256);
-    let url = query.fetcher.base(Registry::Nvidia)?.join(&path)?;
-    if let Some(sha256) = file.sha256 {
-        return Ok(Some(package(sha256, query.fetcher.net.size(&url).await)));
+    let mut pins = query.pins.named(Registry::Nvidia, name);
+    if let Some(pin) = pins.find(|pin| pin.path == path && file.sha256.is_none_or(|known| known == pin.sha256)) {
+        return Ok(Some(Supply::of(vec![pin.clone()])));
     }
-    let package = query.fetcher.pin_download(&url, package).await?;
-    crate::base::ui::warn(invalid!(
-        "no hash is known for {}, so the lock pins what was downloaded: {}",
-        file.path,
-        package.sha256
-    ));
-    Ok(Some(package))
+    let size = query.fetcher.net.size(&query.fetcher.base(Registry::Nvidia)?.join(&path)?).await;
+    let package =
+        Package::new(Registry::Nvidia, name, &file.version, path, size, file.sha256.unwrap_or(Sha256([0; 32])));
+    Ok(Some(Supply { is_unhashed: file.sha256.is_none(), ..Supply::of(vec![package]) }))
 }
 
 #[async_trait]
-impl Catalog for Nvidia {
-    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Version>> {
-        let known = query.request.config.tables.cuda.values().flat_map(|row| row.releases.keys().cloned());
-        Ok(known.chain(listed(query, "cuda").await?).collect())
+impl PackageSource for Nvidia {
+    fn needs_the_tables(&self) -> bool {
+        true
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: Toolkit<'_>) -> Result<Option<(Supply, Supply)>> {
-        let Some(manifest) = Manifest::fetch(query, "cuda", toolkit.cuda).await? else { return Ok(None) };
+    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
+        Ok(releases(query).await?.into_iter().map(Release::of).collect())
+    }
+
+    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
+        let Some(manifest) = Manifest::fetch(query, "cuda", &toolkit.cuda).await? else { return Ok(None) };
         let request = query.request;
         let runs_on = if request.build == request.platform { toolkit.redist } else { Redist::of(request.build) };
-        let programs = manifest.packages(&PROGRAMS, runs_on, toolkit.cuda)?;
-        let headers = manifest.packages(&HEADERS, toolkit.redist, toolkit.cuda)?;
+        let programs = manifest.packages(&PROGRAMS, runs_on, &toolkit.cuda)?;
+        let headers = manifest.packages(&HEADERS, toolkit.redist, &toolkit.cuda)?;
         Ok(programs.zip(headers).map(|(programs, headers)| {
             (Supply::of([programs, headers.clone()].concat()), Supply::of(headers[..1].to_vec()))
         }))
     }
 
-    async fn versions(&self, query: Query<'_>, toolkit: Toolkit<'_>, name: &str) -> Result<Vec<Version>> {
-        let Some(known) = query.request.config.tables.libraries.get(name) else { return Ok(Vec::new()) };
+    async fn versions(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+        let config = query.request.config;
+        let Some(known) = config.tables.libraries.get(wanted.name) else { return Ok(Vec::new()) };
         let (Some(product), Some(component)) = (&known.product, &known.component) else { return Ok(Vec::new()) };
-        if product == "cuda" {
-            let manifest = toolkit_manifest(query, toolkit.cuda).await?;
-            return Ok(manifest
-                .iter()
-                .filter_map(|one| one.json[component]["version"].as_str())
-                .map(Version::leading)
-                .collect());
+        let mut versions: Vec<Version> = pinned(query, toolkit, component).map(Package::numbers).collect();
+        if product != "cuda" {
+            let releases: Vec<Version> =
+                known.releases().into_iter().cloned().chain(listed(query, product).await?).collect();
+            // A release's label is shorter than its full version, which the user may have written.
+            let subject = Subject::Library(wanted.name.to_owned());
+            let written = config.ranges(&subject).flat_map(|range| range.bounds());
+            versions
+                .extend(written.filter(|bound| bound.precision() > 3 && releases.contains(&bound.first(3))).cloned());
+            versions.extend(releases);
+        } else if let Some(manifest) = toolkit_manifest(query, &toolkit.cuda).await? {
+            versions.extend(manifest.package(component, toolkit.redist, &toolkit.cuda)?.map(|one| one.numbers()));
         }
-        let releases: Vec<Version> =
-            known.releases().into_iter().cloned().chain(listed(query, product).await?).collect();
-        // A release's label is shorter than its full version, which the user may have written.
-        let written = query.request.config.libraries.get(name).into_iter().flat_map(|library| library.version.bounds());
-        let full: Vec<Version> =
-            written.filter(|bound| bound.precision() > 3 && releases.contains(&bound.first(3))).cloned().collect();
-        Ok([releases, full].concat())
+        Ok(newest_first(versions.into_iter().map(Published::Numbers)))
     }
 
     async fn library(
         &self,
         query: Query<'_>,
-        toolkit: Toolkit<'_>,
-        name: &str,
-        versions: &[Version],
+        toolkit: &Toolkit,
+        wanted: Wanted<'_>,
+        versions: &[Published],
     ) -> Result<Option<Supply>> {
-        let Some(known) = query.request.config.tables.libraries.get(name) else { return Ok(None) };
+        let Some(known) = query.request.config.tables.libraries.get(wanted.name) else { return Ok(None) };
         let (Some(product), Some(component)) = (&known.product, &known.component) else { return Ok(None) };
-        for version in versions {
-            let mut package = old_archive(query, toolkit, name, version).await?;
-            let mut labels = vec![version.clone(), version.first(3)];
-            if version.precision() > 3 && product != "cuda" {
-                labels.extend(
-                    listed(query, product).await?.into_iter().filter(|label| label.starts_with(&version.first(3))),
-                );
-            }
-            for label in crate::base::unique(labels) {
-                let manifest = match product.as_str() {
-                    _ if package.is_some() => break,
-                    "cuda" => toolkit_manifest(query, toolkit.cuda).await?,
-                    _ => Manifest::fetch(query, product, &label).await?,
-                };
-                package = manifest.map_or(Ok(None), |one| one.package(component, toolkit.redist, toolkit.cuda))?;
-                package = package.filter(|one| label == *version || Version::leading(&one.version) == *version);
-            }
-            if let Some(package) = package {
+        let version = versions[0].numbers();
+        if let Some(pin) = pinned(query, toolkit, component).find(|pin| pin.numbers() == version) {
+            return Ok(Some(Supply::of(vec![pin.clone()])));
+        }
+        if let Some(supply) = old_archive(query, toolkit, wanted.name, &version).await? {
+            return Ok(Some(supply));
+        }
+        let mut labels = vec![version.clone(), version.first(3)];
+        if version.precision() > 3 && product != "cuda" {
+            labels
+                .extend(listed(query, product).await?.into_iter().filter(|label| label.starts_with(&version.first(3))));
+        }
+        for label in crate::base::unique(labels) {
+            let manifest = match product.as_str() {
+                "cuda" => toolkit_manifest(query, &toolkit.cuda).await?,
+                _ => Manifest::fetch(query, product, &label).await?,
+            };
+            let package = manifest.map_or(Ok(None), |one| one.package(component, toolkit.redist, &toolkit.cuda))?;
+            if let Some(package) = package.filter(|one| label == version || one.numbers() == version) {
                 return Ok(Some(Supply::of(vec![package])));
             }
         }

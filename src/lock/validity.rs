@@ -1,0 +1,167 @@
+//! Whether a locked resolution still serves a configuration. The manifest can make it stale; a corrected table only
+//! warns.
+
+use super::format::{Component, FILE, Resolution};
+use super::requirement::Requirement;
+use super::rules::{Request, library_request};
+use crate::base::{Error, Result, Version, VersionReq, list};
+use crate::config::{InputRange, Library, Subject};
+use crate::cuda::{GpuSets, Redist};
+use crate::fetch::Package;
+
+const UPDATE: &str = "the lock stays as it is until `cudabuild lock --update`";
+
+impl Resolution {
+    fn version_of(&self, subject: &Subject) -> Option<&Version> {
+        match subject {
+            Subject::Cuda => Some(&self.cuda),
+            Subject::Library(name) => self.libraries.get(name).map(|one| &one.version),
+            Subject::Tool(name) => self.tools.get(name).map(|one| &one.version),
+        }
+    }
+}
+
+impl Component {
+    /// The GPUs that it ran on by the table's row, when it was locked.
+    fn gpus(&self) -> Option<VersionReq> {
+        self.row.as_ref()?.rsplit_once(", GPUs ")?.1.parse().ok()
+    }
+}
+
+impl Request<'_> {
+    fn is_in_own_ranges(&self, locked: &Resolution) -> bool {
+        let config = self.config;
+        let has_library = |(name, wanted): (&String, &Library)| {
+            let found = locked.libraries.get(name);
+            found.is_some_and(|found| found.request == library_request(wanted) && wanted.version.allows(&found.version))
+        };
+        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
+            && !locked.is_stale
+            && locked.source == config.source.to_string()
+            && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
+            && config.cuda.allows(&locked.cuda)
+            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc))
+            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
+            && config.libraries.iter().all(has_library)
+            && config
+                .tools
+                .iter()
+                .all(|(name, wanted)| locked.tools.get(name).is_some_and(|one| wanted.allows(&one.version)))
+    }
+
+    fn broken_input_ranges<'r>(
+        &'r self,
+        locked: &'r Resolution,
+    ) -> impl Iterator<Item = (&'r InputRange, &'r Version)> {
+        let ranges = self.config.input_ranges.iter().filter_map(|one| Some((one, locked.version_of(&one.subject)?)));
+        ranges.filter(|(one, version)| !one.range.allows(version))
+    }
+
+    /// What today's tables have against a resolution.
+    fn objections(&self, locked: &Resolution, gpus: &GpuSets) -> Vec<Error> {
+        let (request, cuda) = (Request { gpus: Some(gpus), ..*self }, &locked.cuda);
+        let mut found = Vec::new();
+        match request.toolkit(cuda) {
+            Ok(redist) if redist == locked.redist => {}
+            Ok(redist) => found.push(invalid!("these GPUs take packages for {}", redist.name())),
+            Err(clash) => found.push(clash.error),
+        }
+        if let Some(gcc) = locked.gcc.as_ref().filter(|gcc| !self.gcc_range(cuda).allows(gcc)) {
+            found.push(invalid!("CUDA {cuda} does not accept gcc {gcc}"));
+        }
+        for (name, wanted) in &self.config.libraries {
+            let same = locked.libraries.get(name).filter(|one| one.request == library_request(wanted));
+            let checked = same.map(|one| request.library(name, wanted, &one.version, cuda, locked.redist));
+            found.extend(checked.and_then(Result::err).map(|clash| clash.error));
+        }
+        found
+    }
+
+    /// Whether the GPUs and the driver that are asked for fit what the tables said when the resolution was made.
+    /// Nothing else that the tables judge can change without a change of range.
+    fn fitted_when_locked(&self, locked: &Resolution, gpus: &GpuSets) -> bool {
+        let (request, tables) = (Request { gpus: Some(gpus), ..*self }, &self.config.tables);
+        let (lists, chosen) = (request.lists(&locked.cuda), request.chosen(&locked.cuda));
+        let codes: Vec<_> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
+        let driver = if lists.iter().any(|(_, jit)| *jit) { &locked.drivers.ptx } else { &locked.drivers.cubin };
+        let runs = |(name, one): (&String, &Component)| {
+            let known = tables.libraries.get(name).filter(|known| known.row(&one.version).is_none());
+            let nearest = known.and_then(|known| known.nearest_row(&one.version)).map(|row| row.gpus.clone());
+            let range = one.gpus().or(nearest).unwrap_or_default();
+            chosen.iter().all(|code| range.allows(&code.capability.version()))
+        };
+        codes.iter().all(|code| gpus.supports(code.capability))
+            && lists.iter().all(|(arches, _)| arches.check().is_ok())
+            && Redist::choose(&codes, self.platform, &locked.cuda, tables).is_ok_and(|redist| redist == locked.redist)
+            && self.config.driver.as_ref().is_none_or(|oldest| driver.against(oldest).is_le())
+            && locked.libraries.iter().filter(|(name, _)| self.config.libraries.contains_key(*name)).all(runs)
+    }
+
+    /// Whether a locked resolution satisfies this configuration.
+    pub fn is_met_by(&self, locked: &Resolution) -> bool {
+        // A lock that records no GPUs was made before inputs' ranges counted.
+        if !self.is_in_own_ranges(locked) || locked.gpus.is_some() && self.broken_input_ranges(locked).next().is_some()
+        {
+            return false;
+        }
+        let gpus = locked.gpu_sets(&self.config.tables);
+        self.fitted_when_locked(locked, &gpus) || self.objections(locked, &gpus).is_empty()
+    }
+
+    /// Whether only a correction of the tables stands against a resolution's CUDA, gcc and libraries.
+    pub(super) fn outlives_a_correction(&self, locked: &Resolution) -> bool {
+        let (config, gpus) = (self.config, locked.gpu_sets(&self.config.tables));
+        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
+            && locked.source == config.source.to_string()
+            && config.allows(&Subject::Cuda, &locked.cuda)
+            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc))
+            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
+            && self.fitted_when_locked(locked, &gpus)
+            && !self.objections(locked, &gpus).is_empty()
+    }
+
+    /// The checks that need no network. The tables' are left out where they would reject what is to be kept.
+    pub fn check_before_solving<'r>(&self, locked: impl IntoIterator<Item = &'r Resolution>) -> Result<()> {
+        if locked.into_iter().any(|one| self.outlives_a_correction(one)) {
+            self.check_ranges()
+        } else {
+            self.check_tables()
+        }
+    }
+
+    /// Like `is_met_by`, but the resolution must have no other library or tool.
+    pub fn is_exactly(&self, locked: &Resolution) -> bool {
+        self.is_met_by(locked)
+            && locked.libraries.len() == self.config.libraries.len()
+            && locked.tools.len() == self.config.tools.len()
+    }
+
+    /// For a resolution that is met, why it would not be made in the same way today. `packages` are its libraries'.
+    pub(super) fn drift(&self, locked: &Resolution, packages: &[&Package]) -> Vec<Error> {
+        let (tables, cuda) = (&self.config.tables, &locked.cuda);
+        let gpus = locked.gpu_sets(tables);
+        let corrected = |error: Error| error.context("by today's compatibility tables");
+        let mut found: Vec<Error> = self.objections(locked, &gpus).into_iter().map(corrected).collect();
+        if gpus != GpuSets::of(&tables.gpus, cuda) {
+            let (held, now) =
+                (Request { gpus: Some(&gpus), ..*self }.lists(cuda), Request { gpus: None, ..*self }.lists(cuda));
+            let mut lists = held.iter().zip(&now).map(|(held, now)| (held.0.capabilities(), now.0.capabilities()));
+            if let Some((held, now)) = lists.find(|(held, now)| held != now) {
+                found.push(invalid!("{FILE} builds for {}, where today's tables give {}", list(held), list(now)));
+            }
+        }
+        for (one, version) in self.broken_input_ranges(locked) {
+            let error = invalid!("{FILE} has {} {version}, which {} does not allow", one.subject, one.by);
+            found.push(Requirement::of_input(one).label(error));
+        }
+        let held: Vec<(&str, Version)> =
+            packages.iter().filter_map(|one| Some((tables.library_in(&one.name)?, one.numbers()))).collect();
+        for (at, (name, version)) in held.iter().enumerate() {
+            if let Some((_, other)) = held[..at].iter().find(|(other, its)| other == name && its != version) {
+                let (title, older, newer) = (tables.title(name), other.min(version), other.max(version));
+                found.push(invalid!("{FILE} has both {title} {older} and {newer}, and a program gets only one"));
+            }
+        }
+        found.into_iter().map(|warning| warning.help(UPDATE)).collect()
+    }
+}
