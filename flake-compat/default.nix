@@ -16,6 +16,10 @@ in
   cudaForwardCompat ? null,
   # Addresses by source, as in { conda-forge = "https://mirror.example.org/conda-forge"; }.
   mirrors ? { },
+  # The cudabuild program that builds the targets, in place of the exported copy.
+  cudabuild ? null,
+  # Directories by input, as --override-input takes them.
+  overrideInputs ? { },
 }:
 let
   lock = readJSON lockFile;
@@ -32,22 +36,33 @@ let
       builtins.head fitting;
 
   asked = if cudaCapabilities != null then { capabilities = cudaCapabilities; } else settings;
+  lockedDefaults = builtins.filter (one: builtins.isString one && one != "") (builtins.split " " resolution.gpus.default or "");
   flags = import ./flags.nix {
     gpus = project.gpus or (builtins.fromTOML (builtins.readFile ../lock/gpus.toml)).gpu;
     cudaVersion = resolution.cuda;
     platform = target;
-    capabilities = asked.capabilities or [ ];
+    capabilities = if asked.capabilities or [ ] == [ ] then lockedDefaults else asked.capabilities;
     withPtx = asked.withPtx or [ ];
     onlyPtx = asked.onlyPtx or [ ];
     forwardCompat = if cudaForwardCompat != null then cudaForwardCompat else asked.forwardCompat or true;
   };
+
+  archives = import ./packages.nix {
+    inherit lock resolution;
+    mirrors = project.sources or { } // mirrors;
+    addresses = project.addresses or { };
+  };
+  built = import ./targets.nix {
+    inherit lock resolution project variant overrideInputs;
+    inherit (archives) fetch idsOf storeName;
+    program = cudabuild;
+    capabilities = if cudaCapabilities == null then null else toString flags.cudaCapabilities;
+    forwardCompat = cudaForwardCompat;
+  };
 in
 {
   inherit resolution flags;
-}
-// import ./packages.nix {
-  inherit lock resolution;
-  mirrors = project.sources or { } // mirrors;
-  addresses = project.addresses or { };
+  inherit (archives) packages inputs;
 }
 // import ./nixpkgs.nix { inherit resolution flags; }
+// (if project ? variants.${variant} then built else { })

@@ -1,4 +1,4 @@
-# The lock's archives as fixed-output derivations, by package name.
+# The lock's archives as fixed-output derivations.
 {
   lock,
   resolution,
@@ -47,12 +47,25 @@ let
     else
       download id package;
 
-  components = builtins.attrValues resolution.libraries ++ builtins.attrValues resolution.tools;
-  ids = resolution.toolchain ++ resolution.runtime ++ builtins.concatMap (one: one.packages) components;
+  idsIn = components: builtins.concatMap (one: one.packages) (builtins.attrValues components);
+  idsOf = one: one.toolchain ++ one.runtime ++ idsIn one.libraries ++ idsIn one.tools;
   # A folder on one machine is nothing that Nix could fetch.
-  archives = builtins.filter (id: lock.packages.${id}.source != "path") ids;
+  archives = builtins.filter (id: lock.packages.${id}.source != "path") (idsOf resolution);
+  byName = builtins.listToAttrs (map (id: { inherit (lock.packages.${id}) name; value = id; }) archives);
+  # A cross build has some packages for both machines. The name is the first one's, and the other adds its platform.
+  nameOf =
+    id:
+    let
+      package = lock.packages.${id};
+      platform = if builtins.elem id (idsIn resolution.tools) then resolution.build else resolution.platform;
+    in
+    if byName.${package.name} == id then
+      package.name
+    else
+      "${package.name}-${if resolution.platform != resolution.build then platform else package.version}";
 in
 {
-  packages = builtins.listToAttrs (map (id: { name = lock.packages.${id}.name; value = fetch id; }) archives);
+  inherit fetch idsOf storeName;
+  packages = builtins.listToAttrs (map (id: { name = nameOf id; value = fetch id; }) archives);
   inputs = builtins.mapAttrs (_: input: fetch input.package) lock.inputs;
 }

@@ -7,24 +7,29 @@ use super::init::new_project;
 use crate::base::{Result, Text, files, list, ui};
 use crate::config::{MANIFEST, Selection};
 use crate::init::Survey;
-use crate::nix::{self, Imported};
+use crate::nix::{self, Builder, Imported};
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:\n  cudabuild flake export\n  cudabuild flake import")]
 pub enum Flake {
-    /// Write flake.nix and nix/cudabuild/, which read the lock
-    #[command(after_help = "Example:\n  cudabuild flake export && git add flake.nix nix && nix build .#cuda-cudart")]
+    /// Write flake.nix and nix/cudabuild/, which build the targets from the lock
+    #[command(
+        after_help = "Example:\n  cudabuild flake export && git add flake.nix nix && nix build .#saxpy -o result-nix"
+    )]
     Export {
         /// Write nothing, and fail if they are out of date
         #[arg(long)]
         check: bool,
+        /// Do not copy this program into nix/cudabuild/builder/; pass `cudabuild` to the Nix function instead
+        #[arg(long)]
+        no_builder: bool,
     },
     /// Write cudabuild.toml from the flake.nix and flake.lock in this directory
     #[command(after_help = "Example:\n  cudabuild flake import && cudabuild lock")]
     Import,
 }
 
-async fn export(context: &Context, check: bool) -> Result<()> {
+async fn export(context: &Context, check: bool, no_builder: bool) -> Result<()> {
     let project = context.project()?;
     if !context.selection().is_plain() || context.selection().variant.is_some() {
         return Err(invalid!("`flake export` exports the manifest and all its variants, and takes no overrides")
@@ -58,7 +63,12 @@ async fn export(context: &Context, check: bool) -> Result<()> {
         files::replace(&project.root.join(path), text.as_bytes())?;
         ui::status("Wrote", path);
     }
-    if context.global.json { ui::json(&serde_json::json!({ "written": Vec::from_iter(files.keys()) })) } else { Ok(()) }
+    let mut written = Vec::from_iter(files.into_keys());
+    // Each machine's cudabuild has other bytes, so `--check` does not compare them.
+    if !check && !no_builder {
+        written.extend(Builder::this_program()?.write(&project.root)?);
+    }
+    if context.global.json { ui::json(&serde_json::json!({ "written": written })) } else { Ok(()) }
 }
 
 fn import(context: &Context) -> Result<()> {
@@ -87,7 +97,7 @@ fn import(context: &Context) -> Result<()> {
 impl Flake {
     pub async fn run(self, context: &Context) -> Result<()> {
         match self {
-            Self::Export { check } => export(context, check).await,
+            Self::Export { check, no_builder } => export(context, check, no_builder).await,
             Self::Import => import(context),
         }
     }

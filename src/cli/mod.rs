@@ -16,6 +16,7 @@ mod interrupt;
 mod launch;
 mod lock;
 mod log;
+mod nix_build;
 mod realize;
 mod reference;
 mod remote;
@@ -114,6 +115,9 @@ enum Command {
     Man(reference::Man),
     /// Print the JSON Schema of the manifest or the lock
     Schema(reference::Schema),
+    /// Build what a derivation of an exported flake asks for
+    #[command(name = "__nix", hide = true)]
+    NixBuild,
 }
 
 impl Command {
@@ -142,6 +146,7 @@ impl Command {
             Self::Completions(command) => command.run(&Cli::command()),
             Self::Man(command) => command.run(&Cli::command()),
             Self::Schema(command) => command.run(),
+            Self::NixBuild => nix_build::run().await,
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }

@@ -92,6 +92,10 @@ impl Built {
 }
 
 impl Building {
+    pub fn into_directory(out_dir: PathBuf, jobs: Option<NonZeroUsize>) -> Self {
+        Self { out_dir: Some(out_dir), jobs, ..Self::default() }
+    }
+
     pub async fn build(
         &self,
         context: &Context,

@@ -74,6 +74,14 @@ pub(super) fn import(store: &Store, root: &Path, is_installed: bool) -> Result<(
 }
 
 impl Fetcher {
+    /// Takes a git package from a checkout that something else made.
+    pub fn adopt_checkout(&self, package: &Package, checkout: &Path) -> Result<()> {
+        if import(&self.store, checkout, false)?.0 != package.sha256 {
+            return Err(failed!("{} is not what the lock pins for {}", checkout.display(), package.name));
+        }
+        Ok(())
+    }
+
     /// An installed directory as it is now. Files whose metadata has not changed are not read again.
     pub async fn pin_folder(&self, name: &str, version: &Version, path: &str) -> Result<Package> {
         let store = self.store.clone();

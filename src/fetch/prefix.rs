@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::open::{self, Layout};
 use super::{Fetcher, Package, Registry, seal};
-use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, list};
+use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files, list};
 use crate::store::{Entry, Shelf, Store, TreeWriter};
 
 /// Raise this when the same packages would be laid out differently. A store that was collected holds prefixes but no
@@ -196,6 +196,21 @@ impl Fetcher {
             blocking(move || store.copy_tree(&tree)).await?;
         }
         Ok(tree)
+    }
+
+    /// Writes a prefix to a new directory outside the store.
+    pub async fn lay_out(&self, prefix: &Prefix, location: &Path) -> Result<()> {
+        let id = Facts::default().add("prefix", prefix.id()).add("at", Digest::of_name(location)).key();
+        let root = self.assemble(prefix, id, location.to_owned()).await?;
+        for (path, entry) in self.store.listing(&root)? {
+            let place = location.join(&path);
+            files::create_parent(&place)?;
+            match entry {
+                Entry::File(_) => files::link_or_copy(&root.join(&path), &place)?,
+                Entry::Link(target) => fs_err::os::unix::fs::symlink(target, place)?,
+            }
+        }
+        Ok(())
     }
 
     async fn assemble(&self, prefix: &Prefix, id: Digest, location: PathBuf) -> Result<PathBuf> {

@@ -1,10 +1,12 @@
 //! The files of an exported flake. The project's own strings go into JSON, so that Nix never evaluates them.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::base::{Result, ui};
+use crate::base::{Result, Sha256, ui};
+use crate::config::{Config, Location, Target};
 use crate::fetch::{Fetcher, Registry};
 use crate::lock::Lock;
 use crate::realize::Setup;
@@ -17,28 +19,18 @@ macro_rules! sources {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../flake-compat/", $name)))),*] };
 }
 
-const OUTPUTS: &str = r#"
-  outputs =
-    { self }:
-    let
-      cudabuild = import ./nix/cudabuild;
-      lock = builtins.fromJSON (builtins.readFile ./cudabuild.lock);
-      bySystem = pick: builtins.listToAttrs (map (one: { name = one.build; value = pick (cudabuild { system = one.build; }); }) own);
-      own = builtins.filter (one: one.name == "default") lock.resolutions;
-    in
-    {
-      lib = { inherit cudabuild; flags = bySystem (one: one.flags); config = bySystem (one: one.config); };
-      packages = bySystem (one: one.packages);
-      overlays.default = final: prev: (cudabuild { system = prev.stdenv.buildPlatform.system; }).overlay final prev;
-    };
-}
-"#;
+const OUTPUTS: &str = "\n  outputs = { self }: import ./nix/cudabuild/outputs.nix;\n}\n";
+/// The digest of what earlier exports had in its place.
+const EARLIER_OUTPUTS: &str = "94363e9d49622825615a86bde572ccd8ab02a5e96b645a9e50a945f105f33da9";
 
 /// Whether a `flake.nix` is an export that nobody has added to, and so may be written over.
 pub fn is_exported_flake(text: &str) -> bool {
     let text = text.replace("\r\n", "\n");
-    let description = text.strip_prefix(&format!("{MARK}\n{{\n")).and_then(|rest| rest.strip_suffix(OUTPUTS));
-    description.is_some_and(|line| line.lines().count() == 1 && line.ends_with("as cudabuild.lock pins it\";\n"))
+    let parts = text.strip_prefix(&format!("{MARK}\n{{\n")).and_then(|rest| rest.split_once('\n'));
+    parts.is_some_and(|(description, outputs)| {
+        description.ends_with("as cudabuild.lock pins it\";")
+            && (outputs == OUTPUTS || Sha256::of(outputs).to_string() == EARLIER_OUTPUTS)
+    })
 }
 
 fn nix_string(text: &str) -> String {
@@ -46,7 +38,37 @@ fn nix_string(text: &str) -> String {
     format!("\"{}\"", escaped.replace('\n', "\\n").replace('\r', "\\r"))
 }
 
-fn variant(setup: &Setup) -> Value {
+fn relative(path: &Path, base: &Path) -> PathBuf {
+    let shared = path.components().zip(base.components()).take_while(|(a, b)| a == b).count();
+    base.components().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
+}
+
+/// The inputs that the project's own files do not bring, and that Nix cannot fetch. Each has its path from the project,
+/// if that is the same in every checkout.
+fn directories(config: &Config) -> Result<BTreeMap<&str, Option<PathBuf>>> {
+    let root = fs_err::canonicalize(&config.root)?;
+    let mut found = BTreeMap::new();
+    for (name, input) in config.inputs.iter().filter(|(_, input)| input.followed.is_none()) {
+        let importer = name.rsplit_once(':').and_then(|(importer, _)| found.get(importer));
+        match &input.location {
+            Location::Path(path) if !input.is_in_a_fetched_tree() => {
+                let Ok(real) = root.join(path).canonicalize() else { continue };
+                let is_absolute =
+                    importer.map_or(!name.contains(':') && Path::new(path).is_absolute(), Option::is_none);
+                if is_absolute || importer.is_some() || !real.starts_with(&root) {
+                    found.insert(name.as_str(), (!is_absolute).then(|| relative(&real, &root)));
+                }
+            }
+            Location::Git { address, .. } if !address.starts_with('/') && !address.contains(':') => {
+                found.insert(name.as_str(), None);
+            }
+            _ => {}
+        }
+    }
+    Ok(found)
+}
+
+fn variant(setup: &Setup, lock: &Lock) -> Result<Value> {
     let config = &setup.config;
     let locked = &setup.resolution;
     let arches = config.arches(&locked.cuda);
@@ -58,14 +80,22 @@ fn variant(setup: &Setup) -> Value {
             .map(|code| code.capability)
             .collect::<Vec<_>>()
     };
+    let own = config.targets.values().filter(|target| !target.name.contains(':') && setup.builds(target));
+    let program = |target: &Target| target.kind.is_program().then(|| target.output_name());
+    let pins = config.inputs.iter().filter(|(_, input)| input.followed.is_none());
+    let pins = pins.filter_map(|(name, input)| Some((name, lock.input(name, input)?.1.id())));
     let mut settings = json!({
         "resolution": locked.slot.name, "capabilities": arches.capabilities(), "forwardCompat": arches.forward_compat,
         "withPtx": with_ptx(true), "onlyPtx": with_ptx(false),
+        "targets": BTreeMap::from_iter(own.map(|target| (&target.name, program(target)))),
+        "runsTargets": setup.has_target_tools(),
+        "inputs": BTreeMap::from_iter(pins),
+        "directories": directories(config)?,
     });
     if let [only] = config.platforms[..] {
         settings["platform"] = json!(only);
     }
-    settings
+    Ok(settings)
 }
 
 /// The URL of each PyPI and crates.io archive, which only their indexes know.
@@ -97,15 +127,17 @@ pub async fn files(fetcher: &Fetcher, lock: &Lock, setups: &[Setup]) -> Result<B
     let home = |source: Registry| Ok((source.name(), fetcher.home(source)?.to_string()));
     let sources: BTreeMap<_, _> =
         [Registry::CondaForge, Registry::Nvidia].into_iter().map(home).collect::<Result<_>>()?;
+    let variants: BTreeMap<_, _> =
+        setups.iter().map(|setup| Ok((&setup.name, variant(setup, lock)?))).collect::<Result<_>>()?;
     let project = json!({
         "version": 1,
-        "variants": setups.iter().map(|setup| (&setup.name, variant(setup))).collect::<BTreeMap<_, _>>(),
+        "variants": variants,
         "sources": sources,
         "addresses": addresses(fetcher, lock).await,
         "gpus": config.tables.gpus.iter().map(row).collect::<BTreeMap<_, _>>(),
     });
     let description = nix_string(format!("{} CUDA toolchain, as cudabuild.lock pins it", config.name).trim_start());
-    let code = sources!("default.nix" "flags.nix" "nixpkgs.nix" "packages.nix");
+    let code = sources!("default.nix" "flags.nix" "nixpkgs.nix" "outputs.nix" "packages.nix" "targets.nix");
     let mut files = BTreeMap::from(code.map(|(name, text)| (format!("{FOLDER}/{name}"), text.to_owned())));
     files.insert(PROJECT.to_owned(), serde_json::to_string_pretty(&project)? + "\n");
     files.insert("flake.nix".to_owned(), format!("{MARK}\n{{\n  description = {description};\n{OUTPUTS}"));

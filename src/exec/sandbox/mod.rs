@@ -14,7 +14,7 @@ mod portable;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 pub use helper::main as helper_main;
 use job::JOB;
@@ -29,6 +29,9 @@ use crate::store::Store;
 pub const HELPER: &str = "__step";
 
 static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+
+/// How to start this program again. Set where it was started through a loader, which `/proc/self/exe` then names.
+pub static OWN_COMMAND: OnceLock<Vec<String>> = OnceLock::new();
 
 struct Group(i32);
 
@@ -73,7 +76,9 @@ pub fn stop_all() {
 /// Dropping the future kills the command and all that it started.
 pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
     fs_err::write(folder.join(JOB), serde_json::to_vec(job)?)?;
-    let mut command = tokio::process::Command::new("/proc/self/exe");
+    let own = OWN_COMMAND.get().and_then(|words| words.split_first());
+    let mut command = tokio::process::Command::new(own.map_or("/proc/self/exe", |(program, _)| program));
+    command.args(own.map_or(&[][..], |(_, arguments)| arguments));
     command.arg(HELPER).arg(folder).arg(std::process::id().to_string()).env_clear().process_group(0);
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let group = Group(child.id().unwrap_or(0) as i32);
