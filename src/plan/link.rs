@@ -37,6 +37,9 @@ pub struct Link {
     device: Option<Vec<String>>,
     /// The files, and the directories of objects, that the device link leaves out.
     not_device_linked: Vec<String>,
+    /// The static libraries whose objects it takes in their place. It follows from `not_device_linked`.
+    #[serde(skip)]
+    pub opened_archives: Vec<String>,
     /// Whether it loads anything beyond glibc. If not, it carries its own C++ runtime.
     pub is_dynamic: bool,
     flags: Vec<String>,
@@ -105,11 +108,25 @@ fn device_flags(target: &Target, parts: &[&Target], arches: impl Fn(&Target) -> 
     Ok(Some([flags, common.gencode("sm")].concat()))
 }
 
-/// nvlink takes every member of an archive, so an object that an archive holds is not given twice.
-fn not_device_linked(dependencies: &Dependencies) -> Vec<String> {
+/// The static libraries that hold an object which another holds too. nvlink takes every member of an archive, so it
+/// gets their objects one by one.
+fn overlapping_archives(dependencies: &Dependencies) -> Vec<String> {
+    let archives = || dependencies.absorbed().filter(|dep| dep.kind == TargetKind::StaticLibrary);
+    let holds = |archive: &Target, object: &Target| archive.deps.iter().any(|held| held.value == object.name);
+    let mut shared: Vec<&Target> =
+        dependencies.absorbed().filter(|dep| dep.kind == TargetKind::Object && dep.rdc).collect();
+    shared.retain(|object| archives().filter(|archive| holds(archive, object)).count() > 1);
+    archives()
+        .filter(|archive| shared.iter().any(|object| holds(archive, object)))
+        .map(|one| one.name.clone())
+        .collect()
+}
+
+/// An object that an archive holds is not given to nvlink twice.
+fn not_device_linked(dependencies: &Dependencies, opened: &[String]) -> Vec<String> {
     let mut paths = Vec::new();
     for dep in &dependencies.below {
-        if !dependencies.is_absorbed(dep) {
+        if !dependencies.is_absorbed(dep) || opened.contains(&dep.name) {
             paths.extend(Link::output_of(dep));
         } else if dep.kind == TargetKind::StaticLibrary {
             paths.extend(dep.deps.iter().map(|held| format!("obj/{}/", held.replace(':', "@"))));
@@ -195,13 +212,19 @@ impl Link {
             || is_shared(target)
             || dependencies.below.iter().any(|dep| is_shared(dep));
         let device = device_flags(target, &parts, arches)?;
+        let opened_archives = if device.is_some() { overlapping_archives(dependencies) } else { Vec::new() };
         let file_name = output.rsplit('/').next().unwrap_or_default().to_owned();
         Ok(Self {
             target: target.name.clone(),
             compiler: toolchain.compiler.clone(),
             soname: is_shared(target).then(|| target.soname.clone().unwrap_or(file_name)),
             library_flags: library_flags(toolchain, &libraries, &locked),
-            not_device_linked: if device.is_some() { not_device_linked(dependencies) } else { Vec::new() },
+            not_device_linked: if device.is_some() {
+                not_device_linked(dependencies, &opened_archives)
+            } else {
+                Vec::new()
+            },
+            opened_archives,
             is_dynamic: !is_archive && loads_anything,
             processor: flag_use.is_native.then(limits::processor).transpose()?,
             flag_use: Arc::new(flag_use),

@@ -219,14 +219,20 @@ impl Build {
         LinkRequest { link: &parts.link, files, built }
     }
 
-    async fn link(&self, task: &mut Task, parts: &Parts) -> Result<ObjectResult> {
+    async fn link(self: &Arc<Self>, task: &mut Task, parts: &Parts) -> Result<ObjectResult> {
         let (engine, link, mut request) = (&self.engine, &parts.link, self.link_request(parts));
         let query = link_query(&request)?;
         if let Some(record) = engine.records.lookup_with_outputs(&query).await? {
             return ObjectResult::from_record(record);
         }
         ui::status("Linking", &link.output);
-        let device = self.session.service.link_device(task, link, &request.files).await?;
+        let mut device_files = request.files.clone();
+        for name in &link.opened_archives {
+            let (build, archive) = (self.clone(), self.setup.graph.target(name).clone());
+            let objects = Node::new(Duration::ZERO, |task| build.compile_all(task, archive));
+            device_files.extend(task.wait(&objects).await?.artifacts());
+        }
+        let device = self.session.service.link_device(task, link, &device_files).await?;
         if let Some(device) = &device {
             let object = Artifact::stored(device.file, Arc::new(device.trace.provenance.clone()));
             request.files.insert(0, ("obj/device_link.o".to_owned(), object));
