@@ -62,7 +62,9 @@ impl<'a> Offered<'a> {
         let mut releases = sources::of(&config.source).toolkits(self.query).await?;
         releases.sort_by(|a, b| b.order().cmp(&a.order()));
         releases.dedup();
-        releases.retain(|one| one.is_pinned || one.likely.iter().all(|likely| config.allows(&Subject::Cuda, likely)));
+        // "12.9.0" is not met by a later patch that is known only as 12.9.
+        let allows = |cuda: &Version| config.allows(&Subject::Cuda, cuda);
+        releases.retain(|one| !allows(&one.cuda) || one.likely.iter().all(allows));
         releases.sort_by_key(|one| {
             let is_near = pins.cuda.as_ref().is_some_and(|pin| one.cuda.starts_with(pin));
             (!one.is_pinned, !pins.has_cuda(&one.cuda), !is_near)

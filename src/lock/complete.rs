@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::clash::{Clash, Fit, Stage, clash};
 use super::format::Resolution;
 use super::search::{Candidate, DeadEnd};
-use super::solve::{Problem, Solution, spec, spec_name};
+use super::solve::{Problem, Solution, Unsolved, spec, spec_name};
 use super::sources::{Query, Supply, Toolkit};
 use crate::base::{Platform, Published, Result, Version, list};
 use crate::config::Subject;
@@ -27,7 +27,12 @@ pub struct Completed {
     pub for_build: Arc<Solution>,
     pub for_target: Arc<Solution>,
     /// conda's names for the libraries that come from elsewhere.
-    pub stand_ins: BTreeMap<String, Subject>,
+    pub stand_ins: BTreeMap<String, StandIn>,
+}
+
+pub struct StandIn {
+    pub subject: Subject,
+    version: Version,
 }
 
 struct Host {
@@ -51,7 +56,7 @@ impl<'a> Completer<'a> {
         toolkit: Toolkit,
         mut chosen: Vec<Candidate<Picked>>,
     ) -> Result<Result<Completed, DeadEnd>> {
-        let (query, request, cuda) = (self.query, self.query.request, &toolkit.cuda);
+        let (request, cuda) = (self.query.request, &toolkit.cuda);
         let host = match self.host(cuda).await? {
             Ok(host) => Some(host),
             // Nothing is built for these, so a lock without a compiler is still of use.
@@ -62,74 +67,26 @@ impl<'a> Completer<'a> {
             chosen[0].supply.supply.specs.extend(host.specs.clone());
             chosen[0].supply.runtime.specs.extend(strings!["libstdcxx", "libgcc"]);
         }
-        let (mut for_build, mut for_target) = (Vec::new(), chosen[0].supply.runtime.specs.clone());
-        let (mut stand_ins, mut versions) = (BTreeMap::new(), BTreeMap::new());
+        let mut stand_ins = BTreeMap::new();
         for one in &mut chosen {
             let supply = &mut one.supply.supply;
             supply.specs.splice(..0, supply.solved.as_ref().and_then(|package| spec(package, &one.versions)));
-            let Subject::Library(name) = &one.subject else {
-                for_build.extend(supply.specs.clone());
-                continue;
-            };
-            for_target.extend(supply.specs.clone());
-            let known = request.config.tables.libraries.get(name).filter(|known| known.is_nvidias());
-            for package in known.filter(|_| supply.solved.is_none()).into_iter().flat_map(|known| known.conda_names()) {
-                stand_ins.insert(package.to_owned(), one.subject.clone());
-                versions.insert(package.to_owned(), one.versions[0].numbers());
+            if let (Subject::Library(name), None) = (&one.subject, &supply.solved)
+                && let Some(known) = request.config.tables.libraries.get(name).filter(|known| known.is_nvidias())
+            {
+                let stand_in = || StandIn { subject: one.subject.clone(), version: one.versions[0].numbers() };
+                stand_ins.extend(known.conda_names().into_iter().map(|package| (package.to_owned(), stand_in())));
             }
-        }
-        if request.build == request.platform {
-            for_build.append(&mut for_target);
         }
         let glibc = host.as_ref().map_or(&*request.config.glibc, |host| &host.sysroot);
-        let mut solutions = Vec::new();
-        for (platform, specs) in [(request.build, for_build), (request.platform, for_target)] {
-            if specs.is_empty() && !solutions.is_empty() {
-                break;
+        let solver = Solver { query: self.query, cuda, glibc, stand_ins: &stand_ins };
+        Ok(match solver.solve(&Vec::from_iter(&chosen)).await? {
+            Ok([for_build, for_target]) => {
+                let gcc = host.and_then(|host| for_build.version(&spec_name(&host.specs[0])));
+                Ok(Completed { toolkit, chosen, gcc, for_build, for_target, stand_ins })
             }
-            let stand_ins_here = if platform == request.platform { versions.clone() } else { BTreeMap::new() };
-            let pins = query.pins.conda(platform).collect();
-            let problem = Problem { platform, specs, glibc, cuda, pins, stand_ins: stand_ins_here };
-            match query.index.solve(query.fetcher, problem).await? {
-                Ok(solution) => solutions.push(solution),
-                Err(unsolved) => {
-                    let involved = unsolved.stand_ins.iter().filter_map(|package| stand_ins.get(package)).collect();
-                    return Ok(Err(self.dead_end(platform, unsolved.account, involved, &chosen)));
-                }
-            }
-        }
-        let (for_build, for_target) = (solutions[0].clone(), solutions[solutions.len() - 1].clone());
-        let gcc = host.and_then(|host| for_build.version(&spec_name(&host.specs[0])));
-        Ok(Ok(Completed { toolkit, chosen, gcc, for_build, for_target, stand_ins }))
-    }
-
-    fn dead_end(
-        &self,
-        platform: Platform,
-        account: String,
-        stand_ins: BTreeSet<&Subject>,
-        chosen: &[Candidate<Picked>],
-    ) -> DeadEnd {
-        let (config, cuda) = (self.query.request.config, list(&chosen[0].versions));
-        let mut error = invalid!("conda-forge's packages for CUDA {cuda} on {platform} have conflicting dependencies");
-        let mut blames = BTreeSet::from([Subject::Cuda]);
-        for one in chosen {
-            let supply = &one.supply.supply;
-            let is_named = match &supply.solved {
-                Some(package) => account.contains(package.as_str()),
-                None => one.subject == Subject::Cuda || stand_ins.contains(&one.subject),
-            };
-            for range in config.ranges(&one.subject).filter(|_| is_named) {
-                if !error.points_at(&range.origin) {
-                    error = error.at(&range.origin, "");
-                }
-            }
-            if supply.solved.is_some() || stand_ins.contains(&one.subject) {
-                blames.insert(one.subject.clone());
-            }
-        }
-        let error = error.with_output(account).help("loosen a version under [cuda], [host], [libraries] or [tools]");
-        DeadEnd { clash: Clash { stage: Stage::Index, error }, blames }
+            Err(unsolved) => Err(solver.dead_end(&chosen, unsolved).await?),
+        })
     }
 
     async fn host(&self, cuda: &Version) -> Result<Fit<Host>> {
@@ -165,5 +122,69 @@ impl<'a> Completer<'a> {
         let shell = spec("bash", &query.conda_versions(request.build, "bash").await?);
         let specs = [gcc, format!("sysroot_{target} =={sysroot}"), own].into_iter().chain(shell).collect();
         Ok(Ok(Host { specs, sysroot }))
+    }
+}
+
+/// What all the solves for one choice have in common.
+struct Solver<'a> {
+    query: Query<'a>,
+    cuda: &'a Version,
+    glibc: &'a Version,
+    stand_ins: &'a BTreeMap<String, StandIn>,
+}
+
+impl Solver<'_> {
+    async fn solve_for(&self, platform: Platform, specs: Vec<String>) -> Result<Result<Arc<Solution>, Unsolved>> {
+        let Self { query, cuda, glibc, stand_ins } = *self;
+        let stand_ins = stand_ins.iter().filter(|_| platform == query.request.platform);
+        let stand_ins = stand_ins.map(|(package, one)| (package.clone(), one.version.clone())).collect();
+        let problem = Problem { platform, specs, glibc, cuda, pins: query.pins.conda(platform).collect(), stand_ins };
+        query.index.solve(query.fetcher, problem).await
+    }
+
+    /// The packages for the build machine, and those for the target.
+    async fn solve(&self, chosen: &[&Candidate<Picked>]) -> Result<Result<[Arc<Solution>; 2], Unsolved>> {
+        let (request, mut for_build, mut for_target) = (self.query.request, Vec::new(), Vec::new());
+        for one in chosen {
+            let specs = if matches!(one.subject, Subject::Library(_)) { &mut for_target } else { &mut for_build };
+            specs.extend(one.supply.supply.specs.clone());
+            for_target.extend(one.supply.runtime.specs.clone());
+        }
+        if request.build == request.platform {
+            for_build.append(&mut for_target);
+        }
+        Ok(match self.solve_for(request.build, for_build).await? {
+            Ok(built) if for_target.is_empty() => Ok([built.clone(), built]),
+            Ok(built) => self.solve_for(request.platform, for_target).await?.map(|crossed| [built, crossed]),
+            Err(unsolved) => Err(unsolved),
+        })
+    }
+
+    /// Leaves out each library and tool that the conflict does not need, and blames the rest.
+    async fn dead_end(&self, chosen: &[Candidate<Picked>], mut unsolved: Unsolved) -> Result<DeadEnd> {
+        let is_solved = |one: &&Candidate<Picked>| one.subject == Subject::Cuda || one.supply.supply.solved.is_some();
+        let mut needed: Vec<_> = chosen.iter().filter(is_solved).collect();
+        for at in (1..needed.len()).rev() {
+            let one = needed.remove(at);
+            match self.solve(&needed).await? {
+                Ok(_) => needed.insert(at, one),
+                Err(without_it) => unsolved = without_it,
+            }
+        }
+        let (config, cuda, platform) = (self.query.request.config, self.cuda, unsolved.platform);
+        let mut error = invalid!("conda-forge's packages for CUDA {cuda} on {platform} have conflicting dependencies")
+            .with_output(unsolved.account)
+            .help("loosen a version under [cuda], [host], [libraries] or [tools]");
+        let mut blames: BTreeSet<Subject> = needed.iter().map(|one| one.subject.clone()).collect();
+        for StandIn { subject, version } in unsolved.stand_ins.iter().map(|package| &self.stand_ins[package]) {
+            error = error.note(format!("{subject} {version} comes from another source, and no second one may join it"));
+            blames.insert(subject.clone());
+        }
+        for range in blames.iter().flat_map(|subject| config.ranges(subject)) {
+            if !error.points_at(&range.origin) {
+                error = error.at(&range.origin, "");
+            }
+        }
+        Ok(DeadEnd { clash: Clash { stage: Stage::Index, error }, blames })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::format::{Lock, Resolution};
 use crate::base::{Platform, Version};
+use crate::cuda::Tables;
 use crate::fetch::{Package, Registry};
 
 #[derive(Default)]
@@ -17,12 +18,18 @@ pub struct Pins {
 
 impl Pins {
     /// All of `old`, but for the names in `moving`.
-    pub fn of(lock: &Lock, old: &Resolution, is_same_slot: bool, moving: &[String]) -> Self {
+    pub fn of(lock: &Lock, old: &Resolution, is_same_slot: bool, moving: &[String], tables: &Tables) -> Self {
         let moves = |name: &str| moving.iter().any(|one| one == name);
         let staying = old.libraries.iter().chain(&old.tools).filter(|(name, _)| !moves(name));
         let mut ids: BTreeSet<&String> = staying.flat_map(|(_, one)| &one.packages).collect();
         ids.extend(old.toolchain.iter().chain(&old.runtime));
         let mut packages = lock.packages(ids);
+        // A library that moves does so in those that load it, too.
+        let known = moving.iter().filter_map(|name| tables.libraries.get(name)).filter(|known| known.is_nvidias());
+        let conda_names: Vec<&str> = known.flat_map(|known| known.conda_names()).collect();
+        packages.retain(|one| {
+            !conda_names.contains(&one.name.as_str()) && !tables.library_in(&one.name).is_some_and(moves)
+        });
         packages.retain(|one| {
             let is_gcc = ["gcc", "gxx", "libgcc", "libstdcxx"].iter().any(|start| one.name.starts_with(start));
             let is_cuda =

@@ -45,7 +45,7 @@ impl Completed {
         while let Some((supply, solution, requires)) = pending.pop() {
             let (solved, stand_ins) = solution.closure(&supply.specs);
             packages.extend(supply.packages.iter().cloned().chain(solved));
-            let stood_in = stand_ins.iter().filter_map(|package| self.stand_ins.get(package));
+            let stood_in = stand_ins.iter().filter_map(|package| Some(&self.stand_ins.get(package)?.subject));
             for subject in requires.iter().map(|one| &one.subject).chain(stood_in) {
                 let needed = self.chosen[1..].iter().find(|one| one.subject == *subject);
                 if let Some(one) = needed.filter(|one| seen.insert(&one.subject)) {

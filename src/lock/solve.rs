@@ -42,6 +42,7 @@ pub struct Solution {
 
 #[derive(Clone)]
 pub struct Unsolved {
+    pub platform: Platform,
     /// The solver's own explanation.
     pub account: String,
     /// Those that some package could have needed.
@@ -170,7 +171,9 @@ impl Problem<'_> {
                     solved.records.iter().filter_map(package_of).map(|one| (one.name.clone(), one)).collect();
                 Ok(Arc::new(Solution { packages, stand_ins: stand_ins.collect() }))
             }
-            Err(error) => Err(Unsolved { account: error.to_string(), stand_ins: stand_ins.collect() }),
+            Err(error) => {
+                Err(Unsolved { platform: self.platform, account: error.to_string(), stand_ins: stand_ins.collect() })
+            }
         })
     }
 }

@@ -140,7 +140,7 @@ impl<'a> Locker<'a> {
         let date = config.exclude_newer.map(|date| date.to_string());
         match own.or(near.iter().find(same_pair)).or(near.first()) {
             Some(old) if date.is_none() || old.exclude_newer == date => {
-                Pins::of(&self.lock, old, own.is_some(), moving)
+                Pins::of(&self.lock, old, own.is_some(), moving, &config.tables)
             }
             _ => Pins::default(),
         }
