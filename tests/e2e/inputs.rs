@@ -7,14 +7,6 @@ use crate::support::*;
 
 const PRINTER: &str = "#include <stdio.h>\nint value(void);\nint main() { printf(\"%d\", value()); }";
 
-fn git(project: &Project, folder: &str, script: &str) {
-    let script = format!("cd ../{folder} && git init -q && git add -A && {script}");
-    let identity = ["AUTHOR", "COMMITTER"]
-        .iter()
-        .flat_map(|role| [(format!("GIT_{role}_NAME"), "test"), (format!("GIT_{role}_EMAIL"), "test@example.org")]);
-    run(project.program("sh").args(["-c", &script]).envs(identity)).ok();
-}
-
 #[test]
 fn a_git_project_offers_its_targets() {
     needs!("git");
@@ -32,7 +24,7 @@ fn a_git_project_offers_its_targets() {
         "../lib/value.c",
         "#include <n.h>\n#ifndef MORE\n#define MORE 0\n#endif\nint value(void) { return N + MORE; }",
     );
-    let theirs = "cuda.version = '10.0'\ninputs.own.path = 'sub'\ntargets.headers = { kind = 'object', public-include = ['own:.'] }\n";
+    let theirs = "cuda.capabilities = '3.0'\ninputs.own.path = 'sub'\ntargets.headers = { kind = 'object', public-include = ['own:.'] }\n";
     project.write(
         "../lib/cudabuild.toml",
         format!("{theirs}targets.value = {{ kind = 'static-library', sources = ['*.c'], deps = ['headers'] }}"),

@@ -2,6 +2,7 @@
 
 mod caches;
 mod commands;
+mod composing;
 mod consumers;
 mod develop;
 mod edits;
@@ -14,15 +15,18 @@ mod habits;
 mod incremental;
 mod inputs;
 mod kernels;
+mod lasting;
 mod launcher;
 mod layout;
 mod manners;
 mod matrix;
 mod mutations;
 mod nix;
+mod nix_build;
 mod recovery;
 mod remote;
 mod reproducible;
+mod resolver;
 mod results;
 mod reuse;
 mod sandbox;

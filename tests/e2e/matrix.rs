@@ -199,7 +199,7 @@ fn a_project_can_correct_the_tables() {
         "cudabuild.toml",
         "cuda.version = '12.9'\ntables.fault.nested-divergent-branches.ignore = true\ntables.cuda.'12.9'.gcc = '<=12'",
     );
-    let ran = project.run(&["lock", "--json"]).ok();
+    let ran = project.run(&["lock", "--update", "--json"]).ok();
     assert!(
         !ran.stderr.contains("miscompile") && ran.json()["resolutions"][0]["gcc"].as_str().unwrap().starts_with("12.")
     );

@@ -29,7 +29,7 @@ fn an_exported_flake_gives_our_flags_and_keeps_a_name_as_text() {
     let name = r#"a "b" ${throw "c"} \ ''"#;
     project.edit("cudabuild.toml", "name = \"saxpy\"", &format!("name = {name:?}"));
     project.run(&["flake", "export", "--check"]).fails(1, &["flake.nix"]);
-    project.run(&["flake", "export"]).ok();
+    project.run(&["flake", "export", "--no-builder"]).ok();
     project.run(&["flake", "export", "--check"]).ok();
     needs!("nix");
     // Nix 2.8 takes no space in a flake's path.
@@ -53,7 +53,7 @@ fn an_exported_flake_gives_our_flags_and_keeps_a_name_as_text() {
     project.write("flake.nix", "{ mine = 1; }");
     for list in ["8.6+PTX,75-virtual,9.0a", "12.0f,5.0", "all"] {
         project.write("cudabuild.toml", format!("[cuda]\nversion = '12.9'\ncapabilities = '{list}'"));
-        project.run(&["flake", "export"]).ok();
+        project.run(&["flake", "export", "--no-builder"]).ok();
         assert_eq!(
             evaluate(&project, "(import ./nix/cudabuild { }).flags").ok().json(),
             flags(&project, &[]),
@@ -61,6 +61,55 @@ fn an_exported_flake_gives_our_flags_and_keeps_a_name_as_text() {
         );
     }
     assert_eq!(project.text("flake.nix"), "{ mine = 1; }");
+}
+
+#[test]
+fn the_overlay_holds_cudnn_to_the_lock_or_says_why_it_cannot() {
+    needs!("nix", "python3");
+    let project = Project::example("cudnn-version");
+    project.run(&["flake", "export", "--no-builder"]).ok();
+    let cudnn = |variant: &str, packages: &str| {
+        let scope = "scope = make: let self = make self; in \
+                     self // { overrideScope = more: scope (final: make final // more final (make final)); };";
+        let overlay = format!("(import ./nix/cudabuild {{ variant = \"{variant}\"; }}).overlay");
+        let nixpkgs = format!("{{ cudaPackages_12_9 = scope (self: {{ {packages} torch = self.cudnn.version; }}); }}");
+        evaluate(&project, &format!("let {scope} in ({overlay} {nixpkgs} {{ }}).cudaPackages.torch"))
+    };
+    let both = r#"cudnn.version = "9.10.2.22"; cudnn_8_9 = self.cudnn // { version = "8.9.7.29"; };"#;
+    assert_eq!(cudnn("default", both).ok().json(), "9.10.2.22");
+    assert_eq!(cudnn("cudnn8", both).ok().json(), "8.9.7.29");
+    cudnn("default", r#"cudnn.version = "9.13.0.50"; cudnn_9_10 = throw "removed";"#)
+        .fails(1, &["cudabuild.lock has cuDNN 9.10.2.21", "cudaPackages_12_9 has cuDNN 9.13.0.50"]);
+}
+
+#[test]
+fn a_flake_names_every_target_and_keeps_the_archives_names() {
+    needs!("nix", "python3");
+    let project = Project::example("saxpy");
+    project.add_to_manifest("[targets.libgcc]\nkind = 'object'\nsources = ['main.cu']\n");
+    project.run(&["flake", "export", "--no-builder"]).ok();
+    let of = |path: &str| evaluate(&project, &format!("((import ./flake.nix).outputs {{ self = null; }}).{path}"));
+    let name = |path: &str| of(&format!("{path}.name")).ok().json().as_str().unwrap().to_owned();
+    assert!(name("packages.x86_64-linux.libgcc").ends_with(".conda"));
+    assert_eq!(name("legacyPackages.x86_64-linux.targets.libgcc"), "libgcc");
+    assert_eq!(name("packages.x86_64-linux.orin-saxpy"), "orin-saxpy");
+    of("packages.x86_64-linux.saxpy.drvPath").fails(1, &["no cudabuild for x86_64-linux", "flake export"]);
+    for (package, subdir) in [("libgcc", "/linux-64/"), ("libgcc-aarch64-linux", "/linux-aarch64/")] {
+        let url =
+            evaluate(&project, &format!("(import ./nix/cudabuild {{ variant = \"arm\"; }}).packages.{package}.url"));
+        assert!(url.ok().json().as_str().unwrap().contains(subdir), "{package}");
+    }
+}
+
+#[test]
+fn the_first_releases_flake_is_replaced_unless_it_was_edited() {
+    let project = Project::with("12.9", "8.0", "");
+    let released = include_str!("../fixtures/e80a25f-flake.nix");
+    for (old, is_replaced) in [(released.to_owned(), true), (released.replace("lib = ", "mine = 1; lib = "), false)] {
+        project.write("flake.nix", &old);
+        project.run(&["flake", "export", "--no-builder"]).ok();
+        assert_eq!(project.text("flake.nix") != old, is_replaced);
+    }
 }
 
 #[test]

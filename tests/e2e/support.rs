@@ -284,6 +284,19 @@ impl Project {
         self.write(path, text.replace(old, new));
     }
 
+    pub fn lock(&self) -> Value {
+        serde_json::from_str(&self.text("cudabuild.lock")).unwrap()
+    }
+
+    /// Makes the lock one that records no GPUs, as the first release wrote them.
+    pub fn make_lock_a_released_one(&self) {
+        let mut lock = self.lock();
+        for resolution in lock["resolutions"].as_array_mut().unwrap() {
+            resolution.as_object_mut().unwrap().remove("gpus");
+        }
+        self.write("cudabuild.lock", lock.to_string());
+    }
+
     pub fn add_to_manifest(&self, text: &str) {
         self.write("cudabuild.toml", self.text("cudabuild.toml") + text);
     }
@@ -418,4 +431,13 @@ pub fn with_fault(project: &Project, fault: &str, path: Option<&Path>, arguments
         strace.arg("-P").arg(path);
     }
     run(strace.arg(binary()).args(arguments))
+}
+
+/// Runs a script in a directory beside the project, after adding its files to a repository there.
+pub fn git(project: &Project, folder: &str, script: &str) {
+    let script = format!("cd ../{folder} && git init -q && git add -A && {script}");
+    let identity = ["AUTHOR", "COMMITTER"]
+        .iter()
+        .flat_map(|role| [(format!("GIT_{role}_NAME"), "test"), (format!("GIT_{role}_EMAIL"), "test@example.org")]);
+    run(project.program("sh").args(["-c", &script]).envs(identity)).ok();
 }
