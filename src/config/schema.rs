@@ -11,7 +11,7 @@ pub struct Manifest {
     project: Option<Project>,
     cuda: Option<Cuda>,
     host: Option<Host>,
-    libraries: Option<BTreeMap<String, Either<Text, Library>>>,
+    libraries: Option<BTreeMap<String, Either<Text, LibraryTable>>>,
     /// Versions of conda-forge programs.
     tools: Option<BTreeMap<String, Text>>,
     inputs: Option<BTreeMap<String, Input>>,
@@ -34,7 +34,7 @@ type Text = Either<String, f64>;
 type Items = Either<Text, Vec<Text>>;
 type List = Either<Items, Edit>;
 type Defines = BTreeMap<String, Either<Text, bool>>;
-type Source = Either<Registry, Directory>;
+type SourceValue = Either<Registry, Directory>;
 
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -91,7 +91,7 @@ struct Cuda {
     /// The oldest driver that results must run on.
     driver: Option<Text>,
     runtime: Option<Runtime>,
-    source: Option<Source>,
+    source: Option<SourceValue>,
     /// Pins the CUDA, cuDNN and glibc versions of this JetPack release.
     jetpack: Option<Text>,
     /// Run cicc once for architectures whose device code is the same.
@@ -111,9 +111,9 @@ struct Host {
 
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields, rename_all = "kebab-case")]
-struct Library {
+struct LibraryTable {
     version: Option<Text>,
-    source: Option<Source>,
+    source: Option<SourceValue>,
     /// A local copy, pinned by content.
     path: Option<String>,
     /// A conda-forge package.

@@ -17,17 +17,17 @@ const CUDA_MACHINE: u64 = 190;
 /// A cubin above this size is assumed to contain code, and is not parsed.
 const LARGEST_EMPTY: u64 = 8192;
 
-pub trait Source {
+pub trait ByteSource {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
 }
 
-impl Source for std::fs::File {
+impl ByteSource for std::fs::File {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         std::os::unix::fs::FileExt::read_at(self, buffer, offset)
     }
 }
 
-impl Source for &[u8] {
+impl ByteSource for &[u8] {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         Read::read(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
     }
@@ -82,7 +82,7 @@ fn damaged(why: impl ToString) -> io::Error {
 
 #[derive(Clone, Copy)]
 struct Span<'a> {
-    source: &'a dyn Source,
+    source: &'a dyn ByteSource,
     start: u64,
     length: u64,
     position: u64,
@@ -135,7 +135,7 @@ pub fn is_binary(head: &[u8]) -> bool {
     [&b"\x7fELF"[..], b"!<arch>\n", &FATBIN].iter().any(|magic| head.starts_with(magic))
 }
 
-pub fn units(source: &dyn Source, length: u64, name: &str) -> io::Result<Vec<Unit>> {
+pub fn units(source: &dyn ByteSource, length: u64, name: &str) -> io::Result<Vec<Unit>> {
     let span = Span { source, start: 0, length, position: 0 };
     if !span.head(8)?.starts_with(b"!<arch>\n") {
         return Ok(vec![unit(span, name.to_owned())?]);

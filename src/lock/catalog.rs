@@ -7,7 +7,7 @@ use super::complete::{Completed, Completer, Picked};
 use super::format::Resolution;
 use super::requirement::Requirement;
 use super::search::{Candidate, Catalog, DeadEnd, Offer};
-use super::sources::{self, Query, Release, Supply, Toolkit, Wanted};
+use super::sources::{self, ChosenToolkit, Query, Release, Supply, Wanted};
 use crate::base::{Published, Result, Spanned, Version, list};
 use crate::config::{Library, Source, Subject};
 
@@ -26,7 +26,7 @@ fn tool_package(name: &str) -> &str {
     NVIDIA_TOOLS.iter().find(|(program, _)| *program == name).map_or(name, |(_, package)| package)
 }
 
-fn toolkit_of(chosen: &[Candidate<Picked>]) -> Result<&Toolkit> {
+fn toolkit_of(chosen: &[Candidate<Picked>]) -> Result<&ChosenToolkit> {
     chosen.first().and_then(|cuda| cuda.supply.toolkit.as_ref()).ok_or_else(|| failed!("CUDA is not chosen yet"))
 }
 
@@ -80,7 +80,8 @@ impl<'a> Offered<'a> {
             (Ok(redist), None) => redist,
             (Err(clash), None) => return Ok(Err(clash)),
         };
-        let (config, toolkit) = (request.config, Toolkit { cuda: cuda.clone(), nvcc: release.nvcc.clone(), redist });
+        let (config, toolkit) =
+            (request.config, ChosenToolkit { cuda: cuda.clone(), nvcc: release.nvcc.clone(), redist });
         let Some((supply, runtime)) = sources::of(&config.source).toolkit(self.query, &toolkit).await? else {
             let error = invalid!("{} has no CUDA {cuda} for {}", *config.source, redist.name());
             return Ok(clash(Stage::Source, error.at(&config.cuda.origin, "")));
@@ -89,7 +90,7 @@ impl<'a> Offered<'a> {
     }
 
     /// The pinned version, the tables' default, and then the source's own order.
-    async fn library_versions(&self, name: &str, toolkit: &Toolkit) -> Result<Vec<Vec<Published>>> {
+    async fn library_versions(&self, name: &str, toolkit: &ChosenToolkit) -> Result<Vec<Vec<Published>>> {
         let (tables, pins, library) = (&self.query.request.config.tables, self.query.pins, self.library(name));
         let (source, known) = (sources::of(&library.source), tables.libraries.get(name));
         let mut versions = source.versions(self.query, toolkit, Wanted { name, library: &library }).await?;
@@ -118,7 +119,7 @@ impl<'a> Offered<'a> {
         &self,
         name: &str,
         offered: &[Published],
-        toolkit: &Toolkit,
+        toolkit: &ChosenToolkit,
     ) -> Result<Fit<Option<Candidate<Picked>>>> {
         let (request, library) = (self.query.request_for(&toolkit.cuda), self.library(name));
         let (subject, tables) = (Subject::Library(name.to_owned()), &request.config.tables);
@@ -163,7 +164,7 @@ impl<'a> Offered<'a> {
         name: &str,
         wanted: &Requirement,
         offered: &[Published],
-        toolkit: &Toolkit,
+        toolkit: &ChosenToolkit,
     ) -> crate::base::Error {
         let (tables, library) = (&self.query.request.config.tables, self.library(name));
         let (title, cuda, place) = (tables.title(name), &toolkit.cuda, toolkit.redist.name());

@@ -7,20 +7,20 @@ use super::clash::{Clash, Fit, Stage, clash};
 use super::format::Resolution;
 use super::search::{Candidate, DeadEnd};
 use super::solve::{Problem, Solution, Unsolved, spec, spec_name};
-use super::sources::{Query, Supply, Toolkit};
+use super::sources::{ChosenToolkit, Query, Supply};
 use crate::base::{Platform, Published, Result, Version, list};
 use crate::config::Subject;
 
 /// What a candidate brings. Only CUDA's has a toolkit and a runtime.
 #[derive(Clone, Default)]
 pub struct Picked {
-    pub toolkit: Option<Toolkit>,
+    pub toolkit: Option<ChosenToolkit>,
     pub supply: Supply,
     pub runtime: Supply,
 }
 
 pub struct Completed {
-    pub toolkit: Toolkit,
+    pub toolkit: ChosenToolkit,
     /// CUDA's comes first. Each has the specs that were solved.
     pub chosen: Vec<Candidate<Picked>>,
     pub gcc: Option<Version>,
@@ -53,7 +53,7 @@ impl<'a> Completer<'a> {
 
     pub async fn complete(
         &self,
-        toolkit: Toolkit,
+        toolkit: ChosenToolkit,
         mut chosen: Vec<Candidate<Picked>>,
     ) -> Result<Result<Completed, DeadEnd>> {
         let (request, cuda) = (self.query.request, &toolkit.cuda);

@@ -56,6 +56,15 @@ impl Lock {
         request(input).is_none() || self.input(name, input).is_some()
     }
 
+    /// The first release pinned a shared project's inputs once for each route to it, and its locks stay valid.
+    pub(super) fn pins_of_other_routes(&self, config: &Config) -> Vec<String> {
+        let is_other_route = |(key, pin): &(&String, &LockedInput)| {
+            let real = config.real_name(route(key));
+            real != route(key) && config.inputs.get(&real).and_then(request).as_ref() == Some(&pin.request)
+        };
+        self.inputs.iter().filter(is_other_route).map(|(key, _)| key.clone()).collect()
+    }
+
     pub(super) fn input_names(&self) -> impl Iterator<Item = String> {
         self.inputs.keys().flat_map(|key| update_names(key))
     }

@@ -123,7 +123,7 @@ impl<'a> Locker<'a> {
             let folder = self.lock.input_folder(self.fetcher, &config, &input).await?;
             config.import(&input, &fs_err::canonicalize(folder)?)?;
         }
-        self.used_inputs.extend(keys);
+        self.used_inputs.extend(keys.into_iter().chain(self.lock.pins_of_other_routes(&config)));
         config.finish_imports()?;
         Ok(config)
     }

@@ -10,7 +10,7 @@ use super::graph::{DRIVER, Dependencies};
 use super::phases::{OBJECTS, STEM};
 use super::request::PLANNER;
 use super::sources::Roots;
-use super::toolchain::{Compiler, Library, Toolchain};
+use super::toolchain::{Compiler, LockedLibrary, Toolchain};
 use crate::base::{Digest, Platform, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
@@ -30,7 +30,7 @@ pub struct Link {
     pub soname: Option<String>,
     /// The locked libraries by name, the driver's stub among them.
     pub libraries: Vec<String>,
-    locked: Vec<Library>,
+    locked: Vec<LockedLibrary>,
     /// What a program that is built elsewhere passes to its linker to use this target's dependencies.
     pub library_flags: Vec<String>,
     /// nvcc's flags for the device link, if there is relocatable code.
@@ -204,7 +204,8 @@ impl Link {
         let flag_use = flag_use::of_gcc(&flags, &read)?;
 
         let libraries = dependencies.libraries.clone();
-        let locked: Vec<Library> = libraries.iter().filter_map(|name| toolchain.libraries.get(name)).cloned().collect();
+        let locked: Vec<LockedLibrary> =
+            libraries.iter().filter_map(|name| toolchain.libraries.get(name)).cloned().collect();
         let is_shared = |one: &Target| one.kind == TargetKind::SharedLibrary;
         let loads_anything = toolchain.shared_runtime
             || locked.iter().any(|library| !library.is_static)
@@ -259,7 +260,7 @@ impl Link {
     }
 }
 
-fn library_flags(toolchain: &Toolchain, names: &[String], locked: &[Library]) -> Vec<String> {
+fn library_flags(toolchain: &Toolchain, names: &[String], locked: &[LockedLibrary]) -> Vec<String> {
     let mut libraries: Vec<&str> = locked.iter().flat_map(|library| &library.link).map(String::as_str).collect();
     if names.iter().any(|name| name == DRIVER) {
         libraries.push("cuda");

@@ -28,6 +28,6 @@ pub use phases::{Arch, Names, PhaseKind, SOURCE, STEM, Script, Wire, records_lin
 pub use request::{CompileRequest, DeviceCode, module_id, stem_of};
 pub use sources::{Linkable, Roots};
 pub use steps::{NvccCall, PlannedStep, Role, StepGraph};
-pub use toolchain::{Library, Toolchain};
+pub use toolchain::{LockedLibrary, Toolchain};
 pub use tools::{InstalledTools, Tools};
 pub use unit::{Compile, CompileSettings, TargetFlags};

@@ -30,7 +30,7 @@ pub struct Compiler {
 }
 
 #[derive(Clone, Serialize)]
-pub struct Library {
+pub struct LockedLibrary {
     pub mount: Mount,
     pub include: Vec<String>,
     pub lib: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Toolchain {
     pub runtime: Prefix,
     /// Where a prefix keeps its shared libraries.
     pub lib_folders: Vec<String>,
-    pub libraries: BTreeMap<String, Library>,
+    pub libraries: BTreeMap<String, LockedLibrary>,
     pub shared_runtime: bool,
     /// The nvcc releases of this toolkit whose fingerprints can be trusted. Other toolkits' rows reach no key.
     pub fingerprinted: Vec<Version>,
@@ -59,7 +59,7 @@ impl Toolchain {
             let prefix = Prefix { packages: lock.packages(&locked.packages), kind: PrefixKind::Plain };
             let mount = Mount::new(&format!("libraries/{name}"), prefix);
             let within = |folders: &[String]| folders.iter().map(|folder| format!("{}/{folder}", mount.path)).collect();
-            let library = Library {
+            let library = LockedLibrary {
                 include: within(&[wanted.include.clone(), strings!["include", format!("{target}/include")]].concat()),
                 lib: within(&lib_folders),
                 link: wanted.link.clone(),

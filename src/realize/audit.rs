@@ -6,11 +6,16 @@ use std::path::Path;
 use crate::base::{Result, Spanned, ui};
 use crate::cuda::{Code, Tables};
 use crate::inspect::{self, Form, Image, Judge, Verdict};
-use crate::plan::{Library, Toolchain};
+use crate::plan::{LockedLibrary, Toolchain};
 use crate::store::{Shelf, Store};
 
 /// The architectures of a library's own cubins, as numbers with any suffix. Read once for each version.
-fn cubins(store: &Store, library: &Library, root: &Path, folders: &[String]) -> Result<BTreeSet<(u32, Option<char>)>> {
+fn cubins(
+    store: &Store,
+    library: &LockedLibrary,
+    root: &Path,
+    folders: &[String],
+) -> Result<BTreeSet<(u32, Option<char>)>> {
     let note = store.path(Shelf::Index, format!("{}.cubins", library.mount.id));
     if let Some(known) = store.load(&note)? {
         return Ok(known);

@@ -226,3 +226,18 @@ fn equal_bytes_under_two_names_are_two_files() {
     let names = |input: &str| std::fs::read_dir(project.fetched(input)).unwrap().map(|one| one.unwrap().file_name());
     assert!(names("inputs/a").eq(["a.h"]) && names("inputs/b").eq(["b.h"]));
 }
+
+#[test]
+fn a_released_lock_that_pins_an_input_for_each_route_stays_valid() {
+    let server = Server::start(|_| Reply::bytes("data"));
+    let project = diamond(BOTH, ["path = '../common'"; 2]);
+    let common = project.text("../common/cudabuild.toml");
+    project.write("../common/cudabuild.toml", format!("{common}\ninputs.data.url = '{}/data'", server.url));
+    project.run(&["lock"]).ok();
+    let mut lock = project.lock();
+    lock["inputs"]["b:common:data"] = lock["inputs"]["a:common:data"].clone();
+    project.write("cudabuild.lock", lock.to_string());
+    project.run(&["lock", "--check", "--offline"]).ok();
+    project.run(&["lock", "--update"]).ok();
+    assert_eq!(project.lock()["inputs"].as_object().unwrap().len(), 1);
+}

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted};
+use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted};
 use crate::base::{Error, Platform, Published, Result, Version};
 use crate::cuda::{Redist, Tables};
 use crate::lock::Request;
@@ -17,7 +17,7 @@ fn package(query: Query<'_>, wanted: Wanted) -> String {
 }
 
 /// Keeps every CUDA package of a solve on one release and one ARM variant (SBSA or Tegra).
-fn same_release(toolkit: &Toolkit) -> Vec<String> {
+fn same_release(toolkit: &ChosenToolkit) -> Vec<String> {
     let mut specs = vec![format!("cuda-version {}.*", toolkit.cuda.first(2))];
     if toolkit.redist == Redist::Tegra {
         specs.push("arm-variant * tegra".to_owned());
@@ -73,7 +73,7 @@ impl PackageSource for CondaForge {
         Ok(all)
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
+    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>> {
         let Some(nvcc) = &toolkit.nvcc else { return Ok(None) };
         let platform = query.request.platform;
         let target = query.request.platform.conda();
@@ -89,14 +89,14 @@ impl PackageSource for CondaForge {
         Ok(Some((Supply { specs, ..Supply::default() }, Supply { specs: runtime, ..Supply::default() })))
     }
 
-    async fn versions(&self, query: Query<'_>, _: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+    async fn versions(&self, query: Query<'_>, _: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
         query.conda_versions(query.request.platform, &package(query, wanted)).await
     }
 
     async fn library(
         &self,
         query: Query<'_>,
-        toolkit: &Toolkit,
+        toolkit: &ChosenToolkit,
         wanted: Wanted<'_>,
         _: &[Published],
     ) -> Result<Option<Supply>> {

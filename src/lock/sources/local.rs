@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted};
+use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted};
 use crate::base::{Published, Result, Spanned, Version};
 use crate::config::Source;
 use crate::cuda::headers;
@@ -21,7 +21,7 @@ impl Local<'_> {
         }
     }
 
-    fn version(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted) -> Result<Version> {
+    fn version(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted) -> Result<Version> {
         let folder = self.folder(query)?;
         if wanted.name == "cudnn" {
             let error = || invalid!("{} has no include/cudnn.h", folder.display()).at(&self.1.origin, "");
@@ -50,7 +50,7 @@ impl PackageSource for Local<'_> {
         Ok(vec![Release::of(headers::cuda_in(&folder).ok_or_else(error)?)])
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
+    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>> {
         let folder = self.folder(query)?;
         let crosses = query.request.build != query.request.platform;
         if query.request.build != crate::base::Platform::here()
@@ -62,14 +62,14 @@ impl PackageSource for Local<'_> {
         Ok(Some((Supply::of(vec![package.clone()]), Supply::of(vec![package]))))
     }
 
-    async fn versions(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+    async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
         Ok(vec![Published::Numbers(self.version(query, toolkit, wanted)?)])
     }
 
     async fn library(
         &self,
         query: Query<'_>,
-        _: &Toolkit,
+        _: &ChosenToolkit,
         wanted: Wanted<'_>,
         versions: &[Published],
     ) -> Result<Option<Supply>> {

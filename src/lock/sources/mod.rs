@@ -6,7 +6,7 @@ mod nvidia;
 mod pypi;
 mod source;
 
-pub use source::{PackageSource, Query, Release, Supply, Toolkit, Wanted};
+pub use source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted};
 
 use crate::base::Spanned;
 use crate::config::Source;

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use scraper::{Html, Selector};
 use serde_json::Value;
 
-use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted, newest_first};
+use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted, newest_first};
 use crate::base::{Published, Result, Sha256, Version};
 use crate::config::Subject;
 use crate::cuda::Redist;
@@ -84,7 +84,7 @@ async fn releases(query: Query<'_>) -> Result<Vec<Version>> {
 
 /// A component's pinned archives, while CUDA stays where it is. A release that is known only by its minor version
 /// would otherwise follow each new manifest.
-fn pinned<'a>(query: Query<'a>, toolkit: &'a Toolkit, component: &'a str) -> impl Iterator<Item = &'a Package> {
+fn pinned<'a>(query: Query<'a>, toolkit: &'a ChosenToolkit, component: &'a str) -> impl Iterator<Item = &'a Package> {
     let fits = move |pin: &&Package| query.pins.has_cuda(&toolkit.cuda) && pin.path.contains(toolkit.redist.name());
     query.pins.named(Registry::Nvidia, component).filter(fits)
 }
@@ -99,7 +99,12 @@ async fn toolkit_manifest(query: Query<'_>, cuda: &Version) -> Result<Option<Man
 }
 
 /// cuDNN before 8.5 has no manifest, so the tables name its files.
-async fn old_archive(query: Query<'_>, toolkit: &Toolkit, name: &str, version: &Version) -> Result<Option<Supply>> {
+async fn old_archive(
+    query: Query<'_>,
+    toolkit: &ChosenToolkit,
+    name: &str,
+    version: &Version,
+) -> Result<Option<Supply>> {
     if toolkit.redist != Redist::X86 {
         return Ok(None);
     }
@@ -127,7 +132,7 @@ impl PackageSource for Nvidia {
         Ok(releases(query).await?.into_iter().map(Release::of).collect())
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
+    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>> {
         let Some(manifest) = Manifest::fetch(query, "cuda", &toolkit.cuda).await? else { return Ok(None) };
         let request = query.request;
         let runs_on = if request.build == request.platform { toolkit.redist } else { Redist::of(request.build) };
@@ -138,7 +143,7 @@ impl PackageSource for Nvidia {
         }))
     }
 
-    async fn versions(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+    async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
         let config = query.request.config;
         let Some(known) = config.tables.libraries.get(wanted.name) else { return Ok(Vec::new()) };
         let (Some(product), Some(component)) = (&known.product, &known.component) else { return Ok(Vec::new()) };
@@ -161,7 +166,7 @@ impl PackageSource for Nvidia {
     async fn library(
         &self,
         query: Query<'_>,
-        toolkit: &Toolkit,
+        toolkit: &ChosenToolkit,
         wanted: Wanted<'_>,
         versions: &[Published],
     ) -> Result<Option<Supply>> {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::VersionOrUrl;
 
-use super::source::{PackageSource, Query, Release, Supply, Toolkit, Wanted, newest_first};
+use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted, newest_first};
 use crate::base::{Error, Origin, Platform, Published, Result, Version};
 use crate::config::Subject;
 use crate::cuda::Redist;
@@ -79,7 +79,7 @@ async fn members(query: Query<'_>, cuda: &Version, platform: Platform) -> Result
 }
 
 /// A library's project in the index.
-fn project(query: Query<'_>, toolkit: &Toolkit, name: &str) -> Option<String> {
+fn project(query: Query<'_>, toolkit: &ChosenToolkit, name: &str) -> Option<String> {
     let known = query.request.config.tables.libraries.get(name)?;
     let (base, major) = (known.pypi.as_ref()?, toolkit.cuda.major());
     Some(if known.is_in_toolkit() && major >= 13 { base.clone() } else { format!("{base}-cu{major}") })
@@ -137,7 +137,7 @@ impl PackageSource for Pypi {
         Ok(wheels.iter().map(|wheel| Release::of(numbers(&wheel.version).first(3))).collect())
     }
 
-    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>> {
+    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>> {
         let (request, mut packages) = (query.request, Vec::new());
         for (names, platform) in [(&HEADERS[..], request.platform), (&PROGRAMS, request.build)] {
             let members = members(query, &toolkit.cuda, platform).await?;
@@ -157,7 +157,7 @@ impl PackageSource for Pypi {
         Ok(Some((Supply::of(packages.clone()), Supply::of(packages[..1].to_vec()))))
     }
 
-    async fn versions(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
+    async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
         let (Some(project), platform) = (project(query, toolkit, wanted.name), query.request.platform) else {
             return Ok(Vec::new());
         };
@@ -175,7 +175,7 @@ impl PackageSource for Pypi {
     async fn library(
         &self,
         query: Query<'_>,
-        toolkit: &Toolkit,
+        toolkit: &ChosenToolkit,
         wanted: Wanted<'_>,
         versions: &[Published],
     ) -> Result<Option<Supply>> {

@@ -37,7 +37,7 @@ pub struct Release {
 
 /// One CUDA release, for one kind of machine.
 #[derive(Clone)]
-pub struct Toolkit {
+pub struct ChosenToolkit {
     pub cuda: Version,
     pub nvcc: Option<Published>,
     pub redist: Redist,
@@ -84,16 +84,16 @@ pub trait PackageSource: Sync {
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>>;
 
     /// The compiler's packages and the runtime's. `None` if this release has no build for these platforms.
-    async fn toolkit(&self, query: Query<'_>, toolkit: &Toolkit) -> Result<Option<(Supply, Supply)>>;
+    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>>;
 
     /// The versions of a library that it may have, the best first.
-    async fn versions(&self, query: Query<'_>, toolkit: &Toolkit, wanted: Wanted<'_>) -> Result<Vec<Published>>;
+    async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>>;
 
     /// `None` if it does not have these after all. `versions` is never empty.
     async fn library(
         &self,
         query: Query<'_>,
-        toolkit: &Toolkit,
+        toolkit: &ChosenToolkit,
         wanted: Wanted<'_>,
         versions: &[Published],
     ) -> Result<Option<Supply>>;
