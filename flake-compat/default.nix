@@ -1,4 +1,4 @@
-# Reads a cudabuild.lock. It needs no nixpkgs and no network to evaluate. See docs/integrations.md.
+# Reads a cudabuild.lock. It needs no nixpkgs and no network to evaluate. See docs/nix.md.
 let
   readJSON = path: builtins.fromJSON (builtins.readFile path);
   # `cudabuild flake export` writes this file beside a copy of the folder.
