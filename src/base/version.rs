@@ -44,7 +44,7 @@ impl Version {
 
     /// Compares only as many parts as `bound` has, so that 12.9.1 is within "at most 12.9".
     pub fn against(&self, bound: &Self) -> Ordering {
-        self.first(bound.parts.len()).cmp(bound)
+        (0..bound.parts.len()).map(|index| self.part(index)).cmp(bound.parts.iter().copied())
     }
 
     pub fn starts_with(&self, prefix: &Self) -> bool {

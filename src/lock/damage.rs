@@ -20,28 +20,27 @@ fn version_of(packages: &[&Package], name: &str) -> Option<Version> {
     packages.iter().find(|package| package.name == name).map(|package| package.numbers())
 }
 
+/// Whether a library from another source takes the place of this conda package.
+fn is_stood_in_for(name: &str, among: &[&Package]) -> bool {
+    let Ok(tables) = Tables::load(None) else { return false };
+    let others = among.iter().filter(|package| package.source != Registry::CondaForge);
+    others
+        .filter_map(|one| tables.library_in(&one.name))
+        .any(|library| tables.libraries[library].conda_names().contains(&name))
+}
+
 /// The first dependency of `packages` that `among` lacks.
 fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
-    let mut names: BTreeSet<&str> = among.iter().map(|package| package.name.as_str()).collect();
-    // A library from another source takes the place of conda's.
-    let tables = Tables::load(None).ok()?;
-    let others = among.iter().filter(|package| package.source != Registry::CondaForge);
-    names.extend(
-        others.filter_map(|one| tables.library_in(&one.name)).flat_map(|name| tables.libraries[name].conda_names()),
-    );
+    let names: BTreeSet<&str> = among.iter().map(|package| package.name.as_str()).collect();
     // Virtual packages start with `__`, and a spec with a condition may not apply.
-    let is_plain = |spec: &&String| {
-        let is_name =
-            spec_name(spec).chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "_.-".contains(c));
-        is_name && !spec.starts_with("__") && !spec.contains(['[', ';'])
+    let is_plain = |spec: &&String| !spec.starts_with("__") && !spec.contains(['[', ';']);
+    let is_missing = |name: &String| {
+        !names.contains(name.as_str())
+            && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "_.-".contains(c))
+            && !is_stood_in_for(name, among)
     };
     packages.iter().find_map(|package| {
-        let missing = package
-            .depends
-            .iter()
-            .filter(is_plain)
-            .map(|spec| spec_name(spec))
-            .find(|name| !names.contains(name.as_str()))?;
+        let missing = package.depends.iter().filter(is_plain).map(|spec| spec_name(spec)).find(is_missing)?;
         Some(format!("lacks {missing}, which {} needs", package.name))
     })
 }
