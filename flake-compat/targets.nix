@@ -71,8 +71,6 @@ let
       name = storeName name;
       builder = builtins.head command;
       args = builtins.tail command ++ [ "__nix" ];
-      # Nix logs through a terminal, where progress bars would be drawn.
-      TERM = "dumb";
       passAsFile = [ "recipe" ];
       recipe = builtins.toJSON {
         version = 1;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
-use std::sync::atomic::{AtomicI8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI8, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::Error;
 
 static VERBOSITY: AtomicI8 = AtomicI8::new(0);
+static IS_LOGGED: AtomicBool = AtomicBool::new(false);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static SAID: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
 static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
@@ -24,12 +25,20 @@ pub fn set_verbosity(level: i8) {
     }
 }
 
+/// For a terminal that only collects a log, as Nix's does.
+pub fn never_redraw() {
+    IS_LOGGED.store(true, Relaxed);
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
+}
+
 pub fn verbose() -> bool {
     VERBOSITY.load(Relaxed) > 0
 }
 
 pub fn interactive() -> bool {
-    std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    !IS_LOGGED.load(Relaxed)
+        && std::io::stderr().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
 fn color() -> bool {

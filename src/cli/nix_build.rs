@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::realize::{self, Building};
 use super::{Context, Global};
-use crate::base::{Platform, Result, files};
+use crate::base::{Platform, Result, files, ui};
 use crate::config::Settings;
 use crate::develop::{note_text, write_toolchain_file};
 use crate::exec::sandbox::OWN_COMMAND;
@@ -19,8 +19,9 @@ fn from_nix(name: &str) -> Result<PathBuf> {
 pub async fn run() -> Result<()> {
     let (recipe, out, top) = (Recipe::read(&from_nix("recipePath")?)?, from_nix("out")?, from_nix("NIX_BUILD_TOP")?);
     OWN_COMMAND.get_or_init(|| recipe.command.clone());
+    ui::never_redraw();
+    std::env::set_current_dir(&recipe.source)?;
     let global = Global {
-        directory: Some(recipe.source.clone()),
         variant: recipe.variant.clone(),
         platform: Some(recipe.platform),
         capabilities: recipe.capabilities.clone(),

@@ -114,6 +114,8 @@ fn nix_builds_with_inputs_and_commands() {
     let expression = "(import ./nix/cudabuild { overrideInputs.b = ../b; }).targets.p";
     let out = flake.builds_as_realize(&["--impure", "--expr", expression], &["p"]);
     assert_eq!(run(&mut flake.project.program(out.join("bin/p"))).ok().stdout, "7");
+    flake.project.write("main.c", "int broken");
+    flake.nix(&["build", "-L", "--impure", "--expr", expression]).fails(1, &["Compiling main.c", "> main.c:1:"]);
 }
 
 #[test]
