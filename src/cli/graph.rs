@@ -78,7 +78,8 @@ impl Graph {
 
     fn show_targets(&self, context: &Context, setup: &Setup) -> Result<()> {
         let Setup { config, resolution, graph, .. } = setup;
-        let targets = graph.closure(&graph.select(&self.targets)?);
+        let names: Vec<String> = self.targets.iter().map(|name| config.real_name(name)).collect();
+        let targets = graph.closure(&graph.select(&names)?);
         let mut edges: Vec<(&str, &str)> = Vec::new();
         for target in &targets {
             let others = graph.needs(target).into_iter().chain(graph.tools(target)).map(|other| other.name.as_str());

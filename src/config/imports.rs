@@ -143,17 +143,25 @@ impl Config {
             ranges.push((Subject::Tool(name.clone()), wanted.clone()));
             self.tools.entry(name.clone()).or_insert(wanted.clone());
         }
-        let mut route = std::iter::successors(Some(input), |route| Some(parent(route)).filter(|up| !up.is_empty()));
-        if !route.any(|route| self.inputs[route].ignores_requirements) {
-            let joined = |(subject, range)| InputRange { subject, range, by: format!("input `{input}`") };
-            self.input_ranges.extend(ranges.into_iter().map(joined));
-        }
+        let joined = |(subject, range)| InputRange { subject, range, by: format!("input `{input}`") };
+        self.imports.ranges.insert(input.to_owned(), ranges.into_iter().map(joined).collect());
         Ok(())
     }
 
     /// Comes once there is no `next_import`.
     pub fn finish_imports(&mut self) -> Result<()> {
         self.check_overrides_are_used()?;
+        // A project's ranges count if any route reaches it that does not ignore them.
+        let mut pending = vec![String::new()];
+        while let Some(project) = pending.pop() {
+            let heeded = self.routes_from(&project).filter(|route| !self.inputs[*route].ignores_requirements);
+            for next in Vec::from_iter(heeded.map(|route| self.real_route(route))) {
+                if let Some(ranges) = self.imports.ranges.remove(&next) {
+                    self.input_ranges.extend(ranges);
+                    pending.push(next);
+                }
+            }
+        }
         if !self.imports.folders.is_empty() {
             self.tell_libraries_apart();
         }
@@ -176,7 +184,9 @@ impl Config {
         for (file, names) in by_file.iter().filter(|(_, names)| names.len() > 1) {
             for target in self.targets.values_mut().filter(|one| names.contains(&one.name) && one.name.contains(':')) {
                 let input = parent(&target.name).replace(':', "@");
-                target.file_name = Some(format!("lib{input}@{}", file.strip_prefix("lib").unwrap_or(file)));
+                let renamed = |name: &str| format!("lib{input}@{}", name.strip_prefix("lib").unwrap_or(name));
+                target.file_name = Some(renamed(file));
+                target.soname = target.soname.as_deref().map(renamed);
             }
         }
     }

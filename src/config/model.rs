@@ -49,6 +49,8 @@ pub(super) struct Imports {
     pub aliases: BTreeMap<String, String>,
     /// The targets as their manifests have them, with the input's route before each name.
     pub targets: BTreeMap<String, Node>,
+    /// Each project's ranges, until it is known whether they are ignored.
+    pub ranges: BTreeMap<String, Vec<InputRange>>,
     pub overrides: Vec<Override>,
 }
 

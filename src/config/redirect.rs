@@ -20,7 +20,7 @@ impl Config {
         }
     }
 
-    fn real_route(&self, route: &str) -> String {
+    pub(super) fn real_route(&self, route: &str) -> String {
         let mut route = self.real_name(route);
         while let Some(other) = self.imports.aliases.get(&route) {
             route = other.clone();
@@ -95,13 +95,17 @@ impl Config {
         true
     }
 
+    /// The inputs of a project whose targets are used.
+    pub(super) fn routes_from(&self, project: &str) -> impl Iterator<Item = &String> {
+        self.imports.folders.keys().chain(self.imports.aliases.keys()).filter(move |route| parent(route) == project)
+    }
+
     /// The chain of imported projects by which `from` uses `to`.
     fn chain(&self, from: &str, to: &str) -> Option<Vec<String>> {
         if from == to {
             return Some(vec![to.to_owned()]);
         }
-        let routes = self.imports.folders.keys().chain(self.imports.aliases.keys());
-        let mut used = routes.filter(|route| parent(route) == from).map(|route| self.real_route(route));
+        let mut used = self.routes_from(from).map(|route| self.real_route(route));
         used.find_map(|next| Some([vec![from.to_owned()], self.chain(&next, to)?].concat()))
     }
 

@@ -50,6 +50,7 @@ pub struct KnownLibrary {
     pub title: String,
     pub conda: Option<String>,
     pub conda_static: Option<String>,
+    conda_parts: Vec<String>,
     pub product: Option<String>,
     pub component: Option<String>,
     pub pypi: Option<String>,
@@ -257,6 +258,7 @@ impl KnownLibrary {
             "title",
             "conda",
             "conda-static",
+            "conda-parts",
             "product",
             "component",
             "pypi",
@@ -269,6 +271,7 @@ impl KnownLibrary {
             title: node.string_at("title")?.unwrap_or_else(|| node.key.value.clone()),
             conda: node.string_at("conda")?,
             conda_static: node.string_at("conda-static")?,
+            conda_parts: node.strings_at("conda-parts")?,
             product: node.string_at("product")?,
             component: node.string_at("component")?,
             pypi: node.string_at("pypi")?,
@@ -292,7 +295,7 @@ impl KnownLibrary {
     /// Its packages on conda-forge, where `NAME-dev` has the headers of `NAME`.
     pub fn conda_names(&self) -> Vec<&str> {
         let own = self.conda.iter().flat_map(|name| [name, name.strip_suffix("-dev").unwrap_or(name)]);
-        crate::base::unique(own.chain(self.conda_static.as_deref()))
+        crate::base::unique(own.chain(self.conda_static.iter().chain(&self.conda_parts).map(String::as_str)))
     }
 
     /// The most precise row that covers `version`.

@@ -115,8 +115,8 @@ impl Index {
         let names = problem.specs.iter().map(|spec| spec_name(spec)).collect();
         let available = self.records(fetcher, problem.platform, names, true).await?;
         if !problem.stand_ins.is_empty() {
-            let needed: BTreeSet<String> =
-                available.iter().flat_map(|one| &one.package_record.depends).map(|spec| spec_name(spec)).collect();
+            let depends = available.iter().flat_map(|one| &one.package_record.depends);
+            let needed: BTreeSet<String> = depends.chain(&problem.specs).map(|spec| spec_name(spec)).collect();
             problem.stand_ins.retain(|name, _| needed.contains(name));
         }
         let Problem { platform, specs, glibc, cuda, pins, stand_ins } = &problem;

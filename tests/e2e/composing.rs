@@ -55,6 +55,7 @@ fn a_diamond_has_one_copy_of_a_device_variable() {
     }
     // Either route names the shared target, on the command line and in an overlay.
     assert_eq!(project.realize(&["b:common:c"]).ran(""), 0);
+    assert!(project.run(&["graph", "b:common:c"]).ok().stdout.contains("a:common:c"));
     project.edit("../common/c.cu", "+= 1", "+= STEP");
     assert_eq!(prints(&project, &["--set", "targets.'b:common:c'.defines.STEP=4"]), "8");
 }
@@ -64,7 +65,11 @@ fn shared_libraries_of_one_name_from_two_inputs_are_both_loaded() {
     let project = diamond(BOTH, ["path = '../common'"; 2]);
     project.edit("../common/cudabuild.toml", "'object'", "'shared-library'");
     for name in ["a", "b"] {
-        project.edit(&format!("../{name}/cudabuild.toml"), "static-library", "shared-library");
+        project.edit(
+            &format!("../{name}/cudabuild.toml"),
+            "'static-library'",
+            "'shared-library', soname = 'libx.so.1'",
+        );
     }
     assert_eq!(prints(&project, &[]), "2");
     assert!(["liba@x.so", "libb@x.so", "libc.so"].iter().all(|name| project.path("result/lib").join(name).exists()));
@@ -149,7 +154,9 @@ fn an_inputs_ranges_join_the_projects() {
 
     require("libraries.cudnn = '*'", "libraries.cudnn = '>=9'");
     project.run(&["lock", "--check"]).fails(1, &["out of date"]);
-    project.run(&["flags", "--locked", "--set", "inputs.a.ignore-requirements=true"]).ok();
+    let ignoring = ["flags", "--locked", "--set", "inputs.a.ignore-requirements=true"];
+    project.run(&ignoring).fails(1, &["out of date"]);
+    project.run(&[&ignoring[..], &["--set", "inputs.b.ignore-requirements=true"]].concat()).ok();
     let new = project.text("cudabuild.lock");
     project.make_lock_a_released_one();
     project.run(&["lock", "--check"]).ok().says(&["cudnn 8.9.7.29, which input `a:common` does not allow", "--update"]);

@@ -35,6 +35,16 @@ fn cudnn_takes_the_cublas_that_the_project_pins_from_any_source() {
 }
 
 #[test]
+fn no_part_of_condas_cudnn_joins_one_from_a_wheel() {
+    needs!("python3");
+    let libraries = "[libraries]\ncudnn = { version = '9.10', source = 'pypi' }\nlibcudnn-dev = '*'";
+    let project = Project::with("12.9", "8.0", libraries);
+    project.run(&["lock"]).ok();
+    assert_eq!(files(&project, &["nvidia_cudnn", "libcudnn", "cudnn"]).len(), 1);
+    project.run(&["lock", "--check"]).ok();
+}
+
+#[test]
 fn a_conda_packages_range_on_a_wheel_moves_cuda_or_is_named() {
     needs!("python3");
     let project = Project::empty();
