@@ -10,12 +10,12 @@ use super::launch::Settings;
 use super::sharing::Sharing;
 use crate::base::{Platform, Result, files, ui};
 use crate::config::MANIFEST;
-use crate::develop::{Guard, note_text, write_toolchain_file};
+use crate::develop::{Guard, whole_prefix, write_toolchain_file};
 use crate::exec::Shortcuts;
 use crate::fetch::open::HOME;
 use crate::launcher::{Compiler, write_wrappers};
 use crate::lock::Lock;
-use crate::plan::environment::{SEARCH_PATHS, open_prefix, variables};
+use crate::plan::environment::{SEARCH_PATHS, variables};
 use crate::realize::Setup;
 use crate::store::{Lease, Shelf, Store};
 
@@ -41,11 +41,8 @@ pub struct Develop {
 /// The toolchain with every locked library and tool. Garbage collection keeps it while the project exists.
 pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
     files::expect_utf8(&setup.config.root)?;
-    let locked = &setup.resolution;
     let fetcher = context.fetcher()?;
-    let libraries = Vec::from_iter(locked.libraries.keys().cloned());
-    let tools = Vec::from_iter(locked.tools.keys().cloned());
-    let prefix = open_prefix(lock, locked, &libraries, &tools, Some(note_text(lock, locked)?));
+    let prefix = whole_prefix(lock, &setup.resolution)?;
     let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
     let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
     fetcher.store.hold_prefix(&setup.config.root.join(MANIFEST), name).await?;

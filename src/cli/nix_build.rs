@@ -6,10 +6,10 @@ use super::realize::{self, Building};
 use super::{Context, Global};
 use crate::base::{Platform, Result, files, ui};
 use crate::config::Settings;
-use crate::develop::{note_text, write_toolchain_file};
+use crate::develop::{whole_prefix, write_toolchain_file};
 use crate::exec::sandbox::OWN_COMMAND;
 use crate::nix::{Goal, Recipe, write_shell};
-use crate::plan::environment::{open_prefix, variables};
+use crate::plan::environment::variables;
 use crate::store::MARK;
 
 fn from_nix(name: &str) -> Result<PathBuf> {
@@ -60,9 +60,7 @@ async fn toolchain(context: &Context, out: &Path) -> Result<()> {
     if locked.slot.platform != Platform::here() {
         return Err(invalid!("a shell builds for this machine's platform, not for {}", locked.slot.platform));
     }
-    let (libraries, tools) =
-        (Vec::from_iter(locked.libraries.keys().cloned()), Vec::from_iter(locked.tools.keys().cloned()));
-    fetcher.lay_out(&open_prefix(&lock, locked, &libraries, &tools, Some(note_text(&lock, locked)?)), out).await?;
+    fetcher.lay_out(&whole_prefix(&lock, locked)?, out).await?;
     let mut all = variables(locked, &setup.config.arches(&locked.cuda), &out.display().to_string());
     let for_cmake = out.join("nix-support/toolchain.cmake");
     files::replace(&for_cmake, &fs_err::read(write_toolchain_file(&fetcher.store, out)?)?)?;

@@ -122,7 +122,6 @@ impl Config {
         if let Some(cuda) = other.tree.get("cuda") {
             ranges.extend(cuda.set_at("version")?.map(|range| (Subject::Cuda, range)));
         }
-        let mut jetpacks = None;
         for node in other.tree.section("libraries")? {
             let (name, library) = (&node.key.value, Library::read(node, &self.source, &self.tables)?);
             ranges.push((Subject::Library(name.clone()), library.version.clone()));
@@ -134,11 +133,10 @@ impl Config {
                 return Err(error.help("declare that library in this project too"));
             }
             if name == "cudnn" {
-                jetpacks = jetpack::cudnn_range(self)?;
+                self.input_ranges.extend(jetpack::cudnn_range(self)?);
             }
             self.libraries.insert(name.clone(), library);
         }
-        self.input_ranges.extend(jetpacks);
         for (name, wanted) in &other.tools {
             ranges.push((Subject::Tool(name.clone()), wanted.clone()));
             self.tools.entry(name.clone()).or_insert(wanted.clone());

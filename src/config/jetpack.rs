@@ -20,11 +20,6 @@ pub(super) fn default_source(pack: &Spanned<&JetPack>) -> Spanned<Source> {
     Spanned::new(Source::Nvidia, &pack.origin)
 }
 
-/// Whether a range already names a release of `held`, more exactly than the JetPack does.
-fn is_within(wanted: &VersionReq, held: &Version) -> bool {
-    wanted.bounds().any(|bound| bound.starts_with(held) && wanted.allows(bound))
-}
-
 /// The JetPack's pin, for a cuDNN that only an input declares.
 pub(super) fn cudnn_range(config: &Config) -> Result<Option<InputRange>> {
     let Some(cuda) = config.tree.get("cuda") else { return Ok(None) };
@@ -40,7 +35,7 @@ pub(super) fn apply(config: &mut Config) -> Result<()> {
     let Some(cuda) = config.tree.get("cuda") else { return Ok(()) };
     let Some(pack) = find(cuda, &config.tables)? else { return Ok(()) };
     let pin = |wanted: &mut Spanned<VersionReq>, what: &str, held: &Version| {
-        if is_within(wanted, held) {
+        if wanted.bounds().any(|bound| bound.starts_with(held) && wanted.allows(bound)) {
             return Ok(());
         }
         if !wanted.allows(held) {

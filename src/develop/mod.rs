@@ -7,4 +7,4 @@ mod note;
 
 pub use cmake::write_toolchain_file;
 pub use guard::Guard;
-pub use note::note_text;
+pub use note::whole_prefix;

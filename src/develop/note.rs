@@ -3,16 +3,25 @@
 use std::collections::BTreeMap;
 
 use crate::base::Result;
+use crate::fetch::Prefix;
 use crate::lock::{Lock, Resolution};
+use crate::plan::environment::open_prefix;
 
 /// The note is a JSON object with this one key.
 const KEY: &str = "lock";
 
-pub fn note_text(lock: &Lock, resolution: &Resolution) -> Result<String> {
+fn note_text(lock: &Lock, resolution: &Resolution) -> Result<String> {
     let mut own = Lock::default();
     own.packages.extend(lock.packages(&resolution.toolchain).into_iter().map(|package| (package.id(), package)));
     let mut bare = Resolution { extra: false, gpus: None, runtime: Vec::new(), ..resolution.clone() };
     (bare.slot.name, bare.libraries, bare.tools) = Default::default();
     own.resolutions.push(bare);
     Ok(serde_json::to_string(&BTreeMap::from([(KEY, own)]))?)
+}
+
+/// The toolchain with every locked library and tool, and its note.
+pub fn whole_prefix(lock: &Lock, resolution: &Resolution) -> Result<Prefix> {
+    let libraries = Vec::from_iter(resolution.libraries.keys().cloned());
+    let tools = Vec::from_iter(resolution.tools.keys().cloned());
+    Ok(open_prefix(lock, resolution, &libraries, &tools, Some(note_text(lock, resolution)?)))
 }

@@ -1,4 +1,5 @@
-//! When the ranges and the compatibility tables allow no combination: which conflict to report, and the nearest version that works.
+//! When the ranges and the compatibility tables allow no combination: which conflict to report, and the nearest
+//! version that works.
 
 use super::clash::{Clash, Fit, keep_best};
 use super::requirement::{Range, Requirement, contradiction};

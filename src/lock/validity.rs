@@ -29,19 +29,25 @@ impl Component {
 }
 
 impl Request<'_> {
+    /// Whether it is for these platforms and this source, with a gcc and a glibc that the manifest allows.
+    fn has_same_setting(&self, locked: &Resolution) -> bool {
+        let config = self.config;
+        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
+            && locked.source == config.source.to_string()
+            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc))
+            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
+    }
+
     fn is_in_own_ranges(&self, locked: &Resolution) -> bool {
         let config = self.config;
         let has_library = |(name, wanted): (&String, &Library)| {
             let found = locked.libraries.get(name);
             found.is_some_and(|found| found.request == library_request(wanted) && wanted.version.allows(&found.version))
         };
-        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
+        self.has_same_setting(locked)
             && !locked.is_stale
-            && locked.source == config.source.to_string()
             && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
             && config.cuda.allows(&locked.cuda)
-            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc))
-            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
             && config.libraries.iter().all(has_library)
             && config
                 .tools
@@ -81,14 +87,14 @@ impl Request<'_> {
     /// Nothing else that the tables judge can change without a change of range.
     fn fitted_when_locked(&self, locked: &Resolution, gpus: &GpuSets) -> bool {
         let (request, tables) = (Request { gpus: Some(gpus), ..*self }, &self.config.tables);
-        let (lists, chosen) = (request.lists(&locked.cuda), request.chosen(&locked.cuda));
+        let lists = request.lists(&locked.cuda);
         let codes: Vec<_> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
         let driver = if lists.iter().any(|(_, jit)| *jit) { &locked.drivers.ptx } else { &locked.drivers.cubin };
         let runs = |(name, one): (&String, &Component)| {
             let known = tables.libraries.get(name).filter(|known| known.row(&one.version).is_none());
             let nearest = known.and_then(|known| known.nearest_row(&one.version)).map(|row| row.gpus.clone());
             let range = one.gpus().or(nearest).unwrap_or_default();
-            chosen.iter().all(|code| range.allows(&code.capability.version()))
+            lists.iter().flat_map(|(arches, _)| arches.chosen()).all(|code| range.allows(&code.capability.version()))
         };
         codes.iter().all(|code| gpus.supports(code.capability))
             && lists.iter().all(|(arches, _)| arches.check().is_ok())
@@ -110,12 +116,9 @@ impl Request<'_> {
 
     /// Whether only a correction of the tables stands against a resolution's CUDA, gcc and libraries.
     pub(super) fn outlives_a_correction(&self, locked: &Resolution) -> bool {
-        let (config, gpus) = (self.config, locked.gpu_sets(&self.config.tables));
-        (locked.slot.platform, locked.slot.build) == (self.platform, self.build)
-            && locked.source == config.source.to_string()
-            && config.allows(&Subject::Cuda, &locked.cuda)
-            && locked.gcc.as_ref().is_none_or(|gcc| config.gcc.allows(gcc))
-            && locked.glibc.as_ref().is_none_or(|glibc| *glibc == *config.glibc)
+        let gpus = locked.gpu_sets(&self.config.tables);
+        self.has_same_setting(locked)
+            && self.config.allows(&Subject::Cuda, &locked.cuda)
             && self.fitted_when_locked(locked, &gpus)
             && !self.objections(locked, &gpus).is_empty()
     }

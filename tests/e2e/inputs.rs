@@ -35,7 +35,7 @@ fn a_git_project_offers_its_targets() {
 
     project.edit("../lib/value.c", "N + MORE", "N + MORE + 1");
     git(&project, "lib", "git commit -qm two");
-    let lock: serde_json::Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let lock = project.lock();
     let tree = lock["packages"][lock["inputs"]["lib"]["package"].as_str().unwrap()]["sha256"].as_str().unwrap();
     std::fs::remove_dir_all(project.store.join("v1/trees").join(tree)).unwrap();
     assert_eq!(project.run(&["run", "--locked"]).ok().stdout, "1");

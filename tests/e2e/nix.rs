@@ -117,7 +117,7 @@ fn nix_builds_a_locked_package_from_a_mirror_and_checks_its_hash() {
     needs!("nix");
     let project = Project::with("12.9", "8.0", "");
     project.fetched("runtime");
-    let lock: Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let lock = project.lock();
     let package =
         lock["packages"].as_object().unwrap().values().find(|one| one["name"] == "cuda-cudart").unwrap().clone();
     let bytes = std::fs::read(shared("downloads").join(package["sha256"].as_str().unwrap())).unwrap();

@@ -44,7 +44,7 @@ fn manifests() -> Option<(Server, PathBuf)> {
 fn paths(project: &Project, manifest: &str) -> (Value, Vec<String>) {
     project.write("cudabuild.toml", manifest);
     let resolutions = project.run(&["lock", "--json"]).ok().json()["resolutions"].clone();
-    let lock: Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let lock = project.lock();
     let packages = lock["packages"].as_object().unwrap().values().filter(|package| package["source"] == "nvidia");
     (resolutions, packages.map(|package| package["path"].as_str().unwrap().to_owned()).collect())
 }

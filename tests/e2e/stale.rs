@@ -163,7 +163,7 @@ fn a_lock_with_no_shell_never_changes_the_sandbox_in_silence() {
         return;
     }
     let mut project = Project::with("12.9", "8.0", "[targets.g]\nkind = 'command'\nrun = 'echo >$OUT/x'");
-    let mut lock: serde_json::Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let mut lock = project.lock();
     let is_kept = |id: &str| !["/bash-", "/readline-", "/ncurses-"].iter().any(|name| id.contains(name));
     lock["resolutions"][0]["toolchain"].as_array_mut().unwrap().retain(|id| is_kept(id.as_str().unwrap()));
     project.write("cudabuild.lock", lock.to_string());

@@ -40,7 +40,7 @@ fn numbered() -> Project {
 }
 
 fn tree_of(project: &Project, package: &str) -> std::path::PathBuf {
-    let lock: serde_json::Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let lock = project.lock();
     let found = lock["packages"].as_object().unwrap().values().find(|one| one["name"] == package).unwrap();
     project.store.join("v1/trees").join(found["sha256"].as_str().unwrap())
 }
@@ -50,7 +50,7 @@ fn survives(seed: u64, mut mishap: impl FnMut(&Project, &mut Dice, &[&str])) {
     let (project, mut dice) = (numbered(), Dice(seed));
     project.realize(&[]);
     let (reference, downloads) = (project.clone_files(), shared("downloads"));
-    let lock: serde_json::Value = serde_json::from_str(&project.text("cudabuild.lock")).unwrap();
+    let lock = project.lock();
     let mirror = Server::start(move |request| {
         let package = &lock["packages"][format!("conda-forge{}", request.path)];
         Reply::bytes(std::fs::read(downloads.join(package["sha256"].as_str().unwrap())).unwrap())
