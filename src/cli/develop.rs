@@ -42,7 +42,7 @@ pub struct Develop {
 pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
     files::expect_utf8(&setup.config.root)?;
     let fetcher = context.fetcher()?;
-    let prefix = whole_prefix(lock, &setup.resolution)?;
+    let prefix = whole_prefix(lock, &setup.resolution, false)?;
     let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
     let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
     fetcher.store.hold_prefix(&setup.config.root.join(MANIFEST), name).await?;

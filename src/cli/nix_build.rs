@@ -60,7 +60,7 @@ async fn toolchain(context: &Context, out: &Path) -> Result<()> {
     if locked.slot.platform != Platform::here() {
         return Err(invalid!("a shell builds for this machine's platform, not for {}", locked.slot.platform));
     }
-    fetcher.lay_out(&whole_prefix(&lock, locked)?, out).await?;
+    fetcher.lay_out(&whole_prefix(&lock, locked, false)?, out).await?;
     let mut all = variables(locked, &setup.config.arches(&locked.cuda), &out.display().to_string());
     let for_cmake = out.join("nix-support/toolchain.cmake");
     files::replace(&for_cmake, &fs_err::read(write_toolchain_file(&fetcher.store, out)?)?)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::Result;
 use crate::fetch::Prefix;
+use crate::fetch::open::User;
 use crate::lock::{Lock, Resolution};
 use crate::plan::environment::open_prefix;
 
@@ -20,8 +21,9 @@ fn note_text(lock: &Lock, resolution: &Resolution) -> Result<String> {
 }
 
 /// The toolchain with every locked library and tool, and its note.
-pub fn whole_prefix(lock: &Lock, resolution: &Resolution) -> Result<Prefix> {
+pub fn whole_prefix(lock: &Lock, resolution: &Resolution, is_for_wheels: bool) -> Result<Prefix> {
     let libraries = Vec::from_iter(resolution.libraries.keys().cloned());
     let tools = Vec::from_iter(resolution.tools.keys().cloned());
-    Ok(open_prefix(lock, resolution, &libraries, &tools, Some(note_text(lock, resolution)?)))
+    let user = User::Develop { note: note_text(lock, resolution)?, is_for_wheels };
+    Ok(open_prefix(lock, resolution, &libraries, &tools, user))
 }

@@ -16,6 +16,7 @@ use super::limits::{self, OpenFiles};
 use super::local::Local;
 use super::records::Records;
 use super::sandbox;
+use super::step::Mount;
 use super::step::Step;
 use crate::base::{Digest, Error, Kind, Result, blocking};
 use crate::fetch::Fetcher;
@@ -114,7 +115,11 @@ impl Engine {
 
     /// Completes the cache key of a user's command.
     pub async fn with_sandbox(&self, mut step: Step) -> Result<Step> {
-        let identity = sandbox::identity(self.local.mode_for(&step).await?)?;
+        let mode = self.local.mode_for(&step).await?;
+        let identity = sandbox::identity(mode)?;
+        if let Some(tools) = step.mounts.first_mut().filter(|_| mode == sandbox::Mode::Namespaces) {
+            *tools = Mount::new(&tools.path, tools.prefix.seen_at("/work/tools"));
+        }
         if let Some(command) = &mut step.user_command {
             command.sandbox = Some(identity);
         }

@@ -3,6 +3,8 @@
 mod archive;
 mod bundle;
 pub mod crates;
+mod entry_points;
+mod floor;
 mod folder;
 mod git;
 mod net;

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::floor::{self, FLOOR};
 use super::{Package, Registry, seal};
 use crate::base::{Platform, RelPath, Result, Version, replaced};
+use crate::inspect::Manylinux;
 use crate::store::TreeWriter;
 
 /// The directory that is laid out as NVIDIA's installer would.
@@ -32,8 +34,22 @@ pub struct Layout {
     pub cuda: Version,
     /// The real nvcc.
     pub nvcc: &'static str,
-    /// What marks it as `develop`'s. A prefix with a note contains its own path, and cannot be moved.
-    pub note: Option<String>,
+    pub glibc: Version,
+    pub user: User,
+}
+
+/// Whom a prefix is for. Its files hold the path at which that one sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum User {
+    /// A command target, which sees it at a fixed path if its sandbox allows, and else in the store.
+    Command { fixed_path: Option<&'static str> },
+    /// The launcher knows it by its note. What is linked for a wheel gets no path of the store.
+    Develop { note: String, is_for_wheels: bool },
+}
+
+/// A search path that leads nowhere new, and is long enough to be overwritten with a wheel's own.
+pub fn room_for_search_path() -> String {
+    format!("$ORIGIN{}", "/.".repeat(250))
 }
 
 #[derive(Deserialize)]
@@ -77,6 +93,10 @@ fn replaced_in_strings(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
 }
 
 impl Layout {
+    pub fn note(&self) -> Option<&str> {
+        if let User::Develop { note, .. } = &self.user { Some(note) } else { None }
+    }
+
     /// The new content of a file that must be rewritten. `location` is the prefix's final path.
     pub fn rewrite(&self, path: &Path, placeholder: Option<&Placeholder>, location: &Path) -> Result<Option<Vec<u8>>> {
         if path.ends_with("specs") && path.to_string_lossy().contains("/lib/gcc/") {
@@ -94,7 +114,6 @@ impl Layout {
             bytes = [if has_flags { "#!/usr/bin/env -S " } else { "#!/usr/bin/env " }.as_bytes(), script].concat();
         }
         Ok(Some(match mode.as_deref() {
-            _ if self.note.is_none() => bytes,
             Some("binary") => replaced_in_strings(&bytes, old, new),
             _ => replaced(&bytes, old, new),
         }))
@@ -104,7 +123,13 @@ impl Layout {
     fn specs(&self, specs: &str) -> String {
         let top = "%R/../..";
         let home = format!("%R/../../{HOME}");
-        let rpath = format!("%{{!static:%{{!r:-rpath {top}/lib}}}}");
+        let rpath = match self.user {
+            User::Command { .. } => String::new(),
+            User::Develop { is_for_wheels: true, .. } => {
+                format!("%{{!static:%{{!r:-rpath {}}}}}", room_for_search_path())
+            }
+            User::Develop { .. } => format!("%{{!static:%{{!r:-rpath {top}/lib}}}}"),
+        };
         let (include, lib) = if self.platform == self.build {
             (format!("-idirafter {top}/include"), format!("-L{top}/lib -rpath-link {top}/lib"))
         } else {
@@ -112,9 +137,9 @@ impl Layout {
         };
         format!(
             "{}\n\n*cpp:\n+ -idirafter {home}/include {include}\n\n\
-             *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {}\n\n",
+             *link:\n+ %{{shared:-L{top}/{FLOOR}}}\n\n\
+             *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {rpath}\n\n",
             seal::without_rpath(specs).trim_end(),
-            if self.note.is_some() { &rpath } else { "" }
         )
     }
 
@@ -135,7 +160,7 @@ impl Layout {
 
     /// Calls cudabuild inside `develop`, and anywhere else the real nvcc with the locked gcc.
     fn nvcc_script(&self, location: &Path, place: &str) -> Result<String> {
-        let top = match self.note {
+        let top = match self.note() {
             Some(_) => shlex::try_quote(&location.to_string_lossy())?.into_owned(),
             None => format!("${{0%/*}}{}", "/..".repeat(place.matches('/').count())),
         };
@@ -175,8 +200,8 @@ impl Layout {
             tree.add_file(&place.parse()?, self.nvcc_script(location, &place)?.as_bytes(), true)?;
         }
         let mut texts = vec![("version.json".to_owned(), version.to_string())];
-        if let Some(note) = &self.note {
-            texts.push((NOTE.to_owned(), note.clone()));
+        if let Some(note) = self.note() {
+            texts.push((NOTE.to_owned(), note.to_owned()));
         }
         let missed = ["curand_mtgp32_kernel.h", "texture_fetch_functions.h"];
         texts.extend(missed.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
@@ -187,6 +212,9 @@ impl Layout {
             tree.listing.keys().find(|path| path.as_str().starts_with("lib/python3") && path.name() == "os.py");
         if let Some(library) = python.map(RelPath::parent) {
             tree.add_file(&library.join("EXTERNALLY-MANAGED")?, NO_PIP.as_bytes(), false)?;
+        }
+        for (name, bytes) in floor::files(tree.root(), &tree.listing, &Manylinux::new(&self.glibc, self.platform))? {
+            tree.add_file(&format!("{FLOOR}/{name}").parse()?, bytes.as_slice(), false)?;
         }
         seal::add_loader(tree, self.build)
     }

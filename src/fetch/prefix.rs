@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
 
-use super::open::{self, Layout};
-use super::{Fetcher, Package, Registry, seal};
-use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files, list};
+use super::open::{self, Layout, User};
+use super::{Fetcher, Package, Registry, entry_points, floor, seal};
+use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files};
+use crate::inspect::Manylinux;
 use crate::store::{Entry, Shelf, Store, TreeWriter};
 
 /// Raise this when the same packages would be laid out differently. A store that was collected holds prefixes but no
 /// packages, so its owner then downloads them again.
 const LAYOUT: &str = "1";
+/// The same for the kinds `Develop` and `Floor` alone, so that compiles keep their keys.
+const OPEN_LAYOUT: &str = "2";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PrefixKind {
@@ -22,6 +25,8 @@ pub enum PrefixKind {
     Sandboxed(Platform),
     /// A toolchain with its libraries and tools, for other build systems.
     Develop(Layout),
+    /// What links a shared library for an older system. It is made from the toolchain for this platform.
+    Floor(Platform, Manylinux),
 }
 
 impl PrefixKind {
@@ -36,17 +41,14 @@ impl PrefixKind {
         match self {
             Self::Plain => "Plain".to_owned(),
             Self::Sandboxed(build) => format!("Sealed({})", platform(*build)),
-            Self::Develop(Layout { platform: host, build, target, cuda, nvcc, note }) => {
-                let text = cuda.to_string();
-                let parts = list((0..text.split('.').count()).map(|index| cuda.part(index)));
-                let note = note.as_ref().map_or("None".to_owned(), |note| format!("Some({note:?})"));
-                format!(
-                    "Open(Layout {{ platform: {}, build: {}, target: \"{target}\", \
-                     cuda: Version {{ parts: [{parts}], text: \"{text}\" }}, nvcc: \"{nvcc}\", note: {note} }})",
-                    platform(*host),
-                    platform(*build)
-                )
+            Self::Develop(Layout { platform: host, build, target, cuda, nvcc, glibc, user }) => {
+                let user = match user {
+                    User::Command { fixed_path } => format!("command {}", fixed_path.unwrap_or_default()),
+                    User::Develop { note, is_for_wheels } => format!("develop {is_for_wheels} {note}"),
+                };
+                format!("Open {OPEN_LAYOUT} {host} {build} {target} {cuda} {nvcc} {glibc} {user}")
             }
+            Self::Floor(_, policy) => format!("Floor {OPEN_LAYOUT} {}", policy.tag()),
         }
     }
 }
@@ -80,6 +82,9 @@ impl Prefix {
                 Some(python) => format!("lib/python{python}/{path}").parse().ok(),
                 None => Some(path.clone()),
             },
+            Registry::CondaForge if parts[0] == "python-scripts" && self.is_open() => {
+                format!("bin/{}", parts[1..].join("/")).parse().ok()
+            }
             Registry::CondaForge => Some(path.clone()),
             Registry::Nvidia => within(1),
             // `nvidia/cudnn/lib` and `cutensor/lib` both become `lib`.
@@ -87,6 +92,19 @@ impl Prefix {
             Registry::Pypi => within(if parts[0] == "nvidia" { 2 } else { 1 }),
             _ => within(0),
         }
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.kind, PrefixKind::Develop(_))
+    }
+
+    /// The same, for a command that sees it at `path`.
+    pub fn seen_at(&self, path: &'static str) -> Self {
+        let mut prefix = self.clone();
+        if let PrefixKind::Develop(Layout { user: User::Command { fixed_path }, .. }) = &mut prefix.kind {
+            *fixed_path = Some(path);
+        }
+        prefix
     }
 
     fn python(&self) -> Option<Version> {
@@ -132,15 +150,22 @@ impl Prefix {
     /// `roots` are the unpacked packages, and `location` is the tree's final path.
     fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
         let mut tree = store.new_tree()?;
-        let mut nvidias = BTreeSet::new();
+        let (mut nvidias, mut programs) = (BTreeSet::new(), Vec::new());
         for (package, root) in self.packages.iter().zip(roots) {
-            let is_open = matches!(self.kind, PrefixKind::Develop(_));
+            let is_open = self.is_open();
             let placeholders = if is_open { open::placeholders(root) } else { Default::default() };
             for (path, entry) in store.listing(root)? {
                 let Some(place) = self.place(package, &path) else { continue };
                 let from = root.join(&path);
                 if is_open && open::is_nvidias(package) {
                     nvidias.insert(place.clone());
+                }
+                if is_open
+                    && path.as_str().starts_with("site-packages/")
+                    && path.as_str().matches('/').count() == 2
+                    && entry_points::is_list(&path)
+                {
+                    programs.extend(entry_points::scripts(&from)?);
                 }
                 let file = match entry {
                     Entry::File(file) => file,
@@ -150,7 +175,7 @@ impl Prefix {
                     }
                 };
                 let rewritten = match &self.kind {
-                    PrefixKind::Plain => None,
+                    PrefixKind::Plain | PrefixKind::Floor(..) => None,
                     PrefixKind::Sandboxed(_) => seal::rewrite(package, &from, file)?,
                     PrefixKind::Develop(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
                 };
@@ -160,9 +185,15 @@ impl Prefix {
                 }
             }
         }
+        for (name, text) in programs {
+            let place = format!("bin/{name}").parse()?;
+            if !tree.listing.contains_key(&place) {
+                tree.add_file(&place, text.as_bytes(), true)?;
+            }
+        }
         self.complete(&mut tree)?;
         match &self.kind {
-            PrefixKind::Plain => {}
+            PrefixKind::Plain | PrefixKind::Floor(..) => {}
             PrefixKind::Sandboxed(platform) => seal::add_loader(&mut tree, *platform)?,
             PrefixKind::Develop(layout) => layout.populate(&mut tree, &nvidias, location)?,
         }
@@ -174,8 +205,11 @@ impl Fetcher {
     pub async fn prefix(&self, prefix: &Prefix) -> Result<PathBuf> {
         let mut id = prefix.id();
         let mut location = PathBuf::new();
-        let is_for_develop = matches!(&prefix.kind, PrefixKind::Develop(layout) if layout.note.is_some());
-        if is_for_develop {
+        let user = if let PrefixKind::Develop(layout) = &prefix.kind { Some(&layout.user) } else { None };
+        let is_for_develop = matches!(user, Some(User::Develop { .. }));
+        if let Some(User::Command { fixed_path: Some(path) }) = user {
+            location = path.into();
+        } else if user.is_some() {
             let shelf = fs_err::canonicalize(self.store.shelf(Shelf::Trees))?;
             id = Facts::default().add("prefix", id).words("shelf", [shelf.as_os_str().as_encoded_bytes()]).key();
             location = shelf.join(id.to_string()).join("root");
@@ -214,6 +248,18 @@ impl Fetcher {
     }
 
     async fn assemble(&self, prefix: &Prefix, id: Digest, location: PathBuf) -> Result<PathBuf> {
+        if let PrefixKind::Floor(build, policy) = prefix.kind.clone() {
+            let toolchain = Prefix { packages: prefix.packages.clone(), kind: PrefixKind::Sandboxed(build) };
+            let (root, store) = (Box::pin(self.prefix(&toolchain)).await?, self.store.clone());
+            let write = move || {
+                let mut tree = store.new_tree()?;
+                for (name, bytes) in floor::files(&root, &store.listing(&root)?, &policy)? {
+                    tree.add_file(&name.parse()?, bytes.as_slice(), false)?;
+                }
+                tree.finish(id)
+            };
+            return blocking(write).await;
+        }
         let mut largest_first: Vec<&Package> = prefix.packages.iter().collect();
         largest_first.sort_by_key(|package| std::cmp::Reverse(package.size));
         try_join_all(largest_first.into_iter().map(|package| self.unpacked(package))).await?;

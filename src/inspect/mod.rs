@@ -5,7 +5,9 @@ mod driver;
 mod launch;
 mod loader;
 mod machine;
+mod manylinux;
 mod parse;
+mod symbols;
 mod verdict;
 
 use std::io::{Read, Seek};
@@ -15,7 +17,9 @@ pub use cudnn::{Built, Cudnn};
 pub use driver::DeviceCode;
 pub use launch::{CudnnSwap, command_with_cudnn};
 pub use machine::Machine;
+pub use manylinux::Manylinux;
 pub use parse::{Form, Image, PARTIAL_MARK, Unit};
+pub use symbols::{Linkage, Symbol, demangled};
 pub use verdict::{Judge, Verdict};
 
 use crate::base::Result;

@@ -6,6 +6,7 @@ use crate::base::{Result, Spanned};
 use crate::config::{Command, Target};
 use crate::cuda::Arches;
 use crate::exec::{Artifact, Label, Mount, ROOT, Step, UserCommand};
+use crate::fetch::open::User;
 use crate::inputs::{INPUTS, SourceFile};
 use crate::lock::{Lock, Resolution};
 
@@ -36,7 +37,8 @@ impl CommandRequest<'_> {
     pub fn step(&self) -> Result<Step> {
         let Self { lock, resolution, target, command, .. } = self;
         let names = |list: &[Spanned<String>]| list.iter().map(|name| name.value.clone()).collect::<Vec<_>>();
-        let prefix = environment::open_prefix(lock, resolution, &names(&target.deps), &names(&command.tools), None);
+        let user = User::Command { fixed_path: None };
+        let prefix = environment::open_prefix(lock, resolution, &names(&target.deps), &names(&command.tools), user);
         let folder = Roots::top(Roots::split(&target.name).0);
         let mut env = environment::variables(resolution, self.arches, &format!("{ROOT}/tools"));
         let places = [("OUT", "out"), ("INPUTS", INPUTS), ("TMPDIR", "tmp"), ("HOME", "tmp"), ("PWD", &folder)];

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::base::unique;
 use crate::cuda::Arches;
-use crate::fetch::open::{HOME, Layout};
+use crate::fetch::open::{HOME, Layout, User};
 use crate::fetch::{Prefix, PrefixKind};
 use crate::lock::{Lock, Resolution};
 
@@ -17,13 +17,7 @@ pub fn nvcc_path(resolution: &Resolution) -> &'static str {
 }
 
 /// The toolchain, with these libraries and tools. Another platform's libraries cannot share its folders.
-pub fn open_prefix(
-    lock: &Lock,
-    resolution: &Resolution,
-    libraries: &[String],
-    tools: &[String],
-    note: Option<String>,
-) -> Prefix {
+pub fn open_prefix(lock: &Lock, resolution: &Resolution, libraries: &[String], tools: &[String], user: User) -> Prefix {
     let (platform, build) = (resolution.slot.platform, resolution.slot.build);
     let libraries = libraries.iter().filter_map(|name| resolution.libraries.get(name)).flat_map(|one| &one.packages);
     let tools = tools.iter().filter_map(|name| resolution.tools.get(name)).flat_map(|one| &one.packages);
@@ -32,9 +26,10 @@ pub fn open_prefix(
         for_target.extend(resolution.runtime.iter().chain(libraries));
     }
     let (target, cuda, nvcc) = (resolution.redist.folder(), resolution.cuda.clone(), nvcc_path(resolution));
+    let glibc = resolution.glibc.clone().unwrap_or_default();
     Prefix {
         packages: lock.packages(unique(resolution.toolchain.iter().chain(for_target).chain(tools))),
-        kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, note }),
+        kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, glibc, user }),
     }
 }
 

@@ -14,7 +14,7 @@ use super::toolchain::{Compiler, LockedLibrary, Toolchain};
 use crate::base::{Digest, Platform, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
-use crate::exec::{Artifact, Keep, Label, Step, limits, request_key};
+use crate::exec::{Artifact, Keep, Label, Mount, Step, limits, request_key};
 use crate::inputs::{FlagUse, SourceFile};
 use crate::inspect::Built;
 
@@ -28,6 +28,8 @@ pub struct Link {
     /// Its path under `result/`.
     pub output: String,
     pub soname: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    floor: Option<Mount>,
     /// The locked libraries by name, the driver's stub among them.
     pub libraries: Vec<String>,
     locked: Vec<LockedLibrary>,
@@ -219,6 +221,7 @@ impl Link {
             target: target.name.clone(),
             compiler: toolchain.compiler.clone(),
             soname: is_shared(target).then(|| target.soname.clone().unwrap_or(file_name)),
+            floor: is_shared(target).then(|| toolchain.floor.clone()),
             library_flags: library_flags(toolchain, &libraries, &locked),
             not_device_linked: if device.is_some() {
                 not_device_linked(dependencies, &opened_archives)
@@ -300,6 +303,7 @@ impl LinkRequest<'_> {
                 argv.push("-Wl,--disable-new-dtags".to_owned());
             }
         }
+        argv.extend(link.floor.iter().map(|floor| format!("-L{}", floor.path)));
         for directory in link.locked.iter().flat_map(|library| &library.lib).chain(&compiler.cuda_lib) {
             argv.extend([format!("-L{directory}"), format!("-Wl,-rpath-link,{directory}")]);
         }
@@ -311,7 +315,7 @@ impl LinkRequest<'_> {
         argv.push(format!("-Wl,--end-group,--dependency-file={depfile}"));
         files.extend(link.inputs.iter().cloned());
         let mut step = compiler.step(link.label(), argv);
-        step.mounts.extend(link.locked.iter().map(|library| library.mount.clone()));
+        step.mounts.extend(link.locked.iter().map(|library| library.mount.clone()).chain(link.floor.clone()));
         Ok(Step { inputs: files, outputs, depfiles: strings![depfile], flags: link.flag_use.clone(), ..step })
     }
 }

@@ -10,6 +10,7 @@ use crate::base::{Platform, Version};
 use crate::config::Config;
 use crate::exec::{Label, Mount, Step};
 use crate::fetch::{LOADER, Prefix, PrefixKind};
+use crate::inspect::Manylinux;
 use crate::lock::{Lock, Resolution};
 
 /// Keeps gcc from resolving links, which would write the store's path into its output.
@@ -41,6 +42,8 @@ pub struct LockedLibrary {
 pub struct Toolchain {
     pub compiler: Arc<Compiler>,
     pub runtime: Prefix,
+    /// What keeps a shared library to the libstdc++ of `host.glibc`.
+    pub floor: Mount,
     /// Where a prefix keeps its shared libraries.
     pub lib_folders: Vec<String>,
     pub libraries: BTreeMap<String, LockedLibrary>,
@@ -70,7 +73,9 @@ impl Toolchain {
         }
         let mut fingerprinted = config.tables.fingerprinted();
         fingerprinted.retain(|nvcc| nvcc.starts_with(&resolution.cuda.first(2)));
+        let floor = PrefixKind::Floor(resolution.slot.build, Manylinux::new(&config.glibc, resolution.slot.platform));
         Self {
+            floor: Mount::new("floor", Prefix { packages: lock.packages(&resolution.toolchain), kind: floor }),
             compiler: Arc::new(Compiler::new(lock, resolution)),
             runtime: Prefix { packages: lock.packages(&resolution.runtime), kind: PrefixKind::Plain },
             fingerprinted,

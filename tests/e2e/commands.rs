@@ -143,3 +143,18 @@ fn another_projects_command_runs_on_a_locked_python() {
     let script = "touch before; python -c 'import json, decimal'; find $CUDA_HOME/../lib -newer before; cat $CUDA_HOME/../lib/python3.13/EXTERNALLY-MANAGED";
     assert!(project.run(&["develop", "--", "sh", "-ec", script]).ok().stdout.starts_with("[externally-managed]"));
 }
+
+#[test]
+fn a_tool_finds_its_own_files_and_a_python_tool_gets_its_program() {
+    let rest = "[tools]\nbison = '*'\nmeson = '*'\n[targets.g]\nkind = 'command'\nsources = ['g.y']\n\
+        tools = ['bison', 'meson']\nrun = 'bison -l -o $OUT/g.c g.y; meson --version >$OUT/version'\n";
+    let mut project = Project::with("12.9", "8.0", rest);
+    project.write("g.y", "%%\ns: ;\n");
+    for mode in modes() {
+        project.set("CUDABUILD_SANDBOX", mode);
+        assert_eq!(project.realize(&[]).ran("command"), 1);
+        assert!(project.text("result/gen/g/g.c").contains("yyparse"));
+        let locked = project.lock()["resolutions"][0]["tools"]["meson"]["version"].clone();
+        assert_eq!(project.text("result/gen/g/version").trim(), locked);
+    }
+}

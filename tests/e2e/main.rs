@@ -11,6 +11,7 @@ mod errors;
 mod examples;
 mod files;
 mod flags;
+mod floor;
 mod habits;
 mod incremental;
 mod inputs;

@@ -157,7 +157,11 @@ fn a_prefixs_layout_changes_only_with_its_version() {
     let develop = document(&Path::new(variables["CUDA_HOME"].as_str().unwrap()).join("../../listing"));
     let names = develop.as_object().unwrap().iter().map(|(path, entry)| format!("{path} {}\n", entry["link"]));
     assert_pinned(
-        &format!("layout-{}", constant("fetch/prefix.rs", "LAYOUT")),
+        &format!(
+            "layout-{}-open-{}",
+            constant("fetch/prefix.rs", "LAYOUT"),
+            constant("fetch/prefix.rs", "OPEN_LAYOUT")
+        ),
         [
             ("toolchain", fetched("toolchain")),
             ("runtime", fetched("runtime")),
@@ -165,6 +169,6 @@ fn a_prefixs_layout_changes_only_with_its_version() {
             ("develop", names.collect()),
         ]
         .into(),
-        "raise LAYOUT",
+        "raise LAYOUT, or OPEN_LAYOUT if only `commands` or `develop` differs",
     );
 }

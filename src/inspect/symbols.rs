@@ -1,0 +1,99 @@
+//! What an ELF file offers to the dynamic loader, and what it asks of it.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
+use object::read::{ReadCache, ReadRef};
+
+use crate::base::Result;
+
+pub struct Symbol {
+    pub name: String,
+    pub version: Option<String>,
+    /// Its place in the dynamic symbol table.
+    pub index: usize,
+}
+
+#[derive(Default)]
+pub struct Linkage {
+    pub machine: u16,
+    pub needed: Vec<String>,
+    /// Its `RUNPATH` or `RPATH`, and where that text lies in the file.
+    pub search_path: Option<(String, Range<usize>)>,
+    pub defined: Vec<Symbol>,
+    /// Without the weak ones, which may stay undefined.
+    pub undefined: Vec<Symbol>,
+    /// The symbol versions that it needs, each with its library.
+    pub versions: Vec<(String, String)>,
+    /// Where the table of its symbols' versions starts in the file.
+    pub version_table: Option<usize>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// A symbol as the source spells it.
+pub fn demangled(name: &str) -> String {
+    let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
+    symbol.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.to_owned())
+}
+
+impl Linkage {
+    /// `None` unless it is a 64-bit ELF file with a dynamic section.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let (mut file, mut start) = (fs_err::File::open(path)?, Vec::new());
+        file.by_ref().take(6).read_to_end(&mut start)?;
+        if start != b"\x7fELF\x02\x01" {
+            return Ok(None);
+        }
+        Self::parse(&ReadCache::new(file)).map_err(|error| error.context(format!("{} is damaged", path.display())))
+    }
+
+    pub fn parse<'a>(data: impl ReadRef<'a>) -> Result<Option<Self>> {
+        let header = FileHeader64::<LE>::parse(data)?;
+        let sections = header.sections(LE, data)?;
+        let Some((entries, strings_at)) = sections.dynamic(LE, data)? else { return Ok(None) };
+        // One read for all the names: libtorch has a hundred thousand.
+        let section = sections.section(strings_at)?;
+        let bytes = section.data(LE, data)?;
+        let strings = object::StringTable::<&[u8]>::new(bytes);
+        let mut linkage = Self { machine: header.e_machine(LE).0, ..Self::default() };
+        for entry in entries {
+            match entry.d_tag(LE) {
+                elf::DT_NEEDED => linkage.needed.push(text(entry.string(LE, strings)?)),
+                elf::DT_RPATH | elf::DT_RUNPATH => {
+                    let (path, start) =
+                        (entry.string(LE, strings)?, (section.sh_offset(LE) + entry.d_val(LE)) as usize);
+                    linkage.search_path = Some((text(path), start..start + path.len()));
+                }
+                _ => {}
+            }
+        }
+        let versions = sections.versions(LE, data)?.unwrap_or_default();
+        for (index, symbol) in sections.symbols(LE, data, elf::SHT_DYNSYM)?.enumerate() {
+            let list = match symbol.is_undefined(LE) {
+                _ if symbol.st_bind() == elf::STB_LOCAL => continue,
+                true if symbol.is_weak() => continue,
+                true => &mut linkage.undefined,
+                false => &mut linkage.defined,
+            };
+            let version = versions.version(versions.version_index(LE, index).index())?.map(|one| text(one.name()));
+            list.push(Symbol { name: text(symbol.name(LE, strings)?), version, index: index.0 });
+        }
+        if let Some((mut libraries, _)) = sections.gnu_verneed(LE, data)? {
+            while let Some((library, mut needs)) = libraries.next()? {
+                while let Some(need) = needs.next()? {
+                    linkage.versions.push((text(need.name(LE, strings)?), text(library.file(LE, strings)?)));
+                }
+            }
+        }
+        let table = sections.iter().find(|one| one.sh_type(LE) == elf::SHT_GNU_VERSYM);
+        linkage.version_table = table.map(|table| table.sh_offset(LE) as usize);
+        Ok(Some(linkage))
+    }
+}
