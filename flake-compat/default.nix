@@ -28,7 +28,7 @@ let
   named = builtins.filter (one: one.name == settings.resolution or variant) lock.resolutions;
   fitting = builtins.filter (one: one.build == system && one.platform == target) named;
   resolution =
-    if lock.version != 1 then
+    if lock.version > 2 then
       throw "cudabuild.lock has format ${toString lock.version}; run `cudabuild flake export` again"
     else if fitting == [ ] then
       throw "cudabuild.lock has no variant `${variant}` that builds for ${target} on ${system}; add the platform to project.platforms and run `cudabuild lock`"

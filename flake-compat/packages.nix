@@ -13,7 +13,7 @@ let
     id: package:
     if package.source == "url" then
       package.path
-    else if mirrors ? ${package.source} then
+    else if mirrors ? ${package.source} && !(package ? index) then
       "${builtins.head (builtins.match "(.*[^/])/*" mirrors.${package.source})}/${package.path}"
     else
       addresses.${id} or (throw "there is no address for ${id}; pass mirrors.${package.source}, or run `cudabuild flake export` online");

@@ -25,6 +25,7 @@ mod realize;
 mod remote;
 mod schedule;
 mod store;
+mod wheel;
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

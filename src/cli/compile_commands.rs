@@ -32,7 +32,7 @@ impl CompileCommands {
         Sharing::default().open(context, Some(&context.project()?.configure(&context.selection())?))?;
         let (lock, setup) = context.setup().await?;
         let (lock, setup) = (Arc::new(lock), Arc::new(setup));
-        let (root, top) = (&setup.config.root, super::develop::prefix(context, &lock, &setup).await?);
+        let (root, top) = (&setup.config.root, super::develop::prefix(context, &lock, &setup, false).await?);
         let entries: Vec<Entry> = match &self.from {
             Some(path) => {
                 let text = Text::read(path, &path.display().to_string())?;

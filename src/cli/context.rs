@@ -100,6 +100,13 @@ impl Context {
         }
     }
 
+    /// The command line's selection, and then the same for each variant if `all_variants`.
+    pub fn selections(&self, all_variants: bool) -> Result<Vec<Selection>> {
+        let variants = if all_variants { self.project()?.configure(&self.selection())?.variants } else { Vec::new() };
+        let others = variants.into_iter().map(|variant| Selection { variant: Some(variant), ..self.selection() });
+        Ok([self.selection()].into_iter().chain(others).collect())
+    }
+
     /// The one asked for; else this machine's, if the project lists it; else the project's first.
     pub fn platform(&self, config: &Config) -> Platform {
         let listed = config.platforms.iter().copied().min_by_key(|one| (*one != Platform::here(), !one.can_be_built()));
@@ -108,7 +115,15 @@ impl Context {
 
     /// Configures and resolves each selection, and brings the lock up to date where that is allowed.
     pub async fn setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
-        let (mut locker, setups) = self.resolve(project, selections).await?;
+        self.saved(self.resolve(project, selections, false).await?)
+    }
+
+    /// The same, with the project's own build back end locked too.
+    pub async fn setups_for_wheels(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
+        self.saved(self.resolve(project, selections, true).await?)
+    }
+
+    fn saved(&self, (mut locker, setups): (Locker<'_>, Vec<Setup>)) -> Result<(Lock, Vec<Setup>)> {
         if self.input_overrides.is_empty() {
             locker.save()?;
         }
@@ -117,7 +132,7 @@ impl Context {
 
     /// The same for a command that only looks, and so writes nothing in the project.
     pub async fn unsaved_setups(&self, project: &Project, selections: &[Selection]) -> Result<(Lock, Vec<Setup>)> {
-        let (mut locker, setups) = self.resolve(project, selections).await?;
+        let (mut locker, setups) = self.resolve(project, selections, false).await?;
         if self.input_overrides.is_empty() && locker.has_changed()? {
             ui::status(
                 "Note",
@@ -127,9 +142,15 @@ impl Context {
         Ok((locker.lock, setups))
     }
 
-    async fn resolve<'a>(&'a self, project: &'a Project, selections: &[Selection]) -> Result<(Locker<'a>, Vec<Setup>)> {
+    async fn resolve<'a>(
+        &'a self,
+        project: &'a Project,
+        selections: &[Selection],
+        is_for_wheels: bool,
+    ) -> Result<(Locker<'a>, Vec<Setup>)> {
         let update = if self.global.locked { Update::Never } else { Update::AsNeeded };
         let mut locker = Locker::open(self.fetcher()?, project, update).await?;
+        locker.is_for_wheels = is_for_wheels;
         let mut setups = Vec::new();
         for selection in selections {
             let config = locker.configure(selection).await?;
@@ -171,8 +192,12 @@ async fn new_setup(
     let mut graph = Graph::new(&config)?;
     let resolution = locker.resolution(&config, selection, platform).await?;
     let gpus = resolution.gpu_sets(&config.tables);
-    if gpus != GpuSets::of(&config.tables.gpus, &resolution.cuda) {
+    let holds_gpus = gpus != GpuSets::of(&config.tables.gpus, &resolution.cuda);
+    if holds_gpus {
         config.hold_gpus(gpus);
+    }
+    let has_extensions = resolution.python().is_some_and(|python| config.build_extensions_for(python, platform));
+    if holds_gpus || has_extensions {
         graph = Graph::new(&config)?;
     }
     let name = selection.variant.clone().unwrap_or("default".to_owned());

@@ -39,10 +39,10 @@ pub struct Develop {
 }
 
 /// The toolchain with every locked library and tool. Garbage collection keeps it while the project exists.
-pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup) -> Result<PathBuf> {
+pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup, is_for_wheels: bool) -> Result<PathBuf> {
     files::expect_utf8(&setup.config.root)?;
     let fetcher = context.fetcher()?;
-    let prefix = whole_prefix(lock, &setup.resolution, false)?;
+    let prefix = whole_prefix(lock, &setup.resolution, is_for_wheels)?;
     let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
     let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
     fetcher.store.hold_prefix(&setup.config.root.join(MANIFEST), name).await?;
@@ -64,9 +64,72 @@ fn add_host_compilers(store: &Store, top: &Path, all: &mut BTreeMap<String, Stri
     Ok(())
 }
 
+pub struct Environment {
+    pub variables: BTreeMap<String, String>,
+    /// The prefix that they point to.
+    pub top: PathBuf,
+    lease: Lease,
+}
+
+pub async fn environment(
+    context: &Context,
+    lock: &Lock,
+    setup: &Setup,
+    sharing: &Sharing,
+    is_for_wheels: bool,
+) -> Result<Environment> {
+    let top = prefix(context, lock, setup, is_for_wheels).await?.display().to_string();
+    if top.contains([':', ' ']) {
+        return Err(invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon"));
+    }
+    let arches = setup.config.arches(&setup.resolution.cuda);
+    for one in arches
+        .spellings()
+        .iter()
+        .filter(|one| !one.losses.is_empty() && !(is_for_wheels && one.variable == "CUDA_COMPUTE_CAP"))
+    {
+        ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
+    }
+    let mut all = variables(&setup.resolution, &arches, &top);
+    let store = &context.fetcher()?.store;
+    add_host_compilers(store, top.as_ref(), &mut all)?;
+    for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
+        if let Ok(inherited) = std::env::var(name)
+            && !inherited.is_empty()
+        {
+            *list += &format!(":{inherited}");
+        }
+    }
+    if Path::new(&top).join("bin/python").exists() && std::env::var_os(BYTECODE).is_none() {
+        all.insert(BYTECODE.to_owned(), context.fetcher()?.store.path(Shelf::Index, "bytecode").display().to_string());
+    }
+    let selection = context.selection();
+    let configuration =
+        (&setup.config.root, selection.variant, selection.overlays, selection.sets, selection.capabilities);
+    let purpose = if is_for_wheels { " wheel" } else { "" };
+    let guard =
+        Guard::enter(store, &format!("{configuration:?}{purpose}"), top.as_ref(), arches.gencode("sm").join(" "))?;
+    let settings = Settings {
+        guard: Some(guard),
+        has_no_project_cache: setup.config.caches.is_empty(),
+        project: setup.config.root.clone(),
+        sharing: sharing.for_any_folder()?,
+        offline: context.global.offline,
+        verbose: context.global.verbose,
+        forbids_reuse: super::reuse::shortcuts(setup.config.reuse_device_code && !is_for_wheels)? == Shortcuts::Never,
+    };
+    let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());
+    set_path("CUDABUILD", &std::env::current_exe()?);
+    set_path("CUDABUILD_STORE", &context.fetcher()?.settings.store);
+    if let Some(path) = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty()) {
+        set_path("CUDABUILD_CONFIG", &context.here.join(path));
+    }
+    all.insert(Compiler::DEVELOP.to_owned(), serde_json::to_string(&settings)?);
+    Ok(Environment { variables: all, lease: store.lease_tree(top.as_ref()).await?, top: top.into() })
+}
+
 impl Develop {
-    /// The environment, and a lease on the prefix that it points to.
-    async fn variables(&self, context: &Context) -> Result<(BTreeMap<String, String>, Lease)> {
+    async fn environment(&self, context: &Context) -> Result<Environment> {
         let config = context.project()?.configure(&context.selection())?;
         if context.platform(&config) != Platform::here() {
             return Err(invalid!(
@@ -77,57 +140,11 @@ impl Develop {
         }
         self.sharing.open(context, Some(&config))?;
         let (lock, setup) = context.setup().await?;
-        let top = prefix(context, &lock, &setup).await?.display().to_string();
-        if top.contains([':', ' ']) {
-            return Err(
-                invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon")
-            );
-        }
-        let arches = setup.config.arches(&setup.resolution.cuda);
-        for one in arches.spellings().iter().filter(|one| !one.losses.is_empty()) {
-            ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
-        }
-        let mut all = variables(&setup.resolution, &arches, &top);
-        let store = &context.fetcher()?.store;
-        add_host_compilers(store, top.as_ref(), &mut all)?;
-        for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
-            if let Ok(inherited) = std::env::var(name)
-                && !inherited.is_empty()
-            {
-                *list += &format!(":{inherited}");
-            }
-        }
-        if Path::new(&top).join("bin/python").exists() && std::env::var_os(BYTECODE).is_none() {
-            all.insert(
-                BYTECODE.to_owned(),
-                context.fetcher()?.store.path(Shelf::Index, "bytecode").display().to_string(),
-            );
-        }
-        let selection = context.selection();
-        let configuration =
-            (&setup.config.root, selection.variant, selection.overlays, selection.sets, selection.capabilities);
-        let guard = Guard::enter(store, &format!("{configuration:?}"), top.as_ref(), arches.gencode("sm").join(" "))?;
-        let settings = Settings {
-            guard: Some(guard),
-            has_no_project_cache: setup.config.caches.is_empty(),
-            project: setup.config.root.clone(),
-            sharing: self.sharing.for_any_folder()?,
-            offline: context.global.offline,
-            verbose: context.global.verbose,
-            forbids_reuse: super::reuse::shortcuts(setup.config.reuse_device_code)? == Shortcuts::Never,
-        };
-        let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());
-        set_path("CUDABUILD", &std::env::current_exe()?);
-        set_path("CUDABUILD_STORE", &context.fetcher()?.settings.store);
-        if let Some(path) = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty()) {
-            set_path("CUDABUILD_CONFIG", &context.here.join(path));
-        }
-        all.insert(Compiler::DEVELOP.to_owned(), serde_json::to_string(&settings)?);
-        Ok((all, context.fetcher()?.store.lease_tree(top.as_ref()).await?))
+        environment(context, &lock, &setup, &self.sharing, false).await
     }
 
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (variables, lease) = self.variables(context).await?;
+        let Environment { variables, lease, .. } = self.environment(context).await?;
         if self.print_env && context.global.json {
             return ui::json(&variables);
         }

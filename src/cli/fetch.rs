@@ -6,6 +6,7 @@ use super::Context;
 use crate::base::{Result, ui};
 use crate::fetch::{Prefix, PrefixKind};
 use crate::plan::Toolchain;
+use crate::wheel::site_prefix;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  cudabuild fetch && cudabuild realize --offline")]
@@ -22,6 +23,13 @@ impl Fetch {
         prefixes.extend(
             toolchain.libraries.into_values().map(|library| (library.mount.path, (*library.mount.prefix).clone())),
         );
+        let for_link = toolchain.torch.map(|torch| (*torch.libraries.mount.prefix).clone());
+        prefixes.extend(
+            for_link
+                .filter(|_| setup.resolution.backend.is_none())
+                .map(|prefix| ("libraries/torch/lib".to_owned(), prefix)),
+        );
+        prefixes.extend(site_prefix(&lock, &setup).map(|prefix| ("backend".to_owned(), prefix)));
         for (name, tool) in &setup.resolution.tools {
             prefixes.push((
                 format!("tools/{name}"),

@@ -17,6 +17,7 @@ mod launch;
 mod lock;
 mod log;
 mod nix_build;
+mod pip;
 mod realize;
 mod reference;
 mod remote;
@@ -30,6 +31,7 @@ mod stats;
 mod store;
 mod test;
 mod versions;
+mod wheel;
 mod why;
 mod wrap;
 
@@ -72,6 +74,8 @@ enum Command {
     Run(run::Run),
     /// Build the test targets and run them
     Test(test::Test),
+    /// Build Python wheels into dist/
+    Wheel(wheel::Wheel),
     /// Start a shell or a command with the locked toolchain
     Develop(develop::Develop),
     /// Print the hits and misses of the compiler launcher
@@ -118,6 +122,9 @@ enum Command {
     /// Build what a derivation of an exported flake asks for
     #[command(name = "__nix", hide = true)]
     NixBuild,
+    /// Build what pip asks of the build back end
+    #[command(name = "__pip", hide = true, subcommand)]
+    Pip(pip::Pip),
 }
 
 impl Command {
@@ -147,6 +154,8 @@ impl Command {
             Self::Man(command) => command.run(&Cli::command()),
             Self::Schema(command) => command.run(),
             Self::NixBuild => nix_build::run().await,
+            Self::Wheel(command) => command.run(context).await,
+            Self::Pip(command) => command.run(context).await,
             Self::Log(command) => command.run(context),
             Self::Fetch(command) => command.run(context).await,
         }

@@ -80,6 +80,8 @@ pub enum Goal {
     Push,
     /// The results, and a directory to start their programs from.
     Run,
+    /// The extensions alone.
+    Wheels,
     DryRun,
 }
 
@@ -96,6 +98,10 @@ impl Building {
         Self { out_dir: Some(out_dir), jobs, ..Self::default() }
     }
 
+    pub fn with_options(jobs: Option<NonZeroUsize>, sharing: super::sharing::Sharing) -> Self {
+        Self { jobs, sharing, ..Self::default() }
+    }
+
     pub async fn build(
         &self,
         context: &Context,
@@ -103,14 +109,14 @@ impl Building {
         targets: &[String],
         goal: Goal,
     ) -> Result<Built> {
-        let (started, project, dry_run) = (Instant::now(), context.project()?, goal == Goal::DryRun);
+        let project = context.project()?;
         let config = project.configure(&selections[0])?;
         let platform = context.platform(&config);
         if !platform.can_be_built() {
             return Err(invalid!("{platform} can be locked but not built")
                 .help("builds run on x86-64 and ARM Linux, WSL2 included"));
         }
-        let caches = self.sharing.open(context, Some(&config))?;
+        self.sharing.open(context, Some(&config))?;
         if !self.kernels.is_empty() && (self.copy_to.is_some() || goal == Goal::Push) {
             return Err(invalid!("a build with --kernels cannot be shipped or pushed, as its other kernels trap")
                 .help("leave out --kernels"));
@@ -123,20 +129,33 @@ impl Building {
         if let Some(folder) = &self.out_dir {
             setups[0].out_dir = std::path::absolute(folder)?;
         }
-        files::expect_utf8(&project.root)?;
+        self.build_setups(context, Arc::new(lock), setups, targets, goal).await
+    }
+
+    pub async fn build_setups(
+        &self,
+        context: &Context,
+        lock: Arc<crate::lock::Lock>,
+        setups: Vec<Setup>,
+        targets: &[String],
+        goal: Goal,
+    ) -> Result<Built> {
+        let (started, root, dry_run) = (Instant::now(), setups[0].config.root.clone(), goal == Goal::DryRun);
+        let caches = self.sharing.open(context, Some(&setups[0].config))?;
+        files::expect_utf8(&root)?;
         files::expect_utf8(&setups[0].out_dir)?;
         if self.timings {
             crate::realize::check_timings_fit(&setups[0].out_dir)?;
         }
-        let (lock, setups) = (Arc::new(lock), Vec::from_iter(setups.into_iter().map(Arc::new)));
+        let setups = Vec::from_iter(setups.into_iter().map(Arc::new));
         let mut options = Options::default();
         options.jobs = self.jobs.map_or(options.jobs, usize::from);
         options.memory = self.memory.unwrap_or(options.memory);
         let is_pushed = goal == Goal::Push || caches.backends.iter().any(|backend| backend.config.push);
-        let needs_proof = is_pushed || self.copy_to.is_some() || self.check;
+        let needs_proof = is_pushed || self.copy_to.is_some() || self.check || goal == Goal::Wheels;
         options.shortcuts =
             super::reuse::shortcuts(!needs_proof && setups.iter().all(|setup| setup.config.reuse_device_code))?;
-        let engine = Engine::new(context.fetcher()?.clone(), &project.root, options.clone());
+        let engine = Engine::new(context.fetcher()?.clone(), &root, options.clone());
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
         let request = Request {
             targets: targets.to_vec(),
@@ -145,6 +164,7 @@ impl Building {
             here,
             module_id,
             kernels: self.kernels.clone(),
+            for_wheels: goal == Goal::Wheels,
             for_run: goal == Goal::Run,
             with_libraries: self.with_libraries,
             copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,
@@ -154,7 +174,7 @@ impl Building {
             crate::realize::write_timings(crate::base::guard(&engine.history.runs).clone(), &setups[0].out_dir)?;
         }
         if self.check && !dry_run {
-            let again = Engine::new(context.fetcher()?.clone(), &project.root, Options { check: true, ..options });
+            let again = Engine::new(context.fetcher()?.clone(), &root, Options { check: true, ..options });
             let steps = realize(&again, &lock, &setups, &request).await?.steps.run;
             ui::status("Checked", format!("{steps} steps gave the same bytes again"));
         }
@@ -173,13 +193,7 @@ impl Building {
 
 impl Realize {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let mut selections = vec![context.selection()];
-        if self.all_variants {
-            let variants = context.project()?.configure(&context.selection())?.variants;
-            selections.extend(
-                variants.into_iter().map(|variant| Selection { variant: Some(variant), ..context.selection() }),
-            );
-        }
+        let selections = context.selections(self.all_variants)?;
         let goal = if self.dry_run { Goal::DryRun } else { Goal::Results };
         let report = self.build.build(context, &selections, &self.targets, goal).await?.report;
         if context.global.json {

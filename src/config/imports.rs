@@ -136,6 +136,7 @@ impl Config {
                 self.input_ranges.extend(jetpack::cudnn_range(self)?);
             }
             self.libraries.insert(name.clone(), library);
+            self.follow_torch();
         }
         for (name, wanted) in &other.tools {
             ranges.push((Subject::Tool(name.clone()), wanted.clone()));

@@ -58,6 +58,7 @@ impl Config {
             exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
             imports: Default::default(),
             input_ranges: Vec::new(),
+            backend: None,
             share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
             reuse_device_code: cuda.flag_at("reuse-device-code")?.unwrap_or(true),
             caches: super::CacheConfig::read_all(&tree, root, false)?,
@@ -80,6 +81,7 @@ impl Config {
             layers,
         };
         jetpack::apply(&mut config)?;
+        config.follow_torch();
         config.check_follows()?;
         Ok(config)
     }

@@ -114,6 +114,8 @@ struct Host {
 struct LibraryTable {
     version: Option<Text>,
     source: Option<SourceValue>,
+    /// The Python package index that has its wheel, if not your usual one.
+    index: Option<String>,
     /// A local copy, pinned by content.
     path: Option<String>,
     /// A conda-forge package.
@@ -199,6 +201,12 @@ struct Target {
     env: Option<BTreeMap<String, Text>>,
     /// A command's outputs, as globs under $OUT.
     outputs: Option<List>,
+    /// An extension's dotted name, as in mypackage._C. Defaults to the target's name.
+    module: Option<String>,
+    /// Keep an extension to Python's limited API, so that it loads in every later Python.
+    abi3: Option<bool>,
+    /// Keep an extension to torch's stable ABI, so that it loads in every later torch.
+    torch_stable_abi: Option<bool>,
 }
 
 #[derive(JsonSchema)]

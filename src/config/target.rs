@@ -1,7 +1,7 @@
 //! One entry of `[targets]`.
 
-use super::Command;
 use super::gpus::read_capabilities;
+use super::{Command, Extension, extension};
 use crate::base::tree::{Node, Value};
 use crate::base::{Origin, Result, Spanned};
 use crate::cuda::{CapabilityList, Tables};
@@ -34,6 +34,9 @@ pub(super) const KEYS: &[&str] = &[
     "tools",
     "env",
     "outputs",
+    "module",
+    "abi3",
+    "torch-stable-abi",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, schemars::JsonSchema)]
@@ -48,9 +51,10 @@ pub enum TargetKind {
     Cubin,
     Fatbin,
     Command,
+    PythonExtension,
 }
 
-const KINDS: [(&str, TargetKind); 9] = [
+const KINDS: [(&str, TargetKind); 10] = [
     ("executable", TargetKind::Executable),
     ("test", TargetKind::Test),
     ("static-library", TargetKind::StaticLibrary),
@@ -60,6 +64,7 @@ const KINDS: [(&str, TargetKind); 9] = [
     ("cubin", TargetKind::Cubin),
     ("fatbin", TargetKind::Fatbin),
     ("command", TargetKind::Command),
+    ("python-extension", TargetKind::PythonExtension),
 ];
 
 impl TargetKind {
@@ -105,6 +110,7 @@ pub struct Target {
     pub deps: Vec<Spanned<String>>,
     pub capabilities: CapabilityList,
     pub command: Option<Command>,
+    pub extension: Option<Extension>,
 }
 
 impl Target {
@@ -151,6 +157,12 @@ impl Target {
             let error = invalid!("only a command has `{}`", *stray.key).at(&stray.key.origin, "");
             return Err(error.help("move it to a target of its own, with kind = \"command\""));
         }
+        if let Some(stray) = extension::KEYS.iter().find_map(|key| node.get(key))
+            && kind != TargetKind::PythonExtension
+        {
+            let error = invalid!("only a Python extension has `{}`", *stray.key).at(&stray.key.origin, "");
+            return Err(error.help("remove it, or set kind = \"python-extension\""));
+        }
         let lto = node.flag_at("lto")?.unwrap_or(false);
         Ok(Self {
             name: node.key.value.clone(),
@@ -176,6 +188,7 @@ impl Target {
             share_ptx: node.flag_at("share-ptx")?,
             deps: node.texts_at("deps")?,
             capabilities: read_capabilities(project, node, tables)?,
+            extension: (kind == TargetKind::PythonExtension).then(|| Extension::read(node)).transpose()?,
             command: (kind == TargetKind::Command).then(|| Command::read(node)).transpose()?,
         })
     }

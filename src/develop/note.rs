@@ -14,7 +14,8 @@ const KEY: &str = "lock";
 fn note_text(lock: &Lock, resolution: &Resolution) -> Result<String> {
     let mut own = Lock::default();
     own.packages.extend(lock.packages(&resolution.toolchain).into_iter().map(|package| (package.id(), package)));
-    let mut bare = Resolution { extra: false, gpus: None, runtime: Vec::new(), ..resolution.clone() };
+    let mut bare =
+        Resolution { extra: false, gpus: None, torch: None, backend: None, runtime: Vec::new(), ..resolution.clone() };
     (bare.slot.name, bare.libraries, bare.tools) = Default::default();
     own.resolutions.push(bare);
     Ok(serde_json::to_string(&BTreeMap::from([(KEY, own)]))?)

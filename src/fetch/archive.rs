@@ -23,7 +23,7 @@ impl Fetcher {
     pub async fn address(&self, package: &Package) -> Result<Url> {
         match package.source {
             Registry::Crates => crates::address(self, package).await,
-            Registry::Pypi => wheels::address(self, package).await,
+            Registry::Pypi => Box::pin(wheels::address(self, package)).await,
             Registry::Url => Ok(package.path.parse()?),
             registry => {
                 Ok(self.base(registry)?.join(&format!("./{}", package.path.parse::<crate::base::RelPath>()?))?)
@@ -99,6 +99,12 @@ impl Fetcher {
     pub async fn unpacked(&self, package: &Package) -> Result<PathBuf> {
         if let Some(tree) = self.stored(package)? {
             return Ok(tree);
+        }
+        if let Some((part, _)) = package.part {
+            return self
+                .unpacked_part(package, part)
+                .await
+                .map_err(|error| error.context(format!("cannot fetch the {part} of {}", package.name)));
         }
         let _held = self.store.lock(package.sha256, &package.name).await?;
         if let Some(tree) = self.stored(package)? {

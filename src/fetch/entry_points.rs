@@ -4,9 +4,6 @@ use std::path::Path;
 
 use crate::base::{RelPath, Result};
 
-/// sh starts the Python beside the script, which reads these lines as a string.
-pub const FIND_PYTHON: &str = "#!/bin/sh\n'''exec' \"${0%/*}/python\" \"$0\" \"$@\"\n' '''\n";
-
 pub fn is_list(path: &RelPath) -> bool {
     path.name() == "entry_points.txt"
         && [".dist-info", ".egg-info"].iter().any(|end| path.parent().as_str().ends_with(end))
@@ -18,12 +15,10 @@ fn script(target: &str) -> Option<String> {
     let (module, function) = (module.trim(), function.trim());
     let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_.".contains(c));
     let object = function.split('.').next().filter(|_| is_name(module) && is_name(function))?;
-    Some(format!(
-        "{FIND_PYTHON}import sys\nfrom {module} import {object}\nif __name__ == '__main__':\n    sys.exit({function}())\n"
-    ))
+    Some(format!("import sys\nfrom {module} import {object}\nif __name__ == '__main__':\n    sys.exit({function}())\n"))
 }
 
-/// The name and the text of each program in an `entry_points.txt`.
+/// The name and the Python code of each program in an `entry_points.txt`.
 pub fn scripts(list: &Path) -> Result<Vec<(String, String)>> {
     let bad = |why: &dyn std::fmt::Display| failed!("{} is damaged: {why}", list.display());
     let groups = ini::Ini::load_from_file_noescape(list).map_err(|error| bad(&error))?;

@@ -12,9 +12,12 @@ pub mod open;
 mod package;
 mod prefix;
 mod python_index;
+mod remote_zip;
 mod seal;
+mod site;
 mod unpack;
 mod wheel_metadata;
+mod wheel_parts;
 pub mod wheels;
 
 use std::collections::HashMap;
@@ -23,7 +26,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use net::{Net, shown};
-pub use package::{Package, Registry};
+pub use package::{Package, Part, Registry};
 pub use prefix::{Prefix, PrefixKind};
 pub use seal::LOADER;
 use tokio::sync::Semaphore;
@@ -44,8 +47,17 @@ pub struct Fetcher {
     /// The directory that the lock's relative paths are resolved against.
     pub project: OnceLock<PathBuf>,
     pub caches: OnceLock<Arc<crate::cache::Caches>>,
-    python_index: OnceLock<Result<Url>>,
-    pages: Mutex<HashMap<Url, Option<Arc<[u8]>>>>,
+    /// A directory of installed wheels, whose files need not be downloaded again.
+    pub site_packages: OnceLock<PathBuf>,
+    python_index: tokio::sync::OnceCell<Result<Url>>,
+    pages: Mutex<HashMap<Url, Option<Arc<Page>>>>,
+    wheels: Mutex<HashMap<Url, Arc<[wheels::Wheel]>>>,
+}
+
+pub struct Page {
+    pub text: String,
+    /// Where redirects led, which its relative links start from.
+    url: Option<String>,
 }
 
 impl Fetcher {
@@ -61,7 +73,9 @@ impl Fetcher {
             slots: Semaphore::new(DOWNLOADS_AT_ONCE),
             project: OnceLock::new(),
             caches: OnceLock::new(),
-            python_index: OnceLock::new(),
+            site_packages: OnceLock::new(),
+            python_index: Default::default(),
+            wheels: Mutex::default(),
             pages: Mutex::default(),
         })
     }
@@ -71,18 +85,25 @@ impl Fetcher {
     }
 
     /// A page of a package index, fetched once in a run. `--offline` uses the last saved copy.
-    pub async fn page(&self, url: &Url, accept: &str) -> Result<Option<Arc<[u8]>>> {
+    pub async fn page(&self, url: &Url, accept: &str) -> Result<Option<Arc<Page>>> {
         if let Some(known) = guard(&self.pages).get(url) {
             return Ok(known.clone());
         }
         let copy = self.store.path(Shelf::Index, Digest::of(url.as_str()));
+        let moved = copy.with_extension("moved");
         let kept = if self.net.offline { self.store.load::<Option<String>>(&copy)? } else { None };
         let page = match kept {
-            Some(kept) => kept,
-            None => self.net.document(url, accept).await?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+            Some(text) => text.map(|text| Page { text, url: self.store.load(&moved).ok().flatten() }),
+            None => self.net.located_document(url, accept).await?.map(|(bytes, last)| Page {
+                text: String::from_utf8_lossy(&bytes).into_owned(),
+                url: (last != *url).then(|| shown(&last)),
+            }),
         };
-        self.store.save(&copy, &page)?;
-        Ok(guard(&self.pages).entry(url.clone()).or_insert(page.map(|text| text.into_bytes().into())).clone())
+        self.store.save(&copy, &page.as_ref().map(|page| &page.text))?;
+        if let Some(last) = page.as_ref().and_then(|page| page.url.as_ref()) {
+            self.store.save(&moved, last)?;
+        }
+        Ok(guard(&self.pages).entry(url.clone()).or_insert(page.map(Arc::new)).clone())
     }
 
     /// The user's mirror, or else the registry's default URL.
@@ -99,9 +120,6 @@ impl Fetcher {
             }
             Registry::Crates => crates_index::sparse::URL.trim_start_matches("sparse+").parse()?,
             Registry::Nvidia => "https://developer.download.nvidia.com/compute/".parse()?,
-            Registry::Pypi => {
-                self.python_index.get_or_init(|| self.net.adopt(&python_index::default_index()?)).clone()?
-            }
             other => return Err(failed!("{} packages have no common address", other.name())),
         })
     }

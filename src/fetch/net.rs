@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use reqwest::header::{ACCEPT, AUTHORIZATION, RANGE};
 use reqwest::{Request, Response, StatusCode};
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, RequestBuilder};
 use url::Url;
 
 use crate::base::{Error, Result, ui};
@@ -85,7 +85,12 @@ impl Net {
             return 0;
         }
         let Ok(client) = self.client() else { return 0 };
-        let response = client.head(url.clone()).send().await.ok().filter(|response| response.status().is_success());
+        let response = self
+            .with_adopted(client.head(url.clone()), url)
+            .send()
+            .await
+            .ok()
+            .filter(|response| response.status().is_success());
         response.and_then(|response| response.headers().get("content-length")?.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 
@@ -109,6 +114,13 @@ impl Net {
         })
     }
 
+    fn with_adopted(&self, request: RequestBuilder, url: &Url) -> RequestBuilder {
+        match Credential::header(&crate::base::guard(&self.adopted), url) {
+            Some(value) => request.header(AUTHORIZATION, value),
+            None => request,
+        }
+    }
+
     async fn get(&self, url: &Url, header: Option<(http::HeaderName, String)>) -> Result<Response> {
         if self.offline {
             return Err(self.advise(failed!("{} is not in the store, and --offline forbids fetching it", shown(url))));
@@ -117,9 +129,7 @@ impl Net {
         if let Some((name, value)) = header {
             request = request.header(name, value);
         }
-        if let Some(value) = Credential::header(&crate::base::guard(&self.adopted), url) {
-            request = request.header(AUTHORIZATION, value);
-        }
+        let request = self.with_adopted(request, url);
         let response =
             ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), request.send()).await;
         response.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
@@ -131,18 +141,24 @@ impl Net {
 
     /// A small document, or `None` where the server has none.
     pub async fn document(&self, url: &Url, accept: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.located_document(url, accept).await?.map(|(bytes, _)| bytes))
+    }
+
+    /// The same, with the address that any redirects led to.
+    pub async fn located_document(&self, url: &Url, accept: &str) -> Result<Option<(Vec<u8>, Url)>> {
         if let Some(path) = local(url) {
             let path = if path.is_dir() { path.join("index.html") } else { path };
-            return Ok(path.exists().then(|| fs_err::read(path)).transpose()?);
+            return Ok(path.exists().then(|| fs_err::read(path)).transpose()?.map(|bytes| (bytes, url.clone())));
         }
         let mut failures = 0;
         loop {
             let response = self.get(url, Some((ACCEPT, accept.to_owned()))).await?;
+            let last = response.url().clone();
             match response.status() {
                 StatusCode::NOT_FOUND => return Ok(None),
                 status if !status.is_success() => return Err(self.refused(url, status)),
                 _ => match response.bytes().await {
-                    Ok(body) => return Ok(Some(body.into())),
+                    Ok(body) => return Ok(Some((body.into(), last))),
                     Err(error) if failures + 1 == TRIES => {
                         return Err(Error::from(error.without_url()).context(shown(url)));
                     }
@@ -160,13 +176,19 @@ impl Net {
             std::os::unix::fs::FileExt::read_exact_at(fs_err::File::open(path)?.file(), &mut bytes, range.start)?;
             return Ok(Some(bytes));
         }
-        let response = self.get(url, Some((RANGE, format!("bytes={}-{}", range.start, range.end - 1)))).await?;
-        match response.status() {
-            StatusCode::PARTIAL_CONTENT => {
-                Ok(Some(response.bytes().await.map_err(reqwest::Error::without_url)?.into()))
+        let mut failures = 0;
+        loop {
+            let response = self.get(url, Some((RANGE, format!("bytes={}-{}", range.start, range.end - 1)))).await?;
+            match response.status() {
+                StatusCode::PARTIAL_CONTENT => match response.bytes().await {
+                    Ok(bytes) => return Ok(Some(bytes.into())),
+                    Err(error) if failures + 1 == TRIES => return Err(error.without_url().into()),
+                    Err(_) => back_off(failures).await,
+                },
+                status if status.is_success() => return Ok(None),
+                status => return Err(self.refused(url, status)),
             }
-            status if status.is_success() => Ok(None),
-            status => Err(self.refused(url, status)),
+            failures += 1;
         }
     }
 

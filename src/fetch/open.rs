@@ -100,7 +100,7 @@ impl Layout {
     /// The new content of a file that must be rewritten. `location` is the prefix's final path.
     pub fn rewrite(&self, path: &Path, placeholder: Option<&Placeholder>, location: &Path) -> Result<Option<Vec<u8>>> {
         if path.ends_with("specs") && path.to_string_lossy().contains("/lib/gcc/") {
-            return Ok(Some(self.specs(&fs_err::read_to_string(path)?).into_bytes()));
+            return Ok(Some(self.specs(&fs_err::read_to_string(path)?, location).into_bytes()));
         }
         let Some((old, mode)) = placeholder.and_then(|one| Some((one.prefix_placeholder.as_ref()?, &one.file_mode)))
         else {
@@ -120,7 +120,7 @@ impl Layout {
     }
 
     /// Adds the locked libraries to gcc's include and library search paths. `%R` is its sysroot.
-    fn specs(&self, specs: &str) -> String {
+    fn specs(&self, specs: &str, location: &Path) -> String {
         let top = "%R/../..";
         let home = format!("%R/../../{HOME}");
         let rpath = match self.user {
@@ -130,6 +130,16 @@ impl Layout {
             }
             User::Develop { .. } => format!("%{{!static:%{{!r:-rpath {top}/lib}}}}"),
         };
+        // Headers write their paths into a binary, as in `assert`. The last map that fits counts.
+        let map = |(from, to): (&Path, &str)| {
+            format!(" -ffile-prefix-map={}={to}", from.to_string_lossy().replace('%', "%%"))
+        };
+        let maps = match (&self.user, location.ancestors().nth(2)) {
+            (User::Develop { is_for_wheels: true, .. }, Some(trees)) => {
+                format!("*cc1:\n+{}\n\n", [(trees, "locked"), (location, "toolchain")].map(map).concat())
+            }
+            _ => String::new(),
+        };
         let (include, lib) = if self.platform == self.build {
             (format!("-idirafter {top}/include"), format!("-L{top}/lib -rpath-link {top}/lib"))
         } else {
@@ -138,7 +148,7 @@ impl Layout {
         format!(
             "{}\n\n*cpp:\n+ -idirafter {home}/include {include}\n\n\
              *link:\n+ %{{shared:-L{top}/{FLOOR}}}\n\n\
-             *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {rpath}\n\n",
+             *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {rpath}\n\n{maps}",
             seal::without_rpath(specs).trim_end(),
         )
     }

@@ -47,13 +47,44 @@ pub struct Package {
     pub depends: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub constrains: Vec<String>,
+    /// The Python package index that lists it, if the manifest names one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// If only some of a wheel's files are wanted: which, and the hash of its `RECORD` where that is known.
+    #[serde(skip)]
+    pub part: Option<(Part, Option<Sha256>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Headers,
+    /// Those of torch's that an extension links.
+    Libraries,
+}
+
+impl std::fmt::Display for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.pad(if *self == Self::Headers { "headers" } else { "libraries" })
+    }
 }
 
 impl Package {
     pub fn new(source: Registry, name: &str, version: impl ToString, path: String, size: u64, sha256: Sha256) -> Self {
         let name = name.to_owned();
         let version = version.to_string();
-        Self { name, version, source, path, size, sha256, license: None, depends: Vec::new(), constrains: Vec::new() }
+        Self {
+            name,
+            version,
+            source,
+            path,
+            size,
+            sha256,
+            license: None,
+            depends: Vec::new(),
+            constrains: Vec::new(),
+            index: None,
+            part: None,
+        }
     }
 
     pub fn published(&self) -> Published {
@@ -78,6 +109,9 @@ impl Package {
     /// The name of its files' tree in the store. What a URL unpacks to depends on more than its bytes: a single file
     /// takes the URL's name, and a conda package stays a zip archive.
     pub fn tree_name(&self) -> String {
+        if let Some((part, _)) = self.part {
+            return Digest::of(format!("{part} 1 {}", self.sha256)).to_string();
+        }
         match self.source {
             Registry::Url => Digest::of(format!("url {} {}", self.sha256, self.file_name())).to_string(),
             _ => self.sha256.to_string(),
@@ -91,6 +125,8 @@ impl Package {
             Registry::Git | Registry::Url | Registry::Path => {
                 format!("{}/{}-{:.12}", self.source.name(), self.name, self.sha256)
             }
+            // Two indexes may have different files of one name.
+            Registry::Pypi if self.index.is_some() => format!("pypi/{}-{:.12}", self.path, self.sha256),
             source => format!("{}/{}", source.name(), self.path),
         }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use futures::future::try_join_all;
 
 use super::open::{self, Layout, User};
-use super::{Fetcher, Package, Registry, entry_points, floor, seal};
+use super::{Fetcher, Package, Registry, entry_points, floor, seal, site};
 use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files};
 use crate::inspect::Manylinux;
 use crate::store::{Entry, Shelf, Store, TreeWriter};
@@ -14,8 +14,10 @@ use crate::store::{Entry, Shelf, Store, TreeWriter};
 /// Raise this when the same packages would be laid out differently. A store that was collected holds prefixes but no
 /// packages, so its owner then downloads them again.
 const LAYOUT: &str = "1";
-/// The same for the kinds `Develop` and `Floor` alone, so that compiles keep their keys.
+/// The same for the kinds that no compile reads, so that those keep their keys.
 const OPEN_LAYOUT: &str = "2";
+/// sh starts the Python beside the script, which reads these lines as a string.
+const FIND_PYTHON: &str = "#!/bin/sh\n'''exec' \"${0%/*}/python\" \"$0\" \"$@\"\n' '''\n";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PrefixKind {
@@ -25,6 +27,8 @@ pub enum PrefixKind {
     Sandboxed(Platform),
     /// A toolchain with its libraries and tools, for other build systems.
     Develop(Layout),
+    /// Wheels, installed for Python to import.
+    Site,
     /// What links a shared library for an older system. It is made from the toolchain for this platform.
     Floor(Platform, Manylinux),
 }
@@ -48,6 +52,7 @@ impl PrefixKind {
                 };
                 format!("Open {OPEN_LAYOUT} {host} {build} {target} {cuda} {nvcc} {glibc} {user}")
             }
+            Self::Site => format!("Site {OPEN_LAYOUT}"),
             Self::Floor(_, policy) => format!("Floor {OPEN_LAYOUT} {}", policy.tag()),
         }
     }
@@ -62,10 +67,10 @@ pub struct Prefix {
 impl Prefix {
     /// Depends only on the lock, so computing a cache key needs no download.
     pub fn id(&self) -> Digest {
-        let packages = self
-            .packages
-            .iter()
-            .map(|package| format!("{} {} {}", package.source.name(), package.name, package.sha256));
+        let packages = self.packages.iter().map(|package| {
+            let part = package.part.map(|(part, _)| format!(" {part}")).unwrap_or_default();
+            format!("{} {} {}{part}", package.source.name(), package.name, package.sha256)
+        });
         Facts::default().words("layout", [LAYOUT, &self.kind.key_text()]).words("packages", packages).key()
     }
 
@@ -150,6 +155,9 @@ impl Prefix {
     /// `roots` are the unpacked packages, and `location` is the tree's final path.
     fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
         let mut tree = store.new_tree()?;
+        if self.kind == PrefixKind::Site {
+            return roots.iter().try_for_each(|root| site::install(store, root, &mut tree)).map(|()| tree);
+        }
         let (mut nvidias, mut programs) = (BTreeSet::new(), Vec::new());
         for (package, root) in self.packages.iter().zip(roots) {
             let is_open = self.is_open();
@@ -175,7 +183,7 @@ impl Prefix {
                     }
                 };
                 let rewritten = match &self.kind {
-                    PrefixKind::Plain | PrefixKind::Floor(..) => None,
+                    PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) => None,
                     PrefixKind::Sandboxed(_) => seal::rewrite(package, &from, file)?,
                     PrefixKind::Develop(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
                 };
@@ -188,12 +196,12 @@ impl Prefix {
         for (name, text) in programs {
             let place = format!("bin/{name}").parse()?;
             if !tree.listing.contains_key(&place) {
-                tree.add_file(&place, text.as_bytes(), true)?;
+                tree.add_file(&place, format!("{FIND_PYTHON}{text}").as_bytes(), true)?;
             }
         }
         self.complete(&mut tree)?;
         match &self.kind {
-            PrefixKind::Plain | PrefixKind::Floor(..) => {}
+            PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) => {}
             PrefixKind::Sandboxed(platform) => seal::add_loader(&mut tree, *platform)?,
             PrefixKind::Develop(layout) => layout.populate(&mut tree, &nvidias, location)?,
         }

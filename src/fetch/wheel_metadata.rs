@@ -1,24 +1,25 @@
-//! What a wheel requires, read without downloading the wheel.
+//! A wheel's metadata and other single files, read without downloading the wheel.
 
-use std::collections::HashMap;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::collections::BTreeMap;
+use std::io::{Read, Seek};
 
 use mailparse::MailHeaderMap;
-use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, Requirement};
-use url::Url;
+use pep508_rs::{ExtraName, Requirement};
+use zip::ZipArchive;
 
 use super::Fetcher;
-use super::wheels::Wheel;
-use crate::base::{Digest, Platform, Result};
-use crate::store::Shelf;
+use super::wheels::{Wheel, marker_environment};
+use crate::base::{Digest, Platform, Result, Sha256};
+use crate::store::{FileRef, Shelf};
 
-const BLOCK: u64 = 64 << 10;
-/// The most that is downloaded, or unpacked, to learn what one wheel requires.
-const MOST: u64 = 8 << 20;
+/// A wheel up to this size is simply downloaded.
+const SMALL: u64 = 8 << 20;
+/// The most that one file may unpack to.
+const LARGEST_FILE: u64 = 128 << 20;
 
 pub struct Metadata {
     requires: Vec<Requirement>,
-    extras: Vec<ExtraName>,
+    pub extras: Vec<ExtraName>,
 }
 
 impl Metadata {
@@ -32,76 +33,87 @@ impl Metadata {
     }
 
     /// The requirements whose markers hold for CPython 3.`minor` on `platform`.
-    pub fn requires(&self, platform: Platform, minor: u32, with_extras: bool) -> Result<Vec<&Requirement>> {
-        let (version, is_windows) = (format!("3.{minor}"), platform == Platform::Windows);
-        let environment = MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
-            implementation_name: "cpython",
-            implementation_version: &version,
-            os_name: if is_windows { "nt" } else { "posix" },
-            platform_machine: if is_windows { "AMD64" } else { platform.machine() },
-            platform_python_implementation: "CPython",
-            platform_release: "",
-            platform_system: if is_windows { "Windows" } else { "Linux" },
-            platform_version: "",
-            python_full_version: &version,
-            python_version: &version,
-            sys_platform: if is_windows { "win32" } else { "linux" },
-        })?;
-        let extras = if with_extras { &self.extras[..] } else { &[] };
+    pub fn requires(&self, platform: Platform, minor: u32, extras: &[ExtraName]) -> Result<Vec<&Requirement>> {
+        let environment = marker_environment(platform, minor)?;
         Ok(self.requires.iter().filter(|one| one.evaluate_markers(&environment, extras)).collect())
     }
 }
 
-/// A remote file, of which some blocks are here. Reading any other fails, and says which is wanted.
-#[derive(Default)]
-struct Blocks {
-    size: u64,
-    position: u64,
-    known: HashMap<u64, Vec<u8>>,
-    wanted: Option<u64>,
+/// A file's name, if it lies in the wheel's own `.dist-info`.
+pub(super) fn in_dist_info(path: &str) -> Option<&str> {
+    path.split_once('/').filter(|(directory, _)| directory.ends_with(".dist-info")).map(|(_, name)| name)
 }
 
-impl Read for Blocks {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.position >= self.size {
-            return Ok(0);
-        }
-        let start = self.position / BLOCK * BLOCK;
-        let Some(block) = self.known.get(&start) else {
-            self.wanted.get_or_insert(start);
-            return Err(io::Error::other("this block is not here yet"));
-        };
-        let count = block.get((self.position - start) as usize..).unwrap_or_default().read(buffer)?;
-        self.position += count as u64;
-        Ok(count)
+pub(super) fn read_members(
+    wheel: &mut ZipArchive<impl Read + Seek>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<BTreeMap<String, Vec<u8>>> {
+    let names: Vec<String> = wheel.file_names().flatten().filter(|name| is_wanted(name)).map(String::from).collect();
+    let mut files = BTreeMap::new();
+    for name in names {
+        let mut bytes = Vec::new();
+        wheel.by_name(&name)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+        files.insert(name, bytes);
     }
-}
-
-impl Seek for Blocks {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::End(offset) => self.size.checked_add_signed(offset),
-            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
-        };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position)
-    }
-}
-
-fn is_metadata(path: &str) -> bool {
-    path.strip_suffix(".dist-info/METADATA").is_some_and(|directory| !directory.contains('/'))
-}
-
-fn from_zip(wheel: impl Read + Seek) -> Result<String> {
-    let mut archive = zip::ZipArchive::new(wheel)?;
-    let is_it =
-        |index: &usize| archive.name_for_index(*index).is_some_and(|name| name.is_ok_and(|one| is_metadata(&one)));
-    let index = (0..archive.len()).find(is_it).ok_or_else(|| failed!("it has no METADATA"))?;
-    Ok(io::read_to_string(archive.by_index(index)?.take(MOST))?)
+    Ok(files)
 }
 
 impl Fetcher {
+    /// An HTML page does not say.
+    pub async fn wheel_size(&self, wheel: &Wheel) -> Result<u64> {
+        let size = if wheel.package.size > 0 { wheel.package.size } else { self.net.size(&wheel.url).await };
+        if size > 0 { Ok(size) } else { self.measure(&wheel.package).await }
+    }
+
+    /// `name` is a path, or the name of a file in `.dist-info`. The outer `None` is for a large wheel whose index
+    /// gives no parts of it, unless `may_download`.
+    async fn read_file(
+        &self,
+        wheel: &Wheel,
+        name: &'static str,
+        may_download: bool,
+    ) -> Result<Option<Option<Vec<u8>>>> {
+        let is_it = move |path: &str| path == name || in_dist_info(path) == Some(name);
+        if self.stored(&wheel.package)?.is_none() {
+            let size = self.wheel_size(wheel).await?;
+            if size > SMALL {
+                let read = move |mut archive| Ok(read_members(&mut archive, is_it)?.into_values().next());
+                let found = self.net.with_zip(&wheel.url, size, read).await?;
+                if found.is_some() || !may_download {
+                    return Ok(found);
+                }
+            }
+        }
+        let root = self.unpacked(&wheel.package).await?;
+        let path = self.store.listing(&root)?.into_keys().find(|path| is_it(path.as_str()));
+        Ok(Some(path.map(|path| fs_err::read(root.join(path))).transpose()?))
+    }
+
+    /// `None` if the wheel has no such file. The store keeps the answer.
+    pub async fn wheel_file(&self, wheel: &Wheel, name: &'static str) -> Result<Option<Vec<u8>>> {
+        let note = self.store.path(Shelf::Index, Digest::of(format!("file {name} {}", wheel.package.sha256)));
+        let mut bytes = Vec::new();
+        match self.store.load::<Option<FileRef>>(&note)? {
+            Some(None) => return Ok(None),
+            Some(Some(file)) if self.store.read_blob(&file, &mut bytes)? => return Ok(Some(bytes)),
+            _ => {}
+        }
+        let found = self.read_file(wheel, name, true).await;
+        let found =
+            found.map_err(|error| error.context(format!("cannot read {name} in {}", wheel.package.path)))?.flatten();
+        let keep = |bytes: &Vec<u8>| {
+            let temp = self.store.temp();
+            fs_err::write(&*temp, bytes)?;
+            self.store.put_file(&temp)
+        };
+        self.store.save(&note, &found.as_ref().map(keep).transpose()?).map(|()| found)
+    }
+
+    /// It vouches for each of the wheel's files.
+    pub async fn record_hash(&self, wheel: &Wheel) -> Result<Option<Sha256>> {
+        Ok(self.wheel_file(wheel, "RECORD").await?.map(Sha256::of))
+    }
+
     /// `None` for a large wheel whose index gives neither its metadata nor parts of it.
     pub async fn wheel_metadata(&self, wheel: &Wheel) -> Result<Option<Metadata>> {
         let read = async {
@@ -109,42 +121,38 @@ impl Fetcher {
             if let Some(text) = self.store.load::<String>(&copy)? {
                 return Metadata::parse(&text).map(Some);
             }
-            let Some(text) = self.metadata_text(wheel).await? else { return Ok(None) };
+            let Some(bytes) = self.metadata_bytes(wheel).await? else { return Ok(None) };
+            let text = String::from_utf8_lossy(&bytes);
             let metadata = Metadata::parse(&text)?;
             self.store.save(&copy, &text).map(|()| Some(metadata))
         };
         read.await.map_err(|error| error.context(format!("cannot read what {} requires", wheel.package.path)))
     }
 
-    async fn metadata_text(&self, wheel: &Wheel) -> Result<Option<String>> {
-        if self.store.tree(wheel.package.sha256)?.is_none() {
+    /// Downloads the whole wheel if it must.
+    pub async fn wheel_metadata_at_any_cost(&self, wheel: &Wheel) -> Result<Metadata> {
+        if let Some(metadata) = self.wheel_metadata(wheel).await? {
+            return Ok(metadata);
+        }
+        self.unpacked(&wheel.package).await?;
+        self.wheel_metadata(wheel).await?.ok_or_else(|| failed!("{} has left the store", wheel.package.path))
+    }
+
+    async fn metadata_bytes(&self, wheel: &Wheel) -> Result<Option<Vec<u8>>> {
+        if self.stored(&wheel.package)?.is_none() {
             let mut beside = wheel.url.clone();
             beside.set_path(&format!("{}.metadata", wheel.url.path()));
             // Indexes answer in many ways for a file that they lack, and some with a page of their own.
             if let Ok(Some(bytes)) = self.net.document(&beside, "*/*").await
                 && bytes.starts_with(b"Metadata-Version:")
             {
-                return Ok(Some(String::from_utf8_lossy(&bytes).into_owned()));
-            }
-            let size = if wheel.package.size > 0 { wheel.package.size } else { self.net.size(&wheel.url).await };
-            if size > MOST {
-                return self.by_ranges(&wheel.url, size).await;
+                return Ok(Some(bytes));
             }
         }
-        let root = self.unpacked(&wheel.package).await?;
-        let path = self.store.listing(&root)?.into_keys().find(|path| is_metadata(path.as_str()));
-        Ok(Some(fs_err::read_to_string(root.join(path.ok_or_else(|| failed!("it has no METADATA"))?))?))
-    }
-
-    async fn by_ranges(&self, url: &Url, size: u64) -> Result<Option<String>> {
-        let mut blocks = Blocks { size, ..Blocks::default() };
-        for _ in 0..MOST / BLOCK {
-            let text = from_zip(&mut blocks);
-            let Some(start) = blocks.wanted.take() else { return text.map(Some) };
-            let Some(block) = self.net.part(url, start..size.min(start + BLOCK)).await? else { break };
-            blocks.known.insert(start, block);
-        }
-        Ok(None)
+        self.read_file(wheel, "METADATA", false)
+            .await?
+            .map(|found| found.ok_or_else(|| failed!("it has no METADATA")))
+            .transpose()
     }
 }
 
@@ -158,7 +166,8 @@ mod tests {
                     Requires-Dist: arm; platform_machine == 'aarch64'\nRequires-Dist: win; sys_platform == 'win32'\n\
                     Requires-Dist: old; python_version < '3.10'\nRequires-Dist: more; extra == 'all'\n\nRequires-Dist: prose";
         let metadata = Metadata::parse(text).unwrap();
-        let names = |platform, minor, extras| {
+        let names = |platform, minor, has_extras| {
+            let extras = if has_extras { &metadata.extras[..] } else { &[] };
             crate::base::list(metadata.requires(platform, minor, extras).unwrap().iter().map(|one| &one.name))
         };
         assert_eq!(names(Platform::X86Linux, 12, false), "any-one");

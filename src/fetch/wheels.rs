@@ -1,74 +1,138 @@
 //! Wheels in a Python package index, through its JSON or its HTML pages.
 
+use std::sync::Arc;
+
+use pep440_rs::VersionSpecifiers;
+use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder};
 use scraper::{Html, Selector};
 use serde_json::Value;
 use url::Url;
 
 use super::{Fetcher, Package, Registry};
-use crate::base::{Platform, Result, Version};
+use crate::base::{Platform, Result, Version, guard, ui};
 
 #[derive(Clone)]
 pub struct Wheel {
     pub package: Package,
     pub version: pep440_rs::Version,
     pub published: Option<String>,
-    /// Yanked, or not a final release. A lock may hold it, but no new lock takes it.
-    pub is_withdrawn: bool,
+    /// A lock may hold it, but no new lock takes it.
+    pub is_yanked: bool,
+    requires_python: Option<VersionSpecifiers>,
     pub(super) url: Url,
 }
 
-/// The links of a page, in the shape of the JSON form's `files`.
-fn from_html(page: &str) -> Vec<Value> {
-    let Ok(links) = Selector::parse("a[href]") else { return Vec::new() };
+/// The links of a page, in the shape of the JSON form's `files`, and its `<base>`.
+fn from_html(page: &str) -> (Vec<Value>, Option<String>) {
+    let (Ok(links), Ok(base)) = (Selector::parse("a[href]"), Selector::parse("base[href]")) else {
+        return Default::default();
+    };
     let file = |link: scraper::ElementRef| {
-        let (url, sha256) = link.attr("href")?.split_once("#sha256=")?;
+        let (url, fragment) = link.attr("href").map(|href| href.split_once('#').unwrap_or((href, "")))?;
         let name = url.split('?').next()?.rsplit('/').next()?;
         Some(serde_json::json!({
             "url": url,
             "filename": percent_encoding::percent_decode_str(name).decode_utf8_lossy(),
-            "hashes": { "sha256": sha256 },
+            "hashes": { "sha256": fragment.strip_prefix("sha256=") },
             "yanked": link.attr("data-yanked").is_some(),
+            "requires-python": link.attr("data-requires-python"),
+            "upload-time": link.attr("data-upload-time"),
+            "size": link.attr("data-size").and_then(|size| size.parse::<u64>().ok()),
         }))
     };
-    Html::parse_document(page).select(&links).filter_map(file).collect()
+    let html = Html::parse_document(page);
+    (
+        html.select(&links).filter_map(file).collect(),
+        html.select(&base).find_map(|base| Some(base.attr("href")?.to_owned())),
+    )
 }
 
-fn read_page(project: &str, page_url: &Url, page: &[u8]) -> Vec<Wheel> {
-    let json = serde_json::from_slice::<Value>(page).ok().and_then(|json| json["files"].as_array().cloned());
+fn read_page(project: &str, page_url: &Url, page: &str) -> Vec<Wheel> {
+    let json = serde_json::from_str::<Value>(page).ok().and_then(|json| json["files"].as_array().cloned());
+    let (mut files, base) = json.map_or_else(|| from_html(page), |files| (files, None));
+    let base = base.and_then(|base| page_url.join(&base).ok()).unwrap_or_else(|| page_url.clone());
+    files.retain(|file| file["filename"].as_str().is_some_and(|name| name.ends_with(".whl") && !name.contains('/')));
+    let unhashed = files.iter().filter(|file| !file["hashes"]["sha256"].is_string()).count();
+    if unhashed > 0 {
+        let warning =
+            invalid!("the index gives no SHA-256 for {unhashed} wheels of {project}, so they cannot be locked");
+        ui::warn(warning.help("end each link with #sha256=HASH"));
+    }
     let wheel = |file: Value| {
-        let name = file["filename"].as_str().filter(|name| name.ends_with(".whl"))?;
+        let name = file["filename"].as_str()?;
         let spelling = name.split('-').nth(1)?;
-        let version: pep440_rs::Version = spelling.parse().ok()?;
         let size = file["size"].as_u64().unwrap_or(0);
         let sha256 = file["hashes"]["sha256"].as_str()?.parse().ok()?;
         Some(Wheel {
             package: Package::new(Registry::Pypi, project, spelling, format!("{project}/{name}"), size, sha256),
+            version: spelling.parse().ok()?,
             published: file["upload-time"].as_str().map(str::to_owned),
-            url: page_url.join(file["url"].as_str()?).ok()?,
-            is_withdrawn: !matches!(file["yanked"], Value::Null | Value::Bool(false)) || version.any_prerelease(),
-            version,
+            is_yanked: !matches!(file["yanked"], Value::Null | Value::Bool(false)),
+            requires_python: file["requires-python"].as_str().and_then(|range| range.parse().ok()),
+            url: base.join(file["url"].as_str()?).ok()?,
         })
     };
-    json.unwrap_or_else(|| from_html(&String::from_utf8_lossy(page))).into_iter().filter_map(wheel).collect()
+    files.into_iter().filter_map(wheel).collect()
 }
 
-pub async fn list(fetcher: &Fetcher, project: &str) -> Result<Vec<Wheel>> {
-    let url = fetcher.base(Registry::Pypi)?.join(&format!("{project}/"))?;
-    let page = fetcher.page(&url, "application/vnd.pypi.simple.v1+json, text/html;q=0.1").await?;
-    Ok(page.map(|page| read_page(project, &url, &page)).unwrap_or_default())
+/// `index` is `None` for the user's.
+pub async fn list(fetcher: &Fetcher, index: Option<&str>, project: &str) -> Result<Arc<[Wheel]>> {
+    let url = fetcher.python_index(index).await?.join(&format!("{project}/"))?;
+    if let Some(known) =
+        guard(&fetcher.wheels).get(&url).filter(|known| known.iter().all(|one| one.package.index.as_deref() == index))
+    {
+        return Ok(known.clone());
+    }
+    let mut wheels = match fetcher.page(&url, "application/vnd.pypi.simple.v1+json, text/html;q=0.1").await? {
+        Some(page) => read_page(project, &page.url.as_deref().map_or(Ok(url.clone()), str::parse)?, &page.text),
+        None => Vec::new(),
+    };
+    wheels.iter_mut().for_each(|wheel| wheel.package.index = index.map(str::to_owned));
+    let wheels: Arc<[Wheel]> = wheels.into();
+    guard(&fetcher.wheels).insert(url, wheels.clone());
+    Ok(wheels)
+}
+
+pub async fn find(fetcher: &Fetcher, package: &Package) -> Result<Option<Wheel>> {
+    let listed = list(fetcher, package.index.as_deref(), &package.name).await?;
+    Ok(listed.iter().find(|wheel| wheel.package.path == package.path).cloned())
 }
 
 pub(super) async fn address(fetcher: &Fetcher, package: &Package) -> Result<Url> {
-    let found = list(fetcher, &package.name).await?.into_iter().find(|wheel| wheel.package.path == package.path);
-    found.map(|wheel| wheel.url).ok_or_else(|| {
+    find(fetcher, package).await?.map(|wheel| wheel.url).ok_or_else(|| {
         failed!("the Python package index no longer lists {}", package.path).help("run `cudabuild lock --update`")
     })
+}
+
+/// What markers are judged by, for CPython 3.`minor` on `platform`.
+pub fn marker_environment(platform: Platform, minor: u32) -> Result<MarkerEnvironment> {
+    let (version, is_windows) = (format!("3.{minor}"), platform == Platform::Windows);
+    Ok(MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
+        implementation_name: "cpython",
+        implementation_version: &version,
+        os_name: if is_windows { "nt" } else { "posix" },
+        platform_machine: if is_windows { "AMD64" } else { platform.machine() },
+        platform_python_implementation: "CPython",
+        platform_release: "",
+        platform_system: if is_windows { "Windows" } else { "Linux" },
+        platform_version: "",
+        python_full_version: &version,
+        python_version: &version,
+        sys_platform: if is_windows { "win32" } else { "linux" },
+    })?)
 }
 
 impl Wheel {
     /// One of the three sets of tags that end its name, counted from the end.
     fn tags(&self, from_end: usize) -> impl Iterator<Item = &str> {
         self.package.path.trim_end_matches(".whl").rsplit('-').nth(from_end).unwrap_or_default().split('.')
+    }
+
+    /// Of one version's wheels, an installer takes the greatest: a later build, and then one with compiled code.
+    pub fn rank(&self) -> (u32, bool, String) {
+        let parts: Vec<&str> = self.package.file_name().split('-').collect();
+        let build = if parts.len() == 6 { Version::leading(parts[2]).major() } else { 0 };
+        (build, self.tags(0).any(|tag| tag != "any"), self.package.path.clone())
     }
 
     pub fn runs_on(&self, platform: Platform, glibc: &Version) -> bool {
@@ -80,7 +144,7 @@ impl Wheel {
                 (_, Some(floor)) => {
                     floor.strip_prefix('_').is_none_or(|floor| Version::leading(&floor.replace('_', ".")) <= *glibc)
                 }
-                _ => false,
+                _ => tag == format!("linux{machine}"),
             }
         })
     }
@@ -94,7 +158,9 @@ impl Wheel {
             "abi3" => python.strip_prefix("cp3").is_some_and(is_at_most),
             _ => python == own && abi == own,
         };
+        let latest = pep440_rs::Version::new([3, minor.into(), 99]);
         self.tags(2).any(|python| self.tags(1).any(|abi| fits(python, abi)))
+            && self.requires_python.as_ref().is_none_or(|range| range.contains(&latest))
     }
 }
 
@@ -104,7 +170,7 @@ mod tests {
 
     fn wheels(links: &str) -> Vec<Wheel> {
         let page = links.replace("HASH", &format!("#sha256={}", "a".repeat(64)));
-        read_page("x", &"http://127.0.0.1/simple/x/".parse().unwrap(), page.as_bytes())
+        read_page("x", &"http://127.0.0.1/simple/x/".parse().unwrap(), &page)
     }
 
     #[test]
@@ -113,8 +179,8 @@ mod tests {
             "<!-- <a href=\"x-0-py3-none-any.whlHASH\"> --><A\nHREF='../f/x-2.8.0%2Bcu128-py3-none-any.whl?a=1&amp;b=2HASH'>\
              </A><a data-yanked href=\"x-3-py3-none-any.whlHASH\"></a><a href=\"x-4rc1-py3-none-any.whlHASH\"></a>",
         );
-        let seen: Vec<_> = found.iter().map(|one| (one.version.to_string(), one.is_withdrawn)).collect();
-        assert_eq!(seen, [("2.8.0+cu128".to_owned(), false), ("3".to_owned(), true), ("4rc1".to_owned(), true)]);
+        let seen: Vec<_> = found.iter().map(|one| (one.version.to_string(), one.is_yanked)).collect();
+        assert_eq!(seen, [("2.8.0+cu128".to_owned(), false), ("3".to_owned(), true), ("4rc1".to_owned(), false)]);
         assert_eq!(found[0].url.as_str(), "http://127.0.0.1/simple/f/x-2.8.0%2Bcu128-py3-none-any.whl?a=1&b=2");
     }
 

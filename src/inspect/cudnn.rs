@@ -19,6 +19,16 @@ pub struct Built {
     pub cudnn: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cudnn_frontend: Option<Version>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub torch: Option<BuiltTorch>,
+}
+
+/// Its versions are minor ones.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BuiltTorch {
+    pub version: Version,
+    pub cuda: Version,
+    pub has_stable_abi: bool,
 }
 
 #[derive(Serialize)]

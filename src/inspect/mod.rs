@@ -13,7 +13,7 @@ mod verdict;
 use std::io::{Read, Seek};
 use std::path::Path;
 
-pub use cudnn::{Built, Cudnn};
+pub use cudnn::{Built, BuiltTorch, Cudnn};
 pub use driver::DeviceCode;
 pub use launch::{CudnnSwap, command_with_cudnn};
 pub use machine::Machine;

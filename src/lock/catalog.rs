@@ -9,7 +9,7 @@ use super::requirement::Requirement;
 use super::search::{Candidate, Catalog, DeadEnd, Offer};
 use super::sources::{self, ChosenToolkit, Query, Release, Supply, Wanted};
 use crate::base::{Published, Result, Spanned, Version, list};
-use crate::config::{Library, Source, Subject};
+use crate::config::{Library, Source, Subject, TORCH};
 
 /// The programs that `[tools]` knows by their own names, with their packages.
 const NVIDIA_TOOLS: [(&str, &str); 3] =
@@ -54,7 +54,7 @@ impl<'a> Offered<'a> {
             Some((_, user)) => user.source.clone(),
             None => Spanned::by_default(Source::Pypi),
         };
-        Library { source, ..Library::default() }
+        Library::from_source(source)
     }
 
     async fn releases(&self) -> Result<Vec<Offer<Option<Release>>>> {
@@ -92,15 +92,17 @@ impl<'a> Offered<'a> {
     /// The pinned version, the tables' default, and then the source's own order.
     async fn library_versions(&self, name: &str, toolkit: &ChosenToolkit) -> Result<Vec<Vec<Published>>> {
         let (tables, pins, library) = (&self.query.request.config.tables, self.query.pins, self.library(name));
-        let (source, known) = (sources::of(&library.source), tables.libraries.get(name));
+        let (source, known) = (sources::of_library(name, &library), tables.libraries.get(name));
         let mut versions = source.versions(self.query, toolkit, Wanted { name, library: &library }).await?;
         let moves_with_cuda = known.is_some_and(|known| known.is_in_toolkit()) && library.version.is_any();
         let keeps_pin = !moves_with_cuda || pins.has_cuda(&toolkit.cuda);
         let rank = |version: &Published| {
             let (numbers, text) = (version.numbers(), version.to_string());
             let is_pinned = pins.libraries.get(name).is_some_and(|pin| pin.starts_with(&numbers));
-            let is_file =
-                pins.packages.iter().any(|one| one.version == text && tables.library_in(&one.name) == Some(name));
+            let is_file = pins
+                .packages
+                .iter()
+                .any(|one| one.version == text && tables.library_in(&one.name).unwrap_or(&one.name) == name);
             let is_default =
                 library.version.is_any() && known.is_some_and(|known| known.is_default(&numbers, &toolkit.cuda));
             [keeps_pin && is_pinned, keeps_pin && is_file, is_default].map(|is_preferred| !is_preferred)
@@ -138,10 +140,13 @@ impl<'a> Offered<'a> {
         if versions.is_empty() {
             return Ok(best.map_or(Ok(None), |(found, ())| Err(found)));
         }
-        let (source, wanted) = (sources::of(&library.source), Wanted { name, library: &library });
+        let (source, wanted) = (sources::of_library(name, &library), Wanted { name, library: &library });
         let Some(mut supply) = source.library(self.query, toolkit, wanted, &versions).await? else {
             return Ok(Ok(None));
         };
+        if let Some(built_for) = supply.built_for.take().filter(|cuda| *cuda != Some(toolkit.cuda.first(2))) {
+            return Ok(Err(request.other_cuda(&library, &versions[0], built_for)));
+        }
         // A release's label may be shorter than the version of its archive.
         if let (Some(package), [Published::Numbers(label)]) = (supply.packages.first(), &mut versions[..]) {
             *label = package.numbers();
@@ -194,6 +199,12 @@ impl Catalog for Offered<'_> {
             Subject::Library(name) => self.library_versions(name, toolkit_of(chosen)?).await?,
             Subject::Tool(name) => vec![self.query.conda_versions(self.query.request.build, tool_package(name)).await?],
         };
+        if let Some(torch) =
+            self.query.request.config.torch().filter(|_| *subject == Subject::Library(TORCH.to_owned()))
+            && !groups.concat().iter().any(|version| torch.version.allows(&version.numbers()))
+        {
+            return Err(sources::torch::missing(self.query, torch).await?);
+        }
         Ok(groups.into_iter().map(|versions| Offer { versions, detail: None }).collect())
     }
 

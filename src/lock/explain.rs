@@ -1,11 +1,11 @@
 //! When the ranges and the compatibility tables allow no combination: which conflict to report, and the nearest
 //! version that works.
 
-use super::clash::{Clash, Fit, keep_best};
+use super::clash::{Clash, Fit, Stage, keep_best};
 use super::requirement::{Range, Requirement, contradiction};
 use super::rules::Request;
-use crate::base::{Error, Result, Version, VersionReq};
-use crate::config::{Config, Subject};
+use crate::base::{Error, Published, Result, Version, VersionReq};
+use crate::config::{Config, Library, Subject};
 
 /// The versions of a table that the ranges allow, and those written in the ranges that fall between the table's rows.
 fn candidates<'a>(
@@ -100,6 +100,31 @@ impl Request<'_> {
             }
         }
         best.map_or(Ok(()), |(clash, (cuda, library))| Err(self.with_ways_out(clash.error, &cuda, library)))
+    }
+
+    /// Why a torch that was built for `cuda`, or for none, does not suit the CUDA that was tried.
+    pub(super) fn other_cuda(&self, torch: &Library, version: &Published, cuda: Option<Version>) -> Clash {
+        let (config, place) = (self.config, &torch.version.origin);
+        let another =
+            "name the `index` that has torch for another CUDA: torch = { version = \"...\", index = \"URL\" }";
+        let Some(cuda) = cuda else {
+            let error = invalid!("torch {version} for {} is built without CUDA", self.platform).at(place, "");
+            return Clash { stage: Stage::Capability, error: error.help(another) };
+        };
+        let (fact, exactly) = (format!("torch {version} is built for CUDA {cuda}"), VersionReq::exactly(cuda.clone()));
+        let against = config.ranges(&Subject::Cuda).find(|range| !VersionReq::overlap(&[&exactly, range]));
+        let error = match (against, Request { gpus: None, ..*self }.toolkit(&cuda)) {
+            (Some(range), _) => invalid!("{fact}, and the project asks for CUDA {}", **range)
+                .at(place, "")
+                .at(&range.origin, "")
+                .help(format!("set version = \"{cuda}\" under [cuda], or remove it so that CUDA follows torch")),
+            (None, Err(clash)) if place.place().is_some() => clash.error.at(place, fact).help("choose another torch"),
+            (None, Err(clash)) => clash.error.note(fact),
+            (None, Ok(_)) => invalid!("{fact}, which {} does not have", *config.source)
+                .at(place, "")
+                .help("set source = \"nvidia\" under [cuda]"),
+        };
+        Clash { stage: Stage::LibraryCuda, error: error.help(format!("or {another}")) }
     }
 
     fn with_ways_out(&self, mut error: Error, cuda: &Version, library: Option<(String, Version)>) -> Error {

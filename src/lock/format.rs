@@ -6,18 +6,20 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Platform, Result, Text, Version, files};
+use crate::base::{Platform, Result, Sha256, Text, Version, files};
+use crate::config::{PYTHON, TORCH};
 use crate::cuda::{GpuSets, Redist, Tables};
-use crate::fetch::Package;
+use crate::fetch::{Package, Part};
 
 pub const FILE: &str = "cudabuild.lock";
-const VERSION: u32 = 1;
+/// A lock has the first unless it needs `torch`, `backend` or a package's `index`.
+const VERSIONS: [u32; 2] = [1, 2];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "cudabuild.lock")]
 pub struct Lock {
-    #[schemars(extend("const" = VERSION))]
+    #[schemars(extend("enum" = VERSIONS))]
     version: u32,
     #[serde(default)]
     pub inputs: BTreeMap<String, LockedInput>,
@@ -74,6 +76,34 @@ pub struct Resolution {
     pub runtime: Vec<String>,
     pub libraries: BTreeMap<String, Component>,
     pub tools: BTreeMap<String, Component>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub torch: Option<Torch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend: Option<LockedBackend>,
+}
+
+/// What follows from torch's wheel. The library `torch` has that wheel, and those whose headers its own include.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Torch {
+    /// The year of its C++ standard, as in 17.
+    pub std: u32,
+    /// The macros that keep an extension to its ABI.
+    pub defines: BTreeMap<String, String>,
+    /// The wheels of NVIDIA's that it brings, with their ranges.
+    pub requires: BTreeMap<String, String>,
+    /// The SHA-256 of each wheel's RECORD, by which single files of it are checked.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub records: BTreeMap<String, Sha256>,
+}
+
+/// The wheels that the project's own build back end runs with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LockedBackend {
+    /// `build-system.requires`, as it was when they were locked.
+    pub requires: Vec<String>,
+    pub packages: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +128,11 @@ pub struct Component {
 impl Resolution {
     pub fn package_ids(&self) -> impl Iterator<Item = &String> {
         let components = self.libraries.values().chain(self.tools.values()).flat_map(|one| &one.packages);
-        self.toolchain.iter().chain(&self.runtime).chain(components)
+        self.toolchain
+            .iter()
+            .chain(&self.runtime)
+            .chain(components)
+            .chain(self.backend.iter().flat_map(|one| &one.packages))
     }
 
     pub fn gpu_sets(&self, tables: &Tables) -> GpuSets {
@@ -107,6 +141,15 @@ impl Resolution {
 
     pub fn cudnn(&self) -> Option<&Version> {
         self.libraries.get("cudnn").map(|cudnn| &cudnn.version)
+    }
+
+    pub fn python(&self) -> Option<&Version> {
+        self.tools.get(PYTHON).map(|python| &python.version)
+    }
+
+    /// `None` unless torch comes as a wheel.
+    pub fn torch_version(&self) -> Option<&Version> {
+        self.torch.as_ref().and(self.libraries.get(TORCH)).map(|torch| &torch.version)
     }
 
     pub fn summary(&self) -> String {
@@ -119,7 +162,7 @@ impl Resolution {
 impl Default for Lock {
     fn default() -> Self {
         Self {
-            version: VERSION,
+            version: VERSIONS[0],
             inputs: BTreeMap::new(),
             resolutions: Vec::new(),
             unavailable: Vec::new(),
@@ -190,13 +233,16 @@ impl Lock {
         struct Head {
             version: u32,
         }
-        serde_json::from_str(&text.body).ok().map(|head: Head| head.version).filter(|version| *version != VERSION)
+        serde_json::from_str(&text.body)
+            .ok()
+            .map(|head: Head| head.version)
+            .filter(|version| !VERSIONS.contains(version))
     }
 
     /// Like `parse`, but allows references to missing packages.
     pub(super) fn parse_as_it_is(text: &std::sync::Arc<Text>) -> Result<Self> {
         let version = match serde_json::from_str::<Self>(&text.body) {
-            Ok(mut lock) if lock.version == VERSION => {
+            Ok(mut lock) if VERSIONS.contains(&lock.version) => {
                 for resolution in &mut lock.resolutions {
                     resolution.is_stale = resolution.source.is_empty();
                 }
@@ -209,8 +255,7 @@ impl Lock {
                     .help("restore it from version control, or discard its pins with `cudabuild lock --update`")
             })?,
         };
-        Err(invalid!("{FILE} has format {version}, and this cudabuild reads format {VERSION}")
-            .help("upgrade cudabuild"))
+        Err(invalid!("{FILE} has format {version}, and this cudabuild reads formats 1 and 2").help("upgrade cudabuild"))
     }
 
     pub(super) fn package_ids(&self) -> impl Iterator<Item = &String> {
@@ -224,6 +269,18 @@ impl Lock {
         ids.into_iter().filter_map(|id| self.packages.get(id).cloned()).collect()
     }
 
+    /// A library's packages. Of torch's, only a part is ever wanted.
+    pub fn library_packages(&self, resolution: &Resolution, name: &str, part: Part) -> Vec<Package> {
+        let mut packages = self.packages(resolution.libraries.get(name).into_iter().flat_map(|one| &one.packages));
+        if let Some(torch) = resolution.torch.as_ref().filter(|_| name == TORCH) {
+            packages.retain(|package| part == Part::Headers || package.name == TORCH);
+            for package in &mut packages {
+                package.part = Some((part, torch.records.get(&package.name).copied()));
+            }
+        }
+        packages
+    }
+
     /// Sorts, and drops unreferenced packages.
     pub fn tidy(&mut self) {
         // The file tells a stale resolution by its empty source.
@@ -235,6 +292,8 @@ impl Lock {
         self.unavailable.dedup();
         let used: std::collections::HashSet<String> = self.package_ids().cloned().collect();
         self.packages.retain(|id, _| used.contains(id));
+        let is_for_python = self.resolutions.iter().any(|one| one.torch.is_some() || one.backend.is_some());
+        self.version = VERSIONS[usize::from(is_for_python || self.packages.values().any(|one| one.index.is_some()))];
     }
 
     pub fn write(&self, project: &Path) -> Result<()> {

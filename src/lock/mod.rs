@@ -1,5 +1,6 @@
 //! The lockfile: its format, whether it is up to date, and version resolution.
 
+mod backend;
 mod catalog;
 mod changes;
 mod clash;
@@ -20,7 +21,7 @@ mod update;
 mod validity;
 mod why;
 
-pub use format::{FILE, Lock, Resolution};
+pub use format::{FILE, Lock, Resolution, Torch};
 pub use rules::Request;
 pub use update::{Locker, Update};
 pub use why::why;

@@ -23,6 +23,7 @@ impl Pins {
         let staying = old.libraries.iter().chain(&old.tools).filter(|(name, _)| !moves(name));
         let mut ids: BTreeSet<&String> = staying.flat_map(|(_, one)| &one.packages).collect();
         ids.extend(old.toolchain.iter().chain(&old.runtime));
+        ids.extend(old.backend.iter().flat_map(|one| &one.packages));
         let mut packages = lock.packages(ids);
         // A library that moves does so in those that load it, too.
         let known = moving.iter().filter_map(|name| tables.libraries.get(name)).filter(|known| known.is_nvidias());

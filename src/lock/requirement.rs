@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::base::{Error, Origin, Published, Spanned, VersionReq};
-use crate::config::{Config, InputRange, Subject};
+use crate::config::{Config, InputRange, Subject, TORCH};
 
 #[derive(Clone, Debug)]
 pub enum Range {
@@ -19,6 +19,8 @@ pub struct Requirement {
     pub origin: Origin,
     /// Who requires it, for a message.
     pub by: String,
+    /// It holds only if something else requires the subject.
+    pub is_constraint: bool,
 }
 
 impl Range {
@@ -42,18 +44,25 @@ impl fmt::Display for Range {
 
 impl Requirement {
     pub fn new(subject: Subject, range: &Spanned<VersionReq>, by: impl Into<String>) -> Self {
-        Self { subject, range: Range::Numbers(range.value.clone()), origin: range.origin.clone(), by: by.into() }
+        Self {
+            subject,
+            range: Range::Numbers(range.value.clone()),
+            origin: range.origin.clone(),
+            by: by.into(),
+            is_constraint: false,
+        }
     }
 
     pub fn of_input(one: &InputRange) -> Self {
         Self::new(one.subject.clone(), &one.range, &one.by)
     }
 
-    /// Those of the manifest, its overlays and its inputs. CUDA comes first.
+    /// Those of the manifest, its overlays and its inputs. CUDA comes first, and then torch, which binds the others.
     pub fn all(config: &Config) -> Vec<Self> {
         let mut own = vec![(Subject::Cuda, &config.cuda)];
         own.extend(config.libraries.iter().map(|(name, one)| (Subject::Library(name.clone()), &one.version)));
         own.extend(config.tools.iter().map(|(name, range)| (Subject::Tool(name.clone()), range)));
+        own[1..].sort_by_key(|(subject, _)| config.torch().is_none() || *subject != Subject::Library(TORCH.to_owned()));
         // What only an input declares is in both lists.
         let by = |range: &Spanned<VersionReq>| {
             let theirs = config.input_ranges.iter().find(|one| one.range.origin.is_same_place(&range.origin));

@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::Offered;
 use super::complete::Completed;
-use super::format::{Component, Resolution, Slot};
+use super::format::{Component, LockedBackend, Resolution, Slot};
 use super::requirement::Requirement;
 use super::rules::library_request;
 use super::search::search;
 use super::solve::Solution;
-use super::sources::{Query, Supply};
+use super::sources::{Query, Supply, torch};
 use crate::base::{Result, Version, ui};
-use crate::config::Subject;
+use crate::config::{Subject, TORCH};
 use crate::cuda::GpuSets;
-use crate::fetch::Package;
+use crate::fetch::{Package, Registry};
 
 pub struct Resolved {
     pub resolution: Resolution,
@@ -34,7 +34,43 @@ pub async fn resolve(query: Query<'_>, name: &str) -> Result<Resolved> {
         one.supply.supply.hash_downloads(query.fetcher).await?;
         one.supply.supply.warnings.drain(..).for_each(ui::warn);
     }
-    Ok(describe(query, name, &completed, accepted))
+    let mut resolved = describe(query, name, &completed, accepted);
+    resolved.add_python_packages(query).await?;
+    for package in resolved.packages.values_mut().filter(|one| one.source == Registry::Pypi) {
+        query.complete_wheel(package).await?;
+    }
+    Ok(resolved)
+}
+
+impl Resolved {
+    fn add(&mut self, packages: Vec<Package>) -> Vec<String> {
+        let ids = BTreeSet::from_iter(packages.iter().map(Package::id));
+        self.packages.extend(packages.into_iter().map(|package| (package.id(), package)));
+        Vec::from_iter(ids)
+    }
+
+    /// Those of the libraries.
+    fn wheels(&self) -> Vec<&Package> {
+        let ids = self.resolution.libraries.values().flat_map(|library| &library.packages);
+        ids.filter_map(|id| self.packages.get(id)).filter(|one| one.source == Registry::Pypi).collect()
+    }
+
+    /// What follows from the chosen torch and Python, and changes no other choice.
+    async fn add_python_packages(&mut self, query: Query<'_>) -> Result<()> {
+        let query = Query { solved_python: self.resolution.python().map(|python| python.part(1)), ..query };
+        let wheels = self.wheels();
+        if let Some(torch) = wheels.iter().find(|one| one.name == TORCH) {
+            let (torch, included) = torch::describe(query, torch, &wheels).await?;
+            let ids = self.add(included);
+            self.resolution.libraries.entry(TORCH.to_owned()).and_modify(|one| one.packages.extend(ids));
+            self.resolution.torch = Some(torch);
+        }
+        if let Some(backend) = query.request.backend() {
+            let packages = super::backend::resolve(query, backend, &self.wheels()).await?;
+            self.resolution.backend = Some(LockedBackend { requires: backend.request(), packages: self.add(packages) });
+        }
+        Ok(())
+    }
 }
 
 impl Completed {
@@ -46,7 +82,7 @@ impl Completed {
             let (solved, stand_ins) = solution.closure(&supply.specs);
             packages.extend(supply.packages.iter().cloned().chain(solved));
             let stood_in = stand_ins.iter().filter_map(|package| Some(&self.stand_ins.get(package)?.subject));
-            for subject in requires.iter().map(|one| &one.subject).chain(stood_in) {
+            for subject in requires.iter().filter(|one| !one.is_constraint).map(|one| &one.subject).chain(stood_in) {
                 let needed = self.chosen[1..].iter().find(|one| one.subject == *subject);
                 if let Some(one) = needed.filter(|one| seen.insert(&one.subject)) {
                     pending.push((&one.supply.supply, &self.for_target, &one.requires));
@@ -123,6 +159,8 @@ fn describe(query: Query<'_>, name: &str, completed: &Completed, accepted: Optio
         libraries,
         toolchain,
         runtime,
+        torch: None,
+        backend: None,
     };
     // A corrected table may ask for a newer driver than the one that the pins were accepted with.
     if let Some(accepted) = accepted.filter(|_| !request.is_met_by(&resolution)) {

@@ -3,7 +3,7 @@
 use super::clash::{Fit, Stage, clash};
 use super::format::{Drivers, Resolution};
 use crate::base::{Error, Origin, Platform, Spanned, Version, VersionReq};
-use crate::config::{Config, Library, Source, TargetKind};
+use crate::config::{Backend, Config, Library, Source, TargetKind};
 use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suffix};
 
 /// A configuration, on one pair of platforms.
@@ -22,6 +22,9 @@ pub fn library_request(library: &Library) -> String {
     if let Some(package) = &library.package {
         request += &format!(" {package}");
     }
+    if let Some(index) = &library.index {
+        request += &format!(" {index}");
+    }
     if library.is_static {
         request += " static";
     }
@@ -31,6 +34,11 @@ pub fn library_request(library: &Library) -> String {
 impl<'a> Request<'a> {
     pub fn new(config: &'a Config, platform: Platform, build: Platform) -> Self {
         Self { config, platform, build, gpus: None }
+    }
+
+    /// A back end runs on the machine that it builds for.
+    pub(super) fn backend(&self) -> Option<&'a Backend> {
+        self.config.backend.as_ref().filter(|_| self.build == self.platform && self.platform.can_be_built())
     }
 
     /// The project's list and each target's, with whether it is run from PTX.

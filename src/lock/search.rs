@@ -86,7 +86,8 @@ impl<C: Catalog> Search<'_, C> {
     }
 
     async fn decide_the_rest(&mut self) -> Result<Result<C::Solution, DeadEnd>> {
-        let is_open = |one: &&Requirement| !self.chosen.iter().any(|chosen| chosen.subject == one.subject);
+        let is_open =
+            |one: &&Requirement| !one.is_constraint && !self.chosen.iter().any(|chosen| chosen.subject == one.subject);
         let Some(subject) = self.requirements().find(is_open).map(|one| one.subject.clone()) else {
             return self.finish().await;
         };

@@ -10,7 +10,7 @@ use super::rules::Request;
 use super::solve::Index;
 use super::sources::Query;
 use crate::base::{Error, Platform, Result, Text, Version, ui};
-use crate::config::{Config, Project, Selection};
+use crate::config::{Backend, Config, PYTHON, Project, Selection};
 use crate::fetch::{Fetcher, Package, Registry};
 
 /// How much the lock may change.
@@ -31,6 +31,8 @@ pub struct Locker<'a> {
     /// As it is on disk.
     pub old: Option<Lock>,
     pub lock: Lock,
+    /// Whether the command builds wheels.
+    pub is_for_wheels: bool,
     pub(super) used_inputs: BTreeSet<String>,
     /// An inconsistency in the lock on disk, until it has been repaired.
     pub(super) damage: Option<Error>,
@@ -93,7 +95,17 @@ impl<'a> Locker<'a> {
             lock.resolutions.retain(|one| !one.extra);
             lock.unavailable.clear();
         }
-        Ok(Self { fetcher, project, update, index: Index::default(), old, lock, used_inputs: BTreeSet::new(), damage })
+        Ok(Self {
+            fetcher,
+            project,
+            update,
+            index: Index::default(),
+            old,
+            lock,
+            is_for_wheels: false,
+            used_inputs: BTreeSet::new(),
+            damage,
+        })
     }
 
     /// Fails if the lock is inconsistent, for commands that may not change it.
@@ -125,6 +137,18 @@ impl<'a> Locker<'a> {
         }
         self.used_inputs.extend(keys.into_iter().chain(self.lock.pins_of_other_routes(&config)));
         config.finish_imports()?;
+        let locked = || self.old.iter().flat_map(|old| &old.resolutions);
+        config.keep_from_conda(|name| {
+            locked().any(|one| one.libraries.get(name).is_some_and(|one| one.request == "conda-forge"))
+        });
+        config.check_extensions()?;
+        // A lock that has done without a back end stays as it is until a wheel is asked for.
+        let names = [selection.name(), Selection { variant: selection.variant.clone(), ..Selection::default() }.name()];
+        let is_pinned = locked().any(|one| one.backend.is_some() && names.contains(&one.slot.name));
+        let is_wanted = self.is_for_wheels || is_pinned || config.torch().is_some();
+        if is_wanted && config.extensions().next().is_none() && config.tools.contains_key(PYTHON) {
+            config.backend = Backend::read(&config.root)?.filter(|backend| !backend.is_cudabuild());
+        }
         Ok(config)
     }
 
@@ -153,7 +177,8 @@ impl<'a> Locker<'a> {
             return Err(self.stale(format!("it has no resolution that satisfies `{}` on {}", slot.name, slot.platform)));
         }
         self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
-        let query = Query { request, fetcher: self.fetcher, index: &self.index, pins: &pins, held: None };
+        let query =
+            Query { request, fetcher: self.fetcher, index: &self.index, pins: &pins, held: None, solved_python: None };
         let resolved = resolve(query, &slot.name).await?;
         self.lock.packages.extend(resolved.packages);
         request.warnings(&resolved.resolution).into_iter().for_each(ui::warn);

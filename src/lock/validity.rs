@@ -49,6 +49,10 @@ impl Request<'_> {
             && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
             && config.cuda.allows(&locked.cuda)
             && config.libraries.iter().all(has_library)
+            && (config.torch().is_none() || locked.torch.is_some())
+            && self
+                .backend()
+                .is_none_or(|wanted| locked.backend.as_ref().is_some_and(|one| one.requires == wanted.request()))
             && config
                 .tools
                 .iter()
@@ -137,6 +141,7 @@ impl Request<'_> {
         self.is_met_by(locked)
             && locked.libraries.len() == self.config.libraries.len()
             && locked.tools.len() == self.config.tools.len()
+            && locked.backend.is_some() == self.backend().is_some()
     }
 
     /// For a resolution that is met, why it would not be made in the same way today. `packages` are its libraries'.

@@ -3,7 +3,7 @@
 use super::solve::spec_name;
 use super::{Lock, Request, Resolution};
 use crate::base::{Result, Spanned, Version, VersionReq, list};
-use crate::config::Subject;
+use crate::config::{Subject, TORCH};
 
 /// For each range of newer releases, why it was not chosen.
 fn obstacles<'a>(
@@ -40,7 +40,33 @@ pub fn why(request: Request, lock: &Lock, locked: &Resolution, name: &str) -> Re
     let asked = |what: &str, version: &Version, wanted: &Spanned<VersionReq>| {
         format!("{what} {version} is locked, for \"{}\" ({})", **wanted, wanted.origin)
     };
-    let lines = if name == "cuda" {
+    let torch = locked.torch.as_ref().zip(locked.torch_version());
+    let lines = if let Some((_, version)) = torch.filter(|_| name == "cuda") {
+        strings![
+            asked("CUDA", &locked.cuda, &config.cuda),
+            format!("torch {version} is built for CUDA {}", locked.cuda.first(2))
+        ]
+    } else if let Some((torch, version)) = torch.filter(|_| name == TORCH) {
+        let brought = torch.requires.iter().map(|(project, range)| format!("it requires {project}{range}"));
+        let head = strings![
+            asked(TORCH, version, &config.libraries[TORCH].version),
+            format!("it is built for CUDA {}, and its headers for C++{}", locked.cuda.first(2), torch.std)
+        ];
+        head.into_iter().chain(brought).collect()
+    } else if let Some((torch, version)) = torch
+        && let Some((project, range)) =
+            torch.requires.iter().find(|(project, _)| *project == name || tables.library_in(project) == Some(name))
+    {
+        let head = match (
+            locked.libraries.get(name).zip(config.libraries.get(name)),
+            lock.packages(locked.package_ids()).iter().find(|one| one.name == *project),
+        ) {
+            (Some((found, wanted)), _) => asked(tables.title(name), &found.version, &wanted.version),
+            (None, Some(package)) => format!("{} {} is locked", tables.title(name), package.version),
+            (None, None) => format!("{} comes with torch", tables.title(name)),
+        };
+        strings![head, format!("torch {version} requires {project}{range}")]
+    } else if name == "cuda" {
         let newer = tables.cuda.keys().filter(|one| **one > locked.cuda);
         let others = obstacles(newer, &ranges(Subject::Cuda), |cuda| {
             request.works(cuda, None).err().map(|(clash, _)| clash.error.to_string())

@@ -1,11 +1,11 @@
 //! The locked toolchain as other build systems expect it: one prefix, and the variables that lead to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use crate::base::unique;
+use crate::config::TORCH;
 use crate::cuda::Arches;
 use crate::fetch::open::{HOME, Layout, User};
-use crate::fetch::{Prefix, PrefixKind};
+use crate::fetch::{Part, Prefix, PrefixKind};
 use crate::lock::{Lock, Resolution};
 
 /// The variables that are lists of folders, and go before what the user has in them.
@@ -19,18 +19,19 @@ pub fn nvcc_path(resolution: &Resolution) -> &'static str {
 /// The toolchain, with these libraries and tools. Another platform's libraries cannot share its folders.
 pub fn open_prefix(lock: &Lock, resolution: &Resolution, libraries: &[String], tools: &[String], user: User) -> Prefix {
     let (platform, build) = (resolution.slot.platform, resolution.slot.build);
-    let libraries = libraries.iter().filter_map(|name| resolution.libraries.get(name)).flat_map(|one| &one.packages);
     let tools = tools.iter().filter_map(|name| resolution.tools.get(name)).flat_map(|one| &one.packages);
-    let mut for_target = Vec::new();
+    let mut packages = lock.packages(&resolution.toolchain);
     if platform == build {
-        for_target.extend(resolution.runtime.iter().chain(libraries));
+        packages.extend(lock.packages(&resolution.runtime));
+        packages.extend(libraries.iter().flat_map(|name| lock.library_packages(resolution, name, Part::Headers)));
     }
+    packages.extend(lock.packages(tools));
+    // torch's own headers are those of the Python environment that is built for.
+    let mut seen = HashSet::new();
+    packages.retain(|one| !(one.part.is_some() && one.name == TORCH) && seen.insert(one.tree_name()));
     let (target, cuda, nvcc) = (resolution.redist.folder(), resolution.cuda.clone(), nvcc_path(resolution));
     let glibc = resolution.glibc.clone().unwrap_or_default();
-    Prefix {
-        packages: lock.packages(unique(resolution.toolchain.iter().chain(for_target).chain(tools))),
-        kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, glibc, user }),
-    }
+    Prefix { packages, kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, glibc, user }) }
 }
 
 /// For such a prefix at `top`.

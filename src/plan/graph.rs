@@ -75,7 +75,11 @@ impl Graph {
                 match nodes.get(dep.as_str()) {
                     // A target may share the name of the library that it uses.
                     Some(_) if is_library && dep.value == *name => {}
-                    Some(node) if graph[*node].kind.is_program() || graph[*node].kind.is_device_only() => {
+                    Some(node)
+                        if graph[*node].kind.is_program()
+                            || graph[*node].kind.is_device_only()
+                            || graph[*node].extension.is_some() =>
+                    {
                         let error = invalid!("`{name}` cannot link `{}`", dep.value)
                             .at(&dep.origin, "this is not a library or an object");
                         return Err(error.help("remove it from `deps`; `realize` builds every target"));

@@ -8,6 +8,7 @@ use super::flag_use;
 use super::flags::response_file;
 use super::graph::{DRIVER, Dependencies};
 use super::phases::{OBJECTS, STEM};
+use super::python::torch_for_link;
 use super::request::PLANNER;
 use super::sources::Roots;
 use super::toolchain::{Compiler, LockedLibrary, Toolchain};
@@ -15,6 +16,7 @@ use crate::base::{Digest, Platform, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::Arches;
 use crate::exec::{Artifact, Keep, Label, Mount, Step, limits, request_key};
+use crate::fetch::open::room_for_search_path;
 use crate::inputs::{FlagUse, SourceFile};
 use crate::inspect::Built;
 
@@ -28,8 +30,9 @@ pub struct Link {
     /// Its path under `result/`.
     pub output: String,
     pub soname: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     floor: Option<Mount>,
+    /// The `RUNPATH` of what is linked with `-shared`.
+    search_path: Option<String>,
     /// The locked libraries by name, the driver's stub among them.
     pub libraries: Vec<String>,
     locked: Vec<LockedLibrary>,
@@ -58,7 +61,7 @@ pub struct LinkRequest<'a> {
     pub link: &'a Link,
     /// Objects and libraries, by their paths under `result/`.
     pub files: Vec<(String, Artifact)>,
-    /// The cuDNN headers that it is built against, for `doctor` and `run` to read back.
+    /// The cuDNN and the torch that it is built against, for `doctor` and `run` to read back.
     pub built: Built,
 }
 
@@ -140,6 +143,9 @@ fn not_device_linked(dependencies: &Dependencies, opened: &[String]) -> Vec<Stri
 impl Link {
     /// A target's file under `result/`. `None` for the kinds that are not linked.
     pub fn output_of(target: &Target) -> Option<String> {
+        if let Some(extension) = &target.extension {
+            return Some(format!("python/{}", extension.path()));
+        }
         let directory = match target.kind {
             TargetKind::StaticLibrary | TargetKind::SharedLibrary => "lib",
             kind if kind.is_program() => "bin",
@@ -206,13 +212,18 @@ impl Link {
         let flag_use = flag_use::of_gcc(&flags, &read)?;
 
         let libraries = dependencies.libraries.clone();
-        let locked: Vec<LockedLibrary> =
-            libraries.iter().filter_map(|name| toolchain.libraries.get(name)).cloned().collect();
+        let mut locked: Vec<LockedLibrary> =
+            libraries.iter().filter_map(|name| toolchain.shipped(name)).cloned().collect();
+        let torch = torch_for_link(toolchain, target, dependencies)?;
+        // torch has loaded the CUDA runtime by then, and a second one would keep errors of its own.
+        let shared_runtime = toolchain.shared_runtime || torch.is_some();
+        locked.extend(torch);
         let is_shared = |one: &Target| one.kind == TargetKind::SharedLibrary;
+        let search_path = search_path(toolchain, target);
         let loads_anything = toolchain.shared_runtime
             || locked.iter().any(|library| !library.is_static)
             || generated.iter().any(|one| one.is_shared)
-            || is_shared(target)
+            || search_path.is_some()
             || dependencies.below.iter().any(|dep| is_shared(dep));
         let device = device_flags(target, &parts, arches)?;
         let opened_archives = if device.is_some() { overlapping_archives(dependencies) } else { Vec::new() };
@@ -221,8 +232,8 @@ impl Link {
             target: target.name.clone(),
             compiler: toolchain.compiler.clone(),
             soname: is_shared(target).then(|| target.soname.clone().unwrap_or(file_name)),
-            floor: is_shared(target).then(|| toolchain.floor.clone()),
-            library_flags: library_flags(toolchain, &libraries, &locked),
+            floor: search_path.is_some().then(|| toolchain.floor.clone()),
+            library_flags: library_flags(shared_runtime, &libraries, &locked),
             not_device_linked: if device.is_some() {
                 not_device_linked(dependencies, &opened_archives)
             } else {
@@ -237,6 +248,7 @@ impl Link {
                 .map(|file| Ok((file.path.clone(), Artifact::source(file)?)))
                 .collect::<Result<_>>()?,
             is_archive,
+            search_path,
             output,
             libraries,
             locked,
@@ -263,12 +275,22 @@ impl Link {
     }
 }
 
-fn library_flags(toolchain: &Toolchain, names: &[String], locked: &[LockedLibrary]) -> Vec<String> {
+/// `None` unless it is linked with `-shared`. What may go into a wheel has room for that one's path.
+fn search_path(toolchain: &Toolchain, target: &Target) -> Option<String> {
+    let own = match &target.extension {
+        Some(extension) => format!("$ORIGIN/{}lib", "../".repeat(extension.module.split('.').count())),
+        None if target.kind == TargetKind::SharedLibrary => "$ORIGIN".to_owned(),
+        None => return None,
+    };
+    Some(if toolchain.has_extensions { format!("{own}:{}", room_for_search_path()) } else { own })
+}
+
+fn library_flags(shared_runtime: bool, names: &[String], locked: &[LockedLibrary]) -> Vec<String> {
     let mut libraries: Vec<&str> = locked.iter().flat_map(|library| &library.link).map(String::as_str).collect();
     if names.iter().any(|name| name == DRIVER) {
         libraries.push("cuda");
     }
-    let runtime = if toolchain.shared_runtime { "cudart" } else { "cudart_static" };
+    let runtime = if shared_runtime { "cudart" } else { "cudart_static" };
     libraries.extend(["cudadevrt", runtime, "stdc++", "m", "dl", "rt", "pthread"]);
     libraries.into_iter().map(|name| format!("-l{name}")).collect()
 }
@@ -291,17 +313,18 @@ impl LinkRequest<'_> {
         let depfile = "tmp/linked.d";
         let mut argv = compiler.gcc("g++");
         argv.extend(strings!["-o", link.written(), "-Wl,--as-needed,--enable-new-dtags"]);
-        argv.extend(match &link.soname {
-            Some(soname) => strings!["-shared", format!("-Wl,-soname,{soname},-rpath,$ORIGIN")],
+        argv.extend(link.soname.iter().map(|soname| format!("-Wl,-soname,{soname}")));
+        argv.extend(match &link.search_path {
+            Some(path) => strings!["-shared", format!("-Wl,-rpath,{path}")],
             None if link.is_dynamic => strings!["-Wl,-rpath,$ORIGIN/../lib,--allow-shlib-undefined"],
             None => strings!["-static-libstdc++", "-static-libgcc"],
         });
-        if built.cudnn.is_some() {
+        if built.cudnn.is_some() || built.torch.is_some() {
             argv.extend(strings!["-Xlinker", format!("--package-metadata={}", serde_json::to_string(&built)?)]);
-            // An ARM build of cuDNN has parts with no RUNPATH. They inherit an RPATH, and so find their siblings.
-            if compiler.platform == Platform::ArmLinux {
-                argv.push("-Wl,--disable-new-dtags".to_owned());
-            }
+        }
+        // An ARM build of cuDNN has parts with no RUNPATH. They inherit an RPATH, and so find their siblings.
+        if built.cudnn.is_some() && compiler.platform == Platform::ArmLinux {
+            argv.push("-Wl,--disable-new-dtags".to_owned());
         }
         argv.extend(link.floor.iter().map(|floor| format!("-L{}", floor.path)));
         for directory in link.locked.iter().flat_map(|library| &library.lib).chain(&compiler.cuda_lib) {

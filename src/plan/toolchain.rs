@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::environment::nvcc_path;
 use crate::base::{Platform, Version};
-use crate::config::Config;
+use crate::config::{Config, Library, PYTHON, TORCH};
 use crate::exec::{Label, Mount, Step};
-use crate::fetch::{LOADER, Prefix, PrefixKind};
+use crate::fetch::{LOADER, Part, Prefix, PrefixKind};
 use crate::inspect::Manylinux;
-use crate::lock::{Lock, Resolution};
+use crate::lock::{Lock, Resolution, Torch};
 
 /// Keeps gcc from resolving links, which would write the store's path into its output.
 const RELATIVE: [&str; 2] = ["-no-canonical-prefixes", "-fno-canonical-system-headers"];
@@ -39,6 +39,12 @@ pub struct LockedLibrary {
     pub is_static: bool,
 }
 
+pub struct LockedTorch {
+    pub version: Version,
+    pub facts: Torch,
+    pub libraries: LockedLibrary,
+}
+
 pub struct Toolchain {
     pub compiler: Arc<Compiler>,
     pub runtime: Prefix,
@@ -47,30 +53,58 @@ pub struct Toolchain {
     /// Where a prefix keeps its shared libraries.
     pub lib_folders: Vec<String>,
     pub libraries: BTreeMap<String, LockedLibrary>,
+    /// The locked Python's version and headers, unless this is a cross build.
+    pub python: Option<(Version, LockedLibrary)>,
+    /// `libraries` has its headers.
+    pub torch: Option<LockedTorch>,
+    /// Whether its shared libraries may end up in a wheel.
+    pub has_extensions: bool,
     pub shared_runtime: bool,
     /// The nvcc releases of this toolkit whose fingerprints can be trusted. Other toolkits' rows reach no key.
     pub fingerprinted: Vec<Version>,
 }
 
+fn python_headers(lock: &Lock, resolution: &Resolution) -> Option<(Version, LockedLibrary)> {
+    let python = resolution.tools.get(PYTHON).filter(|_| resolution.slot.platform == resolution.slot.build)?;
+    let mut packages = lock.packages(&python.packages);
+    packages.retain(|package| package.name == PYTHON);
+    let (mount, version) = (Mount::new(PYTHON, Prefix { packages, kind: PrefixKind::Plain }), python.version.first(2));
+    let include = strings![format!("{}/include/python{version}", mount.path)];
+    Some((version, LockedLibrary { mount, include, lib: Vec::new(), link: Vec::new(), is_static: false }))
+}
+
 impl Toolchain {
+    /// A library whose shared objects go into a result. torch's are those of the environment that imports it.
+    pub fn shipped(&self, name: &str) -> Option<&LockedLibrary> {
+        self.libraries.get(name).filter(|_| name != TORCH || self.torch.is_none())
+    }
+
     pub fn new(config: &Config, lock: &Lock, resolution: &Resolution) -> Self {
         let target = format!("targets/{}", resolution.redist.folder());
         let lib_folders = strings!["lib", "lib64", format!("{target}/lib"), format!("lib/{}", resolution.cuda.major())];
-        let mut libraries = BTreeMap::new();
-        for (name, wanted) in &config.libraries {
-            let Some(locked) = resolution.libraries.get(name) else { continue };
-            let prefix = Prefix { packages: lock.packages(&locked.packages), kind: PrefixKind::Plain };
+        let library = |name: &str, wanted: &Library, part: Part| {
+            let prefix = Prefix { packages: lock.library_packages(resolution, name, part), kind: PrefixKind::Plain };
             let mount = Mount::new(&format!("libraries/{name}"), prefix);
             let within = |folders: &[String]| folders.iter().map(|folder| format!("{}/{folder}", mount.path)).collect();
-            let library = LockedLibrary {
-                include: within(&[wanted.include.clone(), strings!["include", format!("{target}/include")]].concat()),
+            let usual = match resolution.torch.as_ref().filter(|_| name == TORCH) {
+                Some(_) => strings!["include", "include/torch/csrc/api/include"],
+                None => strings!["include", format!("{target}/include")],
+            };
+            LockedLibrary {
+                include: within(&[wanted.include.clone(), usual].concat()),
                 lib: within(&lib_folders),
                 link: wanted.link.clone(),
                 is_static: wanted.is_static,
                 mount,
-            };
-            libraries.insert(name.clone(), library);
-        }
+            }
+        };
+        let locked = config.libraries.iter().filter(|(name, _)| resolution.libraries.contains_key(*name));
+        let libraries = locked.map(|(name, wanted)| (name.clone(), library(name, wanted, Part::Headers))).collect();
+        let torch = config.torch().zip(resolution.torch.clone()).map(|(wanted, facts)| LockedTorch {
+            version: resolution.torch_version().cloned().unwrap_or_default(),
+            libraries: library(TORCH, wanted, Part::Libraries),
+            facts,
+        });
         let mut fingerprinted = config.tables.fingerprinted();
         fingerprinted.retain(|nvcc| nvcc.starts_with(&resolution.cuda.first(2)));
         let floor = PrefixKind::Floor(resolution.slot.build, Manylinux::new(&config.glibc, resolution.slot.platform));
@@ -78,6 +112,9 @@ impl Toolchain {
             floor: Mount::new("floor", Prefix { packages: lock.packages(&resolution.toolchain), kind: floor }),
             compiler: Arc::new(Compiler::new(lock, resolution)),
             runtime: Prefix { packages: lock.packages(&resolution.runtime), kind: PrefixKind::Plain },
+            python: python_headers(lock, resolution),
+            has_extensions: config.extensions().next().is_some(),
+            torch,
             fingerprinted,
             shared_runtime: config.shared_runtime,
             libraries,

@@ -9,6 +9,7 @@ use super::flags::{Flags, checked};
 use super::graph::Dependencies;
 use super::names::short_names;
 use super::phases::Arch;
+use super::python::PythonSettings;
 use super::request::{
     CompileOptions, CompileRequest, DeviceCode, Language, OutputKind, PLANNER, SharedOptions, TIMESTAMP, module_id,
     stem_of,
@@ -32,26 +33,28 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn new(target: &Target, view: &View) -> Result<Self> {
+    pub fn new(target: &Target, python: &PythonSettings, view: &View) -> Result<Self> {
         // Results name sources as the project does.
         let common = strings!["-fPIC", format!("-ffile-prefix-map={PROJECT}/=")];
-        let host = |standard: &Option<String>, flags| {
-            let mut words = [common.clone(), strings!["-O2"]].concat();
+        let host = |standard: &Option<String>, first: &[String], flags| {
+            let mut words = [common.clone(), strings!["-O2"], first.to_vec()].concat();
             words.extend(standard.as_ref().map(|standard| format!("-std={standard}")));
             words.extend(checked(flags, false)?);
             Flags::new(words, view, false)
         };
         let own = checked(&[&[Spanned::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
         let mut nvcc = strings!["-Xcompiler", common.join(",")];
-        if let Some(standard) = &target.std
+        let std = target.std.clone().or_else(|| python.std.clone());
+        nvcc.extend_from_slice(&python.nvcc_flags);
+        if let Some(standard) = &std
             && !own.iter().any(|flag| flag.starts_with("-std") || flag.starts_with("--std"))
         {
             nvcc.push(format!("-std={}", standard.replace("gnu++", "c++")));
         }
         Ok(Self {
             nvcc: Flags::new([nvcc, own].concat(), view, true)?,
-            cxx: host(&target.std, &target.cxx_flags)?,
-            c: host(&target.c_std, &target.c_flags)?,
+            cxx: host(&std, &python.cxx_flags, &target.cxx_flags)?,
+            c: host(&target.c_std, &[], &target.c_flags)?,
         })
     }
 
@@ -90,6 +93,7 @@ pub struct CompileSettings<'a> {
     pub arches: &'a Arches,
     pub sources: Sources,
     pub flags: TargetFlags,
+    pub python: PythonSettings,
     /// Stands in for every module id, to compare with a plain nvcc call.
     pub fixed_module_id: Option<&'a str>,
     /// What `--kernels` asks for.
@@ -156,9 +160,12 @@ impl CompileSettings<'_> {
     fn options(&self, flags: &Flags) -> Result<Arc<SharedOptions>> {
         let Self { config, toolchain, target, dependencies, .. } = self;
         let public = dependencies.below.iter().rev().chain([target]).flat_map(|one| &one.public_defines);
-        let defines: BTreeMap<_, _> = public.chain(&target.defines).map(|(name, text)| (name, text)).collect();
+        let defines: BTreeMap<_, _> =
+            self.python.defines.iter().chain(public).chain(&target.defines).map(|(name, text)| (name, text)).collect();
         let defines = defines.into_iter().map(|(name, text)| format!("-D{name}={text}"));
-        let libraries = || dependencies.libraries.iter().filter_map(|name| toolchain.libraries.get(name));
+        let libraries = || {
+            dependencies.libraries.iter().filter_map(|name| toolchain.libraries.get(name)).chain(&self.python.headers)
+        };
         let mut includes: Vec<String> =
             self.sources.view.include.iter().map(|one| ["-I", &one.path].concat()).collect();
         for directory in libraries().flat_map(|library| &library.include) {

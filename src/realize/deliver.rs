@@ -12,7 +12,7 @@ use super::request::Output;
 use super::result::{self, Item, Items, RunFolder};
 use super::ship::shippable;
 use crate::base::{Facts, Result, guard, list, ui, unique};
-use crate::config::{Location, MANIFEST, Target};
+use crate::config::{Location, MANIFEST, PYPROJECT, Target};
 use crate::inputs::{PROJECT, SourceFile};
 use crate::plan::{Link, Roots};
 use crate::schedule::Task;
@@ -138,10 +138,20 @@ impl Build {
         result::write(engine, stamps, &self.setup.out_dir, &whole).await?;
 
         let mounts = toolchain.libraries.values().map(|library| &library.mount).chain([&toolchain.compiler.tools]);
+        let for_python = toolchain
+            .torch
+            .iter()
+            .map(|torch| &torch.libraries)
+            .chain(toolchain.python.iter().map(|(_, headers)| headers));
+        let mounts = mounts.chain(for_python.map(|library| &library.mount));
         let inputs = lock.inputs.values().map(|input| &lock.packages[&input.package]);
         let inputs = inputs.flat_map(|package| unique([package.sha256.to_string(), package.tree_name()]));
         engine.store.put_root(&Root {
-            mark: self.setup.out_dir.join(MARK),
+            mark: if request.for_wheels {
+                self.setup.config.root.join(PYPROJECT)
+            } else {
+                self.setup.out_dir.join(MARK)
+            },
             records: records.to_vec(),
             linked,
             toolchain: mounts.map(|mount| mount.id.to_string()).chain(inputs).collect(),

@@ -74,7 +74,7 @@ impl Build {
         let (mut items, mut trees) = (Items::new(), Vec::new());
         let dynamic = || links.iter().filter(|link| link.is_dynamic);
         for name in unique(dynamic().flat_map(|link| &link.libraries)) {
-            let Some(library) = toolchain.libraries.get(name).filter(|library| !library.is_static) else { continue };
+            let Some(library) = toolchain.shipped(name).filter(|library| !library.is_static) else { continue };
             let tree = Tree::of(fetcher, &library.mount.prefix).await?;
             let request = crate::lock::Request::new(config, locked.slot.platform, locked.slot.build);
             audit_library(&fetcher.store, toolchain, &config.tables, name, &tree.root, &request.chosen(&locked.cuda))?;
@@ -98,7 +98,7 @@ impl Build {
     pub(super) async fn linkable(&self, links: &[Arc<Link>], items: &mut Items) -> Result<Vec<String>> {
         let (toolchain, fetcher) = (&self.toolchain, &self.engine.fetcher);
         let named = unique(links.iter().flat_map(|link| &link.libraries));
-        let libraries: Vec<_> = named.into_iter().filter_map(|name| toolchain.libraries.get(name)).collect();
+        let libraries: Vec<_> = named.into_iter().filter_map(|name| toolchain.shipped(name)).collect();
         for library in &libraries {
             let ending = |name: &str| if library.is_static { name.ends_with(".a") } else { is_shared(name) };
             self.add_libraries(&Tree::of(fetcher, &library.mount.prefix).await?, ending, items)?;

@@ -23,7 +23,7 @@ mod timings;
 
 pub use describe::{source_flags, step_graph};
 pub use messages::Logs;
-pub use request::{Report, Request};
+pub use request::{Report, Request, Steps};
 pub use session::realize;
 pub use setup::Setup;
 pub use timings::{check_timings_fit, write_timings};

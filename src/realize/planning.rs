@@ -7,7 +7,7 @@ use crate::base::{Platform, Result, ui};
 use crate::config::{Target, TargetKind};
 use crate::exec::{Label, Step};
 use crate::inputs::FlagUse;
-use crate::plan::{Compile, CompileSettings, Link, Roots, TargetFlags};
+use crate::plan::{Compile, CompileSettings, Link, PythonSettings, Roots, TargetFlags};
 use crate::schedule::{Node, Task};
 
 impl Build {
@@ -45,7 +45,8 @@ impl Build {
         {
             ui::warn(warning);
         }
-        let mut flags = TargetFlags::new(&target, &sources.view)?;
+        let python = PythonSettings::new(&self.toolchain, &target, &dependencies)?;
+        let mut flags = TargetFlags::new(&target, &python, &sources.view)?;
         if flags.asks_for_native() {
             flags.spell_out_native(&Box::pin(self.native_flags(&mut task)).await?, &sources.view)?;
         }
@@ -59,6 +60,7 @@ impl Build {
             kernels: &self.session.request.kernels,
             sources,
             flags,
+            python,
         };
         settings.plan().map(Arc::new)
     }

@@ -25,6 +25,8 @@ pub struct Request {
     pub with_libraries: bool,
     /// Whether its programs are about to be started.
     pub for_run: bool,
+    /// Whether only the extensions are wanted, in a result that will not last.
+    pub for_wheels: bool,
 }
 
 #[derive(Default, Serialize)]

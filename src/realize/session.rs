@@ -69,7 +69,8 @@ async fn attempt(session: &Arc<Session>, setups: &[Arc<Setup>]) -> Result<Report
     let (engine, request) = (&session.engine, &session.request);
     let mut builds = Vec::new();
     for setup in setups {
-        let selected = setup.select(&request.targets)?;
+        let extensions = || setup.config.extensions().map(|target| target.name.clone()).collect();
+        let selected = setup.select(&if request.for_wheels { extensions() } else { request.targets.clone() })?;
         builds.push((Build::new(session, setup, &selected).await?, selected));
     }
     let mut goals = Vec::new();

@@ -60,6 +60,7 @@ pub async fn shippable(
     let locked = &setup.resolution;
     let ids = libraries
         .iter()
+        .filter(|name| toolchain.shipped(name).is_some())
         .filter_map(|name| locked.libraries.get(*name))
         .flat_map(|library| &library.packages)
         .chain(&locked.runtime);

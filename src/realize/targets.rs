@@ -8,10 +8,10 @@ use super::build::Build;
 use super::outcomes::TargetResult;
 use crate::base::{Result, Version, ui};
 use crate::compile::{ObjectResult, merge_logs};
-use crate::config::Target;
+use crate::config::{TORCH, Target};
 use crate::cuda::headers;
 use crate::exec::{Artifact, CacheQuery, Label, TracedRecord};
-use crate::inspect::Built;
+use crate::inspect::{Built, BuiltTorch};
 use crate::plan::{Compile, CompileRequest, Link, LinkRequest};
 use crate::schedule::{Node, Task};
 
@@ -215,6 +215,12 @@ impl Build {
                 libraries.iter().find(|name| name.ends_with("frontend")).and_then(|name| locked.libraries.get(name));
             built.cudnn = locked.cudnn().map(|version| version.first(3));
             built.cudnn_frontend = parts.cudnn_frontend().or(frontend.map(|one| one.version.clone()));
+        }
+        if let Some(torch) = self.toolchain.torch.as_ref().filter(|_| libraries.iter().any(|name| name == TORCH)) {
+            let extension = &self.setup.graph.target(&parts.link.target).extension;
+            let has_stable_abi = extension.as_ref().is_some_and(|one| *one.torch_stable_abi);
+            built.torch =
+                Some(BuiltTorch { version: torch.version.first(2), cuda: locked.cuda.first(2), has_stable_abi });
         }
         LinkRequest { link: &parts.link, files, built }
     }

@@ -95,6 +95,14 @@ pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
     }
 }
 
+/// Runs the user's own build system. Dropping the future kills it and all that it started.
+pub async fn run_unconfined(mut command: tokio::process::Command) -> Result<std::process::ExitStatus> {
+    let mut child = command.process_group(0).spawn()?;
+    let group = Group(child.id().unwrap_or(0) as i32);
+    guard(&GROUPS).insert(group.0);
+    Ok(child.wait().await?)
+}
+
 /// Whether a command in this mode is kept from the machine's files.
 pub fn confines(mode: Mode) -> bool {
     mode == Mode::Namespaces || mode == Mode::Portable && portable::has_landlock()

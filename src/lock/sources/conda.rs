@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted};
+use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted};
 use crate::base::{Error, Platform, Published, Result, Version};
 use crate::cuda::{Redist, Tables};
 use crate::lock::Request;
@@ -53,10 +53,6 @@ impl PackageSource for CondaForge {
         Some(error.help("set source = \"nvidia\""))
     }
 
-    fn leaves_versions_to_the_solver(&self) -> bool {
-        true
-    }
-
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
         let (build, pins) = (query.request.build, query.pins);
         let runtimes: Vec<Version> =
@@ -87,6 +83,13 @@ impl PackageSource for CondaForge {
         specs.extend(same_release(toolkit));
         let runtime = [strings!["cuda-cudart"], same_release(toolkit)].concat();
         Ok(Some((Supply { specs, ..Supply::default() }, Supply { specs: runtime, ..Supply::default() })))
+    }
+}
+
+#[async_trait]
+impl LibrarySource for CondaForge {
+    fn leaves_versions_to_the_solver(&self) -> bool {
+        true
     }
 
     async fn versions(&self, query: Query<'_>, _: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {

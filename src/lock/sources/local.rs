@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 
-use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted};
+use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted};
 use crate::base::{Published, Result, Spanned, Version};
 use crate::config::Source;
 use crate::cuda::headers;
@@ -61,7 +61,10 @@ impl PackageSource for Local<'_> {
         let package = query.fetcher.pin_folder("cuda", &toolkit.cuda, self.0).await?;
         Ok(Some((Supply::of(vec![package.clone()]), Supply::of(vec![package]))))
     }
+}
 
+#[async_trait]
+impl LibrarySource for Local<'_> {
     async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
         Ok(vec![Published::Numbers(self.version(query, toolkit, wanted)?)])
     }

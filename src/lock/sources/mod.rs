@@ -5,11 +5,14 @@ mod local;
 mod nvidia;
 mod pypi;
 mod source;
+pub mod torch;
+mod wheels;
 
-pub use source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted};
+pub use source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted, newest_first};
+pub use wheels::{Listing, range_of};
 
 use crate::base::Spanned;
-use crate::config::Source;
+use crate::config::{Library, Source, TORCH};
 
 pub fn of(source: &Spanned<Source>) -> Box<dyn PackageSource + Send + '_> {
     match &source.value {
@@ -18,4 +21,8 @@ pub fn of(source: &Spanned<Source>) -> Box<dyn PackageSource + Send + '_> {
         Source::Pypi => Box::new(pypi::Pypi),
         Source::Path(path) => Box::new(local::Local(path, source)),
     }
+}
+
+pub fn of_library<'a>(name: &str, library: &'a Library) -> Box<dyn LibrarySource + Send + 'a> {
+    if name == TORCH && *library.source == Source::Pypi { Box::new(torch::TorchWheel) } else { of(&library.source) }
 }

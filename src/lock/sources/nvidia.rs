@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use scraper::{Html, Selector};
 use serde_json::Value;
 
-use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted, newest_first};
+use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted, newest_first};
 use crate::base::{Published, Result, Sha256, Version};
 use crate::config::Subject;
 use crate::cuda::Redist;
@@ -26,9 +26,9 @@ impl Manifest {
     /// `None` if there is no such release, or it is newer than `exclude-newer`.
     async fn fetch(query: Query<'_>, product: &str, release: &Version) -> Result<Option<Self>> {
         let url = query.fetcher.base(Registry::Nvidia)?.join(&format!("{product}/redist/redistrib_{release}.json"))?;
-        let Some(bytes) = query.fetcher.page(&url, "application/json").await? else { return Ok(None) };
+        let Some(page) = query.fetcher.page(&url, "application/json").await? else { return Ok(None) };
         let json: Value =
-            serde_json::from_slice(&bytes).map_err(|error| failed!("{url} is not a manifest: {error}"))?;
+            serde_json::from_str(&page.text).map_err(|error| failed!("{url} is not a manifest: {error}"))?;
         Ok(query.request.in_time(json["release_date"].as_str()).then(|| Self { product: product.to_owned(), json }))
     }
 
@@ -70,11 +70,11 @@ impl Manifest {
 /// The releases in the server's listing, where it gives one.
 async fn listed(query: Query<'_>, product: &str) -> Result<Vec<Version>> {
     let url = query.fetcher.base(Registry::Nvidia)?.join(&format!("{product}/redist/"))?;
-    let page = query.fetcher.page(&url, "text/html").await.ok().flatten().unwrap_or_default();
+    let Ok(Some(page)) = query.fetcher.page(&url, "text/html").await else { return Ok(Vec::new()) };
     let Ok(links) = Selector::parse("a[href]") else { return Ok(Vec::new()) };
     let release =
         |link: scraper::ElementRef| link.attr("href")?.rsplit_once("redistrib_")?.1.strip_suffix(".json")?.parse().ok();
-    Ok(Html::parse_document(&String::from_utf8_lossy(&page)).select(&links).filter_map(release).collect())
+    Ok(Html::parse_document(&page.text).select(&links).filter_map(release).collect())
 }
 
 async fn releases(query: Query<'_>) -> Result<Vec<Version>> {
@@ -124,10 +124,6 @@ async fn old_archive(
 
 #[async_trait]
 impl PackageSource for Nvidia {
-    fn needs_the_tables(&self) -> bool {
-        true
-    }
-
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
         Ok(releases(query).await?.into_iter().map(Release::of).collect())
     }
@@ -141,6 +137,13 @@ impl PackageSource for Nvidia {
         Ok(programs.zip(headers).map(|(programs, headers)| {
             (Supply::of([programs, headers.clone()].concat()), Supply::of(headers[..1].to_vec()))
         }))
+    }
+}
+
+#[async_trait]
+impl LibrarySource for Nvidia {
+    fn needs_the_tables(&self) -> bool {
+        true
     }
 
     async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use pep440_rs::VersionSpecifiers;
-use pep508_rs::VersionOrUrl;
 
-use super::source::{ChosenToolkit, PackageSource, Query, Release, Supply, Wanted, newest_first};
+use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted, newest_first};
+use super::wheels::{Listing, numbers, range_of};
 use crate::base::{Error, Origin, Platform, Published, Result, Version};
 use crate::config::Subject;
 use crate::cuda::Redist;
-use crate::fetch::wheels::{self, Wheel};
+use crate::fetch::wheels::Wheel;
 use crate::lock::Request;
 use crate::lock::requirement::{Range, Requirement};
 
@@ -19,62 +19,17 @@ pub struct Pypi;
 const RELEASES: &str = "cuda-toolkit";
 const PROGRAMS: [&str; 2] = ["nvidia-cuda-nvcc", "nvidia-nvvm"];
 const HEADERS: [&str; 3] = ["nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl"];
-/// The minor version of Python 3 that tags and markers are judged by, unless `[tools]` rules it out.
-const USUAL_PYTHON: u32 = 12;
-
-fn python(query: Query<'_>) -> u32 {
-    let (config, subject) = (query.request.config, Subject::Tool("python".to_owned()));
-    let named = config.ranges(&subject).flat_map(|range| range.bounds()).filter(|bound| bound.major() == 3).cloned();
-    let others = [USUAL_PYTHON].into_iter().chain((6..=20).rev()).map(|minor| Version::from_parts(vec![3, minor]));
-    let mut all = named.filter(|bound| bound.precision() > 1).chain(others);
-    all.find(|python| config.allows(&subject, python)).map_or(USUAL_PYTHON, |python| python.part(1))
-}
-
-fn is_pinned(query: Query<'_>, wheel: &Wheel) -> bool {
-    query.pins.packages.iter().any(|pin| pin.sha256 == wheel.package.sha256)
-}
-
-async fn wheels(query: Query<'_>, project: &str, platform: Platform) -> Result<Vec<Wheel>> {
-    let (mut all, python) = (wheels::list(query.fetcher, project).await?, python(query));
-    all.retain(|wheel| {
-        (!wheel.is_withdrawn || is_pinned(query, wheel))
-            && wheel.runs_on(platform, &query.request.config.glibc)
-            && wheel.fits_python(python)
-            && query.request.in_time(wheel.published.as_deref())
-    });
-    Ok(all)
-}
-
-/// The pinned wheel among those that are `wanted`, or else the newest.
-async fn best(
-    query: Query<'_>,
-    project: &str,
-    platform: Platform,
-    wanted: impl Fn(&pep440_rs::Version) -> bool,
-) -> Result<Option<Wheel>> {
-    let fitting = wheels(query, project, platform).await?.into_iter().filter(|wheel| wanted(&wheel.version));
-    Ok(fitting.max_by_key(|wheel| (is_pinned(query, wheel), wheel.version.clone(), wheel.package.path.clone())))
-}
-
-fn numbers(version: &pep440_rs::Version) -> Version {
-    Published::Python(version.clone()).numbers()
-}
-
-fn range_of(requirement: &pep508_rs::Requirement) -> VersionSpecifiers {
-    match &requirement.version_or_url {
-        Some(VersionOrUrl::VersionSpecifier(range)) => range.clone(),
-        _ => VersionSpecifiers::empty(),
-    }
-}
 
 /// The wheels of a release, with their versions.
 async fn members(query: Query<'_>, cuda: &Version, platform: Platform) -> Result<BTreeMap<String, VersionSpecifiers>> {
-    let Some(release) = best(query, RELEASES, query.request.build, |one| numbers(one).starts_with(cuda)).await? else {
+    let Some(release) =
+        query.best_wheel(RELEASES.into(), query.request.build, |one| numbers(one).starts_with(cuda)).await?
+    else {
         return Ok(BTreeMap::new());
     };
     let metadata = query.fetcher.wheel_metadata(&release).await?;
     let metadata = metadata.ok_or_else(|| failed!("the index gives no metadata for {}", release.package.path))?;
-    let requires = metadata.requires(platform, python(query), true)?;
+    let requires = metadata.requires(platform, query.python(), &metadata.extras)?;
     Ok(requires.into_iter().map(|one| (one.name.to_string(), range_of(one))).collect())
 }
 
@@ -94,7 +49,7 @@ async fn supply(query: Query<'_>, wheel: &Wheel) -> Result<Supply> {
         supply.warnings.push(warning.help("use an index that serves `.metadata` files, or answers range requests"));
         return Ok(supply);
     };
-    for one in metadata.requires(query.request.platform, python(query), false)? {
+    for one in metadata.requires(query.request.platform, query.python(), &[])? {
         let name = one.name.as_ref();
         let subject = match query.request.config.tables.library_in(name) {
             Some(library) => Subject::Library(library.to_owned()),
@@ -106,7 +61,13 @@ async fn supply(query: Query<'_>, wheel: &Wheel) -> Result<Supply> {
             }
         };
         let range = Range::Python(range_of(one));
-        supply.requires.push(Requirement { subject, range, origin: Origin::default(), by: by.to_owned() });
+        supply.requires.push(Requirement {
+            subject,
+            range,
+            origin: Origin::default(),
+            by: by.to_owned(),
+            is_constraint: false,
+        });
     }
     Ok(supply)
 }
@@ -128,12 +89,8 @@ impl PackageSource for Pypi {
         })
     }
 
-    fn needs_the_tables(&self) -> bool {
-        true
-    }
-
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
-        let wheels = wheels(query, RELEASES, query.request.build).await?;
+        let wheels = query.wheels(RELEASES.into(), query.request.build).await?;
         Ok(wheels.iter().map(|wheel| Release::of(numbers(&wheel.version).first(3))).collect())
     }
 
@@ -148,7 +105,9 @@ impl PackageSource for Pypi {
                     query.pins.has_cuda(&toolkit.cuda) && pins.any(|pin| pin.published().as_python() == *one)
                 };
                 let is_member = |one: &pep440_rs::Version| members.get(*name).is_some_and(|range| range.contains(one));
-                let Some(wheel) = best(query, name, platform, |one| is_kept(one) || is_member(one)).await? else {
+                let Some(wheel) =
+                    query.best_wheel((*name).into(), platform, |one| is_kept(one) || is_member(one)).await?
+                else {
                     return Ok(None);
                 };
                 packages.push(wheel.package);
@@ -156,12 +115,20 @@ impl PackageSource for Pypi {
         }
         Ok(Some((Supply::of(packages.clone()), Supply::of(packages[..1].to_vec()))))
     }
+}
+
+#[async_trait]
+impl LibrarySource for Pypi {
+    fn needs_the_tables(&self) -> bool {
+        true
+    }
 
     async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>> {
         let (Some(project), platform) = (project(query, toolkit, wanted.name), query.request.platform) else {
             return Ok(Vec::new());
         };
-        let wheels = wheels(query, &project, platform).await?;
+        let wheels =
+            query.wheels(Listing { index: wanted.library.index.as_deref(), project: &project }, platform).await?;
         let mut versions = newest_first(wheels.into_iter().map(|wheel| Published::Python(wheel.version)));
         if wanted.library.version.is_any()
             && query.request.config.tables.libraries[wanted.name].is_in_toolkit()
@@ -187,7 +154,14 @@ impl PackageSource for Pypi {
         let (Some(project), version) = (project(query, toolkit, wanted.name), versions[0].as_python()) else {
             return Ok(None);
         };
-        match best(query, &project, query.request.platform, |one| *one == version).await? {
+        match query
+            .best_wheel(
+                Listing { index: wanted.library.index.as_deref(), project: &project },
+                query.request.platform,
+                |one| *one == version,
+            )
+            .await?
+        {
             Some(wheel) => supply(query, &wheel).await.map(Some),
             None => Ok(None),
         }

@@ -1,4 +1,4 @@
-//! The interface that every package source implements.
+//! The interfaces that package sources implement.
 
 use async_trait::async_trait;
 
@@ -20,6 +20,8 @@ pub struct Query<'a> {
     pub pins: &'a Pins,
     /// The GPUs that go with the pinned CUDA.
     pub held: Option<&'a GpuSets>,
+    /// The minor version of the Python that is locked, once that is known.
+    pub solved_python: Option<u32>,
 }
 
 /// A CUDA release that a source may have.
@@ -59,17 +61,14 @@ pub struct Supply {
     pub requires: Vec<Requirement>,
     /// The hashes of `packages` are unknown. They are downloaded only once they are part of a solution.
     pub is_unhashed: bool,
+    /// For a wheel that works with one CUDA alone: its minor version, or `None` if it was built without CUDA.
+    pub built_for: Option<Option<Version>>,
     /// For the user, if this is chosen.
     pub warnings: Vec<Error>,
 }
 
 #[async_trait]
-pub trait PackageSource: Sync {
-    /// Why it cannot have CUDA itself, or the library with this title, for such a machine.
-    fn lacks(&self, _request: Request<'_>, _library: Option<&str>, _cuda: &Version, _redist: Redist) -> Option<Error> {
-        None
-    }
-
+pub trait LibrarySource: Sync {
     /// Whether its libraries do not bring all that they load, so that the tables' `needs` count.
     fn needs_the_tables(&self) -> bool {
         false
@@ -79,12 +78,6 @@ pub trait PackageSource: Sync {
     fn leaves_versions_to_the_solver(&self) -> bool {
         false
     }
-
-    /// The CUDA releases that it may have, in any order.
-    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>>;
-
-    /// The compiler's packages and the runtime's. `None` if this release has no build for these platforms.
-    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>>;
 
     /// The versions of a library that it may have, the best first.
     async fn versions(&self, query: Query<'_>, toolkit: &ChosenToolkit, wanted: Wanted<'_>) -> Result<Vec<Published>>;
@@ -97,6 +90,21 @@ pub trait PackageSource: Sync {
         wanted: Wanted<'_>,
         versions: &[Published],
     ) -> Result<Option<Supply>>;
+}
+
+/// A source of toolkits too.
+#[async_trait]
+pub trait PackageSource: LibrarySource {
+    /// Why it cannot have CUDA itself, or the library with this title, for such a machine.
+    fn lacks(&self, _request: Request<'_>, _library: Option<&str>, _cuda: &Version, _redist: Redist) -> Option<Error> {
+        None
+    }
+
+    /// The CUDA releases that it may have, in any order.
+    async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>>;
+
+    /// The compiler's packages and the runtime's. `None` if this release has no build for these platforms.
+    async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>>;
 }
 
 impl<'a> Query<'a> {

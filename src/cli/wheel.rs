@@ -1,0 +1,156 @@
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::realize::{Building, Goal};
+use super::sharing::Sharing;
+use super::{Context, develop};
+use crate::base::{Result, ui};
+use crate::config::{Backend, PYTHON};
+use crate::lock::Lock;
+use crate::realize::{Setup, Steps};
+use crate::wheel::{self, PyProject, Surroundings};
+
+#[derive(Args, Default)]
+#[command(after_help = "Examples:\n  cudabuild wheel\n  cudabuild wheel --all-variants --out-dir wheelhouse")]
+pub struct Wheel {
+    /// Build a wheel for the manifest and one for each of its variants
+    #[arg(long, conflicts_with = "variant")]
+    all_variants: bool,
+    /// Write the wheels to DIR instead of dist/
+    #[arg(long, value_name = "DIR")]
+    out_dir: Option<PathBuf>,
+    /// Leave out the local version, as in +cu130torch2.12, which some indexes refuse
+    #[arg(long, conflicts_with = "all_variants")]
+    no_local_version: bool,
+    /// How many steps run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    // Last, because its help heading also applies to every field after it.
+    #[command(flatten)]
+    sharing: Sharing,
+}
+
+#[derive(Default, Serialize)]
+pub struct Written {
+    /// By variant.
+    pub wheels: indexmap::IndexMap<String, PathBuf>,
+    /// Those of `python-extension` targets. A back end's compiles are counted by `stats`.
+    steps: Steps,
+}
+
+/// A setup, and the local version of its wheel.
+type Wanted = (Setup, Option<String>);
+
+fn check_has_a_way(setup: &Setup) -> Result<()> {
+    let config = &setup.config;
+    if config.extensions().next().is_some() || config.backend.is_some() {
+        return Ok(());
+    }
+    if Backend::read(&config.root)?.is_some_and(|backend| !backend.is_cudabuild()) && !config.tools.contains_key(PYTHON)
+    {
+        return Err(invalid!("a wheel needs a locked Python").help("add python = \"3.12\" under [tools]"));
+    }
+    let error = invalid!("the project has no `python-extension` target, and no build back end of its own");
+    Err(error.help("add a target with kind = \"python-extension\", or run this beside a setup.py"))
+}
+
+impl Wheel {
+    pub fn into_directory(out_dir: PathBuf, no_local_version: bool) -> Self {
+        Self { out_dir: Some(out_dir), no_local_version, ..Self::default() }
+    }
+
+    async fn of_targets(
+        &self,
+        context: &Context,
+        lock: &Lock,
+        wanted: Vec<Wanted>,
+        out_dir: &Path,
+        written: &mut Written,
+    ) -> Result<()> {
+        let (fetcher, (mut setups, locals)): (_, (Vec<_>, Vec<_>)) = (context.fetcher()?, wanted.into_iter().unzip());
+        let Some(first) = setups.first() else { return Ok(()) };
+        let (project, scratch, mut wheels) = (PyProject::read(&first.config.root)?, fetcher.store.temp(), Vec::new());
+        for (index, setup) in setups.iter_mut().enumerate() {
+            setup.out_dir = scratch.join(index.to_string());
+            wheels.push(wheel::of_extensions(&project, setup)?);
+            wheels[index].check_torch_range(setup)?;
+        }
+        let building = Building::with_options(self.jobs, self.sharing.clone());
+        let built = building.build_setups(context, Arc::new(lock.clone()), setups, &[], Goal::Wheels).await?;
+        for ((mut wheel, setup), local) in wheels.into_iter().zip(&built.setups).zip(locals) {
+            wheel.add_extensions(setup)?;
+            let surroundings = Surroundings::of_result(fetcher, lock, setup).await?;
+            let path = wheel::finish(wheel, &surroundings, local.as_deref(), fetcher.store.root(), out_dir)?;
+            written.wheels.insert(setup.name.clone(), path);
+        }
+        written.steps = built.report.steps;
+        Ok(())
+    }
+
+    async fn of_backend(
+        &self,
+        context: &Context,
+        lock: &Lock,
+        (setup, local): &Wanted,
+        out_dir: &Path,
+    ) -> Result<PathBuf> {
+        let (fetcher, scratch) = (context.fetcher()?, context.fetcher()?.store.temp());
+        let elsewhere = || {
+            invalid!("a build back end cannot build for {}", setup.resolution.slot.platform)
+                .help("run this on such a machine")
+        };
+        let site =
+            fs_err::canonicalize(fetcher.prefix(&wheel::site_prefix(lock, setup).ok_or_else(elsewhere)?).await?)?;
+        let mut environment = develop::environment(context, lock, setup, &self.sharing, true).await?;
+        environment.variables.extend(
+            self.jobs
+                .iter()
+                .flat_map(|jobs| ["MAX_JOBS", "CUDABUILD_JOBS"].map(|name| (name.to_owned(), jobs.to_string()))),
+        );
+        ui::status("Building", format!("a wheel with the project's back end, for {}", setup.resolution.summary()));
+        let places = [&*environment.top, &site, &scratch];
+        let made = wheel::run_backend(&fetcher.store, (lock, setup), places, environment.variables).await?;
+        let surroundings = Surroundings::of_backend(lock, setup, &environment.top, &site);
+        wheel::finish(made, &surroundings, local.as_deref(), fetcher.store.root(), out_dir)
+    }
+
+    pub async fn build(&self, context: &Context, lock: &Lock, setups: Vec<Setup>) -> Result<Written> {
+        setups.iter().try_for_each(check_has_a_way)?;
+        self.sharing.open(context, Some(&setups[0].config))?;
+        let out_dir = std::path::absolute(self.out_dir.clone().unwrap_or_else(|| setups[0].config.root.join("dist")))?;
+        crate::base::files::expect_utf8(&out_dir)?;
+        if out_dir.exists() && !out_dir.is_dir() {
+            return Err(
+                invalid!("{} is not a directory", out_dir.display()).help("move it, or specify another with --out-dir")
+            );
+        }
+        let locals = wheel::local_versions(&Vec::from_iter(&setups))
+            .into_iter()
+            .map(|local| (!self.no_local_version).then_some(local));
+        let (by_backend, of_targets): (Vec<Wanted>, _) =
+            setups.into_iter().zip(locals).partition(|(setup, _)| setup.config.backend.is_some());
+        let mut written = Written::default();
+        self.of_targets(context, lock, of_targets, &out_dir, &mut written).await?;
+        for wanted in &by_backend {
+            written.wheels.insert(wanted.0.name.clone(), self.of_backend(context, lock, wanted, &out_dir).await?);
+        }
+        Ok(written)
+    }
+
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let selections = context.selections(self.all_variants)?;
+        let (lock, setups) = context.setups_for_wheels(&context.project()?, &selections).await?;
+        let written = self.build(context, &lock, setups).await?;
+        if context.global.json {
+            return ui::json(&written);
+        }
+        for path in written.wheels.values() {
+            ui::out(path.strip_prefix(&context.here).unwrap_or(path).display());
+        }
+        Ok(())
+    }
+}

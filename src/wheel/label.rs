@@ -1,0 +1,103 @@
+//! Gives a wheel the version, the tag and the requirements that its binaries bear out, and writes it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::archive::{Member, Wheel};
+use super::audit::{Audit, TorchUse};
+use super::loading::Loading;
+use super::surroundings::Surroundings;
+use crate::base::{Published, Result, ui};
+use crate::config::TORCH;
+use crate::inspect;
+use crate::realize::Setup;
+
+/// One for each setup, as in `cu130torch2.12`. A variant that would share its wheel's name adds its own.
+pub fn local_versions(setups: &[&Setup]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let local = |setup: &&Setup| {
+        let locked = &setup.resolution;
+        let torch = locked.torch_version().map(|torch| format!("torch{}", torch.first(2))).unwrap_or_default();
+        let plain = format!("cu{}{}{torch}", locked.cuda.major(), locked.cuda.part(1));
+        let words = setup.name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let named = [plain.as_str()].into_iter().chain(words).collect::<Vec<_>>().join(".").to_lowercase();
+        let choices = [plain, named.clone()].into_iter().chain((2..).map(|count| format!("{named}.{count}")));
+        let python = locked.python().map(|python| python.first(2));
+        choices.into_iter().find(|one| taken.insert((one.clone(), python.clone()))).unwrap_or_default()
+    };
+    setups.iter().map(local).collect()
+}
+
+impl Wheel {
+    /// Takes the extensions from the setup's result.
+    pub fn add_extensions(&mut self, setup: &Setup) -> Result<()> {
+        for extension in
+            setup.config.extensions().filter(|one| setup.builds(one)).filter_map(|one| one.extension.as_ref())
+        {
+            let file = Member::of_file(&setup.out_dir.join("python").join(extension.path()))?;
+            self.members.insert(extension.path(), file);
+        }
+        Ok(())
+    }
+
+    /// Fails if it could never be installed beside the torch that it is built for.
+    pub fn check_torch_range(&self, setup: &Setup) -> Result<()> {
+        let Some(torch) = setup.resolution.torch_version() else { return Ok(()) };
+        let version = Published::Numbers(torch.clone()).as_python();
+        for one in self.requirements()?.iter().filter(|one| one.name.as_ref() == TORCH && one.marker.is_true()) {
+            if let Some(pep508_rs::VersionOrUrl::VersionSpecifier(range)) = &one.version_or_url
+                && !range.iter().all(|bound| bound.contains(&version) || bound.version().is_local())
+            {
+                let error = invalid!("the package depends on {one}, and is built for torch {torch}");
+                return Err(error.at(&setup.config.libraries[TORCH].version.origin, "").help("change one of the two"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `store` is the path that must not get into it. Returns where it was written.
+pub fn finish(
+    mut wheel: Wheel,
+    surroundings: &Surroundings,
+    local: Option<&str>,
+    store: &Path,
+    directory: &Path,
+) -> Result<PathBuf> {
+    let (setup, loading) = (surroundings.setup, Loading::arrange(&mut wheel, surroundings)?);
+    wheel.check_torch_range(setup)?;
+    let extensions = setup.config.extensions().filter_map(|target| target.extension.as_ref());
+    let stable = extensions.filter(|one| *one.torch_stable_abi).map(|one| one.path()).collect();
+    let torch_use = Audit::new(surroundings, &loading.binaries).run(wheel.tags[1] == "abi3", &stable)?;
+    let mut requires = Vec::from_iter(loading.requires);
+    match setup.resolution.torch_version().map(|torch| torch.first(2)) {
+        Some(torch) if torch_use == TorchUse::Anything => requires.push(format!("torch=={torch}.*")),
+        Some(torch) if torch_use == TorchUse::StableAbi => requires.push(format!("torch>={torch}")),
+        _ => {}
+    }
+    let has_kernels = |file: &Path| inspect::read(file).is_ok_and(|units| inspect::images(&units).next().is_some());
+    if setup.config.backend.is_some() && !loading.binaries.iter().any(|binary| has_kernels(&binary.file)) {
+        let warning = failed!("the wheel of {} has no device code", wheel.name);
+        ui::warn(
+            warning.help("its build may look for a GPU; set the variable that makes it compile for CUDA without one"),
+        );
+    }
+    if !loading.binaries.is_empty() || wheel.tags[2] != "any" {
+        wheel.tags[2] = surroundings.policy.tag();
+    }
+    if let Some(local) = local {
+        wheel.version =
+            format!("{}{}{local}", wheel.version, if wheel.version.is_local() { '.' } else { '+' }).parse()?;
+    }
+    let (path, stores) = (directory.join(wheel.file_name()), [store.to_owned(), fs_err::canonicalize(store)?]);
+    wheel.write(&path, &requires, |name, bytes| {
+        match stores.iter().find(|store| memchr::memmem::find(bytes, store.as_os_str().as_encoded_bytes()).is_some()) {
+            Some(store) => {
+                Err(failed!("{name} holds a path of the store, {}, which no other machine has", store.display())
+                    .help("have the build leave out the paths of its compilers and libraries, such as $CUDA_HOME"))
+            }
+            None => Ok(()),
+        }
+    })?;
+    Ok(path)
+}

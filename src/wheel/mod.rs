@@ -1,0 +1,18 @@
+//! Wheels: made from a project's extensions or by its own back end, and then checked, tagged and written in one way.
+
+mod archive;
+mod audit;
+mod hooks;
+mod label;
+mod loading;
+mod metadata;
+mod package_files;
+mod sdist;
+mod surroundings;
+
+pub use hooks::run_backend;
+pub use label::{finish, local_versions};
+pub use metadata::PyProject;
+pub use package_files::of_extensions;
+pub use sdist::write_sdist;
+pub use surroundings::{Surroundings, site_prefix};
