@@ -8,14 +8,19 @@ use crate::base::{Platform, Result, Version, ui};
 use crate::config::Project;
 use crate::cuda::Tables;
 use crate::exec::sandbox;
-use crate::inspect::{self, Cudnn, DeviceCode, Judge, Machine, Verdict};
+use crate::inspect::{self, Cudnn, DeviceCode, Environment, Judge, Linkage, Machine, Verdict};
 use crate::lock::{Lock, Request, Resolution};
 
 #[derive(Args)]
-#[command(after_help = "Examples:\n  cudabuild doctor\n  cudabuild doctor result/bin/demo")]
+#[command(
+    after_help = "Examples:\n  cudabuild doctor\n  cudabuild doctor result/bin/demo\n  cudabuild doctor dist/*.whl --python .venv"
+)]
 pub struct Doctor {
-    /// A program or a library to check against this machine [default: the programs in result/]
+    /// A program, a library, a Python extension or a wheel to check against this machine [default: those in result/]
     file: Option<PathBuf>,
+    /// The Python, or the virtual environment, that is to import the extensions [default: the active one]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -23,6 +28,33 @@ struct Findings {
     rows: Vec<Vec<String>>,
     problems: Vec<String>,
     cudnn: Vec<(PathBuf, Cudnn)>,
+    environment: Option<Environment>,
+}
+
+struct Binary {
+    /// A wheel's member goes by the wheel's path and its own.
+    name: PathBuf,
+    path: PathBuf,
+    extension: Option<Linkage>,
+}
+
+/// A file, or the shared libraries of a wheel, which is unpacked into `scratch`.
+fn binaries(file: &Path, scratch: &Path) -> Result<Vec<Binary>> {
+    let binary = |name: PathBuf, path: PathBuf| {
+        Ok(Binary { extension: Linkage::read(&path).ok().flatten().filter(Linkage::is_extension), name, path })
+    };
+    if file.extension().is_none_or(|end| end != "whl") {
+        return Ok(vec![binary(file.to_owned(), file.to_owned())?]);
+    }
+    let unpacked = zip::ZipArchive::new(fs_err::File::open(file)?).and_then(|mut wheel| wheel.extract(scratch));
+    unpacked.map_err(|error| invalid!("cannot read {}: {error}", file.display()))?;
+    libraries_in(scratch).map(|path| binary(file.join(path.strip_prefix(scratch)?), path)).collect()
+}
+
+fn libraries_in(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let paths =
+        walkdir::WalkDir::new(directory).sort_by_file_name().into_iter().flatten().map(|entry| entry.into_path());
+    paths.filter(|path| path.extension().is_some_and(|end| end == "so"))
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {
@@ -76,7 +108,41 @@ impl Findings {
                 self.problems.push(format!("{} on {name} with this driver: {judged}", file.display()));
             }
         }
-        let Some(cudnn) = Cudnn::of(file, &[])? else { return Ok(()) };
+        Ok(())
+    }
+
+    fn python(&mut self, python: &Path) -> Result<()> {
+        let environment = Environment::of(python)?;
+        self.rows.push(strings!["Python", format!("{}, {}", environment.version, environment.executable.display())]);
+        let Some(torch) = &environment.torch else {
+            self.rows.push(strings!["torch", "none"]);
+            self.environment = Some(environment);
+            return Ok(());
+        };
+        let cuda = torch.cuda.as_ref().map_or("without CUDA".to_owned(), |cuda| format!("for CUDA {cuda}"));
+        self.rows.push(strings!["torch", format!("{}, {cuda}", torch.version)]);
+        if let Some(cudnn) = torch.cudnn()? {
+            self.rows.push(strings!["  its cuDNN", or_unknown(cudnn.parts[0].version.as_ref())]);
+            self.problems.extend(cudnn.problems.iter().map(|problem| format!("cuDNN mismatch in torch: {problem}")));
+        }
+        self.environment = Some(environment);
+        Ok(())
+    }
+
+    /// What a binary loads. `file` is its name for the user.
+    fn loading(&mut self, binary: &Binary) -> Result<()> {
+        let (file, mut first) = (&binary.name, Vec::new());
+        if let Some((environment, linkage)) = self.environment.as_ref().zip(binary.extension.as_ref()) {
+            let problems = environment.problems(&binary.path, linkage)?;
+            let verdict = if problems.is_empty() { "fits" } else { "does not fit" };
+            self.rows.push(strings![
+                "  extension",
+                format!("{} {verdict} this Python", file.file_name().unwrap_or_default().display())
+            ]);
+            self.problems.extend(problems.iter().map(|problem| format!("{}: {problem}", file.display())));
+            first = environment.library_directories();
+        }
+        let Some(cudnn) = Cudnn::of(&binary.path, &first)? else { return Ok(()) };
         self.rows.push(strings!["  cuDNN headers", or_unknown(cudnn.built.cudnn.as_ref())]);
         if let Some(frontend) = &cudnn.built.cudnn_frontend {
             self.rows.push(strings!["  cuDNN frontend", frontend]);
@@ -102,7 +168,8 @@ impl Doctor {
         let (mode, why) = sandbox::describe(store).await?;
         findings.rows.push(strings!["sandbox", format!("{mode}: {why}")]);
         let mut files = Vec::from_iter(self.file);
-        if let Some(project) = Project::find()? {
+        let project = Project::find()?;
+        if let Some(project) = &project {
             let config = project.configure(&context.selection())?;
             let request = Request::new(&config, Platform::here(), Platform::here());
             let lock = Lock::read(&project.root)?.unwrap_or_default();
@@ -125,17 +192,28 @@ impl Doctor {
                         .flatten()
                         .map(|entry| entry.path()),
                 );
+                files.extend(libraries_in(&project.root.join("result/python")));
             }
         }
         let tables = context.tables()?;
+        if let Some(python) = &self.python {
+            findings.python(python)?;
+        }
         for file in &files {
+            let scratch = store.temp();
             findings.file(&machine, &tables, file)?;
+            let binaries = binaries(file, &scratch)?;
+            if findings.environment.is_none() && binaries.iter().any(|one| one.extension.is_some()) {
+                let root = project.as_ref().map(|project| &*project.root);
+                findings.python(&Environment::nearest_python(&std::path::absolute(file)?, root))?;
+            }
+            binaries.iter().try_for_each(|binary| findings.loading(binary))?;
         }
         if context.global.json {
             let cudnn: serde_json::Map<_, _> =
                 findings.cudnn.iter().map(|(file, cudnn)| (file.display().to_string(), json!(cudnn))).collect();
             ui::json(
-                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "problems": findings.problems }),
+                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "python": findings.environment, "problems": findings.problems }),
             )?;
         } else {
             ui::out(
@@ -145,8 +223,11 @@ impl Doctor {
         if findings.problems.is_empty() {
             Ok(())
         } else {
-            Err(failed!("the check of GPU, driver and cuDNN compatibility failed")
-                .with_output(findings.problems.join("\n")))
+            Err(failed!(
+                "the check of {} compatibility failed",
+                if findings.environment.is_some() { "GPU, driver, cuDNN and Python" } else { "GPU, driver and cuDNN" }
+            )
+            .with_output(findings.problems.join("\n")))
         }
     }
 }

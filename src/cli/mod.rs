@@ -84,7 +84,7 @@ enum Command {
     Wrap(wrap::Wrap),
     /// List the device code in a binary, and the GPUs that it runs on
     Inspect(inspect::Inspect),
-    /// Check this machine's GPUs, driver and cuDNN against the lock or a binary
+    /// Check this machine's GPUs, driver, cuDNN and torch against the lock or a binary
     Doctor(doctor::Doctor),
     /// Print a CycloneDX software bill of materials (SBOM) from the lock
     Sbom(sbom::Sbom),

@@ -83,11 +83,11 @@ impl Manylinux {
         }
     }
 
-    /// What the manifest must say for a version that this does not allow.
-    pub fn advice(&self, version: &str) -> String {
+    /// What the manifest must say for versions that this does not allow.
+    pub fn advice(&self, versions: &[&str]) -> String {
         let mut later =
             (self.glibc.part(1)..100).map(|minor| Self::new(&Version::from_parts(vec![2, minor]), self.platform));
-        match later.find(|policy| policy.allows(version)) {
+        match later.find(|policy| versions.iter().all(|version| policy.allows(version))) {
             Some(policy) => format!("set glibc = \"{}\" under [host], which leaves out older systems", policy.glibc),
             None => "no manylinux release has it, so set an older `gcc` under [host]".to_owned(),
         }
@@ -114,9 +114,9 @@ mod tests {
             ("GCC_12.0.0", "2.35"),
             ("GLIBC_ABI_DT_RELR", "2.36"),
         ] {
-            assert!(!policy.allows(refused) && policy.advice(refused).contains(glibc), "{refused}");
+            assert!(!policy.allows(refused) && policy.advice(&[refused]).contains(glibc), "{refused}");
         }
-        assert!(policy.advice("GLIBCXX_3.4.34").contains("older `gcc`"));
+        assert!(policy.advice(&["GLIBCXX_3.4.30", "GLIBCXX_3.4.34"]).contains("older `gcc`"));
         assert_eq!(policy.tag(), "manylinux_2_28_x86_64");
     }
 }

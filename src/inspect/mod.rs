@@ -7,6 +7,7 @@ mod loader;
 mod machine;
 mod manylinux;
 mod parse;
+mod python;
 mod symbols;
 mod verdict;
 
@@ -19,7 +20,8 @@ pub use launch::{CudnnSwap, command_with_cudnn};
 pub use machine::Machine;
 pub use manylinux::Manylinux;
 pub use parse::{Form, Image, PARTIAL_MARK, Unit};
-pub use symbols::{Linkage, Symbol, demangled};
+pub use python::{Environment, is_torchs};
+pub use symbols::{Linkage, Symbol, demangled, load_all};
 pub use verdict::{Judge, Verdict};
 
 use crate::base::Result;

@@ -1,8 +1,9 @@
 //! What an ELF file offers to the dynamic loader, and what it asks of it.
 
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
@@ -43,7 +44,38 @@ pub fn demangled(name: &str) -> String {
     symbol.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.to_owned())
 }
 
+/// These libraries and all that they need, as far as `find` finds them.
+pub fn load_all<'a>(
+    names: impl Iterator<Item = &'a String>,
+    find: impl Fn(&str) -> Option<PathBuf>,
+) -> Result<BTreeMap<String, Linkage>> {
+    let (mut pending, mut loaded) = (Vec::from_iter(names.cloned()), BTreeMap::new());
+    while let Some(name) = pending.pop() {
+        if !loaded.contains_key(&name)
+            && let Some(path) = find(&name)
+            && let Some(linkage) = Linkage::read(&path)?
+        {
+            pending.extend(linkage.needed.iter().cloned());
+            loaded.insert(name, linkage);
+        }
+    }
+    Ok(loaded)
+}
+
 impl Linkage {
+    /// The symbols that it needs and none of `others` has. Those with a version do not count, as the linker gives one
+    /// only to a symbol that it found.
+    pub fn undefined_by<'a>(&self, others: impl Iterator<Item = &'a Self>) -> Vec<&Symbol> {
+        let plain = self.undefined.iter().filter(|one| one.version.is_none());
+        let mut open: HashMap<&str, &Symbol> = plain.map(|one| (one.name.as_str(), one)).collect();
+        for defined in others.flat_map(|other| &other.defined) {
+            open.remove(defined.name.as_str());
+        }
+        let mut open = Vec::from_iter(open.into_values());
+        open.sort_by_key(|one| &one.name);
+        open
+    }
+
     /// `None` unless it is a 64-bit ELF file with a dynamic section.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let (mut file, mut start) = (fs_err::File::open(path)?, Vec::new());
@@ -54,7 +86,7 @@ impl Linkage {
         Self::parse(&ReadCache::new(file)).map_err(|error| error.context(format!("{} is damaged", path.display())))
     }
 
-    pub fn parse<'a>(data: impl ReadRef<'a>) -> Result<Option<Self>> {
+    fn parse<'a>(data: impl ReadRef<'a>) -> Result<Option<Self>> {
         let header = FileHeader64::<LE>::parse(data)?;
         let sections = header.sections(LE, data)?;
         let Some((entries, strings_at)) = sections.dynamic(LE, data)? else { return Ok(None) };

@@ -67,7 +67,7 @@ pub struct Toolchain {
 fn python_headers(lock: &Lock, resolution: &Resolution) -> Option<(Version, LockedLibrary)> {
     let python = resolution.tools.get(PYTHON).filter(|_| resolution.slot.platform == resolution.slot.build)?;
     let mut packages = lock.packages(&python.packages);
-    packages.retain(|package| package.name == PYTHON);
+    packages.retain(|package| [PYTHON, "libpython"].contains(&package.name.as_str()));
     let (mount, version) = (Mount::new(PYTHON, Prefix { packages, kind: PrefixKind::Plain }), python.version.first(2));
     let include = strings![format!("{}/include/python{version}", mount.path)];
     Some((version, LockedLibrary { mount, include, lib: Vec::new(), link: Vec::new(), is_static: false }))

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::archive::{Member, Wheel};
-use super::audit::{Audit, TorchUse};
+use super::audit::{TorchUse, audit};
 use super::loading::Loading;
 use super::surroundings::Surroundings;
 use crate::base::{Published, Result, ui};
@@ -68,7 +68,7 @@ pub fn finish(
     wheel.check_torch_range(setup)?;
     let extensions = setup.config.extensions().filter_map(|target| target.extension.as_ref());
     let stable = extensions.filter(|one| *one.torch_stable_abi).map(|one| one.path()).collect();
-    let torch_use = Audit::new(surroundings, &loading.binaries).run(wheel.tags[1] == "abi3", &stable)?;
+    let torch_use = audit(&loading.binaries, surroundings, wheel.tags[1] == "abi3", &stable)?;
     let mut requires = Vec::from_iter(loading.requires);
     match setup.resolution.torch_version().map(|torch| torch.first(2)) {
         Some(torch) if torch_use == TorchUse::Anything => requires.push(format!("torch=={torch}.*")),

@@ -90,7 +90,7 @@ impl<'a> Surroundings<'a> {
             Some(torch) => Some(fetcher.prefix(&torch.libraries.mount.prefix).await?.join("lib")),
             None => None,
         };
-        Ok(Self::new(lock, setup, &top, &python, torch, vec![setup.out_dir.join("lib")]))
+        Ok(Self::new(lock, setup, &top, &python, torch, vec![setup.out_dir.join("lib"), python.join("lib")]))
     }
 
     /// For what a back end built, with the toolchain at `top` and its wheels in `site`.

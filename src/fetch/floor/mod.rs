@@ -95,7 +95,7 @@ pub fn files(root: &Path, listing: &Listing, policy: &Manylinux) -> Result<Vec<(
         members.push(("streams.o".to_owned(), objects::streams(policy.platform)?));
     }
     let warning = |(name, version): (&&str, &&str)| {
-        let (symbol, glibc, advice) = (demangled(name), &policy.glibc, policy.advice(version));
+        let (symbol, glibc, advice) = (demangled(name), &policy.glibc, policy.advice(&[version]));
         (name.to_string(), format!("{symbol} needs {version}, which systems with glibc {glibc} lack; {advice}"))
     };
     Ok(vec![
