@@ -83,7 +83,12 @@ fn a_download_survives_refusals_and_cuts() {
             2 => Reply::status(429),
             // One answer ignores the range, as some servers do.
             4 => Reply { cut: Some(900), ..Reply::bytes(bytes.clone()) },
-            _ => Reply { status: if from > 0 { 206 } else { 200 }, body: bytes[from..].to_vec(), cut: Some(700) },
+            _ => Reply {
+                status: if from > 0 { 206 } else { 200 },
+                body: bytes[from..].to_vec(),
+                cut: Some(700),
+                location: None,
+            },
         }
     });
     let mut project = with_url(&server.url);

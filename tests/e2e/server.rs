@@ -19,6 +19,7 @@ pub struct Reply {
     pub body: Vec<u8>,
     /// Hangs up after this many bytes of the body.
     pub cut: Option<usize>,
+    pub location: Option<String>,
 }
 
 impl Reply {
@@ -27,7 +28,7 @@ impl Reply {
     }
 
     pub fn bytes(body: impl Into<Vec<u8>>) -> Self {
-        Self { status: 200, body: body.into(), cut: None }
+        Self { status: 200, body: body.into(), ..Self::default() }
     }
 
     pub fn file(folder: &Path, request: &Request) -> Self {
@@ -68,9 +69,10 @@ impl Server {
                     requests.lock().unwrap().push(request.clone());
                     let reply = answer(&request);
                     let head = format!(
-                        "HTTP/1.1 {} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                        "HTTP/1.1 {} X\r\nContent-Length: {}\r\n{}Connection: close\r\n\r\n",
                         reply.status,
-                        reply.body.len()
+                        reply.body.len(),
+                        reply.location.map(|to| format!("Location: {to}\r\n")).unwrap_or_default()
                     );
                     let length = if request.method == "HEAD" {
                         0

@@ -67,8 +67,6 @@ pub fn has_program(program: &str) -> bool {
 }
 
 /// Skips the rest of a test unless these programs are installed. Only `sh` and coreutils are taken for granted.
-///
-/// A test that uses wheels needs `python3`, as cudabuild asks pip for the default index.
 macro_rules! needs {
     ($($program:expr),+) => {
         if !($($crate::support::has_program($program))&&+) {
@@ -226,7 +224,7 @@ impl Project {
     pub fn example(name: &str) -> Self {
         let (project, from) = (Self::empty(), repository().join("examples").join(name));
         let is_source = |entry: &walkdir::DirEntry| {
-            !["result", "target", "build"]
+            !["result", "target", "build", "dist"]
                 .iter()
                 .any(|made| entry.file_name().to_string_lossy().starts_with(made) && entry.file_type().is_dir())
         };
