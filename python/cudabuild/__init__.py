@@ -28,7 +28,9 @@ def _run(arguments: list[str], config_settings: dict[str, str] | None) -> str:
     options = []
     for key, value in (config_settings or {}).items():
         if key not in ("variant", "overlay", "capabilities") or not isinstance(value, str):
-            sys.exit(f"error: cudabuild cannot take `{key}={value}`\nhelp: give `variant`, `overlay` or `capabilities` once")
+            sys.exit(
+                f"error: cudabuild cannot take `{key}={value}`\nhelp: give `variant`, `overlay` or `capabilities` once"
+            )
         options.append(f"--{key}={value}")
     ran = subprocess.run([_program(), *options, "__pip", *arguments], stdout=subprocess.PIPE, text=True, check=False)
     if ran.returncode != 0:

@@ -155,6 +155,10 @@ pub fn count_bar(verb: &str, count: u64) -> ProgressBar {
     bar(count, "{prefix:>11} [{bar:24}] {pos}/{len} {wide_msg}").with_prefix(verb.to_owned())
 }
 
+pub fn activity_bar(verb: &str) -> ProgressBar {
+    bar(0, "{prefix:>11} [{elapsed}] {wide_msg}").with_prefix(verb.to_owned())
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }

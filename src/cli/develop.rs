@@ -83,11 +83,9 @@ pub async fn environment(
         return Err(invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon"));
     }
     let arches = setup.config.arches(&setup.resolution.cuda);
-    for one in arches
-        .spellings()
-        .iter()
-        .filter(|one| !one.losses.is_empty() && !(is_for_wheels && one.variable == "CUDA_COMPUTE_CAP"))
-    {
+    // Only candle reads `CUDA_COMPUTE_CAP`.
+    let is_read = |variable: &str| !is_for_wheels || variable != "CUDA_COMPUTE_CAP";
+    for one in arches.spellings().iter().filter(|one| !one.losses.is_empty() && is_read(one.variable)) {
         ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
     }
     let mut all = variables(&setup.resolution, &arches, &top);

@@ -207,6 +207,12 @@ impl Doctor {
                 let root = project.as_ref().map(|project| &*project.root);
                 findings.python(&Environment::nearest_python(&std::path::absolute(file)?, root))?;
             }
+            if let Some(environment) =
+                findings.environment.as_ref().filter(|_| file.extension().is_some_and(|end| end == "whl"))
+            {
+                let problem = environment.tag_problem(&file.file_name().unwrap_or_default().to_string_lossy());
+                findings.problems.extend(problem.map(|problem| format!("{}: {problem}", file.display())));
+            }
             binaries.iter().try_for_each(|binary| findings.loading(binary))?;
         }
         if context.global.json {

@@ -16,12 +16,12 @@ use crate::wheel::{PyProject, write_sdist};
 #[derive(Subcommand)]
 pub enum Pip {
     Wheel(ForInterpreter),
-    Sdist { directory: PathBuf },
+    Sdist { out_dir: PathBuf },
 }
 
 #[derive(Args)]
 pub struct ForInterpreter {
-    directory: PathBuf,
+    out_dir: PathBuf,
     #[arg(long)]
     python: String,
     /// The version of the torch that it can import, and that one's CUDA.
@@ -108,7 +108,7 @@ impl ForInterpreter {
         }
         let (lock, setup) = self.setup(context).await?;
         // pip refuses a wheel whose version is not that of the sdist which it came from.
-        let wheel = Wheel::into_directory(self.directory, setup.config.root.join("PKG-INFO").exists());
+        let wheel = Wheel::into_directory(self.out_dir, setup.config.root.join("PKG-INFO").exists());
         let written = wheel.build(context, &lock, vec![setup]).await?;
         written.wheels.into_values().next().ok_or_else(|| failed!("no wheel was written"))
     }
@@ -118,7 +118,7 @@ impl Pip {
     pub async fn run(self, context: &Context) -> Result<()> {
         let path = match self {
             Self::Wheel(wanted) => wanted.build(context).await?,
-            Self::Sdist { directory } => write_sdist(&PyProject::read(&context.project()?.root)?, &directory)?,
+            Self::Sdist { out_dir } => write_sdist(&PyProject::read(&context.project()?.root)?, &out_dir)?,
         };
         ui::out(path.file_name().unwrap_or_default().display());
         Ok(())

@@ -84,7 +84,7 @@ impl Wheel {
         for ((mut wheel, setup), local) in wheels.into_iter().zip(&built.setups).zip(locals) {
             wheel.add_extensions(setup)?;
             let surroundings = Surroundings::of_result(fetcher, lock, setup).await?;
-            let path = wheel::finish(wheel, &surroundings, local.as_deref(), fetcher.store.root(), out_dir)?;
+            let path = wheel::finish(wheel, &surroundings, local.as_deref(), &fetcher.store, out_dir)?;
             written.wheels.insert(setup.name.clone(), path);
         }
         written.steps = built.report.steps;
@@ -111,11 +111,14 @@ impl Wheel {
                 .iter()
                 .flat_map(|jobs| ["MAX_JOBS", "CUDABUILD_JOBS"].map(|name| (name.to_owned(), jobs.to_string()))),
         );
-        ui::status("Building", format!("a wheel with the project's back end, for {}", setup.resolution.summary()));
+        ui::status(
+            "Building",
+            format!("a wheel with the project's back end, for {}; -v shows its output", setup.resolution.summary()),
+        );
         let places = [&*environment.top, &site, &scratch];
         let made = wheel::run_backend(&fetcher.store, (lock, setup), places, environment.variables).await?;
         let surroundings = Surroundings::of_backend(lock, setup, &environment.top, &site);
-        wheel::finish(made, &surroundings, local.as_deref(), fetcher.store.root(), out_dir)
+        wheel::finish(made, &surroundings, local.as_deref(), &fetcher.store, out_dir)
     }
 
     pub async fn build(&self, context: &Context, lock: &Lock, setups: Vec<Setup>) -> Result<Written> {

@@ -16,6 +16,7 @@ mod remote_zip;
 mod seal;
 mod site;
 mod unpack;
+mod wheel;
 mod wheel_metadata;
 mod wheel_parts;
 pub mod wheels;
@@ -31,6 +32,7 @@ pub use prefix::{Prefix, PrefixKind};
 pub use seal::LOADER;
 use tokio::sync::Semaphore;
 use url::Url;
+pub use wheel::{Wheel, marker_environment};
 
 use crate::base::{Digest, Result, guard};
 use crate::config::Settings;
@@ -51,7 +53,7 @@ pub struct Fetcher {
     pub site_packages: OnceLock<PathBuf>,
     python_index: tokio::sync::OnceCell<Result<Url>>,
     pages: Mutex<HashMap<Url, Option<Arc<Page>>>>,
-    wheels: Mutex<HashMap<Url, Arc<[wheels::Wheel]>>>,
+    wheels: Mutex<HashMap<Url, Arc<[Wheel]>>>,
 }
 
 pub struct Page {

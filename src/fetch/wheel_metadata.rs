@@ -7,8 +7,7 @@ use mailparse::MailHeaderMap;
 use pep508_rs::{ExtraName, Requirement};
 use zip::ZipArchive;
 
-use super::Fetcher;
-use super::wheels::{Wheel, marker_environment};
+use super::{Fetcher, Wheel, marker_environment};
 use crate::base::{Digest, Platform, Result, Sha256};
 use crate::store::{FileRef, Shelf};
 

@@ -138,6 +138,14 @@ impl Environment {
         Ok(problems)
     }
 
+    /// Why pip would refuse a wheel of this name, by its tags for Python and its ABI.
+    pub fn tag_problem(&self, wheel: &str) -> Option<String> {
+        let [_, abi, tag] = *wheel.rsplit('-').collect::<Vec<_>>().first_chunk()?;
+        let (built, own) = (tag.strip_prefix("cp3")?.parse::<u32>().ok()?, Version::leading(&self.version).part(1));
+        let (fits, later) = if abi == "abi3" { (built <= own, " or later") } else { (built == own, "") };
+        (!fits).then(|| format!("it is built for Python 3.{built}{later}, and the environment has {}", self.version))
+    }
+
     /// Why the extension in `file` would not import.
     pub fn problems(&self, file: &Path, linkage: &Linkage) -> Result<Vec<String>> {
         let (name, mut problems) = (file.file_name().unwrap_or_default().to_string_lossy(), Vec::new());

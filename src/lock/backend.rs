@@ -8,8 +8,7 @@ use super::search::{Candidate, Catalog, DeadEnd, Offer, search};
 use super::sources::{Listing, Query, newest_first, range_of};
 use crate::base::{Origin, Published, Result, list, unique};
 use crate::config::{Backend, Subject, TORCH};
-use crate::fetch::Package;
-use crate::fetch::wheels::{self, Wheel, marker_environment};
+use crate::fetch::{Package, Wheel, marker_environment, wheels};
 
 /// The index's wheels. A subject is a project, or `project[extra]`, which requires the same version of the project.
 struct Wheels<'a> {

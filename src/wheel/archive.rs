@@ -138,7 +138,7 @@ impl Wheel {
         let mut add = |name: &str, bytes: &[u8], is_executable: bool| -> Result<()> {
             let options = SimpleFileOptions::DEFAULT.unix_permissions(if is_executable { 0o755 } else { 0o644 });
             archive.start_file(name, options.large_file(bytes.len() >= 1 << 31))?;
-            Ok(archive.write_all(bytes).map_err(cannot_write)?)
+            archive.write_all(bytes).map_err(cannot_write)
         };
         for (name, member) in members {
             let name =

@@ -1,14 +1,17 @@
 //! Runs a project's own build back end, in the project's directory as pip does.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
 use super::archive::Wheel;
 use crate::base::{Digest, Result, files, ui};
 use crate::config::{Backend, PYPROJECT};
+use crate::fetch::marker_environment;
 use crate::lock::Lock;
 use crate::realize::Setup;
 use crate::store::Store;
@@ -36,6 +39,21 @@ impl Drop for BuildDirectory {
     }
 }
 
+/// A build may take an hour, and must not look like a hang.
+async fn show_last_line(log: &Path) -> Infallible {
+    let bar = ui::activity_bar("Building");
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if !bar.is_hidden() {
+            let said = std::fs::read(log).unwrap_or_default();
+            bar.set_message(
+                String::from_utf8_lossy(said.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default())
+                    .into_owned(),
+            );
+        }
+    }
+}
+
 impl Call<'_> {
     async fn hook<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let Self { backend, root, site, scratch, .. } = self;
@@ -55,7 +73,10 @@ impl Call<'_> {
             let file = fs_err::File::create(&log)?.into_file();
             command.stdout(file.try_clone()?).stderr(file);
         }
-        let status = crate::exec::sandbox::run_unconfined(command).await?;
+        let status = tokio::select! {
+            status = crate::exec::sandbox::run_unconfined(command) => status?,
+            never = show_last_line(&log) => match never {},
+        };
         if !status.success() {
             let said = String::from_utf8_lossy(&std::fs::read(log).unwrap_or_default()).into_owned();
             let error = failed!("the build back end {} failed", backend.name);
@@ -107,8 +128,7 @@ pub async fn run_backend(
 ) -> Result<Wheel> {
     let (Some(backend), Some(locked), root) = (&setup.config.backend, &setup.resolution.backend, &setup.config.root)
     else {
-        return Err(invalid!("a build back end cannot build for another platform")
-            .help(format!("run this on {}", setup.resolution.slot.platform)));
+        return Err(failed!("the lock has no build back end"));
     };
     let _held = store.lock(Digest::of_name(&root.join(BUILD_DIRECTORY)), "another wheel of this project").await?;
     let build = BuildDirectory(root.join(BUILD_DIRECTORY));
@@ -119,7 +139,7 @@ pub async fn run_backend(
 
     let (packages, python) =
         (lock.packages(&locked.packages), setup.resolution.python().map_or(0, |python| python.part(1)));
-    let environment = crate::fetch::wheels::marker_environment(setup.resolution.slot.build, python)?;
+    let environment = marker_environment(setup.resolution.slot.build, python)?;
     for text in call.hook::<Vec<String>>("get_requires_for_build_wheel").await? {
         let wanted: pep508_rs::Requirement = text.parse()?;
         if wanted.evaluate_markers(&environment, &[])

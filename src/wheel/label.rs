@@ -11,6 +11,7 @@ use crate::base::{Published, Result, ui};
 use crate::config::TORCH;
 use crate::inspect;
 use crate::realize::Setup;
+use crate::store::{Shelf, Store};
 
 /// One for each setup, as in `cu130torch2.12`. A variant that would share its wheel's name adds its own.
 pub fn local_versions(setups: &[&Setup]) -> Vec<String> {
@@ -56,12 +57,12 @@ impl Wheel {
     }
 }
 
-/// `store` is the path that must not get into it. Returns where it was written.
+/// Returns where it was written.
 pub fn finish(
     mut wheel: Wheel,
     surroundings: &Surroundings,
     local: Option<&str>,
-    store: &Path,
+    store: &Store,
     directory: &Path,
 ) -> Result<PathBuf> {
     let (setup, loading) = (surroundings.setup, Loading::arrange(&mut wheel, surroundings)?);
@@ -89,7 +90,10 @@ pub fn finish(
         wheel.version =
             format!("{}{}{local}", wheel.version, if wheel.version.is_local() { '.' } else { '+' }).parse()?;
     }
-    let (path, stores) = (directory.join(wheel.file_name()), [store.to_owned(), fs_err::canonicalize(store)?]);
+    let (path, stores) = (
+        directory.join(wheel.file_name()),
+        [store.root().to_owned(), fs_err::canonicalize(store.shelf(Shelf::Trees))?],
+    );
     wheel.write(&path, &requires, |name, bytes| {
         match stores.iter().find(|store| memchr::memmem::find(bytes, store.as_os_str().as_encoded_bytes()).is_some()) {
             Some(store) => {

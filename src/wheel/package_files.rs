@@ -35,7 +35,7 @@ impl PyProject {
         let (mut found, names) = (Vec::new(), unique(modules.chain([self.name.as_str()])));
         for name in &names {
             let places = PARENTS.iter().flat_map(|parent| {
-                [format!("{name}"), format!("{name}.py")].map(|end| self.root.join(parent).join(end))
+                [name.to_string(), format!("{name}.py")].map(|end| self.root.join(parent).join(end))
             });
             found.extend(places.filter(|place| place.exists()).min_by_key(|place| !place.join("__init__.py").exists()));
         }

@@ -140,7 +140,7 @@ fn a_matrix_compiles_its_kernels_once_and_its_wheels_import() {
     project.run(&["doctor", "--python", "python3", wheel.to_str().unwrap()]).ok();
     project
         .run(&["doctor", "--python", "python3", wheel_of(&all, "other").to_str().unwrap()])
-        .fails(1, &["imports no file that ends in"]);
+        .fails(1, &["it is built for Python 3.", "imports no file that ends in"]);
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn what_would_not_import_is_never_written() {
         &["needs GLIBCXX_3.4.26, which manylinux_2_28_x86_64 lacks", "get_default_resource", "glibc = \"2.31\""],
     );
     project.write("helper.cpp", HELPER);
-    project.write("src/pkg/paths.py", format!("HOME = '{}'", project.store.display()));
+    project.write("src/pkg/paths.py", format!("HOME = '{}/v1/trees'", project.store.display()));
     project.run(&["wheel"]).fails(1, &["pkg/paths.py holds a path of the store"]);
     assert!(project.files("dist").is_empty());
 }

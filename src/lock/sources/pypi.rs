@@ -10,7 +10,7 @@ use super::wheels::{Listing, numbers, range_of};
 use crate::base::{Error, Origin, Platform, Published, Result, Version};
 use crate::config::Subject;
 use crate::cuda::Redist;
-use crate::fetch::wheels::Wheel;
+use crate::fetch::Wheel;
 use crate::lock::Request;
 use crate::lock::requirement::{Range, Requirement};
 

@@ -9,8 +9,7 @@ use super::source::{ChosenToolkit, LibrarySource, Query, Supply, Wanted, newest_
 use super::wheels::{Listing, numbers, range_of};
 use crate::base::{Error, Origin, Published, Result, Spanned, Version, VersionReq, list};
 use crate::config::{Library, PYTHON, Subject, TORCH};
-use crate::fetch::Package;
-use crate::fetch::wheels::{self, Wheel};
+use crate::fetch::{Package, Wheel, wheels};
 use crate::lock::format::Torch;
 use crate::lock::requirement::{Range, Requirement};
 

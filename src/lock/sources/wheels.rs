@@ -6,8 +6,7 @@ use pep508_rs::VersionOrUrl;
 use super::source::Query;
 use crate::base::{Platform, Published, Result, Version, ui};
 use crate::config::{PYTHON, Subject};
-use crate::fetch::Package;
-use crate::fetch::wheels::{self, Wheel};
+use crate::fetch::{Package, Wheel, wheels};
 
 /// The minor version of Python 3 that tags and markers are judged by, unless `[tools]` rules it out.
 const USUAL_PYTHON: u32 = 12;
