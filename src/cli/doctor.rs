@@ -8,7 +8,7 @@ use crate::base::{Platform, Result, Version, ui};
 use crate::config::Project;
 use crate::cuda::Tables;
 use crate::exec::sandbox;
-use crate::inspect::{self, Cudnn, DeviceCode, Environment, Judge, Linkage, Machine, Verdict};
+use crate::inspect::{self, Binary, Cudnn, DeviceCode, Environment, Judge, Machine, Verdict, binaries, libraries_in};
 use crate::lock::{Lock, Request, Resolution};
 
 #[derive(Args)]
@@ -29,32 +29,6 @@ struct Findings {
     problems: Vec<String>,
     cudnn: Vec<(PathBuf, Cudnn)>,
     environment: Option<Environment>,
-}
-
-struct Binary {
-    /// A wheel's member goes by the wheel's path and its own.
-    name: PathBuf,
-    path: PathBuf,
-    extension: Option<Linkage>,
-}
-
-/// A file, or the shared libraries of a wheel, which is unpacked into `scratch`.
-fn binaries(file: &Path, scratch: &Path) -> Result<Vec<Binary>> {
-    let binary = |name: PathBuf, path: PathBuf| {
-        Ok(Binary { extension: Linkage::read(&path).ok().flatten().filter(Linkage::is_extension), name, path })
-    };
-    if file.extension().is_none_or(|end| end != "whl") {
-        return Ok(vec![binary(file.to_owned(), file.to_owned())?]);
-    }
-    let unpacked = zip::ZipArchive::new(fs_err::File::open(file)?).and_then(|mut wheel| wheel.extract(scratch));
-    unpacked.map_err(|error| invalid!("cannot read {}: {error}", file.display()))?;
-    libraries_in(scratch).map(|path| binary(file.join(path.strip_prefix(scratch)?), path)).collect()
-}
-
-fn libraries_in(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let paths =
-        walkdir::WalkDir::new(directory).sort_by_file_name().into_iter().flatten().map(|entry| entry.into_path());
-    paths.filter(|path| path.extension().is_some_and(|end| end == "so"))
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {
@@ -129,7 +103,7 @@ impl Findings {
         Ok(())
     }
 
-    /// What a binary loads. `file` is its name for the user.
+    /// What a binary loads.
     fn loading(&mut self, binary: &Binary) -> Result<()> {
         let (file, mut first) = (&binary.name, Vec::new());
         if let Some((environment, linkage)) = self.environment.as_ref().zip(binary.extension.as_ref()) {

@@ -1,5 +1,6 @@
 //! Reads any binary without a toolkit: what device code it contains, and which GPUs run it.
 
+mod binaries;
 mod cudnn;
 mod driver;
 mod launch;
@@ -14,6 +15,7 @@ mod verdict;
 use std::io::{Read, Seek};
 use std::path::Path;
 
+pub use binaries::{Binary, binaries, libraries_in};
 pub use cudnn::{Built, BuiltTorch, Cudnn};
 pub use driver::DeviceCode;
 pub use launch::{CudnnSwap, command_with_cudnn};

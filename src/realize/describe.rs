@@ -9,7 +9,7 @@ use super::request::Request;
 use super::setup::Setup;
 use crate::base::Result;
 use crate::compile::KnownStep;
-use crate::config::Target;
+use crate::config::{TORCH, Target};
 use crate::exec::Engine;
 use crate::lock::Lock;
 use crate::store::Stamps;
@@ -31,7 +31,8 @@ pub async fn step_graph(
     engine.schedule(false, async |task| build.known_steps(task, &targets, false).await).await
 }
 
-/// Each source on disk, with the flags that say how to read it. `top` is a prefix that holds the locked libraries.
+/// Each source on disk, with the flags that say how to read it. `top` is a prefix that holds the locked libraries
+/// and Python, though not torch's own headers.
 pub async fn source_flags(
     engine: &Arc<Engine>,
     lock: &Arc<Lock>,
@@ -47,8 +48,16 @@ pub async fn source_flags(
         .schedule(false, async |task| Ok((task.wait_all(&commands).await?, task.wait_all(&plans).await?)))
         .await?;
 
+    let torch = match build.toolchain.libraries.get(TORCH).filter(|_| build.toolchain.torch.is_some()) {
+        Some(headers) => Some((headers.mount.path.as_str(), engine.fetcher.prefix(&headers.mount.prefix).await?)),
+        None => None,
+    };
     let roots = build.roots.places.values().chain(generated.iter().map(|result| &result.outputs));
     let mut places: Vec<(&str, &Path)> = roots.map(|place| (place.path.as_str(), place.on_disk.as_path())).collect();
+    if let Some((path, headers)) = &torch {
+        places.push((path, headers));
+    }
+    places.extend(build.toolchain.python.iter().map(|(_, headers)| (headers.mount.path.as_str(), top)));
     places.extend(build.toolchain.libraries.values().map(|library| (library.mount.path.as_str(), top)));
     let on_disk = |flag: String| {
         let (option, path) = flag.split_at(if flag.starts_with("-I") { 2 } else { 0 });

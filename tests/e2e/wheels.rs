@@ -134,6 +134,10 @@ fn a_matrix_compiles_its_kernels_once_and_its_wheels_import() {
             == std::fs::read(&wheel).unwrap()
     );
 
+    let flags = project.run(&["compile-commands", "--json"]).ok().json()[2]["arguments"].clone();
+    let mut directories = flags.as_array().unwrap().iter().filter_map(|flag| flag.as_str()?.strip_prefix("-isystem/"));
+    assert!(directories.any(|directory| Path::new("/").join(directory).join("Python.h").exists()), "{flags}");
+
     project.realize(&[]);
     let import = ["-c", "import sys; sys.path[0] = 'result/python'; import pkg._C; print(pkg._C.check())"];
     assert_eq!(run(project.program("python3").args(import)).ok().stdout, SAID);

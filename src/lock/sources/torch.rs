@@ -7,7 +7,7 @@ use pep440_rs::VersionSpecifiers;
 
 use super::source::{ChosenToolkit, LibrarySource, Query, Supply, Wanted, newest_first};
 use super::wheels::{Listing, numbers, range_of};
-use crate::base::{Error, Origin, Published, Result, Spanned, Version, VersionReq, list};
+use crate::base::{Error, Origin, Published, Result, Spanned, Version, VersionReq, list, ui};
 use crate::config::{Library, PYTHON, Subject, TORCH};
 use crate::fetch::{Package, Wheel, wheels};
 use crate::lock::format::Torch;
@@ -31,6 +31,11 @@ fn number_after(text: &[u8], start: &str) -> Option<String> {
     let digits: String =
         rest.iter().map(|byte| *byte as char).take_while(|c| c.is_ascii_digit() || *c == '.').collect();
     (!digits.is_empty()).then_some(digits)
+}
+
+/// The year of the C++ standard in torch's CMake package.
+fn standard(cmake: &[u8]) -> Option<u32> {
+    ["INTERFACE cxx_std_", "CXX_STANDARD "].iter().find_map(|start| number_after(cmake, start)?.parse().ok())
 }
 
 /// A wheel that torch requires: from torch's own index, or else from the user's.
@@ -201,10 +206,26 @@ pub async fn describe(query: Query<'_>, torch: &Package, chosen: &[&Package]) ->
         ("PYBIND11_BUILD_ABI", pybind11_abi(query, &wheel).await?),
     ];
     let described = Torch {
-        std: number_after(&cmake, "CXX_STANDARD ").and_then(|year| year.parse().ok()).unwrap_or(17),
+        std: standard(&cmake).unwrap_or_else(|| {
+            ui::warn(
+                invalid!("{} names no C++ standard, so it gets C++17", torch.file_name())
+                    .help("if it needs another, set `std` on the target"),
+            );
+            17
+        }),
         defines: defines.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect(),
         requires: requires.iter().map(|(project, range)| (project.clone(), range.to_string())).collect(),
         records: all().zip(records).filter_map(|(one, record)| Some((one.package.name.clone(), record?))).collect(),
     };
     Ok((described, included.into_iter().map(|one| one.package).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_standard_is_read_in_both_of_cmakes_spellings() {
+        assert_eq!(super::standard(b"set_target_properties(torch PROPERTIES\n    CXX_STANDARD 17\n)"), Some(17));
+        assert_eq!(super::standard(b"target_compile_features(torch INTERFACE cxx_std_20)"), Some(20));
+        assert_eq!(super::standard(b"CXX_STANDARD ${year}"), None);
+    }
 }
