@@ -32,13 +32,29 @@ fn a_library_runs_on_an_older_libstdcxx_and_shares_its_state() {
         // The machine's own libstdc++ is loaded first, as under PyTorch.
         run(project.program("cc").args(["main.c", "-Wl,--no-as-needed", "-l:libstdc++.so.6", &file, "-o", "main"]))
             .ok();
-        let said = run(project.program(project.path("main")).env("LD_LIBRARY_PATH", directory)).ok().stdout;
+        let said = run(project.program(project.path("main")).env("LD_LIBRARY_PATH", directory).env("LD_BIND_NOW", "1"))
+            .ok()
+            .stdout;
         assert_eq!(said, "1.5 2.00 3 thrown \"missing\" listed\nterminated\n");
         let symbols = run(project.program("readelf").args(["-sW", &file])).ok().stdout;
         for state in ["_ZSt4cout", "_ZNSt6locale7classicEv", "_ZSt13set_terminatePFvvE", "__terminate_handler"] {
             assert!(symbols.lines().filter(|line| line.contains(state)).all(|line| line.contains(" UND ")), "{state}");
         }
     }
+}
+
+#[test]
+fn no_symbol_that_one_release_exports_by_accident_is_needed() {
+    needs!("cc");
+    let rest = "[host]\ngcc = '11'\n[targets.e]\nkind = 'shared-library'\nsources = ['e.cpp']\n";
+    let project = Project::with("12.9", "8.0", rest);
+    project.write("e.cpp", "#include <filesystem>\nbool f() { return std::filesystem::canonical(\".\").empty(); }\n");
+    project.write("main.c", "int main() {}");
+    project.realize(&[]);
+    project.write("libe.so", &project.files("result/lib")["libe.so"]);
+    run(project.program("cc").args(["main.c", "-Wl,--no-as-needed", "-l:libstdc++.so.6", "libe.so", "-o", "main"]))
+        .ok();
+    run(project.program(project.path("main")).env("LD_LIBRARY_PATH", ".").env("LD_BIND_NOW", "1")).ok();
 }
 
 #[test]

@@ -23,8 +23,8 @@ where
     std::iter::from_fn(|| search.next(graph)).collect()
 }
 
-/// The members, cut down to what the `new` symbols need, and those of `new` that they define. They take every `old`
-/// symbol from the shared library. A new symbol that reaches a variable in any other way is left out.
+/// The members, cut down to what the `new` symbols need, and those of `new` that they define. They take `old`
+/// symbols from the shared library. A new symbol that reaches a variable in any other way is left out.
 pub fn select<'a>(
     archive: &[u8],
     old: &HashSet<&str>,
@@ -40,18 +40,25 @@ pub fn select<'a>(
         definitions.extend(member.definitions().map(|(name, section)| (name, (at, section))));
     }
 
-    let (mut graph, mut variables) = (DiGraphMap::<Section, ()>::new(), Vec::new());
-    for (at, member) in members.iter().enumerate() {
-        variables.extend(member.variables().map(|section| (at, section)));
-        for Use { from, global, section, .. } in &member.uses {
-            let target = match (global, section) {
-                (Some(name), _) if old.contains(name) => None,
-                (_, Some(section)) => Some((at, *section)),
-                (name, None) => name.and_then(|name| definitions.get(name).copied()),
-            };
-            graph.extend(target.map(|target| ((at, *from), target)));
+    let variables = members.iter().enumerate().flat_map(|(at, one)| one.variables().map(move |section| (at, section)));
+    let variables: Vec<Section> = variables.collect();
+    let graph_with = |may_copy: &dyn Fn(Section) -> bool| {
+        let mut graph = DiGraphMap::<Section, ()>::new();
+        for (at, member) in members.iter().enumerate() {
+            for Use { from, global, section, is_inline, .. } in &member.uses {
+                let target = match (global, section.map(|section| (at, section))) {
+                    (Some(name), own) if old.contains(name) => own.filter(|own| *is_inline && may_copy(*own)),
+                    (name, own) => own.or_else(|| definitions.get((*name)?).copied()),
+                };
+                graph.extend(target.map(|target| ((at, *from), target)));
+            }
         }
-    }
+        graph
+    };
+    // A release may export an inline function by accident, under an old version that never had it. So a member keeps
+    // its own copy of each that has no state.
+    let uncopyable = reached(Reversed(&graph_with(&|_| true)), variables.clone());
+    let graph = graph_with(&|section| !uncopyable.contains(&section));
     let stateful = reached(Reversed(&graph), variables);
     let added: HashSet<&str> =
         new.filter(|name| definitions.get(name).is_some_and(|section| !stateful.contains(section))).collect();

@@ -24,6 +24,7 @@ pub struct Use<'a> {
     pub global: Option<&'a str>,
     /// Where this member defines it.
     pub section: Option<usize>,
+    pub is_inline: bool,
 }
 
 pub struct Member<'a> {
@@ -74,8 +75,20 @@ impl<'a> Member<'a> {
         Some(self.symbols.symbol_section(LE, self.symbols.symbol(index).ok()?, index).ok()??.0)
     }
 
+    /// Whether it is an inline function, or a template's.
+    fn is_inline(&self, symbol: usize) -> bool {
+        let found = self.symbols.symbol(SymbolIndex(symbol));
+        found.is_ok_and(|one| one.st_bind() == elf::STB_WEAK && one.st_type() == elf::STT_FUNC)
+    }
+
     fn add_use(&mut self, from: usize, symbol: usize) {
-        self.uses.push(Use { from, symbol, global: self.global(symbol), section: self.section_of(symbol) });
+        self.uses.push(Use {
+            from,
+            symbol,
+            global: self.global(symbol),
+            section: self.section_of(symbol),
+            is_inline: self.is_inline(symbol),
+        });
     }
 
     /// A function uses the exception table that its entry names. The linker keeps every CIE, so any section brings
@@ -111,7 +124,8 @@ impl<'a> Member<'a> {
         self.sections.enumerate().filter(move |(_, section)| is_state(section)).map(|(index, _)| index.0)
     }
 
-    /// The object with every other section marked to be dropped. It defines no `old` symbol, and exports nothing.
+    /// The object with every other section marked to be dropped. It exports nothing, and of the `old` symbols defines
+    /// only inline functions.
     pub fn with_only(&self, kept: HashSet<usize>, old: &HashSet<&str>) -> Result<Vec<u8>> {
         let damaged = |()| failed!("{} of libstdc++.a is damaged", self.name);
         let mut bytes = self.bytes.to_vec();
@@ -144,7 +158,8 @@ impl<'a> Member<'a> {
         for (index, symbol) in symbols.iter_mut().enumerate() {
             let Some(name) = self.global(index) else { continue };
             let section = self.section_of(index);
-            if section.is_some_and(|section| kept.contains(&section)) && !old.contains(name) {
+            if section.is_some_and(|section| kept.contains(&section)) && (!old.contains(name) || self.is_inline(index))
+            {
                 symbol.st_other = symbol.st_other.with_visibility(elf::STV_HIDDEN);
                 // Another member may hold a copy, now that no group keeps them apart.
                 symbol.st_info = elf::SymbolInfo::new(elf::STB_WEAK, symbol.st_type());
