@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::realize::{Building, Goal};
 use super::sharing::Sharing;
 use super::{Context, develop};
-use crate::base::{Result, ui};
+use crate::base::{Platform, Result, ui};
 use crate::config::{Backend, PYTHON};
 use crate::lock::Lock;
 use crate::realize::{Setup, Steps};
@@ -46,7 +46,11 @@ pub struct Written {
 type Wanted = (Setup, Option<String>);
 
 fn check_has_a_way(setup: &Setup) -> Result<()> {
-    let config = &setup.config;
+    let (config, platform) = (&setup.config, setup.resolution.slot.platform);
+    if platform != Platform::here() {
+        let error = invalid!("the wheel of `{}` is for {platform}, and can be built only there", setup.name);
+        return Err(error.help("build this machine's variants one by one, with --variant"));
+    }
     if config.extensions().next().is_some() || config.backend.is_some() {
         return Ok(());
     }
@@ -99,12 +103,8 @@ impl Wheel {
         out_dir: &Path,
     ) -> Result<PathBuf> {
         let (fetcher, scratch) = (context.fetcher()?, context.fetcher()?.store.temp());
-        let elsewhere = || {
-            invalid!("a build back end cannot build for {}", setup.resolution.slot.platform)
-                .help("run this on such a machine")
-        };
-        let site =
-            fs_err::canonicalize(fetcher.prefix(&wheel::site_prefix(lock, setup).ok_or_else(elsewhere)?).await?)?;
+        let wheels = wheel::site_prefix(lock, setup).ok_or_else(|| failed!("the lock has no build back end"))?;
+        let site = fs_err::canonicalize(fetcher.prefix(&wheels).await?)?;
         let mut environment = develop::environment(context, lock, setup, &self.sharing, true).await?;
         environment.variables.extend(
             self.jobs

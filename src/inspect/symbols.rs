@@ -23,7 +23,7 @@ pub struct Symbol {
 pub struct Linkage {
     pub machine: u16,
     pub needed: Vec<String>,
-    /// Its `RUNPATH` or `RPATH`, and where that text lies in the file.
+    /// Its `RUNPATH` or `RPATH`, and the bytes of the file that hold nothing but that text and its NUL.
     pub search_path: Option<(String, Range<usize>)>,
     pub defined: Vec<Symbol>,
     /// Without the weak ones, which may stay undefined.
@@ -101,13 +101,18 @@ impl Linkage {
                 elf::DT_RPATH | elf::DT_RUNPATH => {
                     let (path, start) =
                         (entry.string(LE, strings)?, (section.sh_offset(LE) + entry.d_val(LE)) as usize);
-                    linkage.search_path = Some((text(path), start..start + path.len()));
+                    linkage.search_path = Some((text(path), start..start + path.len() + 1));
                 }
                 _ => {}
             }
         }
         let versions = sections.versions(LE, data)?.unwrap_or_default();
         for (index, symbol) in sections.symbols(LE, data, elf::SHT_DYNSYM)?.enumerate() {
+            // A linker stores a name that ends another string only as that string's end.
+            let name_at = section.sh_offset(LE) as usize + symbol.st_name(LE) as usize;
+            if let Some((_, place)) = linkage.search_path.as_mut().filter(|(_, place)| place.contains(&name_at)) {
+                place.end = name_at;
+            }
             let list = match symbol.is_undefined(LE) {
                 _ if symbol.st_bind() == elf::STB_LOCAL => continue,
                 true if symbol.is_weak() => continue,

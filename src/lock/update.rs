@@ -116,7 +116,9 @@ impl<'a> Locker<'a> {
     fn stale(&self, why: impl std::fmt::Display) -> Error {
         let error =
             if self.old.is_some() { failed!("{FILE} is out of date: {why}") } else { failed!("there is no {FILE}") };
-        error.help("run `cudabuild lock` and commit the result")
+        // `lock` alone does not add a build back end.
+        let command = if self.is_for_wheels { "`cudabuild wheel` without --locked," } else { "`cudabuild lock`" };
+        error.help(format!("run {command} and commit the result"))
     }
 
     /// The configuration for `selection`, with its inputs pinned.

@@ -131,7 +131,9 @@ fn set_search_path(
     let text = |directories: &[String]| {
         unique(kept.iter().cloned().chain(directories.iter().map(|to| from_origin(own, to)))).join(":")
     };
-    let Some(new) = [text(&directories.concat()), text(directories[0])].into_iter().find(|new| new.len() <= old.len())
+    let Some(new) = [text(&directories.concat()), text(directories[0])]
+        .into_iter()
+        .find(|new| new.is_empty() || new.len() < place.len())
     else {
         let error = failed!("{name} cannot find its libraries in {}", directories[0].join(" and "));
         return Err(
@@ -140,7 +142,7 @@ fn set_search_path(
     };
     if new != old {
         // An empty entry would mean the working directory.
-        let new = if new.is_empty() && old.len() >= "$ORIGIN".len() { "$ORIGIN" } else { &new };
+        let new = if new.is_empty() && place.len() > "$ORIGIN".len() { "$ORIGIN" } else { &new };
         let mut bytes = member.bytes()?.into_owned();
         bytes[place.clone()].fill(0);
         bytes[place][..new.len()].copy_from_slice(new.as_bytes());

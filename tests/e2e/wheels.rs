@@ -198,7 +198,8 @@ fn bad_input_is_refused_before_anything_is_built() {
 fn abi3_and_nvidias_wheels_show_in_the_tag_and_the_requirements() {
     needs!("python3", "readelf");
     let project = with_targets();
-    project.add_to_manifest("abi3 = true\n");
+    // The path is dropped, though the linker has stored the name `PyInit__C` as its end.
+    project.add_to_manifest("abi3 = true\nlink-flags = ['-Wl,-rpath,/opt/PyInit__C']\n");
     project.write("module.cpp", format!("{MODULE}static_assert(Py_LIMITED_API >> 16 == PY_VERSION_HEX >> 16);\n"));
     let wheel = wheel_of(
         &project.run(&["wheel", "--json", "--no-local-version", "--set", "cuda.runtime=shared"]).ok(),
@@ -224,6 +225,7 @@ fn a_projects_own_back_end_runs_with_what_is_locked() {
     project.write("module.cpp", format!("{MODULE}long size(PyObject *list) {{ return PyList_GET_SIZE(list); }}\n"));
     project.run(&["lock"]).ok();
     assert_eq!(project.lock()["version"], 1);
+    project.run(&["wheel", "--locked"]).fails(1, &["`cudabuild wheel` without --locked"]);
     let clone = project.clone_files();
 
     let wheel = wheel_of(&project.run(&["wheel", "--json"]).ok(), "default");
@@ -390,7 +392,7 @@ fn the_examples_wheels_import_beside_each_torch() {
 }
 
 #[test]
-#[ignore = "downloads PyTorch, and compiles for a quarter of an hour"]
+#[ignore = "downloads PyTorch, and compiles for ten minutes or more"]
 fn torch_scatters_sdist_gives_a_wheel_that_imports() {
     needs!("tar");
     let project = Project::with("12.8", "8.0", "[tools]\npython = '3.12'\n[libraries]\ntorch = '2.8'\n");
