@@ -157,10 +157,10 @@ fn a_merge_conflict_is_mended_with_our_pins() {
     project.write("cudabuild.lock", &ours[..500]);
     project.run(&["lock"]).fails(2, &["cudabuild.lock is damaged", "cudabuild.lock:"]);
     project.run(&["lock", "--update"]).ok();
-    for newer in [r#""version": 2,"#, r#""version": 2, "unknown": 0,"#] {
+    for newer in [r#""version": 3,"#, r#""version": 3, "unknown": 0,"#] {
         project.write("cudabuild.lock", ours.replace(r#""version": 1,"#, newer));
         for arguments in [&["lock"][..], &["lock", "--update"]] {
-            project.run(arguments).fails(2, &["has format 2", "upgrade"]);
+            project.run(arguments).fails(2, &["has format 3", "upgrade"]);
         }
     }
 }

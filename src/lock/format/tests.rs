@@ -24,7 +24,7 @@ fn reading_and_writing_changes_no_byte() {
 #[test]
 fn a_lock_that_cannot_be_used_says_why() {
     let error = |text: &str| Lock::parse(&Text::new(FILE, text)).unwrap_err().to_string();
-    assert!(error(r#"{"version": 2, "unknown": 1}"#).contains("has format 2"));
+    assert!(error(r#"{"version": 3, "unknown": 1}"#).contains("has format 3"));
     assert!(error(r#"{"version": 1, "resolutions": ["#).contains("is damaged"));
     let mut lock = saxpy();
     lock.packages.pop_first();
