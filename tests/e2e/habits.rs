@@ -70,7 +70,7 @@ fn the_schemas_accept_our_files_and_know_the_same_keys_as_the_parser() {
         let (name, text) = (path.file_name().unwrap().to_str().unwrap(), || std::fs::read_to_string(&path).unwrap());
         let verdict = match name {
             "cudabuild.lock" => accepts(&lock, &serde_json::from_str(&text()).unwrap()),
-            _ if name.ends_with(".toml") && name != "Cargo.toml" => {
+            _ if name.ends_with(".toml") && !["Cargo.toml", "pyproject.toml"].contains(&name) => {
                 accepts(&manifest, &toml::from_str(&text()).unwrap())
             }
             _ => continue,
