@@ -58,10 +58,11 @@ impl Prospect {
         if cicc.fingerprinted.is_none() || engine.options.shortcuts == Shortcuts::Never {
             return Ok(Self::Plain);
         }
-        if let Some(result) = engine.cached(step).await? {
+        let mut step = step.clone();
+        if let Some(result) = engine.cached_or_hold(&mut step).await? {
             return Ok(Self::Cached(result));
         }
-        if let Some(result) = engine.recall(&alias(front_end)?, step).await? {
+        if let Some(result) = engine.recall(&alias(front_end)?, &step).await? {
             engine.history.note_reuse(&step.label, "by fingerprint: an earlier build matched this very text");
             return Ok(Self::Cached(result));
         }

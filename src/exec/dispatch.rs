@@ -47,8 +47,8 @@ enum OnCluster {
 }
 
 impl Engine {
-    pub async fn run(self: &Arc<Self>, task: &mut Task, step: Step) -> Result<StepResult> {
-        match self.cached(&step).await? {
+    pub async fn run(self: &Arc<Self>, task: &mut Task, mut step: Step) -> Result<StepResult> {
+        match self.cached_or_hold(&mut step).await? {
             Some(result) => Ok(result),
             None => self.execute(task, step).await,
         }
@@ -56,7 +56,7 @@ impl Engine {
 
     /// `None` if the tool refuses its input.
     pub async fn try_run(self: &Arc<Self>, task: &mut Task, mut step: Step) -> Result<Option<StepResult>> {
-        if let Some(result) = self.cached(&step).await? {
+        if let Some(result) = self.cached_or_hold(&mut step).await? {
             return Ok(Some(result));
         }
         // This may wait for other nodes, whose errors must be passed on.
@@ -76,7 +76,26 @@ impl Engine {
         Ok(found.map(|record| self.reuse(step, record)))
     }
 
-    /// The same for a step that is only being listed, and so counts as no hit.
+    /// On a miss, takes hold of the transient inputs that another process has. That one lets go of them only after it has
+    /// recorded the step, so an input that is gone calls for a second look before it is made again.
+    pub async fn cached_or_hold(self: &Arc<Self>, step: &mut Step) -> Result<Option<StepResult>> {
+        if let Some(result) = self.cached(step).await? {
+            return Ok(Some(result));
+        }
+        let mut is_any_gone = false;
+        for (_, input) in step.inputs.iter_mut().filter(|(_, input)| matches!(input.location, Location::Discarded)) {
+            match self.download(input).await? {
+                Some(here) => *input = here,
+                None => is_any_gone = true,
+            }
+        }
+        if !is_any_gone || self.skips_lookup(step) {
+            return Ok(None);
+        }
+        Ok(self.records.lookup_in_store(&step.query()?)?.map(|record| self.reuse(step, record)))
+    }
+
+    /// Like `cached`, for a step that is only being listed, and so counts as no hit.
     pub async fn peek(self: &Arc<Self>, step: &Step) -> Result<Option<StepResult>> {
         let found = self.records.lookup(&step.query()?).await?;
         Ok(found.map(|record| self.result_of(step, record)))

@@ -188,6 +188,55 @@ fn a_crowd_shares_one_store_and_repeats_nothing() {
     assert!(crowd.iter().all(|one| one.result() == crowd[0].result()));
 }
 
+/// Stops a build once it has recorded the step whose output it has just named after a digest, for others to copy.
+const STOP_WHILE_HOLDING: &str = r#"
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+int rename(const char *from, const char *to) {
+  static int held, stopped;
+  int status = renameat(AT_FDCWD, from, AT_FDCWD, to);
+  held |= strstr(to, "/scratch/") && strlen(strrchr(to, '.')) == 65;
+  if (held && strstr(to, "/reads/") && !stopped++) raise(SIGSTOP);
+  return status;
+}"#;
+
+/// Stops a build as it is about to copy such a file.
+const STOP_BEFORE_COPYING: &str = r#"
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+int open64(const char *path, int flags, int mode) {
+  static int stopped;
+  if (strstr(path, "/scratch/") && strlen(strrchr(path, '.')) == 65 && !stopped++) raise(SIGSTOP);
+  return openat(AT_FDCWD, path, flags, mode);
+}"#;
+
+#[test]
+fn a_file_that_its_holder_lets_go_too_soon_is_not_made_again() {
+    needs!("cc");
+    for reuse in ["0", "always"] {
+        let holder = Project::single("ptx", "", KERNEL);
+        let mut follower = holder.clone_files();
+        follower.store = holder.store.clone();
+        let stopped = [(&holder, STOP_WHILE_HOLDING), (&follower, STOP_BEFORE_COPYING)].map(|(project, shim)| {
+            let mut command = project.command(&["realize", "--json"]);
+            command.env("LD_PRELOAD", project.preload(shim)).env("CUDABUILD_REUSE_DEVICE_CODE", reuse);
+            let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+            let status = format!("/proc/{}/status", child.id());
+            eventually(|| std::fs::read_to_string(&status).unwrap().contains("(stopped)").then_some(()));
+            child
+        });
+        let [first, second] = stopped.map(|child| {
+            run(holder.program("sh").args(["-c", "kill -CONT $0", &child.id().to_string()])).ok();
+            Ran::from(child.wait_with_output().unwrap()).ok()
+        });
+        assert_eq!((first.ran("cicc"), second.ran("")), (1, 0), "{reuse}: {}", second.stdout);
+        assert_eq!(holder.result(), follower.result());
+    }
+}
+
 #[test]
 fn an_unrelated_build_does_not_wait() {
     let manifest =
