@@ -17,7 +17,7 @@ use super::present::{Inode, Names, find, join};
 use super::roots::Roots;
 use crate::base::{Digest, Error, Facts, Kind, Result, ui};
 use crate::exec::{Answers, limits};
-use crate::store::{Question, Reads, Stamps, Store};
+use crate::store::{Question, Reads, Shelf, Stamps, Store, is_untouched};
 
 /// A file system that keeps no fractions of a second may round a time down by this much.
 const COARSE: Duration = Duration::from_secs(2);
@@ -29,6 +29,8 @@ pub struct Disk {
     /// As compilers record it.
     pub directory: PathBuf,
     compiler: PathBuf,
+    /// Where the store keeps its toolchains.
+    trees: PathBuf,
     /// Of the files that this command reads.
     pub sources: Stamps,
     /// Of the compiler's own files, which all its commands share.
@@ -59,6 +61,7 @@ impl Disk {
             sources: Stamps::load(store, format!("sources of {command}").as_ref()),
             programs: Stamps::load(store, installed.as_ref()),
             compiler: compiler.path.clone(),
+            trees: store.shelf(Shelf::Trees),
             since: OnceLock::new(),
             was_asked: AtomicBool::new(false),
             roots,
@@ -83,10 +86,21 @@ impl Disk {
     fn check(&self, path: &str) -> Result<()> {
         let Some(since) = self.since.get() else { return Ok(()) };
         let is_same = |found: std::io::Result<Metadata>| found.is_ok_and(|found| !changed_since(&found, *since));
-        if is_same(std::fs::symlink_metadata(path)) && is_same(std::fs::metadata(path)) {
+        if is_same(std::fs::symlink_metadata(path)) && is_same(std::fs::metadata(path))
+            || self.was_only_linked_to(path.as_ref(), *since).unwrap_or(false)
+        {
             return Ok(());
         }
         Err(changed_meanwhile(path))
+    }
+
+    /// Toolchains share their files by hard links, so laying one out changes the `ctime` of another's. A write would have
+    /// changed the file's fixed time, and a replacement its directory.
+    fn was_only_linked_to(&self, path: &Path, since: SystemTime) -> std::io::Result<bool> {
+        let (named, real) = (path.symlink_metadata()?, path.canonicalize()?);
+        let is_same_link = !named.is_symlink() || !changed_since(&named, since);
+        let is_packaged = real.starts_with(self.trees.canonicalize()?) && is_untouched(&real.metadata()?);
+        Ok(is_same_link && is_packaged && !changed_since(&real.parent().unwrap_or(&real).metadata()?, since))
     }
 
     /// A directory that was renamed, or a link that was replaced, leaves the times of the files below as they were.

@@ -245,6 +245,7 @@ fn a_compile_with_no_architecture_is_told_once() {
 
 #[test]
 fn host_sources_hit_too_and_so_does_another_store() {
+    needs!("cc");
     let project = Project::with("12.9", "8.0", "");
     project.write("k.cu", KERNEL);
     project.write("a.cpp", "#include <vector>\nstd::vector<int> a;");
@@ -255,14 +256,38 @@ fn host_sources_hit_too_and_so_does_another_store() {
             .ok();
         project.run(&["stats", "--json", "--zero"]).ok().json()
     };
-    // Another test may link to the toolchain's files during a compile, which then leaves no record.
-    assert!((0..5).any(|_| stats(&project, &["--push"])["hits"] == 3));
+    assert_eq!([(); 2].map(|()| stats(&project, &["--push"])["hits"].clone()), [0, 3]);
     let first = project.files("");
     let project = project.with_own_store();
     let second = stats(&project, &[]);
     assert_eq!([&second["calls"], &second["hits"]], [3, 3], "{second}");
     assert!(["a.o", "k.o"].iter().all(|name| project.files("")[*name] == first[*name]));
     assert!(project.text("a.d").contains(project.store.join("v1/trees").to_str().unwrap()));
+    only_a_link_to_a_toolchains_header_keeps_the_record(project);
+}
+
+/// It writes to the toolchain, so `project` has a store of its own.
+fn only_a_link_to_a_toolchains_header_keeps_the_record(mut project: Project) {
+    project.set("HOOK", project.preload(crate::launcher::CHANGE_DURING_THE_COMPILE).to_str().unwrap());
+    let rules = project.text("a.d");
+    project.set("H", rules.split_whitespace().find(|path| path.ends_with("/vector")).unwrap());
+    project.write("a.c", "#include <vector>\n#include \"own.h\"\n");
+    project.write("own.h", "");
+    shell(&project, "touch -r $H own.h").ok();
+    for (number, (change, hits)) in [
+        ("ln $H link", 1),
+        ("ln own.h other", 0),
+        ("cp -p $H $H.new; mv -f $H.new $H", 0),
+        ("chmod u+w $H; echo >> $H", 0),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        project.set("CHANGE", change);
+        let call = format!("$CXX -DN={number} -c a.c");
+        shell(&project, &format!("LD_PRELOAD=$HOOK {call}; {call}")).ok();
+        assert_eq!(project.run(&["stats", "--json", "--zero"]).ok().json()["hits"], hits, "{change}");
+    }
 }
 
 #[test]

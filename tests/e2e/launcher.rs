@@ -106,3 +106,15 @@ fn bytes(project: &Project, path: &str) -> Vec<u8> {
 fn holds(project: &Project, path: &str, text: &str) -> bool {
     memchr::memmem::find(&bytes(project, path), text.as_bytes()).is_some()
 }
+
+/// A library to preload. It runs the shell command in `CHANGE` once gcc has read `a.c` and its headers.
+pub const CHANGE_DURING_THE_COMPILE: &str = r#"
+#define _GNU_SOURCE
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+static int compiles;
+__attribute__((constructor)) static void start(int n, char **a) { while (n--) compiles |= !strcmp(a[n], "a.c"); }
+__attribute__((destructor)) static void end(void) {
+  if (compiles && !strncmp(program_invocation_short_name, "cc1", 3)) { unsetenv("LD_PRELOAD"); system(getenv("CHANGE")); }
+}"#;

@@ -126,11 +126,6 @@ fn what_no_record_can_cover_never_hits() {
 #[test]
 fn a_file_that_changes_during_the_compile_leaves_no_record() {
     needs!("gcc", "cmp");
-    let hook = "#define _GNU_SOURCE\n#include <errno.h>\n#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\n\
-        static int compiles;\n\
-        __attribute__((constructor)) static void start(int n, char **a) { while (n--) compiles |= !strcmp(a[n], \"a.c\"); }\n\
-        __attribute__((destructor)) static void end(void) {\n\
-          if (compiles && !strcmp(program_invocation_short_name, \"cc1\")) { unsetenv(\"LD_PRELOAD\"); system(getenv(\"CHANGE\")); } }";
     for change in [
         "echo '#define N 2' > second/n.h",
         "echo '#define N 2' > second/n.h; touch -d 2001-01-01 second/n.h",
@@ -144,7 +139,7 @@ fn a_file_that_changes_during_the_compile_leaves_no_record() {
         for (path, text) in [("first/tested.h", ""), ("second/n.h", ""), ("spare/n.h", "#define N 2")] {
             project.write(path, text);
         }
-        project.set("HOOK", project.preload(hook).to_str().unwrap());
+        project.set("HOOK", project.preload(CHANGE_DURING_THE_COMPILE).to_str().unwrap());
         project.set("CHANGE", change);
         let call = "cudabuild gcc -Ifirst -Isecond -c a.c";
         assert_eq!(
