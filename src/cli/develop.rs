@@ -15,7 +15,7 @@ use crate::exec::Shortcuts;
 use crate::fetch::open::HOME;
 use crate::launcher::{Compiler, write_wrappers};
 use crate::lock::Lock;
-use crate::plan::environment::{SEARCH_PATHS, variables};
+use crate::plan::environment::{NVCC_FLAGS, SEARCH_PATHS, variables};
 use crate::realize::Setup;
 use crate::store::{Lease, Shelf, Store};
 
@@ -88,7 +88,11 @@ pub async fn environment(
     for one in arches.spellings().iter().filter(|one| !one.losses.is_empty() && is_read(one.variable)) {
         ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
     }
-    let mut all = variables(&setup.resolution, &arches, &top);
+    let compress = setup.config.compress_flag(&setup.resolution.cuda);
+    let mut all = variables(&setup.resolution, &arches, compress.as_deref(), &top);
+    if let Some((ours, theirs)) = all.get_mut(NVCC_FLAGS).zip(std::env::var(NVCC_FLAGS).ok()) {
+        *ours += &format!(" {}", theirs.trim_start_matches(ours.as_str()));
+    }
     let store = &context.fetcher()?.store;
     add_host_compilers(store, top.as_ref(), &mut all)?;
     for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {

@@ -61,7 +61,9 @@ async fn toolchain(context: &Context, out: &Path) -> Result<()> {
         return Err(invalid!("a shell builds for this machine's platform, not for {}", locked.slot.platform));
     }
     fetcher.lay_out(&whole_prefix(&lock, locked, false)?, out).await?;
-    let mut all = variables(locked, &setup.config.arches(&locked.cuda), &out.display().to_string());
+    let compress = setup.config.compress_flag(&locked.cuda);
+    let mut all =
+        variables(locked, &setup.config.arches(&locked.cuda), compress.as_deref(), &out.display().to_string());
     let for_cmake = out.join("nix-support/toolchain.cmake");
     files::replace(&for_cmake, &fs_err::read(write_toolchain_file(&fetcher.store, out)?)?)?;
     all.insert("CMAKE_TOOLCHAIN_FILE".to_owned(), for_cmake.display().to_string());

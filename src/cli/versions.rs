@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::base::{Result, Version, list, ui};
-use crate::cuda::{Suffix, Tables};
+use crate::cuda::{GpuDrivers, Suffix, Tables};
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild versions\n  cudabuild versions --cuda 12.6 --json")]
@@ -79,13 +79,14 @@ fn toolkits<'a>(tables: &Tables, versions: impl IntoIterator<Item = &'a Version>
 }
 
 fn gpus(tables: &Tables) -> String {
-    let rows = tables
-        .gpus
-        .iter()
-        .map(|(one, gpu)| strings![one, gpu.name, text(gpu.devices.as_ref()), gpu.first, text(gpu.last.as_ref())]);
-    ui::table(
-        &[strings!["GPU", "name", "devices", "first CUDA", "last CUDA"]].into_iter().chain(rows).collect::<Vec<_>>(),
-    )
+    let mut rows = vec![strings!["GPU", "name", "devices", "first CUDA", "last CUDA", "needs", "last driver"]];
+    for (one, gpu) in &tables.gpus {
+        let drivers = GpuDrivers::of(tables, *one);
+        let (devices, last) = (text(gpu.devices.as_ref()), text(gpu.last.as_ref()));
+        let needs = text(drivers.first().map(|first| drivers.describe(&first)));
+        rows.push(strings![one, gpu.name, devices, gpu.first, last, needs, text(drivers.last())]);
+    }
+    ui::table(&rows)
 }
 
 fn jetpacks(tables: &Tables) -> String {

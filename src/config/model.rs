@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::{Input, Target};
 use crate::base::tree::Node;
 use crate::base::{Origin, Platform, Result, Spanned, Version, VersionReq};
-use crate::cuda::{Arches, CapabilityList, GpuSets, Tables};
+use crate::cuda::{Arches, CapabilityList, Compress, GpuSets, Tables};
 
 pub struct Config {
     pub root: PathBuf,
@@ -25,6 +25,7 @@ pub struct Config {
     pub share_ptx: bool,
     pub reuse_device_code: bool,
     pub driver: Option<Spanned<Version>>,
+    pub compress: Option<Spanned<Compress>>,
     pub gcc: Spanned<VersionReq>,
     pub glibc: Spanned<Version>,
     pub libraries: BTreeMap<String, Library>,
@@ -69,6 +70,11 @@ impl Config {
     /// The project's own capabilities for a CUDA release. A target may override them.
     pub fn arches(&self, cuda: &Version) -> Arches {
         self.capabilities.expand(&self.tables, cuda)
+    }
+
+    /// nvcc's flag for `cuda.compress`.
+    pub fn compress_flag(&self, cuda: &Version) -> Option<String> {
+        self.compress.as_ref()?.flag(cuda)
     }
 
     /// The project's own range on something, and then its inputs'.

@@ -59,6 +59,15 @@ struct Directory {
 
 #[derive(JsonSchema)]
 #[schemars(rename_all = "kebab-case")]
+enum Compress {
+    Size,
+    Speed,
+    Balance,
+    None,
+}
+
+#[derive(JsonSchema)]
+#[schemars(rename_all = "kebab-case")]
 enum Runtime {
     Static,
     Shared,
@@ -90,6 +99,8 @@ struct Cuda {
     forward_compat: Option<bool>,
     /// The oldest driver that results must run on.
     driver: Option<Text>,
+    /// How nvcc compresses device code.
+    compress: Option<Compress>,
     runtime: Option<Runtime>,
     source: Option<SourceValue>,
     /// Pins the CUDA, cuDNN and glibc versions of this JetPack release.

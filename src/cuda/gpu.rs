@@ -18,6 +18,9 @@ pub struct Gpu {
     pub arch: Option<Version>,
     pub family: Option<Version>,
     pub default_until: Option<Version>,
+    pub last_driver: Option<Version>,
+    pub arm_only: bool,
+    pub products: Vec<String>,
 }
 
 impl Gpu {
@@ -33,8 +36,12 @@ impl Gpu {
             "default-until",
             "jetson",
             "renamed",
+            "last-driver",
+            "arm-only",
+            "products",
             "source",
         ])?;
+        let jetson = node.flag_at("jetson")?.unwrap_or(false);
         Ok(Self {
             name: node.require("name")?.text()?.value,
             devices: node.string_at("devices")?,
@@ -44,7 +51,10 @@ impl Gpu {
             family: node.value_at("family")?,
             default: node.flag_at("default")?.unwrap_or(true),
             default_until: node.value_at("default-until")?,
-            jetson: node.flag_at("jetson")?.unwrap_or(false),
+            jetson,
+            last_driver: node.value_at("last-driver")?,
+            arm_only: node.flag_at("arm-only")?.unwrap_or(jetson),
+            products: node.strings_at("products")?,
             renamed: node.value_at("renamed")?,
         })
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Capability, Gpu, GpuSet, GpuSets};
 use crate::base::tree::Node;
-use crate::base::{Platform, RelPath, Result, Sha256, Spanned, Text, Version, VersionReq};
+use crate::base::{Platform, RelPath, Result, Sha256, Spanned, Text, Version, VersionReq, glob};
 
 const FILES: [(&str, &str); 7] = [
     ("lock/gpus.toml", include_str!("../../lock/gpus.toml")),
@@ -56,6 +56,7 @@ pub struct KnownLibrary {
     pub pypi: Option<String>,
     pub link: Vec<String>,
     pub link_static: Vec<String>,
+    picks_fatbins: Vec<Spanned<String>>,
     pub needs: Vec<Spanned<String>>,
     pub rows: Vec<Row>,
 }
@@ -86,6 +87,7 @@ pub struct Archive {
 #[derive(Debug, Serialize)]
 pub struct JetPack {
     pub l4t: Option<String>,
+    pub drivers: Vec<Version>,
     pub cuda: Version,
     pub cudnn: Option<Version>,
     pub glibc: Version,
@@ -221,6 +223,22 @@ impl Tables {
         self.libraries.iter().find(holds).map(|(name, _)| name.as_str())
     }
 
+    /// The library that this is a file of, if it is known to launch only the fatbins that fit the GPU.
+    pub fn picker_of_fatbins(&self, file: &str) -> Result<Option<&KnownLibrary>> {
+        let Some(stem) = file.strip_prefix("lib").and_then(|rest| rest.split('.').next()) else { return Ok(None) };
+        // auditwheel adds a hash to the names of the libraries that it bundles.
+        let is_hash = |end: &str| end.len() == 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let stem = stem.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(stem, |(start, _)| start);
+        for known in self.libraries.values() {
+            for pattern in &known.picks_fatbins {
+                if glob(pattern, &pattern.origin)?.is_match(stem.trim_end_matches("_static")) {
+                    return Ok(Some(known));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// All that a library loads, directly or not.
     pub fn needs<'a>(&'a self, library: &'a str) -> Vec<&'a str> {
         let (mut found, mut next) = (vec![library], 0);
@@ -264,6 +282,7 @@ impl KnownLibrary {
             "pypi",
             "link",
             "link-static",
+            "picks-fatbins",
             "needs",
             "rows",
         ])?;
@@ -277,6 +296,7 @@ impl KnownLibrary {
             pypi: node.string_at("pypi")?,
             link: node.strings_at("link")?,
             link_static: node.strings_at("link-static")?,
+            picks_fatbins: node.texts_at("picks-fatbins")?,
             needs: node.texts_at("needs")?,
             rows: node.section("rows")?.into_iter().map(Row::read).collect::<Result<_>>()?,
         })
@@ -368,9 +388,10 @@ impl Row {
 
 impl JetPack {
     fn read(node: &Node) -> Result<Self> {
-        node.keys(&["l4t", "cuda", "cudnn", "glibc", "devices", "source"])?;
+        node.keys(&["l4t", "drivers", "cuda", "cudnn", "glibc", "devices", "source"])?;
         Ok(Self {
             l4t: node.string_at("l4t")?,
+            drivers: node.values_at("drivers")?,
             cuda: node.needed("cuda")?,
             cudnn: node.value_at("cudnn")?,
             glibc: node.needed("glibc")?,

@@ -6,6 +6,7 @@ mod changes;
 mod clash;
 mod complete;
 mod damage;
+mod drivers;
 mod explain;
 mod format;
 mod inputs;
@@ -21,6 +22,7 @@ mod update;
 mod validity;
 mod why;
 
+pub use drivers::OldestDriver;
 pub use format::{FILE, Lock, Resolution, Torch};
 pub use rules::Request;
 pub use update::{Locker, Update};

@@ -1,8 +1,9 @@
 //! Checks versions against the compatibility tables. Pure, so a conflict is found before any download.
 
 use super::clash::{Fit, Stage, clash};
+use super::drivers::OldestDriver;
 use super::format::{Drivers, Resolution};
-use crate::base::{Error, Origin, Platform, Spanned, Version, VersionReq};
+use crate::base::{Error, Platform, Spanned, Version, VersionReq};
 use crate::config::{Backend, Config, Library, Source, TargetKind};
 use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suffix};
 
@@ -80,7 +81,11 @@ impl<'a> Request<'a> {
         let Some(row) = config.tables.nearest_toolkit(cuda) else { return Ok(redist) };
         let from_ptx = lists.iter().any(|(_, jit)| *jit);
         let (needed, purpose) = if from_ptx { (&row.driver, " to load its PTX") } else { (&row.floor, "") };
-        self.driver_is_at_least(needed, &format!("CUDA {cuda}"), purpose, &config.cuda.origin)?;
+        if let Some(driver) = self.oldest_driver(cuda) {
+            driver.check_gpus()?;
+            driver.check(needed, &format!("CUDA {cuda}"), purpose, &config.cuda.origin)?;
+            driver.check_compression(cuda)?;
+        }
         if self.platform == Platform::Windows {
             return Ok(redist);
         }
@@ -179,17 +184,8 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn driver_is_at_least(&self, needed: &Version, what: &str, purpose: &str, origin: &Origin) -> Fit {
-        match &self.config.driver {
-            Some(driver) if needed.against(driver).is_gt() => clash(
-                Stage::Driver,
-                invalid!("{what} does not run on driver {}", driver.value)
-                    .at(&driver.origin, format!("it needs {needed} or later{purpose}"))
-                    .at(origin, "set here")
-                    .help(format!("set driver = \"{}\"", needed.major())),
-            ),
-            _ => Ok(()),
-        }
+    pub(super) fn oldest_driver(&self, cuda: &Version) -> Option<OldestDriver<'a>> {
+        self.config.driver.as_ref().and_then(|_| OldestDriver::of(self.config, self.chosen(cuda)))
     }
 
     pub fn library(&self, name: &str, library: &Library, version: &Version, cuda: &Version, redist: Redist) -> Fit {
@@ -225,9 +221,9 @@ impl<'a> Request<'a> {
         if !row.platforms.is_empty() && !row.platforms.iter().any(|platform| platform == redist.name()) {
             return clash(Stage::Library, invalid!("{what} has no build for {}", redist.name()).at(origin, ""));
         }
-        match row.driver.get(&cuda.first(1)) {
-            Some(needed) => {
-                self.driver_is_at_least(needed, &what, "", origin).or_else(|found| clash(Stage::Library, found.error))
+        match row.driver.get(&cuda.first(1)).zip(self.oldest_driver(cuda)) {
+            Some((needed, driver)) => {
+                driver.check(needed, &what, "", origin).or_else(|found| clash(Stage::Library, found.error))
             }
             None => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! Whether a locked resolution still serves a configuration. The manifest can make it stale; a corrected table only
 //! warns.
 
+use super::drivers::OldestDriver;
 use super::format::{Component, FILE, Resolution};
 use super::requirement::Requirement;
 use super::rules::{Request, library_request};
@@ -94,6 +95,12 @@ impl Request<'_> {
         let lists = request.lists(&locked.cuda);
         let codes: Vec<_> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
         let driver = if lists.iter().any(|(_, jit)| *jit) { &locked.drivers.ptx } else { &locked.drivers.cubin };
+        // A lock that records no GPUs was made before their drivers counted.
+        let has_driver = |oldest: OldestDriver| {
+            oldest.is_at_least(driver)
+                && oldest.check_compression(&locked.cuda).is_ok()
+                && (locked.gpus.is_none() || oldest.check_gpus().is_ok())
+        };
         let runs = |(name, one): (&String, &Component)| {
             let known = tables.libraries.get(name).filter(|known| known.row(&one.version).is_none());
             let nearest = known.and_then(|known| known.nearest_row(&one.version)).map(|row| row.gpus.clone());
@@ -103,7 +110,7 @@ impl Request<'_> {
         codes.iter().all(|code| gpus.supports(code.capability))
             && lists.iter().all(|(arches, _)| arches.check().is_ok())
             && Redist::choose(&codes, self.platform, &locked.cuda, tables).is_ok_and(|redist| redist == locked.redist)
-            && self.config.driver.as_ref().is_none_or(|oldest| driver.against(oldest).is_le())
+            && request.oldest_driver(&locked.cuda).is_none_or(has_driver)
             && locked.libraries.iter().filter(|(name, _)| self.config.libraries.contains_key(*name)).all(runs)
     }
 

@@ -29,6 +29,7 @@ pub struct CommandRequest<'a> {
     pub target: &'a Target,
     pub command: &'a Command,
     pub arches: &'a Arches,
+    pub compress: Option<&'a str>,
     pub sources: &'a [SourceFile],
     pub programs: &'a [Program],
 }
@@ -40,7 +41,7 @@ impl CommandRequest<'_> {
         let user = User::Command { fixed_path: None };
         let prefix = environment::open_prefix(lock, resolution, &names(&target.deps), &names(&command.tools), user);
         let folder = Roots::top(Roots::split(&target.name).0);
-        let mut env = environment::variables(resolution, self.arches, &format!("{ROOT}/tools"));
+        let mut env = environment::variables(resolution, self.arches, self.compress, &format!("{ROOT}/tools"));
         let places = [("OUT", "out"), ("INPUTS", INPUTS), ("TMPDIR", "tmp"), ("HOME", "tmp"), ("PWD", &folder)];
         env.extend(places.map(|(name, place)| (name.to_owned(), format!("{ROOT}/{place}"))));
         // What the command builds and then runs needs the locked C++ runtime.

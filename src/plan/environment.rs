@@ -11,6 +11,9 @@ use crate::lock::{Lock, Resolution};
 /// The variables that are lists of folders, and go before what the user has in them.
 pub const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"];
 
+/// Flags that nvcc puts before those of every call.
+pub const NVCC_FLAGS: &str = "NVCC_PREPEND_FLAGS";
+
 /// The real nvcc, within a toolchain.
 pub fn nvcc_path(resolution: &Resolution) -> &'static str {
     if resolution.source == "conda-forge" { "bin/nvcc" } else { "cuda/bin/nvcc" }
@@ -34,8 +37,13 @@ pub fn open_prefix(lock: &Lock, resolution: &Resolution, libraries: &[String], t
     Prefix { packages, kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, glibc, user }) }
 }
 
-/// For such a prefix at `top`.
-pub fn variables(resolution: &Resolution, arches: &Arches, top: &str) -> BTreeMap<String, String> {
+/// For such a prefix at `top`. `compress` is nvcc's flag for `cuda.compress`.
+pub fn variables(
+    resolution: &Resolution,
+    arches: &Arches,
+    compress: Option<&str>,
+    top: &str,
+) -> BTreeMap<String, String> {
     let home = format!("{top}/{HOME}");
     let gcc = |name: &str| {
         if resolution.slot.platform == resolution.slot.build {
@@ -49,6 +57,7 @@ pub fn variables(resolution: &Resolution, arches: &Arches, top: &str) -> BTreeMa
         ("CUDNN_PATH", resolution.cudnn().map(|_| home.clone()).unwrap_or_default()),
         ("CUDACXX NVCC", format!("{home}/bin/nvcc")),
         ("CUDAHOSTCXX NVCC_CCBIN CXX", gcc("g++")),
+        (NVCC_FLAGS, compress.unwrap_or_default().to_owned()),
         ("CC", gcc("gcc")),
         ("AR", gcc("ar")),
         ("PATH", format!("{home}/bin:{top}/bin")),

@@ -225,7 +225,10 @@ impl Link {
             || generated.iter().any(|one| one.is_shared)
             || search_path.is_some()
             || dependencies.below.iter().any(|dep| is_shared(dep));
-        let device = device_flags(target, &parts, arches)?;
+        let mut device = device_flags(target, &parts, arches)?;
+        if let Some(flags) = &mut device {
+            flags.extend(toolchain.compress.clone());
+        }
         let opened_archives = if device.is_some() { overlapping_archives(dependencies) } else { Vec::new() };
         let file_name = output.rsplit('/').next().unwrap_or_default().to_owned();
         Ok(Self {

@@ -60,6 +60,8 @@ pub struct Toolchain {
     /// Whether its shared libraries may end up in a wheel.
     pub has_extensions: bool,
     pub shared_runtime: bool,
+    /// nvcc's flag for `cuda.compress`.
+    pub compress: Option<String>,
     /// The nvcc releases of this toolkit whose fingerprints can be trusted. Other toolkits' rows reach no key.
     pub fingerprinted: Vec<Version>,
 }
@@ -117,6 +119,7 @@ impl Toolchain {
             torch,
             fingerprinted,
             shared_runtime: config.shared_runtime,
+            compress: config.compress_flag(&resolution.cuda),
             libraries,
             lib_folders,
         }

@@ -18,7 +18,7 @@ use super::sources::Sources;
 use super::toolchain::Toolchain;
 use crate::base::{Digest, Result, Spanned};
 use crate::config::{Config, Target, TargetKind};
-use crate::cuda::Arches;
+use crate::cuda::{Arches, Compress};
 use crate::exec::{limits, request_key};
 use crate::inputs::{PROJECT, SourceFile, View};
 
@@ -33,7 +33,7 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn new(target: &Target, python: &PythonSettings, view: &View) -> Result<Self> {
+    pub fn new(toolchain: &Toolchain, target: &Target, python: &PythonSettings, view: &View) -> Result<Self> {
         // Results name sources as the project does.
         let common = strings!["-fPIC", format!("-ffile-prefix-map={PROJECT}/=")];
         let host = |standard: &Option<String>, first: &[String], flags| {
@@ -46,6 +46,7 @@ impl TargetFlags {
         let mut nvcc = strings!["-Xcompiler", common.join(",")];
         let std = target.std.clone().or_else(|| python.std.clone());
         nvcc.extend_from_slice(&python.nvcc_flags);
+        nvcc.extend(toolchain.compress.clone().filter(|_| !Compress::is_set_by(&target.nvcc_flags)));
         if let Some(standard) = &std
             && !own.iter().any(|flag| flag.starts_with("-std") || flag.starts_with("--std"))
         {

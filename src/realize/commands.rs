@@ -119,6 +119,7 @@ impl Build {
             target,
             command,
             arches: &setup.arches(target),
+            compress: self.toolchain.compress.as_deref(),
             sources: &sources,
             programs,
         };

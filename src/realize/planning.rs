@@ -7,6 +7,7 @@ use crate::base::{Platform, Result, ui};
 use crate::config::{Target, TargetKind};
 use crate::exec::{Label, Step};
 use crate::inputs::FlagUse;
+use crate::lock::OldestDriver;
 use crate::plan::{Compile, CompileSettings, Link, PythonSettings, Roots, TargetFlags};
 use crate::schedule::{Node, Task};
 
@@ -45,8 +46,12 @@ impl Build {
         {
             ui::warn(warning);
         }
+        let driver = OldestDriver::of(&setup.config, arches.chosen().cloned().collect());
+        if let Some(warning) = driver.and_then(|driver| driver.warning(&target, &setup.resolution.cuda)) {
+            ui::warn(warning);
+        }
         let python = PythonSettings::new(&self.toolchain, &target, &dependencies)?;
-        let mut flags = TargetFlags::new(&target, &python, &sources.view)?;
+        let mut flags = TargetFlags::new(&self.toolchain, &target, &python, &sources.view)?;
         if flags.asks_for_native() {
             flags.spell_out_native(&Box::pin(self.native_flags(&mut task)).await?, &sources.view)?;
         }
