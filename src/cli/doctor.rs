@@ -8,7 +8,9 @@ use crate::base::{Platform, Result, Version, ui};
 use crate::config::Project;
 use crate::cuda::Tables;
 use crate::exec::sandbox;
-use crate::inspect::{self, Binary, Cudnn, DeviceCode, Environment, Judge, Machine, Verdict, binaries, libraries_in};
+use crate::inspect::{
+    Binary, Cudnn, DeviceCode, Environment, Inspection, Judge, Machine, Verdict, binaries, libraries_in,
+};
 use crate::lock::{Lock, Request, Resolution};
 
 #[derive(Args)]
@@ -27,6 +29,8 @@ pub struct Doctor {
 struct Findings {
     rows: Vec<Vec<String>>,
     problems: Vec<String>,
+    /// What is not known to work, and not known to fail either.
+    unchecked: Vec<String>,
     cudnn: Vec<(PathBuf, Cudnn)>,
     environment: Option<Environment>,
 }
@@ -48,6 +52,11 @@ impl Findings {
             driver += &format!(", with {}", library.display());
         }
         self.rows.push(strings!["driver", driver]);
+        if machine.driver.is_none() {
+            self.unchecked.push("whether anything runs here, as no NVIDIA driver was found".to_owned());
+        } else if machine.gpus.is_empty() {
+            self.unchecked.push("whether anything runs here, as the driver shows no GPU".to_owned());
+        }
         for one in &machine.toolkits {
             let found =
                 format!("CUDA {} in {}, by {}; builds ignore it", one.version, one.path.display(), one.found_by);
@@ -56,30 +65,37 @@ impl Findings {
     }
 
     fn lock(&mut self, machine: &Machine, request: Request, locked: &Resolution) {
-        let drivers = &locked.drivers;
+        let packing = request.config.compress.as_ref().and_then(|mode| mode.driver(&locked.cuda)).unwrap_or_default();
+        let [cubin_driver, ptx_driver] =
+            [&locked.drivers.cubin, &locked.drivers.ptx].map(|driver| driver.max(&packing));
         self.rows.push(strings![
             "lock",
-            format!("{}; cubins need driver {}, and PTX {}", locked.summary(), drivers.cubin, drivers.ptx)
+            format!("{}; cubins need driver {cubin_driver}, and PTX {ptx_driver}", locked.summary())
         ]);
         let tables = &request.config.tables;
         let code = DeviceCode {
             tables,
             cuda: &locked.cuda,
             arches: &request.config.capabilities.expand_with(tables, &locked.cuda, Some(&locked.gpu_sets(tables))),
-            cubin_driver: &drivers.cubin,
-            ptx_driver: &drivers.ptx,
+            cubin_driver,
+            ptx_driver,
         };
         self.problems.extend(code.problems(machine));
     }
 
     fn file(&mut self, machine: &Machine, tables: &Tables, file: &Path) -> Result<()> {
-        let units = inspect::read(file)?;
+        let inspection = Inspection::of(&[file.to_owned()], None)?;
+        inspection.check_readable()?;
         self.rows.push(strings!["file", file.display()]);
+        let judge = Judge { tables, driver: machine.driver.as_ref(), platform: Some(Platform::here()), may_lack: &[] };
         for (name, gpu) in &machine.gpus {
-            let judged = Judge::new(tables, &units).judge(*gpu, machine.driver.as_ref());
+            let judged = inspection.judge(&judge, *gpu)?.whole;
             self.rows.push(strings![format!("  on {gpu}"), judged]);
-            if judged.verdict == Verdict::No {
-                self.problems.push(format!("{} on {name} with this driver: {judged}", file.display()));
+            let finding = format!("{} on {name} with this driver: {judged}", file.display());
+            match judged.verdict {
+                Verdict::Native | Verdict::Jit => {}
+                Verdict::NotGuaranteed | Verdict::Unknown => self.unchecked.push(finding),
+                Verdict::No => self.problems.push(finding),
             }
         }
         Ok(())
@@ -193,12 +209,16 @@ impl Doctor {
             let cudnn: serde_json::Map<_, _> =
                 findings.cudnn.iter().map(|(file, cudnn)| (file.display().to_string(), json!(cudnn))).collect();
             ui::json(
-                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "python": findings.environment, "problems": findings.problems }),
+                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "python": findings.environment, "problems": findings.problems, "unchecked": findings.unchecked }),
             )?;
         } else {
-            ui::out(
-                ui::table(&findings.rows) + if findings.problems.is_empty() { "\n\nNo problems found." } else { "" },
-            );
+            ui::out(ui::table(&findings.rows));
+            for what in &findings.unchecked {
+                ui::out(format!("\nNot checked: {what}."));
+            }
+            if findings.problems.is_empty() && findings.unchecked.is_empty() {
+                ui::out("\nNo problems found.");
+            }
         }
         if findings.problems.is_empty() {
             Ok(())

@@ -1,115 +1,129 @@
-use std::collections::BTreeMap;
+mod figures;
+mod gates;
+mod json;
+mod page;
+mod summary;
+
 use std::path::PathBuf;
 
 use clap::Args;
-use serde_json::json;
 
 use super::Context;
-use crate::base::{Result, Version, list, ui, unique};
-use crate::cuda::Capability;
-use crate::inspect::{self, Form, Judge, Verdict};
-
-const CUDA_LIBRARIES: [&str; 5] = ["libcu", "libnv", "libnccl", "libnpp", "libnvidia"];
+use super::store::parse_size;
+use crate::base::{Result, Version, ui, unique};
+use crate::config::detect_gpus;
+use crate::cuda::{Capability, Tables, gpus_named};
+use crate::inspect::{Inspection, Judge, compare};
+use gates::Limits;
+use page::Page;
 
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  cudabuild inspect result/bin/demo\n  cudabuild inspect extension.whl --gpu 8.7 --driver 550"
-)]
+#[command(after_help = "Examples:
+  cudabuild inspect result/bin/demo
+  cudabuild inspect dist --gpu A100,H100,12.0 --driver 570 --require-device-code
+  cudabuild inspect result --kernels=attention --max-stack 0
+  cudabuild inspect result --against main-result --markdown")]
 pub struct Inspect {
-    /// An executable, library, object, fatbin, cubin, PTX file or wheel
-    file: PathBuf,
-    /// Exit with 1 unless the file runs on a GPU of this compute capability
-    #[arg(long, value_name = "CAPABILITY")]
-    gpu: Option<String>,
-    /// Check compatibility with this driver version
+    /// Executables, libraries, objects, fatbins, cubins, PTX files, wheels or folders
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Exit with 1 unless it is sure to run on these GPUs, as in 8.6,H100 or native
+    #[arg(long, value_name = "GPUS", value_delimiter = ',')]
+    gpu: Vec<String>,
+    /// The driver version that those GPUs have, as nvidia-smi or a Jetson reports it
     #[arg(long, value_name = "VERSION")]
     driver: Option<String>,
+    /// Kernels and files whose names contain TEXT are used only on the GPUs that they have code for
+    #[arg(long, value_name = "TEXT", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    allow_missing: Vec<String>,
+    /// Exit with 1 if a path has no device code
+    #[arg(long)]
+    require_device_code: bool,
+    /// List the registers, stack, memory and size of each kernel, or of those whose names contain TEXT
+    #[arg(long, value_name = "TEXT", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    kernels: Option<String>,
+    /// Show what changed in each kernel since this earlier build
+    #[arg(long, value_name = "OLD")]
+    against: Option<PathBuf>,
+    /// Exit with 1 if a path is larger, as in 100M
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+    /// Exit with 1 if a kernel uses more registers
+    #[arg(long, value_name = "N")]
+    max_registers: Option<u64>,
+    /// Exit with 1 if a kernel uses more stack, which is where registers spill to
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
+    max_stack: Option<u64>,
+    /// Print Markdown, as for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
 }
 
 impl Inspect {
+    fn asked_gpus(&self, tables: &Tables) -> Result<Vec<Capability>> {
+        let mut gpus = Vec::new();
+        for name in self.gpu.iter().flat_map(|list| list.split(';')).map(str::trim) {
+            // A space may be part of a name, or lie between capabilities as in TORCH_CUDA_ARCH_LIST.
+            let listed: Result<Vec<Capability>> = name.split_whitespace().map(str::parse).collect();
+            match listed {
+                Ok(listed) if listed.len() > 1 => gpus.extend(listed.into_iter().map(Capability::plain)),
+                _ if name == "native" => gpus.extend(detect_gpus()?),
+                _ => gpus.extend(gpus_named(name, tables)?),
+            }
+        }
+        Ok(unique(gpus))
+    }
+
     pub fn run(self, context: &Context) -> Result<()> {
         let tables = context.tables()?;
-        let units = inspect::read(&self.file)?;
-        let asked = self.gpu.map(|text| text.parse::<Capability>()).transpose()?;
-        let driver = self.driver.map(|text| text.parse::<Version>()).transpose()?;
-        let mut totals = BTreeMap::new();
-        for image in inspect::images(&units) {
-            let (count, size) = totals.entry((image.form, image.capability(), image.name())).or_insert((0, 0));
-            *count += 1;
-            *size += image.size;
+        let asked = self.asked_gpus(&tables)?;
+        let driver = self.driver.as_deref().map(str::parse::<Version>).transpose()?;
+        let limits = Limits { size: self.max_size, registers: self.max_registers, stack: self.max_stack };
+        let shows_kernels = self.kernels.is_some() || self.against.is_some();
+        let text = self.kernels.as_deref().unwrap_or_default();
+        let new = Inspection::of(&self.paths, (shows_kernels || limits.are_on_kernels()).then_some(text))?;
+        let old = self.against.map(|path| Inspection::of(&[path], Some(text))).transpose()?;
+        old.iter().try_for_each(Inspection::check_readable)?;
+        let comparison = old.as_ref().map(|old| (old, compare(&old.kernels.all, &new.kernels.all)));
+
+        let platform = context.global.platform;
+        let judge = Judge { tables: &tables, driver: driver.as_ref(), platform, may_lack: &self.allow_missing };
+        let current = tables.gpus.iter().filter(|(_, gpu)| gpu.renamed.is_none()).map(|(capability, _)| *capability);
+        let gpus = if asked.is_empty() { current.collect() } else { asked.clone() };
+        let outcomes: Vec<_> = gpus.into_iter().map(|gpu| new.judge(&judge, gpu)).collect::<Result<_>>()?;
+
+        let mut failures = limits.failures(&new)?;
+        if !asked.is_empty() {
+            failures.extend(gates::on_gpus(&new, &outcomes));
         }
-        let is_cuda = |name: &&String| {
-            CUDA_LIBRARIES.iter().any(|start| name.starts_with(start))
-                && !["libcurl", "libcups", "libcurses"].iter().any(|other| name.starts_with(other))
-        };
-        let needed = unique(units.iter().flat_map(|unit| &unit.needed).filter(is_cuda));
-        let glibc = units
-            .iter()
-            .flat_map(|unit| &unit.versions)
-            .filter_map(|name| name.strip_prefix("GLIBC_")?.parse::<Version>().ok())
-            .max();
-        let judge = Judge::new(&tables, &units);
-        let is_partial = inspect::is_partial(&units);
-        let current =
-            || tables.gpus.iter().filter(|(_, gpu)| gpu.renamed.is_none()).map(|(capability, _)| *capability).collect();
-        let gpus: Vec<Capability> = asked.map_or_else(current, |gpu| vec![gpu.plain()]);
-        let verdicts: Vec<_> = gpus.into_iter().map(|gpu| (gpu, judge.judge(gpu, driver.as_ref()))).collect();
+        if self.require_device_code {
+            failures.extend(gates::without_device_code(&new));
+        }
+        failures.extend(gates::unmatched(text, [&new].into_iter().chain(&old)));
 
         if context.global.json {
-            let names = |form| totals.keys().filter(|key| key.0 == form).map(|key| &key.2).collect::<Vec<_>>();
-            let images: BTreeMap<_, _> =
-                totals.iter().map(|(key, (count, size))| (&key.2, json!({ "count": count, "size": size }))).collect();
-            let gpus = verdicts.iter().map(|(gpu, judged)| {
-                let (runs, from) = match &judged.verdict {
-                    Verdict::Native => ("native", judge.driver_floor()),
-                    Verdict::Jit(driver) => ("jit", Some(driver)),
-                    Verdict::NotGuaranteed => ("not-guaranteed", None),
-                    Verdict::No => ("no", None),
-                };
-                (
-                    gpu.to_string(),
-                    json!({ "runs": runs, "driver": from, "fatbins": judged.fatbins, "lacking": judged.lacking.len() }),
-                )
-            });
-            ui::json(&json!({
-                "cubins": names(Form::Cubin), "ptx": names(Form::Ptx), "lto": names(Form::Lto), "images": images,
-                "libraries": needed, "glibc": glibc, "partial": is_partial,
-                "gpus": serde_json::Map::from_iter(gpus),
-            }))?;
+            let kernels = self.kernels.is_some().then(|| new.kernels.worst_first());
+            json::print(&new, &outcomes, !asked.is_empty(), kernels, comparison.as_ref(), &failures)?;
         } else {
-            let mut facts: Vec<_> = totals
-                .iter()
-                .map(|(key, (count, size))| strings![key.2, format!("{count}, {}", ui::size(*size))])
-                .collect();
-            if !needed.is_empty() {
-                facts.push(strings!["needs", list(&needed)]);
+            let mut page = Page::new(self.markdown, context.global.verbose);
+            if self.markdown {
+                failures.iter().for_each(|failure| failure.show(&mut page));
             }
-            if let Some(glibc) = glibc {
-                facts.push(strings!["glibc", format!("{glibc} or later")]);
+            if !shows_kernels || !asked.is_empty() {
+                summary::show(&mut page, &tables, &new, &outcomes);
             }
-            if let Some(floor) = judge.driver_floor() {
-                facts.push(strings!["driver", format!("{floor} or later")]);
+            match &comparison {
+                Some((old, comparison)) => figures::show_changes(&mut page, old, &new, comparison),
+                None if shows_kernels => figures::show_kernels(&mut page, &new),
+                None => {}
             }
-            if is_partial {
-                facts.push(strings!["partial", "built with --kernels, so its other kernels trap when launched"]);
-            }
-            let name = |gpu: Capability| {
-                tables.gpu(gpu).map(|row| list([&row.name].into_iter().chain(&row.devices))).unwrap_or_default()
-            };
-            let rows: Vec<_> = verdicts.iter().map(|(gpu, judged)| strings![gpu, name(*gpu), judged]).collect();
-            let places = if totals.is_empty() { "it contains no device code".to_owned() } else { ui::table(&rows) };
-            ui::out(format!("{}\n\n{places}", ui::table(&facts)).trim_start());
+            ui::out(page.finish());
         }
-        if is_partial && asked.is_some() {
-            return Err(failed!("{} was built with --kernels, so not all of its kernels run", self.file.display())
-                .help("build it without --kernels or -DCUDABUILD_KERNELS"));
-        }
-        match verdicts.first().filter(|(_, judged)| asked.is_some() && judged.verdict >= Verdict::NotGuaranteed) {
-            Some((gpu, judged)) => {
-                Err(failed!("{} on {gpu}: {judged}", self.file.display())
-                    .help(format!("build it with capability {gpu}")))
-            }
-            None => Ok(()),
-        }
+        new.wrong_wheel_tags().into_iter().for_each(ui::warn);
+        let mut errors: Vec<_> = failures.iter().map(gates::Failure::error).collect();
+        errors.extend(new.check_readable().err());
+        let Some(last) = errors.pop() else { return Ok(()) };
+        errors.iter().for_each(ui::error);
+        Err(last)
     }
 }

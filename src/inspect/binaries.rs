@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::parse::Unpacker;
 use super::symbols::Linkage;
 use crate::base::Result;
 
@@ -20,8 +21,15 @@ pub fn binaries(file: &Path, scratch: &Path) -> Result<Vec<Binary>> {
     if file.extension().is_none_or(|end| end != "whl") {
         return Ok(vec![binary(file.to_owned(), file.to_owned())?]);
     }
-    let unpacked = zip::ZipArchive::new(fs_err::File::open(file)?).and_then(|mut wheel| wheel.extract(scratch));
-    unpacked.map_err(|error| invalid!("cannot read {}: {error}", file.display()))?;
+    let unpack = || -> std::io::Result<()> {
+        let mut wheel = zip::ZipArchive::new(std::fs::File::open(file)?)?;
+        let mut unpacker = Unpacker::for_file_of(file.metadata()?.len());
+        for index in 0..wheel.len() {
+            unpacker.reserve(wheel.by_index_raw(index)?.size())?;
+        }
+        Ok(wheel.extract(scratch)?)
+    };
+    unpack().map_err(|error| invalid!("cannot read {}: {error}", file.display()))?;
     libraries_in(scratch).map(|path| binary(file.join(path.strip_prefix(scratch)?), path)).collect()
 }
 

@@ -1,8 +1,10 @@
 //! Whether this machine's GPUs and driver can run what a project builds.
 
-use super::{Form, Image, Judge, Machine, Verdict};
+use super::fit::fit;
+use super::machine::Machine;
+use super::parse::Form;
 use crate::base::Version;
-use crate::cuda::{Arches, Capability, Tables};
+use crate::cuda::{Arches, Capability, GpuDrivers, Tables};
 
 /// The device code that a locked project will produce, and the oldest drivers that load it.
 pub struct DeviceCode<'a> {
@@ -14,27 +16,15 @@ pub struct DeviceCode<'a> {
 }
 
 impl DeviceCode<'_> {
-    fn images(&self) -> Vec<Image> {
-        let isa = self.tables.nearest_toolkit(self.cuda).map_or((0, 0), |row| (row.ptx.major(), row.ptx.part(1)));
-        let image = |form, capability: Capability| Image {
-            form,
-            number: capability.number,
-            suffix: capability.compact().chars().last().filter(char::is_ascii_alphabetic),
-            size: 0,
-            version: isa,
-        };
-        let cubins = self.arches.cubins().into_iter().map(|capability| image(Form::Cubin, capability));
-        cubins.chain(self.arches.ptx().into_iter().map(|capability| image(Form::Ptx, capability))).collect()
-    }
-
     /// The oldest driver that runs it on `gpu`. `None` if it has no code for that GPU.
     fn driver_for(&self, gpu: Capability) -> Option<&Version> {
-        let judge = Judge::new(self.tables, &[]);
-        match self.images().iter().map(|image| judge.image(image, gpu, None)).min()? {
-            Verdict::Native => Some(self.cubin_driver),
-            Verdict::Jit(_) => Some(self.ptx_driver),
-            Verdict::NotGuaranteed | Verdict::No => None,
+        let runs = |form, codes: Vec<Capability>| {
+            codes.into_iter().any(|code| fit(self.tables, form, code, Some(self.cuda), gpu).runs())
+        };
+        if runs(Form::Cubin, self.arches.cubins()) {
+            return Some(self.cubin_driver);
         }
+        runs(Form::Ptx, self.arches.ptx()).then_some(self.ptx_driver)
     }
 
     /// One line, with its fix, for each GPU that cannot run it.
@@ -45,18 +35,21 @@ impl DeviceCode<'_> {
                 problems.push(format!("the project has no code for {name}: add capability {gpu}"));
                 continue;
             };
-            if let Some(driver) = &machine.driver
-                && driver < needed
-            {
+            let Some(driver) = &machine.driver else { continue };
+            let drivers = GpuDrivers::of(self.tables, *gpu);
+            if let Some(why) = drivers.mismatch(driver) {
+                problems.push(format!("{name} has driver {driver}, but {why}: install a driver that supports it"));
+            } else if !drivers.is_at_least(driver, needed) {
                 let compat = if name.contains("GeForce") {
                     "NVIDIA's cuda_compat package does not serve GeForce cards"
                 } else {
                     "NVIDIA's cuda_compat package can bridge that on data-centre GPUs and Jetsons"
                 };
                 problems.push(format!(
-                    "{name} needs driver {needed} for this lock, and has {driver}: \
+                    "{name} needs {} for this lock, and has {driver}: \
                      set cuda.driver = \"{}\", or update it; {compat}",
-                    driver.major()
+                    drivers.describe(needed),
+                    drivers.as_desktop(driver).major()
                 ));
             }
         }
@@ -84,5 +77,7 @@ mod tests {
         assert!(problems("9.0", "550")[0].contains("needs driver 575"));
         assert!(problems("8.6", "470")[0].contains("needs driver 525"));
         assert!(problems("7.5", "575")[0].contains("add capability 7.5"));
+        assert!(problems("12.0", "565")[0].contains("Blackwell needs driver 570"));
+        assert!(problems("8.7", "540.4.0")[0].contains("needs JetPack 7.2") && problems("8.7", "595.78").is_empty());
     }
 }

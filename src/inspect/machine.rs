@@ -24,6 +24,12 @@ pub struct Installed {
     pub found_by: &'static str,
 }
 
+/// Reads 35.4.1 from `# R35 (release), REVISION: 4.1, GCID: …`.
+fn l4t_release(text: &str) -> Option<Version> {
+    let major = Version::leading(text.strip_prefix("# R")?);
+    format!("{major}.{}", Version::leading(text.split_once("REVISION: ")?.1)).parse().ok()
+}
+
 impl Machine {
     pub fn look() -> Self {
         let rows = query_gpus("compute_cap,driver_version,name");
@@ -34,11 +40,13 @@ impl Machine {
             gpus.extend(detect_gpus().unwrap_or_default().into_iter().map(|capability| ("GPU".to_owned(), capability)));
         }
         let kernel = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
+        let jetson = std::fs::read_to_string("/etc/nv_tegra_release").unwrap_or_default();
         let driver = rows
             .iter()
             .map(|row| row[1])
             .chain(kernel.split_whitespace())
-            .find_map(|word| word.parse::<Version>().ok().filter(|one| one.precision() > 1));
+            .find_map(|word| word.parse::<Version>().ok().filter(|one| one.precision() > 1))
+            .or_else(|| l4t_release(&jetson));
         Self { gpus, driver, driver_library: Loader::new(&[]).find("libcuda.so.1", &[]), toolkits: Self::toolkits() }
     }
 
@@ -63,5 +71,14 @@ impl Machine {
             Some(Installed { version: headers::cuda_in(path)?, path: path.clone(), found_by: first(path) })
         };
         unique(found.iter().map(|(path, _)| path)).into_iter().filter_map(installed).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_jetson_without_nvidia_smi_names_its_release() {
+        let release = super::l4t_release("# R35 (release), REVISION: 4.1, GCID: 33958178, BOARD: t186ref\n");
+        assert_eq!((release.unwrap().to_string(), super::l4t_release("")), ("35.4.1".to_owned(), None));
     }
 }

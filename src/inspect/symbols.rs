@@ -41,7 +41,24 @@ fn text(bytes: &[u8]) -> String {
 /// A symbol as the source spells it.
 pub fn demangled(name: &str) -> String {
     let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
-    symbol.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.to_owned())
+    let mut spelt = Bounded { text: String::new(), limit: 100 * name.len() };
+    match symbol.map(|symbol| symbol.structured_demangle(&mut spelt, &Default::default())) {
+        Some(Ok(())) => spelt.text,
+        _ => name.to_owned(),
+    }
+}
+
+/// Each few bytes of a mangled name can double its length.
+struct Bounded {
+    text: String,
+    limit: usize,
+}
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, more: &str) -> std::fmt::Result {
+        self.text.push_str(more);
+        if self.text.len() > self.limit { Err(std::fmt::Error) } else { Ok(()) }
+    }
 }
 
 /// These libraries and all that they need, as far as `find` finds them.
@@ -132,5 +149,16 @@ impl Linkage {
         let table = sections.iter().find(|one| one.sh_type(LE) == elf::SHT_GNU_VERSYM);
         linkage.version_table = table.map(|table| table.sh_offset(LE) as usize);
         Ok(Some(linkage))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_that_doubles_itself_stays_mangled() {
+        let doublings = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|at| format!("S_IS{at}_S{at}_E"));
+        let name = format!("_Z1f1AIiE{}", String::from_iter(doublings));
+        assert_eq!(super::demangled(&name), name);
+        assert_eq!(super::demangled(&name[..19]), "f(A<int>, A<A<int>, A<int> >)");
     }
 }

@@ -1,179 +1,227 @@
-//! Whether device code runs on a GPU. Each fatbin is checked, since its kernels fail if it lacks the architecture.
+//! Whether a file runs on a GPU. Each fatbin is checked, since its kernels fail if it lacks the architecture.
 
-use super::parse::Fatbin;
-use super::{Form, Image, Unit, images};
-use crate::base::Version;
-use crate::cuda::{Capability, Suffix, Tables};
+use std::collections::BTreeSet;
 
-/// Best first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    Native,
-    /// The driver JIT-compiles its PTX, from this driver version on.
-    Jit(Version),
-    /// A desktop cubin from CUDA 13 on a Jetson, which is expected to run but not promised to.
-    NotGuaranteed,
-    No,
-}
+use super::fit::{Need, Verdict, fit};
+use super::kernels::source_name;
+use super::parse::{Form, Image};
+use super::scan::{Module, Role, Scan};
+use crate::base::{Platform, Result, Version};
+use crate::cuda::{Capability, GpuDrivers, Tables};
 
+/// What is known of the machine, besides its GPU, and of the program.
 pub struct Judge<'a> {
-    tables: &'a Tables,
-    units: &'a [Unit],
-    /// The CUDA major version that built it, if the file shows that.
-    cuda: Option<u32>,
+    pub tables: &'a Tables,
+    /// As the machine reports it.
+    pub driver: Option<&'a Version>,
+    pub platform: Option<Platform>,
+    /// Kernels and files whose names contain one of these are used only where they have code.
+    pub may_lack: &'a [String],
 }
 
+#[derive(Clone, Debug, PartialEq)]
 pub struct Judgement {
     pub verdict: Verdict,
-    /// The members whose fatbins fail, one entry for each fatbin.
-    pub lacking: Vec<String>,
+    pub reason: Option<String>,
+    pub fix: Option<String>,
+    /// The oldest driver that runs it there.
+    pub driver: Option<Version>,
     pub fatbins: usize,
+    /// The modules that have no code that is sure to run there, by their place in the scan.
+    pub lacking: Vec<usize>,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(tables: &'a Tables, units: &'a [Unit]) -> Self {
-        let mut judge = Self { tables, units, cuda: None };
-        let told = |image: &Image| match image.form {
-            Form::Ptx => judge.toolkit_of(image).map(|(cuda, _)| cuda.major()),
-            // CUDA 13 gave older GPUs the ELF layout that came with Blackwell.
-            Form::Cubin if image.version >= (1, 8) && image.number < 100 => Some(13),
-            _ => None,
-        };
-        let runtimes = units.iter().flat_map(|unit| &unit.needed).filter_map(|name| name.strip_prefix("libcudart.so."));
-        judge.cuda =
-            images(units).filter_map(told).chain(runtimes.map(|version| Version::leading(version).major())).max();
-        judge
+impl Judgement {
+    pub fn new(verdict: Verdict, reason: Option<String>) -> Self {
+        Self { verdict, reason, fix: None, driver: None, fatbins: 0, lacking: Vec::new() }
     }
 
-    /// The first toolkit that writes this PTX's ISA.
-    fn toolkit_of(&self, image: &Image) -> Option<(&Version, &Version)> {
-        let isa = Version::leading(&format!("{}.{}", image.version.0, image.version.1));
-        let found = self.tables.cuda.iter().find(|(_, row)| row.ptx >= isa).or(self.tables.cuda.last_key_value());
-        found.map(|(cuda, row)| (cuda, &row.driver))
-    }
-
-    /// The oldest driver that runs its cubins.
-    pub fn driver_floor(&self) -> Option<&Version> {
-        self.tables.cuda.iter().find(|(cuda, _)| Some(cuda.major()) == self.cuda).map(|(_, row)| &row.floor)
-    }
-
-    pub fn image(&self, image: &Image, gpu: Capability, driver: Option<&Version>) -> Verdict {
-        let renamed = |one: Capability| self.tables.gpu(one).and_then(|row| row.renamed).unwrap_or(one.plain());
-        let built = renamed(image.capability());
-        let on = renamed(gpu);
-        let in_family = built.major() == on.major() && built <= on;
-        let fits = match image.capability().suffix {
-            Suffix::Arch => built == on,
-            Suffix::None if image.form == Form::Ptx => image.number <= gpu.number || built == on,
-            _ => in_family,
-        };
-        let has =
-            |needed: Option<&Version>| needed.zip(driver).is_none_or(|(needed, driver)| needed.against(driver).is_le());
-        let jit = self.toolkit_of(image).map(|(_, driver)| driver);
-        match image.form {
-            _ if !fits => Verdict::No,
-            Form::Ptx if has(jit) => Verdict::Jit(jit.cloned().unwrap_or_default()),
-            Form::Ptx => Verdict::No,
-            _ if !has(self.driver_floor()) => Verdict::No,
-            _ if built == on || !self.tables.is_jetson(built) && !self.tables.is_jetson(on) => Verdict::Native,
-            _ if self.cuda >= Some(13) && !self.tables.is_jetson(built) => Verdict::NotGuaranteed,
-            _ => Verdict::No,
-        }
-    }
-
-    pub fn judge(&self, gpu: Capability, driver: Option<&Version>) -> Judgement {
-        let best = |fatbin: &Fatbin| {
-            fatbin.images.iter().map(|image| self.image(image, gpu, driver)).min().unwrap_or(Verdict::No)
-        };
-        let mut verdicts = Vec::new();
-        for unit in self.units {
-            let (parts, linked): (Vec<&Fatbin>, Vec<&Fatbin>) =
-                unit.fatbins.iter().filter(|one| !one.is_empty).partition(|one| one.relocatable);
-            // A device link gives cubins alone. For any other GPU the driver links the parts' PTX instead.
-            let ptx = |part: &&Fatbin| {
-                part.images
-                    .iter()
-                    .filter(|image| image.form == Form::Ptx)
-                    .map(|image| self.image(image, gpu, driver))
-                    .min()
-                    .unwrap_or(Verdict::No)
-            };
-            let relinked = parts.iter().map(ptx).max().unwrap_or(Verdict::No);
-            let is_device_link = |fatbin: &Fatbin| fatbin.images.iter().all(|image| image.form == Form::Cubin);
-            for fatbin in &linked {
-                let verdict = if is_device_link(fatbin) { best(fatbin).min(relinked.clone()) } else { best(fatbin) };
-                verdicts.push((verdict, &unit.name));
-            }
-            if linked.is_empty() {
-                verdicts.extend(parts.iter().map(|part| (best(part), &unit.name)));
-            }
-        }
-        Judgement {
-            verdict: verdicts.iter().map(|(verdict, _)| verdict.clone()).max().unwrap_or(Verdict::Native),
-            lacking: verdicts
-                .iter()
-                .filter(|(verdict, _)| *verdict == Verdict::No)
-                .map(|(_, name)| name.to_string())
-                .collect(),
-            fatbins: verdicts.len(),
+    /// Keeps the worse verdict, and the first of two equal ones.
+    pub(super) fn object(&mut self, verdict: Verdict, reason: impl Into<String>, fix: impl Into<String>) {
+        if verdict > self.verdict {
+            (self.verdict, self.reason, self.fix) = (verdict, Some(reason.into()), Some(fix.into()));
         }
     }
 }
 
 impl std::fmt::Display for Judgement {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let lacking = self.lacking.len();
-        match &self.verdict {
-            _ if self.fatbins == 0 => f.write_str("needs no device code"),
-            Verdict::Native => f.write_str("runs natively"),
-            Verdict::Jit(driver) => write!(f, "runs after a JIT compile, from driver {driver}"),
-            Verdict::NotGuaranteed => f.write_str("not guaranteed: a desktop cubin on a Jetson"),
-            Verdict::No if lacking == self.fatbins => f.write_str("does not run"),
-            Verdict::No => {
-                let names = crate::base::unique(self.lacking.iter().filter(|name| !name.is_empty()).take(3));
-                let place =
-                    if names.is_empty() { String::new() } else { format!(", as in {}", crate::base::list(names)) };
-                write!(f, "does not run in full: {lacking} of {} fatbins lack it{place}", self.fatbins)
+        f.write_str(match self.verdict {
+            Verdict::Native if self.fatbins == 0 => "needs no device code",
+            Verdict::Native => "runs natively",
+            Verdict::Jit => "runs after a JIT compile",
+            Verdict::NotGuaranteed => "not guaranteed",
+            Verdict::Unknown => "cannot be known",
+            Verdict::No => "does not run",
+        })?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
+/// What the driver would load of one module.
+struct Choice<'a> {
+    at: usize,
+    module: &'a Module,
+    verdict: Verdict,
+    images: Vec<&'a Image>,
+}
+
+fn architectures(module: &Module) -> BTreeSet<u32> {
+    module.images.iter().map(|image| image.number).collect()
+}
+
+impl Judge<'_> {
+    pub fn judge(&self, scan: &Scan, gpu: Capability) -> Result<Judgement> {
+        let all = self.choices(scan, gpu);
+        let mut judged = Judgement::new(Verdict::Native, None);
+        judged.fatbins = all.len();
+        judged.lacking = all.iter().filter(|one| !one.verdict.runs()).map(|one| one.at).collect();
+        self.check_processor(scan, gpu, &mut judged);
+        let used = self.used(scan, &all, &mut judged)?;
+        check_code(&used, gpu, &mut judged);
+        if let Some(why) = scan.unread() {
+            judged.object(Verdict::Unknown, why, "inspect the Linux objects or libraries that it is made from");
+        }
+        if scan.uses_cuda() {
+            self.check_driver(scan, &used, gpu, &mut judged);
+        }
+        judged.driver.take_if(|_| !judged.verdict.runs());
+        Ok(judged)
+    }
+
+    fn may_lack(&self, name: &str) -> bool {
+        self.may_lack.iter().any(|text| name.contains(text))
+    }
+
+    /// The driver takes a cubin before PTX, and the newest of those that fit.
+    fn best<'a>(&self, scan: &Scan, module: &'a Module, gpu: Capability) -> (Verdict, Option<&'a Image>) {
+        let fit = |image: &'a Image| (fit(self.tables, image.form, image.capability(), scan.cuda.as_ref(), gpu), image);
+        let best = module.images.iter().map(fit).min_by_key(|(verdict, image)| (*verdict, u32::MAX - image.number));
+        best.map_or((Verdict::No, None), |(verdict, image)| (verdict, Some(image)))
+    }
+
+    fn choices<'a>(&self, scan: &'a Scan, gpu: Capability) -> Vec<Choice<'a>> {
+        // For a GPU that a device link has no cubin for, the driver links the relocatable code again.
+        let parts = scan.modules.iter().filter(|module| module.role == Role::Linked);
+        let parts: Vec<_> = parts.map(|part| self.best(scan, part, gpu)).collect();
+        let can_relink = !parts.is_empty() && parts.iter().all(|(verdict, _)| verdict.runs());
+        let choose = |(at, module): (usize, &'a Module)| match self.best(scan, module, gpu) {
+            (verdict, _) if !verdict.runs() && module.role == Role::Link && can_relink => {
+                Choice { at, module, verdict: Verdict::Jit, images: parts.iter().filter_map(|part| part.1).collect() }
+            }
+            (verdict, image) => Choice { at, module, verdict, images: Vec::from_iter(image) },
+        };
+        scan.modules.iter().enumerate().filter(|(_, module)| module.role != Role::Linked).map(choose).collect()
+    }
+
+    /// Leaves out the modules that the file is known not to launch on this GPU.
+    fn used<'a>(&self, scan: &Scan, all: &'a [Choice], judged: &mut Judgement) -> Result<Vec<&'a Choice<'a>>> {
+        // The fatbin with the most architectures is one that the library builds for every GPU that it supports.
+        let widest = all.iter().max_by_key(|one| architectures(one.module).len());
+        if let Some(library) = self.tables.picker_of_fatbins(&scan.library_name())?
+            && widest.is_some_and(|one| one.verdict == Verdict::Native)
+            && all.iter().any(|one| one.verdict != Verdict::Native)
+        {
+            judged.reason.get_or_insert(format!("{} picks the fatbins that fit", library.title));
+            return Ok(all.iter().filter(|one| one.verdict == Verdict::Native).collect());
+        }
+        let may_lack = |Module { member, kernels, .. }: &Module| {
+            self.may_lack(member) || !kernels.is_empty() && kernels.iter().all(|name| self.may_lack(&source_name(name)))
+        };
+        if self.may_lack.is_empty() || !all.iter().any(|one| one.verdict.runs()) {
+            return Ok(all.iter().collect());
+        }
+        let used: Vec<&Choice> = all.iter().filter(|one| one.verdict.runs() || !may_lack(one.module)).collect();
+        if used.len() < all.len() {
+            let allowed = all.len() - used.len();
+            judged.reason.get_or_insert(format!("{allowed} of {} fatbins are allowed to lack it", all.len()));
+            judged.lacking.retain(|at| !may_lack(&scan.modules[*at]));
+        }
+        Ok(used)
+    }
+
+    fn check_processor(&self, scan: &Scan, gpu: Capability, judged: &mut Judgement) {
+        let built_in = self.tables.gpu(gpu).is_some_and(|row| row.arm_only).then_some(Platform::ArmLinux);
+        for platform in built_in.into_iter().chain(self.platform) {
+            let mut machines = scan.units.iter().filter_map(|unit| unit.machine);
+            if let Some(machine) = machines.find(|machine| *machine != platform.machine()) {
+                let reason = format!("it is for {machine}, not {}", platform.machine());
+                judged.object(Verdict::No, reason, format!("build it with --platform {platform}"));
             }
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn follows_nvidias_rules() {
-        let tables = Tables::load(None).unwrap();
-        for (code, version, gpu, driver, expected) in [
-            ("sm_80", (1, 7), "8.9", "", "runs natively"),
-            ("sm_86", (1, 7), "8.0", "", "does not run"),
-            ("sm_80", (1, 7), "9.0", "", "does not run"),
-            ("sm_80", (1, 7), "8.7", "", "does not run"),
-            ("sm_80", (1, 8), "8.7", "", "not guaranteed"),
-            ("sm_87", (1, 8), "8.9", "", "does not run"),
-            ("sm_80", (1, 8), "8.0", "550", "does not run"),
-            ("compute_80", (8, 8), "8.7", "", "runs after a JIT compile, from driver 575.51.03"),
-            ("compute_80", (9, 2), "9.0", "580", "does not run"),
-            ("compute_90a", (8, 8), "10.0", "", "does not run"),
-            ("sm_100f", (1, 8), "10.7", "", "runs natively"),
-            ("sm_100a", (1, 8), "10.7", "", "does not run"),
-            ("sm_100f", (1, 8), "10.1", "", "does not run"),
-            ("sm_101f", (1, 8), "11.0", "", "runs natively"),
-            ("compute_120f", (8, 8), "12.1", "", "runs after"),
-            ("sm_121f", (1, 8), "12.0", "", "does not run"),
-        ] {
-            let (kind, name) = code.split_once('_').unwrap();
-            let form = if kind == "sm" { Form::Cubin } else { Form::Ptx };
-            let number = name.parse::<Capability>().unwrap().number;
-            let image =
-                Image { form, number, suffix: name.chars().last().filter(char::is_ascii_alphabetic), size: 0, version };
-            let units =
-                [Unit { fatbins: vec![Fatbin { images: vec![image], ..Fatbin::default() }], ..Unit::default() }];
-            let said =
-                Judge::new(&tables, &units).judge(gpu.parse().unwrap(), driver.parse().ok().as_ref()).to_string();
-            assert!(said.starts_with(expected), "{code} on {gpu}: {said}");
+    fn check_driver(&self, scan: &Scan, used: &[&Choice], gpu: Capability, judged: &mut Judgement) {
+        let drivers = GpuDrivers::of(self.tables, gpu);
+        let images = used.iter().filter(|one| one.verdict.runs()).flat_map(|one| &one.images);
+        let mut needs: Vec<Need> = images.clone().flat_map(|image| Need::of_image(self.tables, image)).collect();
+        needs.extend(scan.cuda.as_ref().and_then(|cuda| Need::of_toolkit(self.tables, cuda)));
+        let need = needs.into_iter().max_by_key(|need| (need.driver.clone(), !need.is_known));
+        judged.driver = need.as_ref().map(|need| need.driver.clone()).max(drivers.first());
+        if let Some(why) = self.driver.and_then(|driver| drivers.mismatch(driver)) {
+            judged.object(Verdict::No, why, "no machine has this GPU with that driver, so check them apart");
+        }
+        if let Some(need) = &need {
+            let needs = format!("{} needs {}", need.by, drivers.describe(&need.driver));
+            if let Some(last) = drivers.last().filter(|_| drivers.ends_before(&need.driver)) {
+                judged.object(Verdict::No, format!("{needs}, and its last is {last}"), "build it with an older CUDA");
+            }
+            if let Some(driver) = self.driver.filter(|driver| !drivers.is_at_least(driver, &need.driver)) {
+                let fix =
+                    format!("build it with cuda.driver = \"{driver}\" and capability {gpu}, or update the driver");
+                judged.object(Verdict::No, needs, fix);
+            }
+        }
+        if self.driver.is_none() {
+            return;
+        }
+        if let Some(need) = need.filter(|need| !need.is_known) {
+            let reason = format!("{} is newer than the compatibility tables", need.by);
+            judged.object(Verdict::Unknown, reason, "update cudabuild, or add a row under [tables.cuda]");
+        }
+        if scan.cuda.is_none() && images.clone().any(|image| image.form == Form::Cubin) {
+            judged.object(Verdict::Unknown, "its cubins do not name their CUDA", "check it without --driver");
         }
     }
 }
+
+fn check_code(used: &[&Choice], gpu: Capability, judged: &mut Judgement) {
+    let with = |verdict: Verdict| used.iter().filter(move |one| one.verdict == verdict).map(|one| one.module);
+    let build = format!("build it with capability {gpu}");
+    let lacking = with(Verdict::No).count();
+    let count = format!("{lacking} of {} fatbins lack it", used.len());
+    if lacking > 0 && lacking == used.len() {
+        judged.object(Verdict::No, "it has no code for this GPU", &build);
+    } else if lacking > 0 && seems_to_pick(used) {
+        let fix = format!("if those kernels are launched only on other GPUs, pass --allow-missing=NAME; else {build}");
+        judged.object(Verdict::Unknown, format!("{count}, and it may pick among them"), fix);
+    } else if lacking > 0 {
+        judged.object(Verdict::No, count, &build);
+    }
+    if with(Verdict::Unknown).any(|module| module.has(Form::Lto)) {
+        judged.object(Verdict::Unknown, "LTO IR is compiled only by a device link", "inspect what it is linked into");
+    }
+    if with(Verdict::Unknown).next().is_some() {
+        judged.object(Verdict::Unknown, "a fatbin holds a kind of code that cudabuild cannot read", &build);
+    }
+    if with(Verdict::NotGuaranteed).next().is_some() {
+        judged.object(Verdict::NotGuaranteed, "a desktop cubin on a Jetson", &build);
+    }
+    if with(Verdict::Jit).next().is_some() {
+        judged.verdict = judged.verdict.max(Verdict::Jit);
+    }
+}
+
+/// Whether the fatbins that lack a GPU look meant for others: they hold only `a` or `f` code, or share no
+/// architecture with one that has it. One that was left out of a longer list of architectures does neither.
+fn seems_to_pick(used: &[&Choice]) -> bool {
+    let running: BTreeSet<_> =
+        used.iter().filter(|one| one.verdict.runs()).map(|one| architectures(one.module)).collect();
+    let lacking = used.iter().filter(|one| one.verdict == Verdict::No).map(|one| one.module);
+    let plain: BTreeSet<_> =
+        lacking.filter(|module| module.images.iter().any(|image| image.suffix.is_none())).map(architectures).collect();
+    plain.is_empty() || plain.iter().any(|own| running.iter().any(|other| own.is_disjoint(other)))
+}
+
+#[cfg(test)]
+mod tests;

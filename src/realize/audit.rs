@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::base::{Result, Spanned, ui};
-use crate::cuda::{Code, Tables};
-use crate::inspect::{self, Form, Image, Judge, Verdict};
+use crate::cuda::{Capability, Code, Tables};
+use crate::inspect::{self, Form, Image, fit};
 use crate::plan::{LockedLibrary, Toolchain};
 use crate::store::{Shelf, Store};
 
@@ -48,13 +48,10 @@ pub fn audit_library(
     if cubins.is_empty() {
         return Ok(());
     }
-    let images: Vec<Image> = cubins
-        .into_iter()
-        .map(|(number, suffix)| Image { form: Form::Cubin, number, suffix, size: 0, version: (0, 0) })
-        .collect();
-    let judge = Judge::new(tables, &[]);
+    let cubins: Vec<Capability> =
+        cubins.into_iter().map(|(number, suffix)| Image { number, suffix, ..Image::default() }.capability()).collect();
     for code in codes {
-        if !images.iter().any(|image| judge.image(image, code.capability.plain(), None) == Verdict::Native) {
+        if !cubins.iter().any(|cubin| fit(tables, Form::Cubin, *cubin, None, code.capability.plain()).runs()) {
             let warning = failed!("the locked {} has no cubin for capability {}", tables.title(name), code.capability)
                 .at(&code.origin, "");
             ui::warn(warning.help("there it fails, or starts slowly from any PTX that it has; `cudabuild inspect` on its files shows which"));

@@ -1,0 +1,89 @@
+//! An ELF file for a processor: its fatbins, and what it asks of the loader.
+
+use std::io;
+
+use object::Endianness;
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, SectionHeader, SectionTable};
+use object::read::{ReadCache, ReadRef};
+
+use super::fatbin;
+use super::model::Unit;
+use super::span::{Allowance, Span, damaged, text};
+
+const MACHINES: [(elf::Machine, &str); 5] = [
+    (elf::EM_X86_64, "x86_64"),
+    (elf::EM_AARCH64, "aarch64"),
+    (elf::EM_PPC64, "ppc64le"),
+    (elf::EM_386, "i686"),
+    (elf::EM_ARM, "armv7l"),
+];
+
+pub fn read(span: Span) -> io::Result<Unit> {
+    if span.head(5)?.ends_with(&[1]) {
+        read_as::<FileHeader32<Endianness>>(span)
+    } else {
+        read_as::<FileHeader64<Endianness>>(span)
+    }
+}
+
+fn read_as<Elf: FileHeader>(span: Span) -> io::Result<Unit> {
+    let cache = ReadCache::new(span);
+    let header = Elf::parse(&cache).map_err(damaged)?;
+    let endian = header.endian().map_err(damaged)?;
+    let sections = header.sections(endian, &cache).map_err(damaged)?;
+    let mut unit = Unit {
+        machine: MACHINES.iter().find(|(known, _)| *known == header.e_machine(endian)).map(|(_, name)| *name),
+        unread: sections.is_empty().then_some("its section headers were stripped"),
+        is_linked: header.e_type(endian) != elf::ET_REL,
+        ..Unit::default()
+    };
+    let mut allowance = Allowance(span.length);
+    for section in sections.iter() {
+        let name = sections.section_name(endian, section).unwrap_or_default();
+        let Some((offset, length)) = section.file_range(endian) else { continue };
+        if matches!(name, b".nv_fatbin" | b"__nv_relfatbin") {
+            allowance.take(length)?;
+            unit.fatbins.extend(fatbin::read_all(span.part(offset, length)?, name != b".nv_fatbin")?);
+        } else if name == b".note.package" && unit.note.is_none() {
+            let note = span.part(offset, length)?.head(1 << 12)?;
+            unit.note = memchr::memchr(b'{', &note).map(|at| text(&note[at..]).trim_end_matches('\0').to_owned());
+        }
+    }
+    links(&sections, endian, &cache, &mut unit).map_err(damaged)?;
+    Ok(unit)
+}
+
+fn links<'a, Elf: FileHeader, R: ReadRef<'a>>(
+    sections: &SectionTable<'a, Elf, R>,
+    endian: Elf::Endian,
+    data: R,
+    unit: &mut Unit,
+) -> object::read::Result<()> {
+    const MOST: usize = 1024;
+    if let Some((entries, strings)) = sections.dynamic(endian, data)? {
+        let strings = sections.strings(endian, data, strings)?;
+        for entry in entries.iter().take(MOST) {
+            let value = || entry.string(endian, strings).map(text);
+            match entry.d_tag(endian) {
+                elf::DT_NEEDED => unit.needed.push(value()?),
+                elf::DT_SONAME => unit.soname = Some(value()?),
+                elf::DT_RPATH => unit.rpath = Some(value()?),
+                elf::DT_RUNPATH => unit.runpath = Some(value()?),
+                _ => {}
+            }
+        }
+    }
+    if let Some((mut needs, strings)) = sections.gnu_verneed(endian, data)? {
+        let strings = sections.strings(endian, data, strings)?;
+        for _ in 0..MOST {
+            let Some((library, mut versions)) = needs.next()? else { break };
+            while let Some(version) = versions.next()?
+                && unit.versions.len() < MOST
+            {
+                unit.versions.push((text(version.name(endian, strings)?), text(library.file(endian, strings)?)));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! The file formats. A file is read in parts, so memory stays small for a library of gigabytes.
+//!
+//! This directory uses nothing else of the crate, so that `fuzz/` can build it alone.
+
+mod contents;
+mod cubin;
+mod fatbin;
+mod host;
+mod model;
+mod ptx;
+mod span;
+#[cfg(test)]
+mod tests;
+mod units;
+
+pub use contents::Unpacker;
+pub use model::{Compression, Fatbin, Figures, Form, Image, PARTIAL_MARK, Unit};
+pub use units::{HEAD, is_binary, units};

@@ -1,0 +1,130 @@
+//! Reads what a verdict needs of one file: which of its fatbins must load, their kernels, and the CUDA that made them.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::files::Opened;
+use super::parse::{self, Fatbin, Form, Image, Unit};
+use crate::base::Version;
+
+pub struct Scan {
+    pub name: PathBuf,
+    pub size: u64,
+    pub units: Vec<Unit>,
+    /// The fatbins that hold anything. nvcc adds an empty one to every program that it links.
+    pub modules: Vec<Module>,
+    /// The newest CUDA that made a cubin of it, or whose runtime it loads.
+    pub cuda: Option<Version>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Plain,
+    /// The result of a device link.
+    Link,
+    /// Relocatable code that went into a device link.
+    Linked,
+}
+
+#[derive(Default)]
+pub struct Module {
+    /// Its object's name, in an archive.
+    pub member: String,
+    pub images: Vec<Image>,
+    /// Mangled.
+    pub kernels: Vec<String>,
+    pub role: Role,
+    pub relocatable: bool,
+    /// Or in a shared library.
+    pub is_in_program: bool,
+}
+
+impl Module {
+    pub fn has(&self, form: Form) -> bool {
+        self.images.iter().any(|image| image.form == form)
+    }
+
+    /// As in `libk.a(k.o)`.
+    pub fn in_file(&self, file: &Path) -> String {
+        if self.member.is_empty() { file.display().to_string() } else { format!("{}({})", file.display(), self.member) }
+    }
+}
+
+impl Scan {
+    pub fn read(opened: &mut Opened) -> io::Result<Self> {
+        let units = parse::units(opened.file, opened.size)?;
+        let runtimes = units.iter().flat_map(|unit| &unit.needed).filter_map(|name| name.strip_prefix("libcudart.so."));
+        let mut cuda = runtimes.map(Version::leading).max();
+        let mut modules = Vec::new();
+        for unit in &units {
+            for fatbin in &unit.fatbins {
+                let Some(kernels) = look_into(opened, fatbin, &mut cuda)? else { continue };
+                modules.push(Module {
+                    member: unit.name.clone(),
+                    images: fatbin.images.clone(),
+                    kernels,
+                    role: Role::Plain,
+                    relocatable: fatbin.relocatable,
+                    is_in_program: unit.is_linked,
+                });
+            }
+        }
+        find_device_links(&mut modules);
+        Ok(Self { name: opened.name.clone(), size: opened.size, units, modules, cuda })
+    }
+
+    pub fn unread(&self) -> Option<&'static str> {
+        self.units.iter().find_map(|unit| unit.unread)
+    }
+
+    /// Whether the GPU or the driver matters to it.
+    pub fn uses_cuda(&self) -> bool {
+        !self.modules.is_empty() || self.cuda.is_some() || self.unread().is_some()
+    }
+
+    /// The name that programs load it by, or else its file's.
+    pub fn library_name(&self) -> String {
+        let own = || self.name.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.units.iter().find_map(|unit| unit.soname.clone()).unwrap_or_else(own)
+    }
+}
+
+/// A fatbin's kernels, from its smallest image that holds anything. `None` if none does.
+fn look_into(opened: &mut Opened, fatbin: &Fatbin, cuda: &mut Option<Version>) -> io::Result<Option<Vec<String>>> {
+    let mut images = Vec::from_iter(&fatbin.images);
+    images.sort_by_key(|image| (image.form, image.unpacked_size()));
+    for image in images {
+        let Some(contents) = opened.unpacker.contents(opened.file, image)? else { return Ok(Some(Vec::new())) };
+        *cuda = cuda.take().max(contents.toolkit.map(|(major, minor)| Version::from_parts(vec![major, minor])));
+        if contents.has_variables || !contents.functions.is_empty() {
+            let kernels = contents.functions.into_iter().filter(|function| function.is_kernel);
+            return Ok(Some(kernels.map(|kernel| kernel.name).collect()));
+        }
+    }
+    Ok(None)
+}
+
+/// A device link's result looks like any other fatbin, but for having the kernels of relocatable ones.
+fn find_device_links(modules: &mut [Module]) {
+    fn kernels_of(modules: &[Module], is_wanted: impl Fn(&Module) -> bool) -> HashSet<String> {
+        modules.iter().filter(|module| is_wanted(module)).flat_map(|module| module.kernels.clone()).collect()
+    }
+    let relocatable = kernels_of(modules, |module| module.relocatable);
+    for module in modules.iter_mut().filter(|module| !module.relocatable && !module.kernels.is_empty()) {
+        if module.kernels.iter().all(|kernel| relocatable.contains(kernel)) {
+            module.role = Role::Link;
+        }
+    }
+    let linked = kernels_of(modules, |module| module.role == Role::Link);
+    for module in modules.iter_mut().filter(|module| module.relocatable) {
+        let is_taken = module.is_in_program
+            || module.kernels.is_empty()
+            || module.kernels.iter().any(|kernel| linked.contains(kernel));
+        // The names in LTO IR cannot be read, but a program has had its link.
+        if is_taken && !linked.is_empty() || module.is_in_program && module.has(Form::Lto) {
+            module.role = Role::Linked;
+        }
+    }
+}
