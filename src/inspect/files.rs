@@ -1,11 +1,11 @@
 //! Finds the binaries in a path: the file itself, or those in a folder or a wheel.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::parse::{self, Unpacker};
+use super::parse::{self, Contents, Image, Unit, Unpacker};
 use crate::base::{Error, Result};
 
 const ZIP: &[u8] = b"PK\x03\x04";
@@ -17,7 +17,35 @@ pub struct Opened<'a> {
     pub place: PathBuf,
     pub file: &'a File,
     pub size: u64,
-    pub unpacker: &'a mut Unpacker,
+    unpacker: &'a mut Unpacker,
+    /// By offset.
+    kept: HashMap<u64, Contents>,
+}
+
+impl<'a> Opened<'a> {
+    fn new(name: &Path, place: &Path, file: &'a File, size: u64, unpacker: &'a mut Unpacker) -> Self {
+        Self { name: name.to_owned(), place: place.to_owned(), file, size, unpacker, kept: HashMap::new() }
+    }
+
+    /// Its headers. It is refused if they promise too much to unpack.
+    pub fn units(&self) -> io::Result<Vec<Unit>> {
+        let units = parse::units(self.file, self.size)?;
+        self.unpacker.check(units.iter().flat_map(|unit| &unit.fatbins).flat_map(|fatbin| &fatbin.images))?;
+        Ok(units)
+    }
+
+    /// `None` unless it is a cubin or PTX.
+    pub fn contents(&mut self, image: &Image) -> io::Result<Option<Contents>> {
+        match self.kept.remove(&image.offset) {
+            Some(contents) => Ok(Some(contents)),
+            None => self.unpacker.contents(self.file, image),
+        }
+    }
+
+    /// Saves the next reader of this image from unpacking it.
+    pub fn keep(&mut self, image: &Image, contents: Contents) {
+        self.kept.insert(image.offset, contents);
+    }
 }
 
 /// What a path holds besides the binaries that were read.
@@ -101,7 +129,7 @@ impl Walk<'_> {
         if path.extension().is_some_and(|end| end == "whl") {
             self.wheel(path, file, unpacker).map(drop)
         } else if is_named || is_inspected(path, &head) {
-            (self.visit)(Opened { name: path.to_owned(), place: place.to_owned(), file: &file, size, unpacker })
+            (self.visit)(Opened::new(path, place, &file, size, unpacker))
         } else {
             self.survey.others += 1;
             Ok(())
@@ -120,7 +148,7 @@ impl Walk<'_> {
             let place = PathBuf::from(String::from_utf8_lossy(member.name_raw()).trim_start_matches('/'));
             let (name, size) = (path.join(&place), member.size());
             sizes.push((name.clone(), member.compressed_size()));
-            if let Err(error) = self.member(member, size, &name, place, unpacker) {
+            if let Err(error) = self.member(member, size, &name, &place, unpacker) {
                 self.survey.unreadable.push(cannot_inspect(&name, error));
             }
         }
@@ -132,7 +160,7 @@ impl Walk<'_> {
         mut member: impl Read,
         size: u64,
         name: &Path,
-        place: PathBuf,
+        place: &Path,
         unpacker: &mut Unpacker,
     ) -> io::Result<()> {
         let head = head(&mut member)?;
@@ -146,6 +174,6 @@ impl Walk<'_> {
         if io::copy(&mut head.chain(member).take(size + 1), &mut copy)? != size {
             return Err(io::Error::other("its size is not the one that the wheel gives"));
         }
-        (self.visit)(Opened { name: name.to_owned(), place, file: &copy, size, unpacker })
+        (self.visit)(Opened::new(name, place, &copy, size, unpacker))
     }
 }

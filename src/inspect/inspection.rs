@@ -14,8 +14,11 @@ use super::verdict::{Judge, Judgement};
 use crate::base::{Error, Result};
 use crate::cuda::Capability;
 
-/// The headers of the binaries in a path. No device code is decompressed.
+/// The headers of a binary, or of those in a wheel. No device code is decompressed.
 pub fn read(path: &Path) -> Result<Vec<Unit>> {
+    if path.is_dir() {
+        return Err(invalid!("{} is a folder", path.display()).help("name a file in it"));
+    }
     let mut units = Vec::new();
     let survey = walk(path, &mut |opened| parse::units(opened.file, opened.size).map(|found| units.extend(found)))?;
     survey.unreadable.into_iter().next().map_or(Ok(units), Err)
@@ -125,6 +128,9 @@ impl Inspection {
         let mut whole = overall(&pairs, &failing);
         if self.check_readable().is_err() {
             whole.object(Verdict::Unknown, "not every file could be read", "replace or remove those files");
+        }
+        if let Some(empty) = self.given.iter().find(|given| given.files.is_empty() && given.path.is_dir()) {
+            whole.object(Verdict::Unknown, format!("{} has no binary", empty.path.display()), "build it first");
         }
         Ok(Outcome { gpu, whole, failing: failing.into_iter().map(|at| judged[at]).collect(), files })
     }

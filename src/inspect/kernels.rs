@@ -105,7 +105,7 @@ impl Kernels {
             let mut is_unmeasured = !has_cubin && !module.has(Form::Ptx);
             for image in module.images.iter().filter(|image| image.form == Form::Cubin || !has_cubin) {
                 let arch: Rc<str> = image.name().into();
-                for function in opened.unpacker.contents(opened.file, image)?.unwrap_or_default().functions {
+                for function in opened.contents(image)?.unwrap_or_default().functions {
                     let name = self.names.entry(function.name).or_insert_with_key(|name| source_name(name).into());
                     if !name.contains(text) {
                         continue;

@@ -18,9 +18,10 @@ fn without_numbers(scan: &Scan) -> String {
 
 /// The places of the files that do not run and count against the whole.
 pub fn failing(judge: &Judge, files: &[(&Scan, &Judgement)]) -> Vec<usize> {
-    // At least one of the files that a text stands for must run.
+    // At least one of the files that a text stands for must have code that runs.
     let matches = |scan: &Scan, text: &str| scan.name.to_string_lossy().contains(text);
-    let is_served = |text: &&String| files.iter().any(|(scan, judged)| judged.verdict.runs() && matches(scan, text));
+    let serving = || files.iter().filter(|(_, judged)| judged.verdict.runs() && judged.fatbins > 0);
+    let is_served = |text: &&String| serving().any(|(scan, _)| matches(scan, text));
     let served: Vec<&String> = judge.may_lack.iter().filter(is_served).collect();
     let fails =
         |(scan, judged): (&Scan, &Judgement)| !judged.verdict.runs() && !served.iter().any(|text| matches(scan, text));
@@ -43,11 +44,11 @@ pub fn overall(files: &[(&Scan, &Judgement)], failing: &[usize]) -> Judgement {
         whole.reason = (allowed > 0).then(|| format!("{allowed} of {} files are allowed to lack it", files.len()));
         return whole;
     }
-    let count = format!("{} of {} files run", running.len(), files.len());
+    let count = format!("{} of {} files fail", failing.len(), files.len());
     let alternatives: HashSet<String> = running.iter().map(|(scan, _)| without_numbers(scan)).collect();
     if failing.iter().all(|(scan, _)| alternatives.contains(&without_numbers(scan))) {
         whole.verdict = Verdict::Unknown;
-        whole.reason = Some(format!("{count}, and the others may be alternatives to them"));
+        whole.reason = Some(format!("{count}, and may be alternatives to the others"));
         whole.fix = Some("if the program loads one that fits, pass --allow-missing=NAME for them".to_owned());
     } else {
         whole.reason = Some(count);

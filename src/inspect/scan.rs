@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::Opened;
-use super::parse::{self, Fatbin, Form, Image, Unit};
+use super::parse::{Fatbin, Form, Image, Unit};
 use crate::base::Version;
 
 pub struct Scan {
@@ -54,7 +54,7 @@ impl Module {
 
 impl Scan {
     pub fn read(opened: &mut Opened) -> io::Result<Self> {
-        let units = parse::units(opened.file, opened.size)?;
+        let units = opened.units()?;
         let runtimes = units.iter().flat_map(|unit| &unit.needed).filter_map(|name| name.strip_prefix("libcudart.so."));
         let mut cuda = runtimes.map(Version::leading).max();
         let mut modules = Vec::new();
@@ -96,11 +96,13 @@ fn look_into(opened: &mut Opened, fatbin: &Fatbin, cuda: &mut Option<Version>) -
     let mut images = Vec::from_iter(&fatbin.images);
     images.sort_by_key(|image| (image.form, image.unpacked_size()));
     for image in images {
-        let Some(contents) = opened.unpacker.contents(opened.file, image)? else { return Ok(Some(Vec::new())) };
+        let Some(contents) = opened.contents(image)? else { return Ok(Some(Vec::new())) };
         *cuda = cuda.take().max(contents.toolkit.map(|(major, minor)| Version::from_parts(vec![major, minor])));
         if contents.has_variables || !contents.functions.is_empty() {
-            let kernels = contents.functions.into_iter().filter(|function| function.is_kernel);
-            return Ok(Some(kernels.map(|kernel| kernel.name).collect()));
+            let kernels = contents.functions.iter().filter(|function| function.is_kernel);
+            let names = kernels.map(|kernel| kernel.name.clone()).collect();
+            opened.keep(image, contents);
+            return Ok(Some(names));
         }
     }
     Ok(None)

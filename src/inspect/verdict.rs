@@ -7,6 +7,7 @@ use super::kernels::source_name;
 use super::parse::{Form, Image};
 use super::scan::{Module, Role, Scan};
 use crate::base::{Platform, Result, Version};
+use crate::cuda::tables::KnownLibrary;
 use crate::cuda::{Capability, GpuDrivers, Tables};
 
 /// What is known of the machine, besides its GPU, and of the program.
@@ -27,7 +28,7 @@ pub struct Judgement {
     /// The oldest driver that runs it there.
     pub driver: Option<Version>,
     pub fatbins: usize,
-    /// The modules that have no code that is sure to run there, by their place in the scan.
+    /// The modules that have no code that is sure to load there, by their place in the scan.
     pub lacking: Vec<usize>,
 }
 
@@ -64,6 +65,14 @@ struct Choice<'a> {
     module: &'a Module,
     verdict: Verdict,
     images: Vec<&'a Image>,
+    /// The driver that was given cannot unpack or compile them.
+    is_too_new: bool,
+}
+
+impl Choice<'_> {
+    fn loads(&self) -> bool {
+        self.verdict.runs() && !self.is_too_new
+    }
 }
 
 fn architectures(module: &Module) -> BTreeSet<u32> {
@@ -75,10 +84,12 @@ impl Judge<'_> {
         let all = self.choices(scan, gpu);
         let mut judged = Judgement::new(Verdict::Native, None);
         judged.fatbins = all.len();
-        judged.lacking = all.iter().filter(|one| !one.verdict.runs()).map(|one| one.at).collect();
+        judged.lacking = all.iter().filter(|one| !one.loads()).map(|one| one.at).collect();
         self.check_processor(scan, gpu, &mut judged);
-        let used = self.used(scan, &all, &mut judged)?;
-        check_code(&used, gpu, &mut judged);
+        let picker = self.tables.picker_of_fatbins(&scan.library_name())?;
+        let picked = picker.and_then(|library| picked(library, &all, &mut judged));
+        let used = picked.unwrap_or_else(|| self.not_allowed_to_lack(scan, &all, &mut judged));
+        check_code(&used, picker.is_some(), gpu, &mut judged);
         if let Some(why) = scan.unread() {
             judged.object(Verdict::Unknown, why, "inspect the Linux objects or libraries that it is made from");
         }
@@ -105,39 +116,36 @@ impl Judge<'_> {
         let parts = scan.modules.iter().filter(|module| module.role == Role::Linked);
         let parts: Vec<_> = parts.map(|part| self.best(scan, part, gpu)).collect();
         let can_relink = !parts.is_empty() && parts.iter().all(|(verdict, _)| verdict.runs());
-        let choose = |(at, module): (usize, &'a Module)| match self.best(scan, module, gpu) {
-            (verdict, _) if !verdict.runs() && module.role == Role::Link && can_relink => {
-                Choice { at, module, verdict: Verdict::Jit, images: parts.iter().filter_map(|part| part.1).collect() }
-            }
-            (verdict, image) => Choice { at, module, verdict, images: Vec::from_iter(image) },
+        let drivers = GpuDrivers::of(self.tables, gpu);
+        let choose = |(at, module): (usize, &'a Module)| {
+            let (verdict, images) = match self.best(scan, module, gpu) {
+                (verdict, _) if !verdict.runs() && module.role == Role::Link && can_relink => {
+                    (Verdict::Jit, parts.iter().filter_map(|(_, image)| *image).collect())
+                }
+                (verdict, image) => (verdict, Vec::from_iter(image)),
+            };
+            let needs = || images.iter().flat_map(|image| Need::of_image(self.tables, image));
+            let is_too_new =
+                self.driver.is_some_and(|driver| needs().any(|need| !drivers.is_at_least(driver, &need.driver)));
+            Choice { at, module, verdict, images, is_too_new }
         };
         scan.modules.iter().enumerate().filter(|(_, module)| module.role != Role::Linked).map(choose).collect()
     }
 
-    /// Leaves out the modules that the file is known not to launch on this GPU.
-    fn used<'a>(&self, scan: &Scan, all: &'a [Choice], judged: &mut Judgement) -> Result<Vec<&'a Choice<'a>>> {
-        // The fatbin with the most architectures is one that the library builds for every GPU that it supports.
-        let widest = all.iter().max_by_key(|one| architectures(one.module).len());
-        if let Some(library) = self.tables.picker_of_fatbins(&scan.library_name())?
-            && widest.is_some_and(|one| one.verdict == Verdict::Native)
-            && all.iter().any(|one| one.verdict != Verdict::Native)
-        {
-            judged.reason.get_or_insert(format!("{} picks the fatbins that fit", library.title));
-            return Ok(all.iter().filter(|one| one.verdict == Verdict::Native).collect());
-        }
+    fn not_allowed_to_lack<'a>(&self, scan: &Scan, all: &'a [Choice], judged: &mut Judgement) -> Vec<&'a Choice<'a>> {
         let may_lack = |Module { member, kernels, .. }: &Module| {
             self.may_lack(member) || !kernels.is_empty() && kernels.iter().all(|name| self.may_lack(&source_name(name)))
         };
-        if self.may_lack.is_empty() || !all.iter().any(|one| one.verdict.runs()) {
-            return Ok(all.iter().collect());
+        if self.may_lack.is_empty() || !all.iter().any(Choice::loads) {
+            return all.iter().collect();
         }
-        let used: Vec<&Choice> = all.iter().filter(|one| one.verdict.runs() || !may_lack(one.module)).collect();
+        let used: Vec<&Choice> = all.iter().filter(|one| one.loads() || !may_lack(one.module)).collect();
         if used.len() < all.len() {
             let allowed = all.len() - used.len();
             judged.reason.get_or_insert(format!("{allowed} of {} fatbins are allowed to lack it", all.len()));
             judged.lacking.retain(|at| !may_lack(&scan.modules[*at]));
         }
-        Ok(used)
+        used
     }
 
     fn check_processor(&self, scan: &Scan, gpu: Capability, judged: &mut Judgement) {
@@ -155,7 +163,8 @@ impl Judge<'_> {
         let drivers = GpuDrivers::of(self.tables, gpu);
         let images = used.iter().filter(|one| one.verdict.runs()).flat_map(|one| &one.images);
         let mut needs: Vec<Need> = images.clone().flat_map(|image| Need::of_image(self.tables, image)).collect();
-        needs.extend(scan.cuda.as_ref().and_then(|cuda| Need::of_toolkit(self.tables, cuda)));
+        let toolkit = scan.cuda.as_ref().and_then(|cuda| Need::of_toolkit(self.tables, cuda));
+        needs.extend(toolkit.clone());
         let need = needs.into_iter().max_by_key(|need| (need.driver.clone(), !need.is_known));
         judged.driver = need.as_ref().map(|need| need.driver.clone()).max(drivers.first());
         if let Some(why) = self.driver.and_then(|driver| drivers.mismatch(driver)) {
@@ -168,8 +177,13 @@ impl Judge<'_> {
             }
             if let Some(driver) = self.driver.filter(|driver| !drivers.is_at_least(driver, &need.driver)) {
                 let fix =
-                    format!("build it with cuda.driver = \"{driver}\" and capability {gpu}, or update the driver");
-                judged.object(Verdict::No, needs, fix);
+                    format!("build it with capability {gpu} and cuda.driver = \"{driver}\", or update the driver");
+                let affected = used.iter().filter(|one| one.is_too_new).count();
+                let is_for_some =
+                    affected < used.len() && toolkit.is_none_or(|all| drivers.is_at_least(driver, &all.driver));
+                let share =
+                    if is_for_some { format!(", in {affected} of {} fatbins", used.len()) } else { String::new() };
+                judged.object(Verdict::No, needs + &share, fix);
             }
         }
         if self.driver.is_none() {
@@ -185,14 +199,27 @@ impl Judge<'_> {
     }
 }
 
-fn check_code(used: &[&Choice], gpu: Capability, judged: &mut Judgement) {
+/// The modules that a library which picks its fatbins launches. `None` if that is all of them, or if it was not built
+/// for this GPU.
+fn picked<'a>(library: &KnownLibrary, all: &'a [Choice], judged: &mut Judgement) -> Option<Vec<&'a Choice<'a>>> {
+    let native: Vec<&Choice> = all.iter().filter(|one| one.verdict == Verdict::Native).collect();
+    // Its general kernels are built for most of the GPUs that it supports. A stray fatbin for another is not.
+    let most = all.iter().map(|one| architectures(one.module).len()).max()?;
+    if native.len() == all.len() || !native.iter().any(|one| 2 * architectures(one.module).len() > most) {
+        return None;
+    }
+    judged.reason.get_or_insert(format!("{} picks the fatbins that fit", library.title));
+    Some(native)
+}
+
+fn check_code(used: &[&Choice], is_known_to_pick: bool, gpu: Capability, judged: &mut Judgement) {
     let with = |verdict: Verdict| used.iter().filter(move |one| one.verdict == verdict).map(|one| one.module);
     let build = format!("build it with capability {gpu}");
     let lacking = with(Verdict::No).count();
     let count = format!("{lacking} of {} fatbins lack it", used.len());
     if lacking > 0 && lacking == used.len() {
         judged.object(Verdict::No, "it has no code for this GPU", &build);
-    } else if lacking > 0 && seems_to_pick(used) {
+    } else if lacking > 0 && (is_known_to_pick || seems_to_pick(used)) {
         let fix = format!("if those kernels are launched only on other GPUs, pass --allow-missing=NAME; else {build}");
         judged.object(Verdict::Unknown, format!("{count}, and it may pick among them"), fix);
     } else if lacking > 0 {

@@ -86,7 +86,7 @@ fn one_object_without_the_architecture_fails_a_wheel() {
     assert_eq!(runs(&project, "k.whl", "7.5"), "native");
     project
         .run(&["inspect", "k.whl", "--gpu", "8.0"])
-        .fails(1, &["1 of 2 fatbins lack it", "k/libk.a(old.o) has only sm_75 for old(float*)"]);
+        .fails(1, &["1 of 2 fatbins lack it", "k/libk.a(old.o) has sm_75 for old(float*)"]);
 
     project.write("cut.a", &library[..library.len() / 2 + 1]);
     project.run(&["inspect", "cut.a"]).fails(2, &["cut.a", "cut short or damaged"]);
@@ -157,7 +157,7 @@ fn a_library_that_may_pick_among_fatbins_passes_only_when_that_is_known() {
         ["native", "unknown", "unknown", "no"]
     );
     let on = |gpu: &str, more: &str| project.run(&["inspect", library, "--gpu", gpu, more]);
-    on("8.0", "--allow-missing=other").fails(1, &["may pick among them", "only sm_90a for wgmma(float*)"]);
+    on("8.0", "--allow-missing=other").fails(1, &["may pick among them", "has sm_90a for wgmma(float*)"]);
     let said = on("8.0", "--json").json();
     assert_eq!(said["files"][0]["gpus"]["8.0"]["lacking_kernels"], json!(["wgmma(float*)"]));
     on("8.0,12.0", "--allow-missing=wgmma").ok();
@@ -183,7 +183,7 @@ fn each_file_of_a_folder_or_a_wheel_has_its_own_verdict() {
     std::os::unix::fs::symlink(project.path(wheel), project.path("dist/again.whl")).unwrap();
 
     let ran = project.run(&["inspect", "dist", "--gpu", "8.0", "--json"]);
-    let ran = ran.fails(1, &["1 of 2 files run", "k/sm75.so: does not run", "tagged for glibc 2.17, but k/host.so"]);
+    let ran = ran.fails(1, &["1 of 2 files fail", "k/sm75.so: does not run", "tagged for glibc 2.17, but k/host.so"]);
     let said = ran.json();
     let verdicts = said["files"].as_array().unwrap().iter().map(|file| file["gpus"]["8.0"]["runs"].clone());
     assert_eq!(json!(Vec::from_iter(verdicts)), json!(["no", "native", "native"]));
@@ -193,12 +193,14 @@ fn each_file_of_a_folder_or_a_wheel_has_its_own_verdict() {
     );
     assert!(said["rpath"].as_array().unwrap().contains(&json!("/opt/mine")));
     project.run(&["inspect", "dist", "--gpu", "7.5", "--gpu", "8.0", "--allow-missing=k/sm"]).ok();
-    project.run(&["inspect", "dist", "--gpu", "9.0", "--allow-missing=k/sm"]).fails(1, &["0 of 2 files run"]);
+    project.run(&["inspect", "dist", "--gpu", "9.0", "--allow-missing=k/sm"]).fails(1, &["2 of 2 files fail"]);
 
     let host_only = ["inspect", "result/lib/libk_sm80.so", "result/lib/libhost.so", "--gpu", "8.0"];
     project.run(&host_only).ok();
     project.run(&[&host_only[..], &["--require-device-code"]].concat()).fails(1, &["libhost.so has no device code"]);
 
+    project.write("messy/notes.txt", "text");
+    project.run(&["inspect", "messy", "--gpu", "8.0"]).fails(1, &["messy has no binary"]);
     project.write("messy/good.so", new);
     project.write("messy/win.dll", b"MZ .nv_fatb");
     project.run(&["inspect", "messy", "--gpu", "8.0"]).fails(1, &["win.dll: cannot be known: it is a Windows binary"]);

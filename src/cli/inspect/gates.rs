@@ -60,7 +60,7 @@ fn lacking(inspection: &Inspection, outcome: &Outcome) -> Vec<String> {
             names.extend((shown < module.kernels.len()).then(|| format!("and {} more", module.kernels.len() - shown)));
             let kernels = if names.is_empty() { String::new() } else { format!(" for {}", names.join("; ")) };
             let images = list(module.images.iter().map(|image| image.name()));
-            fatbins.push(format!("{} has only {images}{kernels}", module.in_file(&scan.name)));
+            fatbins.push(format!("{} has {images}{kernels}", module.in_file(&scan.name)));
         }
     }
     [files, fatbins].concat()

@@ -56,8 +56,11 @@ fn describe<'a>(units: impl Iterator<Item = &'a Unit> + Clone, more: Value) -> M
         "images": Map::from_iter(totals.iter().map(image)),
         "partial": units.clone().flat_map(|unit| &unit.fatbins).any(|fatbin| fatbin.is_partial),
     });
-    let parts = [code, json!(Floors::of(units)), more];
-    parts.iter().filter_map(Value::as_object).flatten().map(|(name, value)| (name.clone(), value.clone())).collect()
+    let mut fields = Map::new();
+    for mut part in [code, json!(Floors::of(units)), more] {
+        fields.extend(part.as_object_mut().map(std::mem::take).unwrap_or_default());
+    }
+    fields
 }
 
 fn verdict(judged: &Judgement, lacking: usize) -> Value {

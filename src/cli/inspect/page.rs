@@ -29,6 +29,18 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
+/// For Markdown, in which the underscore of `sm_80` means nothing.
+fn escaped(text: &str) -> String {
+    let mut done = String::new();
+    for letter in text.chars() {
+        if "\\`*[]<>&~#@$!".contains(letter) || letter == '_' && !done.ends_with(char::is_alphanumeric) {
+            done.push('\\');
+        }
+        done.push(letter);
+    }
+    done
+}
+
 /// A long name loses its parameters, then its namespaces, and then its middle.
 pub fn shortened(name: &str) -> String {
     let mut name = name.strip_prefix("void ").unwrap_or(name).to_owned();
@@ -78,10 +90,7 @@ impl Page {
         match cell {
             Cell::Text(text) | Cell::Name(text) if !self.is_markdown => printable(text),
             Cell::Name(name) => format!("`{}`", printable(name).replace('`', "'")),
-            Cell::Text(text) => {
-                let escaped = |c: char| "\\`*_[]<>&~#@$!".contains(c).then_some('\\').into_iter().chain([c]);
-                printable(text).chars().flat_map(escaped).collect()
-            }
+            Cell::Text(text) => escaped(&printable(text)),
         }
     }
 
@@ -141,8 +150,11 @@ mod tests {
     #[test]
     fn a_name_cannot_leave_its_cell() {
         let mut page = Page::new(true, false);
-        page.table(&["a", "b"], vec![vec![Cell::Name("operator|`<b>\n# x".to_owned()), (&"[@me](x)|").into()]]);
-        assert_eq!(page.finish(), "| a | b |\n| --- | --- |\n| `operator\\|'<b>\u{fffd}# x` | \\[\\@me\\](x)\\| |");
+        page.table(&["a", "b"], vec![vec![Cell::Name("operator|`<b>\n# x".to_owned()), (&"[@me](x)| _sm_80_").into()]]);
+        assert_eq!(
+            page.finish(),
+            "| a | b |\n| --- | --- |\n| `operator\\|'<b>\u{fffd}# x` | \\[\\@me\\](x)\\| \\_sm_80_ |"
+        );
     }
 
     #[test]

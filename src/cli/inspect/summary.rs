@@ -1,9 +1,11 @@
 //! What the files hold and need, and the GPUs that run them.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 
 use super::page::{Cell, Page, counted};
-use crate::base::{list, ui, unique};
+use crate::base::{Version, list, ui, unique};
 use crate::cuda::{Capability, GpuDrivers, Tables};
 use crate::inspect::{self, Floors, Inspection, Judgement, Outcome, Scan};
 
@@ -64,8 +66,11 @@ fn show_code(page: &mut Page, inspection: &Inspection) {
 
 fn show_needs(page: &mut Page, inspection: &Inspection) {
     let floors = Floors::of(inspection.units());
-    let mut toolkits: Vec<_> = unique(inspection.files.iter().filter_map(|scan| scan.cuda.as_ref()));
-    toolkits.sort();
+    let toolkits = || inspection.files.iter().filter_map(|scan| scan.cuda.as_ref());
+    // A file that only loads the runtime shows just the major version.
+    let is_vaguer =
+        |one: &Version| toolkits().any(|other| other.precision() > one.precision() && other.starts_with(one));
+    let toolkits: BTreeSet<&Version> = toolkits().filter(|one| one.precision() > 1 || !is_vaguer(one)).collect();
     let cxx = [("GLIBCXX", &floors.glibcxx), ("CXXABI", &floors.cxxabi)];
     let is_partial = inspection.files.iter().any(|scan| inspect::is_partial(&scan.units));
     let no_tag = floors.glibc.as_ref().and(floors.machine).map(|_| "none allows its symbol versions".to_owned());

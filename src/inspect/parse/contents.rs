@@ -10,8 +10,8 @@ use super::{cubin, ptx};
 const LARGEST_IMAGE: u64 = 1 << 30;
 /// The code of PyTorch and of NVIDIA's libraries unpacks to at most 13 times the size of its wheel.
 const EXPANSION: u64 = 100;
-/// For small files with a large array that is mostly zeros.
-const SLACK: u64 = 512 << 20;
+/// For a small file of very repetitive code: one of PyTorch's cubins unpacks to 200 times its size.
+const SLACK: u64 = 256 << 20;
 
 /// Serves one file and everything that is packed inside it.
 pub struct Unpacker {
@@ -26,8 +26,19 @@ impl Unpacker {
 
     /// Call it before unpacking `length` bytes.
     pub fn reserve(&mut self, length: u64) -> io::Result<()> {
-        self.unpacked = self.unpacked.saturating_add(length);
-        if self.unpacked > self.limit { Err(bomb(self.unpacked, self.limit)) } else { Ok(()) }
+        self.unpacked = self.with(length)?;
+        Ok(())
+    }
+
+    /// Fails at once if these images together would go above the limit.
+    pub fn check<'a>(&self, images: impl Iterator<Item = &'a Image>) -> io::Result<()> {
+        let sizes = images.filter_map(|image| image.packing).map(|packing| packing.unpacked);
+        self.with(sizes.fold(0, u64::saturating_add)).map(drop)
+    }
+
+    fn with(&self, more: u64) -> io::Result<u64> {
+        let total = self.unpacked.saturating_add(more);
+        if total > self.limit { Err(bomb(total, self.limit)) } else { Ok(total) }
     }
 
     fn bytes(&mut self, source: &dyn ByteSource, image: &Image) -> io::Result<Vec<u8>> {
@@ -48,7 +59,7 @@ impl Unpacker {
     pub fn contents(&mut self, source: &dyn ByteSource, image: &Image) -> io::Result<Option<Contents>> {
         match image.form {
             Form::Cubin => cubin::contents(&self.bytes(source, image)?).map(Some),
-            Form::Ptx => Ok(Some(ptx::contents(&self.bytes(source, image)?))),
+            Form::Ptx => ptx::contents(&self.bytes(source, image)?).map(Some),
             Form::Lto | Form::Unknown(_) => Ok(None),
         }
     }

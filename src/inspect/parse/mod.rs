@@ -14,5 +14,5 @@ mod tests;
 mod units;
 
 pub use contents::Unpacker;
-pub use model::{Compression, Fatbin, Figures, Form, Image, PARTIAL_MARK, Unit};
+pub use model::{Compression, Contents, Fatbin, Figures, Form, Image, PARTIAL_MARK, Unit};
 pub use units::{HEAD, is_binary, units};

@@ -3,8 +3,10 @@
 use std::io;
 
 use super::model::{Contents, Form, Function, Image, PARTIAL_MARK};
-use super::span::{Span, text};
+use super::span::{Span, damaged, text};
 
+/// A function takes ten times the memory of its shortest text.
+const MOST_FUNCTIONS: usize = 1_000_000;
 /// Labels that carry their function's place in the module, which changes when another function is added.
 const NUMBERED: [&str; 3] = ["$L__BB", "__local_depot", "callseq "];
 
@@ -55,7 +57,7 @@ fn hash_line(line: &str, hasher: &mut blake3::Hasher) {
     hasher.update(rest.as_bytes()).update(b"\n");
 }
 
-pub fn contents(bytes: &[u8]) -> Contents {
+pub fn contents(bytes: &[u8]) -> io::Result<Contents> {
     let module = String::from_utf8_lossy(bytes);
     let mut contents = Contents::default();
     let mut open: Option<(&str, bool)> = None;
@@ -76,6 +78,9 @@ pub fn contents(bytes: &[u8]) -> Contents {
         }
         depth = (depth + line.matches('{').count()).saturating_sub(line.matches('}').count());
         if depth == 0 && line.ends_with('}') {
+            if contents.functions.len() == MOST_FUNCTIONS {
+                return Err(damaged("its PTX has a million functions"));
+            }
             let code = hasher.finalize();
             contents.functions.push(Function { name: name.to_owned(), is_kernel, figures: None, code });
         }
@@ -83,7 +88,7 @@ pub fn contents(bytes: &[u8]) -> Contents {
             open = None;
         }
     }
-    contents
+    Ok(contents)
 }
 
 #[cfg(test)]
@@ -100,12 +105,12 @@ mod tests {
         };
         let others =
             ".extern .func (.param .b32 r) vprintf\n(\n.param .b64 a\n)\n;\n.func (.param .b32 r) f()\n{\nret;\n}\n";
-        let [first, moved, edited] =
-            [kernel(0, 1), others.to_owned() + &kernel(12, 1), kernel(0, 2)].map(|text| contents(text.as_bytes()));
+        let [first, moved, edited] = [kernel(0, 1), others.to_owned() + &kernel(12, 1), kernel(0, 2)]
+            .map(|text| contents(text.as_bytes()).unwrap());
         let names: Vec<_> = moved.functions.iter().map(|one| (one.name.as_str(), one.is_kernel)).collect();
         assert_eq!(names, [("f", false), ("k", true)]);
         assert_eq!(first.functions[0].code, moved.functions[1].code);
         assert_ne!(first.functions[0].code, edited.functions[0].code);
-        assert!(!moved.has_variables && contents(b".visible .global .u32 counter;").has_variables);
+        assert!(!moved.has_variables && contents(b".visible .global .u32 counter;").unwrap().has_variables);
     }
 }

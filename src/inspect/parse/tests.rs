@@ -2,7 +2,6 @@ use std::io;
 
 use object::write::{Object, Symbol, SymbolSection};
 
-use super::model::Contents;
 use super::*;
 
 const ZSTD: u64 = 0x8000;
@@ -65,7 +64,11 @@ fn a_bomb_is_refused_before_it_is_unpacked() {
     // It cannot get past the limit by claiming less.
     assert!(error(1 << 10).contains("damaged"));
     let mut unpacker = Unpacker::for_file_of(1 << 10);
-    assert_eq!((0..100).take_while(|_| unpacker.reserve(100 << 20).is_ok()).count(), 5);
+    assert_eq!((0..100).take_while(|_| unpacker.reserve(100 << 20).is_ok()).count(), 2);
+    let many = fatbin(&packed, ZSTD, 1 << 20).repeat(1000);
+    let units = units(&&many[..], many.len() as u64).unwrap();
+    let images = units[0].fatbins.iter().flat_map(|fatbin| &fatbin.images);
+    assert!(Unpacker::for_file_of(many.len() as u64).check(images).is_err());
 }
 
 proptest::proptest! {
@@ -86,6 +89,6 @@ proptest::proptest! {
 
     #[test]
     fn ptx_has_no_more_functions_than_it_closes(text in "(\\.entry |\\.func |[kq(){};\n]|// ){0,40}") {
-        assert!(ptx::contents(text.as_bytes()).functions.len() <= text.matches('}').count());
+        assert!(ptx::contents(text.as_bytes()).unwrap().functions.len() <= text.matches('}').count());
     }
 }

@@ -79,17 +79,31 @@ fn ptx_needs_the_driver_that_knows_its_isa() {
 #[test]
 fn a_library_that_is_known_to_pick_needs_its_general_code() {
     let verdict = |name: &str, gpu: &str| {
-        judge(&scan(name, "sm_80 sm_90 compute_90; sm_52; sm_90a", "12.9", (8, 8)), gpu, "").verdict.word()
+        judge(&scan(name, "sm_80 sm_86 sm_90 compute_90; sm_52; sm_90a; sm_100 sm_103", "12.9", (8, 8)), gpu, "")
+            .verdict
+            .word()
     };
     for name in ["libcublasLt.so.12", "libcublas_static.a", "libnccl-0123abcd.so.2", "libcudnn_ops.so.9"] {
         assert_eq!(
-            ["8.0", "9.0", "5.2", "12.0"].map(|gpu| verdict(name, gpu)),
+            ["8.0", "10.0", "5.2", "12.0"].map(|gpu| verdict(name, gpu)),
             ["native", "native", "unknown", "unknown"]
         );
     }
     for name in ["libcublas_wrapper.so", "libnccl-net.so", "cublas"] {
         assert_eq!(verdict(name, "8.0"), "unknown", "{name}");
     }
+}
+
+#[test]
+fn the_fatbins_that_a_driver_is_too_old_for_are_named_and_may_be_allowed() {
+    let mut scan = scan("k", "sm_90; sm_80 compute_80", "12.9", (8, 8));
+    scan.modules[1].kernels = strings!["marlin"];
+    let judged = judge(&scan, "9.0", "550");
+    assert_eq!(judged.to_string(), "does not run: its PTX 8.8 needs driver 575.51.03, in 1 of 2 fatbins");
+    assert_eq!(judged.lacking, [1]);
+    let (tables, driver) = (Tables::load(None).unwrap(), Version::leading("550"));
+    let allowing = Judge { tables: &tables, driver: Some(&driver), platform: None, may_lack: &strings!["marlin"] };
+    assert_eq!(allowing.judge(&scan, "9.0".parse().unwrap()).unwrap().verdict, Verdict::Native);
 }
 
 proptest::proptest! {
