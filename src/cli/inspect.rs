@@ -67,7 +67,8 @@ impl Inspect {
             let listed: Result<Vec<Capability>> = name.split_whitespace().map(str::parse).collect();
             match listed {
                 Ok(listed) if listed.len() > 1 => gpus.extend(listed.into_iter().map(Capability::plain)),
-                _ if name == "native" => gpus.extend(detect_gpus()?),
+                _ if name == "native" => gpus
+                    .extend(detect_gpus().map_err(|error| invalid!("{error}").help("name the GPU, as in --gpu 8.6"))?),
                 _ => gpus.extend(gpus_named(name, tables)?),
             }
         }
@@ -81,6 +82,10 @@ impl Inspect {
         let limits = Limits { size: self.max_size, registers: self.max_registers, stack: self.max_stack };
         let shows_kernels = self.kernels.is_some() || self.against.is_some();
         let text = self.kernels.as_deref().unwrap_or_default();
+        if let Some(path) = self.paths.iter().find(|path| self.kernels.as_deref() == Some("") && !path.exists()) {
+            let error = invalid!("cannot inspect {}: there is no such file", path.display());
+            return Err(error.help(format!("to choose kernels by name, write --kernels={}", path.display())));
+        }
         let new = Inspection::of(&self.paths, (shows_kernels || limits.are_on_kernels()).then_some(text))?;
         let old = self.against.map(|path| Inspection::of(&[path], Some(text))).transpose()?;
         old.iter().try_for_each(Inspection::check_readable)?;

@@ -45,7 +45,8 @@ pub fn overall(files: &[(&Scan, &Judgement)], failing: &[usize]) -> Judgement {
         return whole;
     }
     let count = format!("{} of {} files fail", failing.len(), files.len());
-    let alternatives: HashSet<String> = running.iter().map(|(scan, _)| without_numbers(scan)).collect();
+    let with_code = running.iter().filter(|(_, judged)| judged.fatbins > 0);
+    let alternatives: HashSet<String> = with_code.map(|(scan, _)| without_numbers(scan)).collect();
     if failing.iter().all(|(scan, _)| alternatives.contains(&without_numbers(scan))) {
         whole.verdict = Verdict::Unknown;
         whole.reason = Some(format!("{count}, and may be alternatives to the others"));

@@ -81,7 +81,8 @@ impl Scan {
 
     /// Whether the GPU or the driver matters to it.
     pub fn uses_cuda(&self) -> bool {
-        !self.modules.is_empty() || self.cuda.is_some() || self.unread().is_some()
+        let has_runtime = self.cuda.is_some() && self.units.iter().any(|unit| unit.is_linked);
+        !self.modules.is_empty() || has_runtime || self.unread().is_some()
     }
 
     /// The name that programs load it by, or else its file's.

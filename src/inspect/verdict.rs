@@ -105,20 +105,27 @@ impl Judge<'_> {
     }
 
     /// The driver takes a cubin before PTX, and the newest of those that fit.
-    fn best<'a>(&self, scan: &Scan, module: &'a Module, gpu: Capability) -> (Verdict, Option<&'a Image>) {
+    fn best<'a>(
+        &self,
+        scan: &Scan,
+        images: impl Iterator<Item = &'a Image>,
+        gpu: Capability,
+    ) -> (Verdict, Option<&'a Image>) {
         let fit = |image: &'a Image| (fit(self.tables, image.form, image.capability(), scan.cuda.as_ref(), gpu), image);
-        let best = module.images.iter().map(fit).min_by_key(|(verdict, image)| (*verdict, u32::MAX - image.number));
+        let best = images.map(fit).min_by_key(|(verdict, image)| (*verdict, u32::MAX - image.number));
         best.map_or((Verdict::No, None), |(verdict, image)| (verdict, Some(image)))
     }
 
     fn choices<'a>(&self, scan: &'a Scan, gpu: Capability) -> Vec<Choice<'a>> {
-        // For a GPU that a device link has no cubin for, the driver links the relocatable code again.
+        // For a GPU that a device link has no cubin for, the driver links the relocatable code's PTX instead.
         let parts = scan.modules.iter().filter(|module| module.role == Role::Linked);
-        let parts: Vec<_> = parts.map(|part| self.best(scan, part, gpu)).collect();
+        let parts: Vec<_> = parts
+            .map(|part| self.best(scan, part.images.iter().filter(|image| image.form == Form::Ptx), gpu))
+            .collect();
         let can_relink = !parts.is_empty() && parts.iter().all(|(verdict, _)| verdict.runs());
         let drivers = GpuDrivers::of(self.tables, gpu);
         let choose = |(at, module): (usize, &'a Module)| {
-            let (verdict, images) = match self.best(scan, module, gpu) {
+            let (verdict, images) = match self.best(scan, module.images.iter(), gpu) {
                 (verdict, _) if !verdict.runs() && module.role == Role::Link && can_relink => {
                     (Verdict::Jit, parts.iter().filter_map(|(_, image)| *image).collect())
                 }

@@ -158,6 +158,7 @@ fn limits_name_the_culprits_and_never_pass_what_they_cannot_measure() {
     let ran = inspect(library, "--max-stack 399 --markdown").fails(1, &["in 1 kernel", "400 on sm_80: local<100>"]);
     assert!(ran.stdout.starts_with("### Failed: more than 399 bytes of stack"));
     inspect(library, "--max-stack 0 --kernels=tile").ok();
+    inspect(library, "--kernels tile").fails(2, &["write --kernels=tile"]);
     inspect(library, "--max-stack 0 --kernels=tyle").fails(1, &["no kernel has `tyle`"]);
     inspect(library, "--max-registers 1").fails(1, &["more than 1 registers in 4 kernels", "hidden(int*)"]);
     inspect("result/lib", "--max-size 1K")
