@@ -102,7 +102,7 @@ fn the_fatbins_that_a_driver_is_too_old_for_are_named_and_may_be_allowed() {
     assert_eq!(judged.to_string(), "does not run: its PTX 8.8 needs driver 575.51.03, in 1 of 2 fatbins");
     assert_eq!(judged.lacking, [1]);
     let (tables, driver) = (Tables::load(None).unwrap(), Version::leading("550"));
-    let allowing = Judge { tables: &tables, driver: Some(&driver), platform: None, may_lack: &strings!["marlin"] };
+    let allowing = Judge { tables: &tables, driver: Some(&driver), platform: None, may_lack: &["marlin".to_owned()] };
     assert_eq!(allowing.judge(&scan, "9.0".parse().unwrap()).unwrap().verdict, Verdict::Native);
 }
 
