@@ -1,5 +1,7 @@
 //! A Remote Execution server as a cache. It keeps blobs uncompressed, so that one that a worker made is not sent again.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use object_store::ObjectMeta;
 
@@ -9,11 +11,14 @@ use crate::config::{CacheConfig, RemoteConfig, Settings};
 use crate::remote::Client;
 use crate::store::FORMAT;
 
+/// A build can do without a cache, so it does not wait long for a busy one.
+const PATIENCE: Duration = Duration::from_secs(8);
+
 /// A cache's URL has the instance name as its path.
 pub fn client(config: &CacheConfig, settings: &Settings, authorization: Option<&http::HeaderValue>) -> Result<Client> {
     let remote = config.remote.clone().unwrap_or_else(|| {
         let instance = percent_encoding::percent_decode_str(config.url.path().trim_matches('/')).decode_utf8_lossy();
-        RemoteConfig { instance: instance.into_owned(), ..settings.remote.aimed_at(&config.url) }
+        RemoteConfig { instance: instance.into_owned(), patience: PATIENCE, ..settings.remote.aimed_at(&config.url) }
     });
     Client::new(remote, authorization)
 }

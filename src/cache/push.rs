@@ -12,6 +12,7 @@ use super::signing::Envelope;
 use super::trust::{LeftOut, Pass};
 use super::{Backend, Caches, LARGEST_DOCUMENT};
 use crate::base::{Digest, Result, Sha256, ui};
+use crate::remote::Offer;
 use crate::store::{FORMAT, FileRef, Id, Limits, Reads, Record, Shelf, Store, decode, encode};
 
 const AT_ONCE: usize = 8;
@@ -58,12 +59,29 @@ impl Backend {
         Ok(())
     }
 
+    async fn is_read_only(&self) -> bool {
+        self.offer().await.is_some_and(|offer| !offer.takes_pushes)
+    }
+
+    async fn takes(&self, size: u64) -> bool {
+        let Some(offer) = self.offer().await.filter(|offer| size > offer.largest_blob) else { return true };
+        ui::warn(failed!("files over {} are not pushed to {self}, which takes none", ui::size(offer.largest_blob)));
+        false
+    }
+
+    async fn offer(&self) -> Option<&Offer> {
+        self.cluster.as_ref()?.offer().await
+    }
+
     async fn send(&self, name: &str, bytes: Vec<u8>) -> Result<Option<u64>> {
         let size = bytes.len() as u64;
         self.put(name, bytes).await.map(|()| Some(size))
     }
 
     pub async fn push_package(&self, sha256: Sha256, archive: &Path) -> Result<Option<u64>> {
+        if !self.takes(fs_err::metadata(archive)?.len()).await {
+            return Ok(None);
+        }
         self.send(&format!("packages/{sha256}"), fs_err::read(archive)?).await
     }
 }
@@ -88,7 +106,7 @@ impl Caches {
     pub async fn offer_to_cluster(&self, store: &Store, written: Vec<Id>) -> u64 {
         let Some(backend) = self.backends.iter().find(|backend| backend.config.remote.is_some()) else { return 0 };
         let Some(client) = &backend.cluster else { return 0 };
-        if client.config.push && !backend.config.push && !backend.is_down() {
+        if client.config.push && !backend.config.push && !backend.is_down() && !backend.is_read_only().await {
             match self.push_only(backend, store, written).await {
                 Ok(pushed) => pushed.report_left_out(),
                 Err(_) if backend.is_down() => {}
@@ -103,6 +121,9 @@ impl Caches {
 
     /// Blobs go first, so that a reader never finds a record before its files. Preprocessed text is never sent.
     async fn push_only(&self, backend: &Backend, store: &Store, ids: Vec<Id>) -> Result<Pushed> {
+        if backend.is_read_only().await {
+            return Err(failed!("it does not let this client write").help("push with a token that may, as CI's"));
+        }
         let (destination, mut records, mut left_out) = (backend.destination(), Vec::new(), BTreeMap::new());
         for id in BTreeSet::from_iter(ids) {
             let Some(record) = store.record(id.key)? else { continue };
@@ -122,7 +143,11 @@ impl Caches {
 
         let blob = async |file: FileRef| {
             let name = format!("blobs/{}", file.digest);
-            if !store.has_blob(file.digest) || backend.has(&name).await? || !store.read_blob(&file, std::io::sink())? {
+            if !store.has_blob(file.digest)
+                || !backend.takes(file.size).await
+                || backend.has(&name).await?
+                || !store.read_blob(&file, std::io::sink())?
+            {
                 return Ok(None);
             }
             backend.send(&name, fs_err::read(store.path(Shelf::Blobs, file.digest))?).await

@@ -2,157 +2,224 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
-
-use tokio::sync::OnceCell;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::artifact::{Artifact, Location};
 use super::executor::Job;
-use crate::base::{Digest, Result, blocking, guard};
-use crate::inputs::Staged;
-use crate::remote::{Action, Answer, Blob, Client, Content, Folder, Function, Tree};
-use crate::store::{Entry, Shelf, Store};
+use super::installed::Installed;
+use super::selection::{Contents, Kind, SHELL, Selection};
+use crate::base::{Digest, Result, guard};
+use crate::fetch::LOADER;
+use crate::inputs::{Snapshot, Staged};
+use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function};
+use crate::store::{Shelf, Store};
 
-/// A locked prefix, which many steps share.
-struct SharedTree {
-    tree: Tree,
-    /// When it last went up. Steps take turns, so that it goes once.
-    sent: tokio::sync::Mutex<Option<Instant>>,
-}
+/// Where a step's root lies in the input root. Some workers make the input root `/`, and mount over its `tmp`.
+const DIRECTORY: &str = "work";
+/// Where an installed program gets this machine's loader and libc, as a worker may have none.
+const INSTALLED_LOADER: &str = "installed/loader";
+/// The digest of a file above this size is kept in the store.
+const SLOW_TO_HASH: u64 = 1 << 20;
 
 pub struct Request {
     pub action: Action,
     /// The step's inputs that are on this machine.
     pub local_inputs: BTreeMap<Blob, Artifact>,
-    shared: Vec<Arc<SharedTree>>,
-    made: Instant,
+    /// Those that are only on the cluster.
+    remote_inputs: Vec<Blob>,
+    /// The programs, headers and libraries, which many steps share.
+    tools: BTreeMap<Blob, Content>,
+    pub selection: Selection,
 }
 
-type LazyTree = Arc<OnceCell<Result<Arc<SharedTree>>>>;
+/// Values that are slow to work out. Of the threads that want one, the first does it and the others wait.
+struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceLock<Result<V>>>>>);
+
+impl<K: std::hash::Hash + Eq, V: Clone> Memo<K, V> {
+    fn get(&self, key: K, work: impl FnOnce() -> Result<V>) -> Result<V> {
+        let cell = guard(&self.0).entry(key).or_default().clone();
+        cell.get_or_init(work).clone()
+    }
+}
 
 pub struct Actions {
     store: Arc<Store>,
     client: Arc<Client>,
-    trees: Mutex<HashMap<PathBuf, LazyTree>>,
+    contents: Memo<PathBuf, Arc<Contents>>,
     /// The server's names for files of this machine.
-    pub blobs: Mutex<HashMap<Digest, Blob>>,
+    blobs: Memo<Digest, Blob>,
 }
 
-/// A prefix's digests are worked out once, and kept.
-fn prefix_tree(store: &Store, function: Function, root: &Path) -> Result<Tree> {
-    let (listing, name) = (store.listing(root)?, root.parent().and_then(Path::file_name).unwrap_or_default());
-    let note = store.path(Shelf::Index, format!("{}.{function:?}", name.display()));
-    let mut known: HashMap<Digest, Blob> = store.load(&note)?.unwrap_or_default();
-    let (mut folder, count) = (Folder::default(), known.len());
-    for (path, entry) in &listing {
-        match entry {
-            Entry::Link(target) => folder.add_link(path.as_str(), target),
-            Entry::File(file) => {
-                let blob = known.get(&file.digest).copied().map_or_else(|| function.of_file(&root.join(path)), Ok)?;
-                known.insert(file.digest, blob);
-                folder.add_file(path.as_str(), blob, file.executable, Some(Content::File(root.join(path))));
+/// A step's root, as it is put together.
+struct Root<'a> {
+    actions: &'a Actions,
+    function: Function,
+    folder: Folder,
+    tools: BTreeMap<Blob, Content>,
+}
+
+impl Request {
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        let own = self.action.blobs.keys().chain(self.tools.keys()).chain(self.local_inputs.keys());
+        own.chain(&self.remote_inputs).copied()
+    }
+}
+
+impl Root<'_> {
+    fn add_tool(&mut self, path: &str, blob: Blob, executable: bool, on_disk: &Path) {
+        self.folder.add_file(path, blob, executable, None);
+        self.tools.insert(blob, Content::File(on_disk.to_owned()));
+    }
+
+    fn add_selection(&mut self, selection: &Selection) -> Result<()> {
+        for (path, kind) in selection.entries() {
+            match kind {
+                Kind::Directory(_) => self.folder.add_folder(&path),
+                Kind::Link(target) => self.folder.add_link(&path, target),
+                Kind::File(locked) => {
+                    let blob = self.actions.blob_of_tool(self.function, locked.file.digest, &locked.on_disk)?;
+                    self.add_tool(&path, blob, locked.file.executable, &locked.on_disk);
+                }
             }
         }
+        Ok(())
     }
-    if known.len() > count {
-        store.save(&note, &known)?;
+
+    fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
+        for directory in snapshot.directories().collect::<BTreeSet<_>>() {
+            self.folder.add_folder(directory);
+        }
+        for (path, staged) in snapshot.files() {
+            let (blob, content) = match staged {
+                Staged::Placeholder(text) => {
+                    (self.function.of(text.as_bytes()), Content::Bytes(text.into_bytes().into()))
+                }
+                Staged::Copy(file) => {
+                    let copy = file.private_copy()?;
+                    let blob = self.actions.blobs.get(file.digest()?, || self.function.of_file(copy))?;
+                    (blob, Content::File(copy.to_owned()))
+                }
+            };
+            self.folder.add_file(path, blob, false, Some(content));
+        }
+        Ok(())
     }
-    Ok(folder.finish(function))
+
+    /// Returns the words that start the program there.
+    fn add_installed(&mut self, installed: &Installed) -> Result<Vec<String>> {
+        for file in &installed.files {
+            let blob = self.actions.blob_of_tool(self.function, file.digest, &file.on_disk)?;
+            self.add_tool(&file.path, blob, true, &file.on_disk);
+        }
+        let mut start = Vec::new();
+        for (name, on_disk) in installed.libraries()? {
+            let path = format!("{INSTALLED_LOADER}/{name}");
+            let blob = self.actions.blobs.get(Digest::of_name(&on_disk), || self.function.of_file(&on_disk))?;
+            self.add_tool(&path, blob, true, &on_disk);
+            if name.starts_with("ld-linux") {
+                start = strings![path, "--library-path", INSTALLED_LOADER];
+            }
+        }
+        Ok(start)
+    }
 }
 
 impl Actions {
     pub fn new(store: Arc<Store>, client: Arc<Client>) -> Self {
-        Self { store, client, trees: Mutex::default(), blobs: Mutex::default() }
+        Self { store, client, contents: Memo(Mutex::default()), blobs: Memo(Mutex::default()) }
     }
 
-    fn blob(&self, digest: Digest, hash: impl FnOnce() -> Result<Blob>) -> Result<Blob> {
-        if let Some(known) = guard(&self.blobs).get(&digest) {
-            return Ok(*known);
-        }
-        let blob = hash()?;
-        guard(&self.blobs).insert(digest, blob);
-        Ok(blob)
+    /// For a file that was downloaded, and so need not be hashed again.
+    pub fn remember(&self, digest: Digest, blob: Blob) {
+        let _ = self.blobs.get(digest, || Ok(blob));
     }
 
-    async fn shared_tree(&self, function: Function, folder: &Path) -> Result<Arc<SharedTree>> {
-        let cell = guard(&self.trees).entry(folder.to_owned()).or_default().clone();
-        let (store, folder) = (self.store.clone(), folder.to_owned());
-        let read =
-            move || Ok(Arc::new(SharedTree { tree: prefix_tree(&store, function, &folder)?, sent: None.into() }));
-        cell.get_or_init(|| blocking(read)).await.clone()
+    /// Each call of the launcher is a new process, and would hash a hundred megabytes of compilers.
+    fn blob_of_tool(&self, function: Function, digest: Digest, on_disk: &Path) -> Result<Blob> {
+        self.blobs.get(digest, || {
+            if fs_err::metadata(on_disk)?.len() < SLOW_TO_HASH {
+                return function.of_file(on_disk);
+            }
+            let note = self.store.path(Shelf::Index, format!("{digest}.{function:?}"));
+            if let Some(blob) = self.store.load(&note)? {
+                return Ok(blob);
+            }
+            // An installed program may have been replaced since its digest was taken.
+            let blob = function.of_file(on_disk)?;
+            if Digest::of_file(on_disk)? != digest {
+                return Err(failed!("{} changed during the build", on_disk.display()));
+            }
+            self.store.save(&note, &blob).map(|()| blob)
+        })
     }
 
-    pub async fn request(&self, function: Function, job: &Job) -> Result<Request> {
-        let (mut root, mut shared, mut local_inputs) = (Folder::default(), Vec::new(), BTreeMap::new());
-        root.add_folder("tmp");
-        root.add_folder("out");
-        for (path, folder) in &job.prefixes {
-            let one = self.shared_tree(function, folder).await?;
-            root.add_tree(path, &one.tree);
-            shared.push(one);
-        }
-        if let Some(snapshot) = &job.snapshot {
-            for directory in snapshot.directories().collect::<BTreeSet<_>>() {
-                root.add_folder(directory);
-            }
-            for (path, staged) in snapshot.files() {
-                let (blob, content) = match staged {
-                    Staged::Placeholder(text) => {
-                        (function.of(text.as_bytes()), Content::Bytes(text.into_bytes().into()))
-                    }
-                    Staged::Copy(file) => {
-                        let copy = file.private_copy()?;
-                        (self.blob(file.digest()?, || function.of_file(copy))?, Content::File(copy.to_owned()))
-                    }
-                };
-                root.add_file(path, blob, false, Some(content));
-            }
-        }
-        for (path, file) in job.step.installed.iter().flat_map(|installed| &installed.files) {
-            let blob = self.blob(Digest::of_name(file), || function.of_file(file))?;
-            root.add_file(path, blob, true, Some(Content::File(file.clone())));
-        }
-        for (path, artifact) in &job.step.inputs {
-            let blob = match &artifact.location {
-                Location::Remote(remote) => remote.blob,
-                _ => self.blob(artifact.file.digest, || function.of_file(&artifact.to_temp(&self.store)?))?,
-            };
-            root.add_file(path, blob, artifact.file.executable, None);
-            if !artifact.is_remote() {
-                local_inputs.insert(blob, artifact.clone());
-            }
-        }
+    fn contents(&self, root: &Path) -> Result<Arc<Contents>> {
+        self.contents.get(root.to_owned(), || Ok(Arc::new(Contents::new(root, self.store.listing(root)?))))
+    }
+
+    /// Reads and hashes files, so it belongs on a thread that may block.
+    pub fn request(&self, function: Function, job: &Job) -> Result<Request> {
         let step = &job.step;
-        let outputs: Vec<String> = step.outputs.iter().map(|(path, _)| path).chain(&step.depfiles).cloned().collect();
-        let command = (step.argv.as_slice(), &job.environment());
-        let action = Action::new(function, command, &outputs, root.finish(function), &self.client.config.properties);
-        Ok(Request { action, local_inputs, shared, made: Instant::now() })
+        let contents = job.prefixes.iter().map(|(_, root)| self.contents(root)).collect::<Result<_>>()?;
+        let selection = Selection::of(job, contents)?;
+        let mut root = Root { actions: self, function, folder: Folder::default(), tools: BTreeMap::new() };
+        root.folder.add_folder("tmp");
+        root.folder.add_folder("out");
+        root.add_selection(&selection)?;
+        if let Some(snapshot) = &job.snapshot {
+            root.add_snapshot(snapshot)?;
+        }
+        let start = step.installed.as_ref().map(|installed| root.add_installed(installed)).transpose()?;
+        let (mut local_inputs, mut remote_inputs) = (BTreeMap::new(), Vec::new());
+        for (path, artifact) in &step.inputs {
+            let blob = if let Location::Remote(remote) = &artifact.location {
+                remote_inputs.push(remote.blob);
+                remote.blob
+            } else {
+                let blob =
+                    self.blobs.get(artifact.file.digest, || function.of_file(&artifact.to_temp(&self.store)?))?;
+                local_inputs.insert(blob, artifact.clone());
+                blob
+            };
+            root.folder.add_file(path, blob, artifact.file.executable, None);
+        }
+        let mut top = root.folder.named(DIRECTORY);
+        if step.shell {
+            top.add_link("bin/sh", &format!("../{DIRECTORY}/{SHELL}"));
+            for name in ["lib", "lib64"] {
+                top.add_link(name, &format!("{DIRECTORY}/{LOADER}"));
+            }
+        }
+        let command = Command {
+            argv: [start.unwrap_or_default(), step.argv.clone()].concat(),
+            env: job.environment(),
+            directory: DIRECTORY.to_owned(),
+            outputs: step.outputs.iter().map(|(path, _)| path).chain(&step.depfiles).cloned().collect(),
+        };
+        let action = Action::new(function, command, top, &self.client.config.properties);
+        Ok(Request { action, local_inputs, remote_inputs, tools: root.tools, selection })
     }
 
     /// Sends what the server lacks. The outer error is this machine's, and the inner one the server's.
-    /// `recheck_blobs` has every file of the prefixes asked after, unless another step has just done that.
-    pub async fn upload(&self, request: &Request, recheck_blobs: bool) -> Result<Answer<()>> {
-        let missing = match self.client.missing(request.local_inputs.keys().copied().collect::<Vec<_>>()).await {
+    pub async fn upload(&self, request: &Request) -> Result<Answer<()>> {
+        let missing = match self.client.missing(request.blobs().collect::<Vec<_>>()).await {
             Ok(missing) => missing,
             Err(status) => return Ok(Err(status)),
         };
+        if request.tools.keys().any(|blob| missing.contains(blob)) {
+            // Steps and processes take turns, so that a compiler goes up once and not sixty-four times.
+            let _turn = self.store.lock(Digest::of(self.client.to_string()), "an upload of the compilers").await?;
+            if let Err(status) = self.client.upload(&request.tools).await {
+                return Ok(Err(status));
+            }
+        }
         let (mut blobs, mut copies) = (request.action.blobs.clone(), Vec::new());
         for (blob, artifact) in request.local_inputs.iter().filter(|(blob, _)| missing.contains(blob)) {
             let copy = artifact.to_temp(&self.store)?;
             blobs.insert(*blob, Content::File(copy.to_path_buf()));
             copies.push(copy);
         }
-        let send = async {
-            for shared in &request.shared {
-                let mut sent = shared.sent.lock().await;
-                if sent.is_none_or(|sent| recheck_blobs && sent < request.made) {
-                    self.client.upload_tree(&shared.tree, recheck_blobs).await?;
-                    *sent = Some(Instant::now());
-                }
-            }
-            self.client.upload(&blobs).await
-        };
-        Ok(send.await)
+        blobs.retain(|blob, _| missing.contains(blob));
+        Ok(self.client.send_all(blobs).await)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::sandbox::jobserver::{self, Token};
@@ -28,6 +29,13 @@ pub struct Admission<'a> {
 impl Budget {
     pub fn new(queue: Option<Queue>) -> Self {
         Self { queue, turn: Semaphore::new(1) }
+    }
+
+    /// `None` if the other processes have the cores.
+    pub async fn admit_at_once(&self, demand: Demand) -> Result<Option<Admission<'_>>> {
+        let Some(queue) = &self.queue else { return self.admit(demand).await.map(Some) };
+        let Some(token) = jobserver::token().now_or_never().transpose()? else { return Ok(None) };
+        Ok(queue.take_spare(demand)?.map(|ticket| Admission { _token: token, _ticket: Some(ticket), _turn: None }))
     }
 
     pub async fn admit(&self, demand: Demand) -> Result<Admission<'_>> {

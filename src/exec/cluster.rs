@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use tonic::{Code, Status};
 
-use super::action::Actions;
+use super::action::{Actions, Request};
 use super::artifact::{Artifact, Outputs, RemoteBlob};
 use super::executor::{Executor, Finished, Job, Outcome};
 use super::history::Run;
-use crate::base::{RelPath, Result, files, guard, ui};
+use crate::base::{RelPath, Result, blocking, files, list, ui};
 use crate::cache::Caches;
 use crate::inputs::{Tracked, Tracker, Wanted, parse_depfile};
 use crate::remote::{self, Answer, Client, Function};
@@ -26,7 +26,7 @@ pub struct Cluster {
     pub client: Arc<Client>,
     /// The signer of what it makes.
     signer: String,
-    actions: Actions,
+    actions: Arc<Actions>,
     store: Arc<Store>,
     tracker: Arc<Tracker>,
     started: Instant,
@@ -48,7 +48,7 @@ impl Cluster {
         let client = backend.cluster.clone()?;
         Some(Self {
             signer: backend.cluster_signer(),
-            actions: Actions::new(store.clone(), client.clone()),
+            actions: Arc::new(Actions::new(store.clone(), client.clone())),
             store: store.clone(),
             tracker: tracker.clone(),
             failures: AtomicU32::new(0),
@@ -57,8 +57,13 @@ impl Cluster {
         })
     }
 
-    pub(super) async fn place(&self, job: &Job) -> Result<Placement> {
-        let Some(function) = self.client.function().await else { return Ok(Placement::Here) };
+    async fn request(&self, function: Function, job: &Arc<Job>) -> Result<Arc<Request>> {
+        let (actions, shared) = (self.actions.clone(), job.clone());
+        job.request.get_or_init(|| blocking(move || actions.request(function, &shared).map(Arc::new))).await.clone()
+    }
+
+    pub(super) async fn place(&self, job: &Arc<Job>) -> Result<Placement> {
+        let Some(offer) = self.client.offer().await else { return Ok(Placement::Here) };
         // A worker may give all files one time, which `#pragma once` would notice. And it has no business with the names
         // of unrelated files.
         if let Some(snapshot) = &job.snapshot
@@ -66,29 +71,38 @@ impl Cluster {
         {
             return Ok(Placement::Here);
         }
-        let request = self.actions.request(function, job).await?;
+        let request = self.request(offer.function, job).await?;
         if !job.is_retry
             && let Ok(Some(outcome)) = self.client.cached(&request.action).await
         {
-            return self.receive(job, outcome, Duration::ZERO).await.map(Placement::Known);
+            return self.receive(job, &request, outcome, Duration::ZERO).await.map(Placement::Known);
         }
         if !self.client.executes().await {
+            return Ok(Placement::Here);
+        }
+        if request.blobs().any(|blob| blob.size > offer.largest_blob) {
+            let limit = ui::size(offer.largest_blob);
+            ui::warn(failed!("steps with a file over {limit} run on this machine, as {} takes none", self.client));
             return Ok(Placement::Here);
         }
         if self.client.config.only {
             return Ok(Placement::There);
         }
-        let local: Vec<_> = request.local_inputs.into_keys().collect();
+        let step = &job.step;
+        if step.heavy || step.reading.as_ref().is_some_and(|reading| reading.source.is_some()) {
+            return Ok(Placement::Either);
+        }
+        // The light steps in between stay with their inputs.
+        let local: Vec<_> = request.local_inputs.keys().copied().collect();
         let to_send: u64 = self.client.missing(local).await.unwrap_or_default().iter().map(|blob| blob.size).sum();
-        let whole: u64 = job.step.inputs.iter().map(|(_, artifact)| artifact.file.size).sum();
-        let starts_from_source = job.step.reading.as_ref().is_some_and(|reading| reading.source.is_some());
-        Ok(if to_send > SMALL.max(whole.saturating_sub(to_send)) {
-            Placement::Here
-        } else if job.step.heavy || starts_from_source {
+        let whole: u64 = step.inputs.iter().map(|(_, artifact)| artifact.file.size).sum();
+        Ok(if to_send <= SMALL.max(whole.saturating_sub(to_send)) {
+            Placement::There
+        } else if step.installed.is_some() {
+            // The launcher always preprocesses here.
             Placement::Either
         } else {
-            // The light steps in between stay with their inputs.
-            Placement::There
+            Placement::Here
         })
     }
 
@@ -98,6 +112,15 @@ impl Cluster {
             self.client.forget();
         }
         Outcome::Interrupted { why: self.client.explain(status), lost_blobs }
+    }
+
+    /// One code stands for a lost input and for a platform that no worker has, and not every server says which.
+    async fn has_no_such_worker(&self, job: &Job, request: &Request, status: &Status) -> bool {
+        if status.code() != Code::FailedPrecondition || !job.is_retry || remote::names_missing_blob(status) {
+            return false;
+        }
+        self.client.forget();
+        self.client.missing(request.blobs().collect::<Vec<_>>()).await.is_ok_and(|missing| missing.is_empty())
     }
 
     /// The outputs of a success, and what its depfiles list.
@@ -116,8 +139,17 @@ impl Cluster {
         Ok((outputs, listed))
     }
 
-    async fn receive(&self, job: &Job, outcome: remote::Outcome, start: Duration) -> Result<Outcome> {
+    async fn receive(
+        &self,
+        job: &Job,
+        request: &Request,
+        outcome: remote::Outcome,
+        start: Duration,
+    ) -> Result<Outcome> {
         let step = &job.step;
+        if request.selection.lacked_a_file(&outcome.log) {
+            return Ok(Outcome::NeedsFiles(Wanted::default()));
+        }
         if outcome.status != 0 {
             if let Some(snapshot) = &job.snapshot {
                 let wanted = self.tracker.explain_failure(snapshot, &job.prefixes, &[], &outcome.log)?;
@@ -147,6 +179,9 @@ impl Cluster {
             Some(Ok(Tracked::FellShort(wanted))) => return Ok(Outcome::NeedsFiles(wanted)),
             Some(Err(_)) => return Ok(Outcome::NeedsFiles(Wanted::default())),
         };
+        if reads.any_name || job.snapshot.is_some() && request.selection.may_have_missed_a_test(&listed)? {
+            return Ok(Outcome::NeedsFiles(Wanted::default()));
+        }
         provenance.signers.insert(self.signer.clone());
         self.failures.store(0, Relaxed);
         let log = super::log::read(std::io::Cursor::new(outcome.log), step.keeps_whole_log)?;
@@ -178,30 +213,36 @@ impl Cluster {
             fs_err::write(&*temp, bytes)?;
             files::set_executable(&temp, artifact.file.executable)?;
             let here = Artifact::temporary(temp)?.derived_from(artifact);
-            guard(&self.actions.blobs).insert(here.file.digest, remote.blob);
+            self.actions.remember(here.file.digest, remote.blob);
             Ok(Some(here))
         };
         remote.downloaded.get_or_init(fetch).await.clone()
     }
 
-    async fn send(&self, function: Function, job: &Job) -> Result<Outcome> {
-        let request = self.actions.request(function, job).await?;
-        if let Err(status) = self.actions.upload(&request, job.recheck_blobs).await? {
+    async fn send(&self, function: Function, job: &Arc<Job>) -> Result<Outcome> {
+        let request = self.request(function, job).await?;
+        if let Err(status) = self.actions.upload(&request).await? {
             return Ok(self.interrupted(&status));
         }
         let (start, label) = (self.started.elapsed(), &job.step.label);
-        match self.client.execute(&request.action, (&label.kind, label.subject()), job.is_retry).await {
-            Ok(outcome) => self.receive(job, outcome, start).await,
-            Err(status) => Ok(self.interrupted(&status)),
+        let status = match self.client.execute(&request.action, (&label.kind, label.subject()), job.is_retry).await {
+            Ok(outcome) => return self.receive(job, &request, outcome, start).await,
+            Err(status) => status,
+        };
+        if self.has_no_such_worker(job, &request, &status).await {
+            let pairs = self.client.config.properties.iter().map(|(name, value)| format!("{name}={value}"));
+            let wanted = if pairs.len() == 0 { "a step with no properties".to_owned() } else { list(pairs) };
+            self.client.stop_executing(&format!("it has no worker for {wanted} ({})", self.client.explain(&status)));
         }
+        Ok(self.interrupted(&status))
     }
 }
 
 #[async_trait]
 impl Executor for Cluster {
     async fn execute(&self, job: &Arc<Job>) -> Result<Outcome> {
-        match self.client.function().await {
-            Some(function) => self.send(function, job).await,
+        match self.client.offer().await {
+            Some(offer) => self.send(offer.function, job).await,
             None => Ok(Outcome::Interrupted { why: "it is down".to_owned(), lost_blobs: false }),
         }
     }

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
 use super::artifact::{Artifact, Location, Outputs};
+use super::budget::Admission;
 use super::cluster::{Cluster, Placement};
 use super::engine::Engine;
 use super::executor::{Executor, Finished, Job, Outcome};
@@ -159,7 +160,8 @@ impl Engine {
                         self.materialize_inputs(task, &mut step, |_| true).await?;
                         let job = Arc::new(self.job(step.clone(), &wanted).await?);
                         let _core = task.acquire(Need::Core { memory: memory.most }).await?;
-                        self.run_on_core(&job, lookup, &wanted, memory).await?
+                        let _admission = self.budget.admit(memory).await?;
+                        self.run_on_core(&job, lookup, &wanted).await?
                     }
                 };
                 match attempt {
@@ -201,14 +203,8 @@ impl Engine {
     }
 
     /// The caller holds a core. Of all the processes on a store, one runs a step while the others wait for it.
-    async fn run_on_core(
-        self: &Arc<Self>,
-        job: &Arc<Job>,
-        lookup: Lookup,
-        wanted: &Wanted,
-        memory: Demand,
-    ) -> Result<OnCore> {
-        let (_admission, query) = (self.budget.admit(memory).await?, job.step.query()?);
+    async fn run_on_core(self: &Arc<Self>, job: &Arc<Job>, lookup: Lookup, wanted: &Wanted) -> Result<OnCore> {
+        let query = job.step.query()?;
         let Some(_lock) = self.store.try_lock(query.base)? else { return Ok(OnCore::Locked) };
         if lookup != Lookup::Never
             && let Some(record) = self.records.lookup_in_store(&query)?
@@ -228,26 +224,34 @@ impl Engine {
     }
 
     async fn run_on_cluster(self: &Arc<Self>, task: &mut Task, cluster: &Cluster, mut step: Step) -> Result<OnCluster> {
-        if cluster.client.function().await.is_none() {
+        if cluster.client.offer().await.is_none() {
             return Ok(OnCluster::Declined);
         }
         self.materialize_inputs(task, &mut step, |artifact| !artifact.is_remote()).await?;
-        let (mut why, mut recheck_blobs) = (String::new(), false);
+        let mut why = String::new();
         for attempt in 0..REMOTE_ATTEMPTS {
             // A cluster gets only what the scan reaches.
             let job = self.job(step.clone(), &Wanted::default()).await?;
-            let job = Arc::new(Job { is_retry: attempt > 0, recheck_blobs, ..job });
+            let job = Arc::new(Job { is_retry: attempt > 0, ..job });
             let outcome = match cluster.place(&job).await? {
                 Placement::Known(outcome) => outcome,
                 Placement::Here => return Ok(OnCluster::Declined),
                 placement => {
-                    let either = Need::CoreOrWorker { memory: self.expected_memory(&step).most };
-                    let held =
-                        task.acquire(if let Placement::Either = placement { either } else { Need::Worker }).await?;
+                    let memory = self.expected_memory(&step);
+                    let may_run_here = matches!(placement, Placement::Either);
+                    let need = if may_run_here { Need::CoreOrWorker { memory: memory.most } } else { Need::Worker };
+                    let mut held = task.acquire(need).await?;
                     if held.slot != Slot::Worker {
-                        return self.run_on_idle_core(step).await;
+                        if let Some(admission) = self.budget.admit_at_once(memory).await? {
+                            return self.run_on_idle_core(step, admission).await;
+                        }
+                        // The other calls of a parallel build have the cores.
+                        drop(held);
+                        held = task.acquire(Need::Worker).await?;
                     }
-                    cluster.execute(&job).await?
+                    let outcome = cluster.execute(&job).await?;
+                    drop(held);
+                    outcome
                 }
             };
             match outcome {
@@ -265,7 +269,6 @@ impl Engine {
                     why = latest;
                     // The blobs that only the server had are fetched or made here, to be sent again.
                     if lost_blobs {
-                        recheck_blobs = true;
                         self.materialize_inputs(task, &mut step, |_| true).await?;
                     }
                 }
@@ -275,14 +278,14 @@ impl Engine {
     }
 
     /// One try on a core that came free before a worker did. Anything that needs a wait is left to `run_here`.
-    async fn run_on_idle_core(self: &Arc<Self>, mut step: Step) -> Result<OnCluster> {
+    async fn run_on_idle_core(self: &Arc<Self>, mut step: Step, _admission: Admission<'_>) -> Result<OnCluster> {
         for (_, artifact) in &mut step.inputs {
             let Some(here) = self.download(artifact).await? else { return Ok(OnCluster::Declined) };
             *artifact = here;
         }
         let wanted = self.expected_files(&step);
         let job = Arc::new(self.job(step, &wanted).await?);
-        match self.run_on_core(&job, Lookup::Needed, &wanted, self.expected_memory(&job.step)).await? {
+        match self.run_on_core(&job, Lookup::Needed, &wanted).await? {
             OnCore::Done(result) => Ok(OnCluster::Done(result)),
             OnCore::Unfinished(Outcome::Failed(error)) => Err(error),
             _ => Ok(OnCluster::Declined),
@@ -308,7 +311,7 @@ impl Engine {
     async fn job(&self, step: Step, wanted: &Wanted) -> Result<Job> {
         let prefixes = try_join_all(step.mounts.iter().map(|mount| self.prefix(mount)).collect::<Vec<_>>()).await?;
         let snapshot = step.reading.as_ref().map(|reading| Snapshot::take(reading, wanted)).transpose()?;
-        Ok(Job { step, prefixes, snapshot, is_retry: false, recheck_blobs: false })
+        Ok(Job { step, prefixes, snapshot, is_retry: false, request: Default::default() })
     }
 
     fn expected_memory(&self, step: &Step) -> Demand {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::OnceCell;
 
+use super::action::Request;
 use super::artifact::Outputs;
 use super::history::Run;
 use super::step::Step;
@@ -21,8 +23,8 @@ pub struct Job {
     pub snapshot: Option<Snapshot>,
     /// An earlier attempt on the cluster broke off.
     pub is_retry: bool,
-    /// It did so for want of a blob, so the server is asked after each one.
-    pub recheck_blobs: bool,
+    /// What a cluster gets, once it has been worked out.
+    pub(super) request: OnceCell<Result<Arc<Request>>>,
 }
 
 impl Job {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::base::Digest;
+use crate::base::{Digest, Result};
+use crate::inspect::{Linkage, Loader, load_all};
 
 /// Only its identity is part of a step's cache key, so the same program in another place gives the same key.
 #[derive(Clone, Debug)]
@@ -18,6 +19,29 @@ pub struct Installed {
     pub directory: Option<PathBuf>,
     /// An argument that names a file of that directory, even if it starts as the step's own paths do.
     pub callers_file: Option<String>,
-    /// What a cluster needs to run it, by the paths in a step's root. Empty if it must run here.
-    pub files: Vec<(String, PathBuf)>,
+    /// What a cluster needs to run it, besides its libraries. Empty if it must run here.
+    pub files: Vec<InstalledFile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InstalledFile {
+    /// In a step's root.
+    pub path: String,
+    pub on_disk: PathBuf,
+    pub digest: Digest,
+}
+
+impl Installed {
+    /// The loader and the shared libraries that its files load on this machine, by name.
+    pub(super) fn libraries(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut needed = Vec::new();
+        for file in &self.files {
+            needed.extend(Linkage::read(&file.on_disk)?.into_iter().flat_map(|linkage| linkage.needed));
+        }
+        let loader =
+            Loader::new(&Vec::from_iter(self.env.get("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths)));
+        let find = |name: &str| loader.find(name, &[]);
+        let names = load_all(needed.iter(), find)?.into_keys();
+        Ok(names.filter_map(|name| Some((name.clone(), find(&name)?))).collect())
+    }
 }

@@ -17,6 +17,7 @@ mod local;
 mod log;
 mod records;
 pub mod sandbox;
+mod selection;
 mod step;
 
 pub use alias::Alias;
@@ -24,8 +25,9 @@ pub use artifact::{Artifact, Outputs};
 pub use command::UserCommand;
 pub use engine::{Engine, Options, Shortcuts};
 pub use history::{History, Run};
-pub use installed::Installed;
+pub use installed::{Installed, InstalledFile};
 pub use label::Label;
 pub use records::{Answers, CacheQuery, Trace, TracedRecord};
 pub use sandbox::ROOT;
+pub use selection::Needs;
 pub use step::{Keep, Mount, Step, StepResult, request_key};

@@ -10,6 +10,7 @@ use super::command::UserCommand;
 use super::installed::Installed;
 use super::label::Label;
 use super::records::{Answers, CacheQuery, Trace};
+use super::selection::Needs;
 use crate::base::{Digest, Facts, Platform, Result};
 use crate::fetch::Prefix;
 use crate::inputs::{FlagUse, Reading};
@@ -48,6 +49,8 @@ pub struct Step {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<Mount>,
+    /// The part of its mounts that a cluster must be sent.
+    pub needs: Needs,
     /// Its program, if no mount holds that.
     pub installed: Option<Installed>,
     pub inputs: Vec<(String, Artifact)>,
@@ -160,6 +163,7 @@ impl Step {
             user_command,
             flags,
             label: _,
+            needs: _,
             depfiles: _,
             provenance: _,
             shell: _,

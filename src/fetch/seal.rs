@@ -16,6 +16,9 @@ use crate::store::{FileRef, TreeWriter};
 /// The directory of the loader and the tools' libraries, as a step sees it. Short enough to overwrite `$ORIGIN/../lib`.
 pub const LOADER: &str = "tools/loader";
 
+/// Keeps gcc from resolving links, which would write the store's path into its output.
+pub const RELATIVE_GCC: [&str; 2] = ["-no-canonical-prefixes", "-fno-canonical-system-headers"];
+
 /// The new content of a file that must be rewritten for the sandbox.
 pub fn rewrite(package: &Package, path: &Path, file: FileRef) -> Result<Option<Vec<u8>>> {
     let is_gcc =

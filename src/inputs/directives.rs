@@ -156,6 +156,11 @@ impl Directives {
         found
     }
 
+    /// All the names that it may look up.
+    pub fn names(&self) -> impl Iterator<Item = &HeaderName> {
+        self.included.iter().chain(&self.tested).chain(&self.defined)
+    }
+
     fn scan_calls(&mut self, keyword: &str, rest: &str) {
         let is_definition = keyword == "define";
         let body = if is_definition { rest.trim_start_matches(is_in_identifier) } else { rest };

@@ -18,6 +18,6 @@ pub use file::SourceFile;
 pub use glob::{Matches, Walker};
 pub use reading::{FlagUse, Reading};
 pub use snapshot::{Snapshot, Staged, Wanted};
-pub use track::{Tracked, Tracker, outside};
+pub use track::{Tracked, Tracker, missing_names, outside};
 pub use view::{INPUTS, PROJECT, View};
 pub use workspace::{Place, Workspace};

@@ -11,6 +11,8 @@ use crate::store::Reads;
 /// What the user's flags make a tool consult beyond what its depfiles list, and write beyond its output.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FlagUse {
+    /// The flags as the tools get them, with the response files read.
+    pub words: Vec<String>,
     /// Every file under its `prefixes` counts as read.
     pub reads: Reads,
     /// The headers of `-include` and `-imacros`.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::directives::HeaderName;
 use super::file::SourceFile;
 use super::reading::Reading;
+use super::track::suffixes;
 use super::view::{INPUTS, Located, PROJECT};
 use crate::base::{Result, files};
 use crate::store::Reads;
@@ -224,6 +225,18 @@ impl Snapshot {
                 (path.as_str(), Staged::Placeholder(format!("#error {PLACEHOLDER}{number}\n")))
             }
         })
+    }
+
+    /// The names under which a compile of these files may look for a header, or find one of them.
+    pub fn header_names(&self) -> Result<BTreeSet<String>> {
+        let mut names = self.reading.asked.names.clone();
+        for (path, member) in &self.members {
+            names.extend(suffixes(path).map(str::to_owned));
+            if member.is_scanned {
+                names.extend(member.located.file.directives()?.names().map(|header| header.name.clone()));
+            }
+        }
+        Ok(names)
     }
 
     /// Whether two files with the same bytes may have `#pragma once`. Only their times tell gcc whether they are one.

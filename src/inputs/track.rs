@@ -38,12 +38,12 @@ pub fn outside(path: &str) -> Error {
 }
 
 /// The ways that an `#include` may have spelt a path.
-fn suffixes(path: &str) -> impl Iterator<Item = &str> {
+pub(super) fn suffixes(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]).chain([path])
 }
 
 /// The names that gcc or the assembler says it could not find. A colour code or a quote may come before one.
-fn missing_names(log: &str) -> impl Iterator<Item = &str> {
+pub fn missing_names(log: &str) -> impl Iterator<Item = &str> {
     log.lines().flat_map(|line| {
         let before = line.split_once(": No such file or directory").map(|(before, _)| before);
         let text = before.or(line.split_once("file not found:").map(|(_, after)| after)).unwrap_or_default();

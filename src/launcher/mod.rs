@@ -19,6 +19,7 @@ mod module;
 mod nvcc;
 mod nvcc_call;
 mod present;
+mod rest;
 mod roots;
 mod run;
 mod stats;

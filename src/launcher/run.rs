@@ -9,6 +9,7 @@ use super::compiler::{Compiler, Family};
 use super::gcc_call::GccCall;
 use super::job::Done;
 use super::nvcc_call::Invocation;
+use super::rest::Watched;
 use super::stats::{Outcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::{Result, ui};
@@ -85,20 +86,26 @@ impl Launch {
         invocation.sources().next().filter(|_| !invocation.names_architecture())
     }
 
-    /// On an error nothing has been printed or counted.
-    pub async fn run(self, surroundings: Surroundings) -> Result<Ended> {
-        let store = surroundings.fetcher.store.clone();
-        let done = match self.arguments {
+    async fn compile(self, surroundings: Surroundings) -> Result<Done> {
+        match self.arguments {
             Arguments::Gcc(arguments) => {
                 let call = Call::new(surroundings, self.compiler, &arguments.flags, &[&arguments.source])?;
-                gcc::compile(&Arc::new(call), arguments).await?
+                gcc::compile(&Arc::new(call), arguments).await
             }
             Arguments::Nvcc(invocation) => {
                 let sources: Vec<&str> = invocation.sources().collect();
                 let call = Call::new(surroundings, self.compiler, &invocation.flags, &sources)?;
-                run_nvcc(&Arc::new(call), &invocation).await?
+                run_nvcc(&Arc::new(call), &invocation).await
             }
-        };
+        }
+    }
+
+    /// On an error nothing has been printed or counted.
+    pub async fn run(self, surroundings: Surroundings) -> Result<Ended> {
+        let (store, clusters) = (surroundings.fetcher.store.clone(), Watched::start(&surroundings.fetcher));
+        let done = self.compile(surroundings).await;
+        clusters.finish(&store);
+        let done = done?;
         let _ = std::io::stdout().write_all(&done.stdout).and_then(|()| std::io::stdout().flush());
         let _ = std::io::stderr().write_all(&done.stderr);
         match &done.outcome {

@@ -8,7 +8,7 @@ use super::compiler::Compiler;
 use super::disk::Disk;
 use super::job::Job;
 use crate::base::{Digest, Facts, Result};
-use crate::exec::Installed;
+use crate::exec::{Installed, InstalledFile};
 use crate::plan::{InstalledTools, PhaseKind, SOURCE, STEM, Script};
 use crate::store::Question;
 
@@ -160,7 +160,7 @@ impl Toolkit {
         for (name, path) in files {
             if let Some(digest) = self.note_file(disk, &path)? {
                 facts.add(&name, digest);
-                shipped.push((name, path));
+                shipped.push(InstalledFile { path: name, on_disk: path, digest });
             }
         }
         // A cluster would not get the variable.

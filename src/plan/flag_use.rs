@@ -148,6 +148,7 @@ pub fn of_gcc(flags: &[String], read: Reader) -> Result<FlagUse> {
     for word in &words {
         names_in_flag(word, &mut found.reads);
     }
+    found.words.clone_from(&words);
     let mut words = words.iter().peekable();
     while let Some(word) = words.next() {
         if let Some(start) = SEARCHED.iter().chain(&FORCED).chain(&COVERED).find(|start| word.starts_with(**start)) {

@@ -15,7 +15,7 @@ use super::{flag_use, runtimes};
 use crate::base::{Digest, Platform, Result};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, DRIVER};
-use crate::exec::{Artifact, Keep, Label, Mount, Step, limits, request_key};
+use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, limits, request_key};
 use crate::fetch::open::room_for_search_path;
 use crate::inputs::{FlagUse, SourceFile};
 use crate::inspect::Built;
@@ -242,7 +242,8 @@ impl LinkRequest<'_> {
         if link.is_archive {
             // `q` keeps members that share a name.
             let argv = strings![compiler.program("ar"), "qcsD", link.written(), format!("@{LIST}")];
-            return Ok(Step { inputs: files, outputs, ..compiler.step(link.label(), argv) });
+            let needs = Needs::Files(strings!["toolchain/lib/bfd-plugins"]);
+            return Ok(Step { inputs: files, outputs, needs, ..compiler.step(link.label(), argv) });
         }
         let depfile = "tmp/linked.d";
         let mut argv = compiler.gcc("g++");
@@ -276,6 +277,7 @@ impl LinkRequest<'_> {
         let mut step = compiler.step(link.label(), argv);
         step.mounts.extend(link.locked.iter().map(|library| library.mount.clone()).chain(link.floor.clone()));
         let (depfiles, flags) = (strings![depfile], link.flag_use.clone());
-        Ok(Step { inputs: files, outputs, keeps_other_files: true, depfiles, flags, ..step })
+        let needs = Needs::Link(runtimes::linked_with(&flags.words));
+        Ok(Step { inputs: files, outputs, needs, keeps_other_files: true, depfiles, flags, ..step })
     }
 }

@@ -11,7 +11,7 @@ use super::steps::{NvccCall, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
 use crate::base::{Digest, Facts, Result, Version};
-use crate::exec::{Artifact, Keep, Label, Mount, Step, request_key};
+use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
 use crate::inputs::{PROJECT, Reading, SourceFile, View};
 use crate::store::{Provenance, Reuse};
 
@@ -278,7 +278,8 @@ impl CompileRequest {
         let path = &self.source.path;
         argv.extend(strings![format!("-frandom-seed={path}"), "-c", path, "-o", self.written()]);
         let outputs = vec![(self.written(), Keep::Stored)];
-        let step = Step { outputs, keeps_other_files: true, ..compiler.step(self.label("compile"), argv) };
+        let needs = Needs::Compile(&[]);
+        let step = Step { outputs, needs, keeps_other_files: true, ..compiler.step(self.label("compile"), argv) };
         self.reading_source(Self::with_assembler_depfile(step))
     }
 

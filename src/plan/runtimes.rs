@@ -8,6 +8,8 @@ use crate::config::{TORCH, Target};
 /// The starts of the compile flags whose objects do not link without the same flag.
 const NEEDED_BY_THE_LINK: [&str; 6] =
     ["-fsanitize=", "--coverage", "-fprofile-arcs", "-fprofile-generate", "-ftree-parallelize-loops=", "-fgnu-tm"];
+const ALWAYS_LINKED: [&str; 10] =
+    ["libc", "libm", "libdl", "librt", "libpthread", "libstdc++", "libgcc", "libgcc_s", "libgcc_eh", "libgcov"];
 /// Each library, with the starts of the link flags that load it.
 const LOADED: [(&str, &[&str]); 4] = [
     ("libgomp", &["-fopenmp", "-fopenacc", "-ftree-parallelize-loops=", "-lgomp"]),
@@ -65,6 +67,11 @@ pub fn loaded_with(words: &[String]) -> Vec<&'static str> {
         found.extend(SANITIZERS.iter().map(|(library, _)| *library).filter(is_named));
     }
     unique(found)
+}
+
+/// The libraries that gcc may add to a link with these flags.
+pub fn linked_with(words: &[String]) -> Vec<&'static str> {
+    [ALWAYS_LINKED.into(), loaded_with(words)].concat()
 }
 
 #[cfg(test)]

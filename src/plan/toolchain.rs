@@ -8,13 +8,10 @@ use serde::Serialize;
 use super::environment::nvcc_path;
 use crate::base::{Platform, Version};
 use crate::config::{Config, Library, PYTHON, TORCH};
-use crate::exec::{Label, Mount, Step};
-use crate::fetch::{LOADER, Part, Prefix, PrefixKind};
+use crate::exec::{Label, Mount, Needs, Step};
+use crate::fetch::{LOADER, Part, Prefix, PrefixKind, RELATIVE_GCC};
 use crate::inspect::Manylinux;
 use crate::lock::{Lock, Resolution, Torch};
-
-/// Keeps gcc from resolving links, which would write the store's path into its output.
-const RELATIVE: [&str; 2] = ["-no-canonical-prefixes", "-fno-canonical-system-headers"];
 
 /// nvcc, gcc and the CUDA runtime.
 #[derive(Serialize)]
@@ -171,7 +168,7 @@ impl Compiler {
 
     /// `gcc` or `g++`, with the flags that every call needs.
     pub fn gcc(&self, name: &str) -> Vec<String> {
-        [self.program(name)].into_iter().chain(RELATIVE.map(str::to_owned)).collect()
+        [self.program(name)].into_iter().chain(RELATIVE_GCC.map(str::to_owned)).collect()
     }
 
     /// A program that has the machine's loader written into it, started on the locked one.
@@ -181,8 +178,15 @@ impl Compiler {
 
     /// Its intermediate files go to `keep_dir`, under names that hold no process id.
     pub fn nvcc(&self, keep_dir: &str) -> Vec<String> {
-        let flags =
-            strings!["-ccbin", self.program("g++"), "-Xcompiler", RELATIVE.join(","), "--keep", "--keep-dir", keep_dir];
+        let flags = strings![
+            "-ccbin",
+            self.program("g++"),
+            "-Xcompiler",
+            RELATIVE_GCC.join(","),
+            "--keep",
+            "--keep-dir",
+            keep_dir
+        ];
         [Self::on_locked_loader(&self.nvcc), flags].concat()
     }
 
@@ -193,7 +197,8 @@ impl Compiler {
     /// Asks nvcc what it would run.
     pub fn dry_run(&self, target: &str, arguments: &[String]) -> Step {
         let argv = [&self.nvcc("out"), arguments, &["--dryrun".to_owned()]].concat();
-        Step { shell: true, keeps_whole_log: true, ..self.step(Label::of_target(target, "plan"), argv) }
+        let needs = Needs::Survey { gcc: self.program("g++"), files: strings![format!("{}.profile", self.nvcc)] };
+        Step { needs, shell: true, keeps_whole_log: true, ..self.step(Label::of_target(target, "plan"), argv) }
     }
 
     #[cfg(test)]

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use super::phases::{PhaseKind, SOURCE_NAME, SOURCE_PATH, Script, set_value};
 use super::toolchain::Compiler;
-use crate::exec::{Installed, Label, Step};
+use crate::exec::{Installed, Label, Needs, Step};
 
 const LIBDEVICE: &str = "NVVMIR_LIBRARY_DIR";
+/// What the stub and the fatbin's source include.
+const GENERATED_INCLUDES: [&str; 2] = ["crt/host_runtime.h", "fatbinary_section.h"];
 
 #[derive(Clone, Copy)]
 pub enum Tools<'a> {
@@ -49,15 +51,21 @@ impl InstalledTools {
 /// NVIDIA's programs start from `tools/`, on the locked loader.
 fn locked_step(compiler: &Compiler, script: &Script, kind: PhaseKind, label: Label, mut argv: Vec<String>) -> Step {
     if kind.runs_host_compiler() {
-        return compiler.step(label, argv);
+        return Step { needs: Needs::Compile(&GENERATED_INCLUDES), ..compiler.step(label, argv) };
     }
     let in_tools = |path: &str| path.replacen("toolchain/", "tools/", 1);
     let bin = script.variables.get("_HERE_").cloned().unwrap_or_default();
     let nvvm = script.variables.get("CICC_PATH").cloned().unwrap_or(format!("{bin}/../nvvm/bin"));
-    let program = format!("{}/{}", if kind == PhaseKind::Cicc { nvvm } else { bin }, kind.name());
+    let program = format!("{}/{}", if kind == PhaseKind::Cicc { &nvvm } else { &bin }, kind.name());
     argv.splice(..1, Compiler::on_locked_loader(&in_tools(&program)));
     let env = script.variables.get(LIBDEVICE).map(|path| (LIBDEVICE.to_owned(), in_tools(path)));
-    Step { mounts: vec![compiler.tools.clone()], env: env.into_iter().collect(), ..compiler.step(label, argv) }
+    let needs = match kind {
+        PhaseKind::Cicc | PhaseKind::Nvlink => {
+            Needs::Files(["libdevice", "lib64"].map(|name| in_tools(&format!("{nvvm}/../{name}"))).into())
+        }
+        _ => Needs::Nothing,
+    };
+    Step { needs, mounts: vec![compiler.tools.clone()], env: env.into_iter().collect(), ..compiler.step(label, argv) }
 }
 
 impl Tools<'_> {

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::api::action_cache_client::ActionCacheClient;
-use super::client::{ANSWER, within};
-use super::{Action, Answer, Blob, Client, Content, Folder, api};
+use super::retry::{ANSWER, within};
+use super::{Action, Answer, Blob, Client, Command, Content, Folder, api};
 
 const OUTPUT: &str = "entry";
 
 impl Client {
     async fn entry(&self, name: &str) -> Answer<Action> {
         let function = self.session().await?.function;
-        let argv = strings!["cudabuild-cache", name];
-        let empty = Folder::default().finish(function);
-        Ok(Action::new(function, (&argv, &BTreeMap::new()), &[OUTPUT.to_owned()], empty, &BTreeMap::new()))
+        let command =
+            Command { argv: strings!["cudabuild-cache", name], outputs: strings![OUTPUT], ..Command::default() };
+        Ok(Action::new(function, command, Folder::default(), &BTreeMap::new()))
     }
 
     /// Where an entry's bytes are, if the server still has them.
@@ -37,11 +37,8 @@ impl Client {
             digest_function: session.function.number(),
             ..Default::default()
         };
-        let write = || {
-            within(ANSWER, async {
-                ActionCacheClient::new(session.line.clone()).update_action_result(request.clone()).await
-            })
-        };
+        let write =
+            |line| within(ANSWER, async { ActionCacheClient::new(line).update_action_result(request.clone()).await });
         self.retried(write).await.map(drop)
     }
 }

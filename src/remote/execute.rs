@@ -6,24 +6,34 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::{Operation, operation};
+use bazel_remote_apis::google::rpc;
 use prost::Message;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status, Streaming};
+use tonic_types::StatusExt;
 
 use super::api::action_cache_client::ActionCacheClient;
 use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
-use super::client::{ANSWER, may_pass, within};
+use super::connections::Line;
+use super::retry::{ANSWER, Fault, given_up, within};
 use super::tree::add_message;
-use super::{Answer, Blob, Client, Content, Function, Tree, api};
+use super::{Answer, Blob, Client, Content, Folder, Function, Tree, api};
 use crate::base::{guard, ui};
 
 const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
 /// How often a wait checks whether the cluster has stalled.
 const TICK: Duration = Duration::from_secs(1);
-/// After this long with no update the wait reconnects, to distinguish a slow step from a dead connection.
-const SILENCE: Duration = Duration::from_secs(60);
 const LONG: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Where in the input root it starts. `outputs` are relative to that.
+    pub directory: String,
+    pub outputs: Vec<String>,
+}
 
 pub struct Action {
     pub id: Blob,
@@ -47,14 +57,30 @@ struct Waiting {
     is_running: bool,
 }
 
+/// Whether a refusal says, in the form that the protocol prescribes, that an input is not in the server's storage.
+pub fn names_missing_blob(status: &Status) -> bool {
+    let failure = status.get_details_precondition_failure();
+    failure.is_some_and(|failure| failure.violations.iter().any(|violation| violation.r#type == "MISSING"))
+}
+
+fn refusal(status: rpc::Status) -> Status {
+    Status::with_details(status.code.into(), status.message.clone(), status.encode_to_vec().into())
+}
+
+fn result_of(operation: Operation) -> Answer<api::ExecuteResponse> {
+    let response = match operation.result {
+        Some(operation::Result::Response(any)) => api::ExecuteResponse::decode(&any.value[..]).ok(),
+        Some(operation::Result::Error(status)) => return Err(refusal(status)),
+        None => None,
+    };
+    let mut response = response.ok_or_else(|| Status::data_loss("it sent an invalid result"))?;
+    response.status.take().filter(|status| status.code != 0).map_or(Ok(response), |status| Err(refusal(status)))
+}
+
 impl Action {
-    pub fn new(
-        function: Function,
-        (argv, env): (&[String], &BTreeMap<String, String>),
-        outputs: &[String],
-        inputs: Tree,
-        properties: &BTreeMap<String, String>,
-    ) -> Self {
+    pub fn new(function: Function, command: Command, inputs: Folder, properties: &BTreeMap<String, String>) -> Self {
+        let (Command { argv, env, directory, mut outputs }, Tree { root, mut blobs }) =
+            (command, inputs.finish(function));
         let property =
             |(name, value): (&String, &String)| api::platform::Property { name: name.clone(), value: value.clone() };
         let variable = |(name, value): (&String, &String)| api::command::EnvironmentVariable {
@@ -62,14 +88,13 @@ impl Action {
             value: value.clone(),
         };
         let platform = Some(api::Platform { properties: properties.iter().map(property).collect() });
-        let mut blobs = inputs.blobs;
-        let mut outputs = outputs.to_vec();
         outputs.sort();
         outputs.dedup();
         // Servers of the protocol's version 2.0 read the older fields.
         #[allow(deprecated)]
         let command = api::Command {
-            arguments: argv.to_vec(),
+            arguments: argv,
+            working_directory: directory,
             environment_variables: env.iter().map(variable).collect(),
             output_files: outputs.clone(),
             output_paths: outputs,
@@ -77,12 +102,8 @@ impl Action {
             ..Default::default()
         };
         let command_digest = Some(add_message(function, &command, &mut blobs).digest());
-        let action = api::Action {
-            command_digest,
-            input_root_digest: Some(inputs.root.digest()),
-            platform,
-            ..Default::default()
-        };
+        let action =
+            api::Action { command_digest, input_root_digest: Some(root.digest()), platform, ..Default::default() };
         Self { id: add_message(function, &action, &mut blobs), blobs }
     }
 }
@@ -96,11 +117,8 @@ impl Client {
             digest_function: session.function.number(),
             ..Default::default()
         };
-        let ask = || {
-            within(ANSWER, async {
-                ActionCacheClient::new(session.line.clone()).get_action_result(request.clone()).await
-            })
-        };
+        let ask =
+            |line| within(ANSWER, async { ActionCacheClient::new(line).get_action_result(request.clone()).await });
         match self.retried(ask).await {
             Err(status) if status.code() == Code::NotFound => Ok(None),
             answer => Ok(Some(answer?.into_inner())),
@@ -133,7 +151,12 @@ impl Client {
         if self.session().await.is_ok_and(|session| !session.executes) {
             self.stop_executing("it is only a cache");
         }
-        !self.is_down() && !self.progress.has_stopped.load(Relaxed)
+        !self.was_given_up()
+    }
+
+    /// Whether it has failed in a way that the next build would meet too.
+    pub fn was_given_up(&self) -> bool {
+        self.is_down() || self.progress.has_stopped.load(Relaxed)
     }
 
     pub fn stop_executing(&self, why: &str) {
@@ -154,40 +177,65 @@ impl Client {
         *waiting = Waiting { name: operation.name.clone(), is_running: stage == Stage::Executing };
     }
 
-    /// Follows an operation to its end. `None` after a long silence.
+    /// How long no worker has run any step of this build, at most since `since`.
+    fn stalled(&self, since: Instant) -> Duration {
+        guard(&self.progress.last).map_or(since, |last| last.max(since)).elapsed()
+    }
+
+    /// Follows an operation to its end.
     async fn follow(
         &self,
         mut news: Streaming<Operation>,
         waiting: &Mutex<Waiting>,
         since: Instant,
-    ) -> Answer<Option<Operation>> {
-        let mut heard = Instant::now();
-        let mut allowed = ANSWER;
-        while heard.elapsed() < allowed {
+    ) -> Answer<Operation> {
+        loop {
             if let Ok(operation) = tokio::time::timeout(TICK, news.message()).await {
-                let operation = operation?.ok_or_else(|| Status::unavailable("its stream ended early"))?;
+                let operation = operation?.ok_or_else(|| Status::aborted("its stream ended early"))?;
                 self.observe(&operation, waiting);
-                heard = Instant::now();
-                allowed = SILENCE;
                 if operation.done {
-                    *guard(&self.progress.last) = Some(heard);
-                    return Ok(Some(operation));
+                    return Ok(operation);
                 }
             }
-            let mut last = guard(&self.progress.last);
-            let stalled = last.map_or(since, |last| last.max(since)).elapsed();
             if guard(waiting).is_running {
-                *last = Some(Instant::now());
-            } else if stalled > self.config.patience {
+                *guard(&self.progress.last) = Some(Instant::now());
+            } else if self.was_given_up() {
+                return Err(given_up());
+            } else if self.stalled(since) > self.config.patience {
                 self.stop_executing(&format!("no worker took one for {} s", self.config.patience.as_secs()));
-            } else if stalled > LONG {
+            } else if self.stalled(since) > LONG {
                 ui::waiting(format!("a worker of the cluster {self}"));
             }
-            if self.is_down() || self.progress.has_stopped.load(Relaxed) && !guard(waiting).is_running {
-                return Err(Status::out_of_range("it was given up"));
-            }
         }
-        if allowed == SILENCE { Ok(None) } else { Err(Status::out_of_range("it does not answer")) }
+    }
+
+    /// Starts an operation, or takes up the one whose stream was cut. `None` if it must be taken up again.
+    async fn attend(
+        &self,
+        line: Line,
+        request: tonic::Request<api::ExecuteRequest>,
+        waiting: &Mutex<Waiting>,
+        since: Instant,
+    ) -> Answer<Option<Answer<api::ExecuteResponse>>> {
+        let (mut client, name) = (ExecutionClient::new(line), guard(waiting).name.clone());
+        let news = if !name.is_empty() {
+            within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await
+        } else if self.was_given_up() {
+            Err(given_up())
+        } else {
+            within(ANSWER, client.execute(request)).await
+        };
+        let attached = Instant::now();
+        match self.follow(news?.into_inner(), waiting, since).await.map(result_of) {
+            Ok(Err(status)) if Fault::of(&status) == Fault::Busy => {
+                *guard(waiting) = Waiting::default();
+                Err(status)
+            }
+            Ok(result) => Ok(Some(result)),
+            // A proxy may close every long-lived stream, which does not mean that the server failed.
+            Err(status) if Fault::of(&status) != Fault::Refused && attached.elapsed() > LONG => Ok(None),
+            Err(status) => Err(status),
+        }
     }
 
     /// `kind` and `subject` go into the request metadata. `is_again` skips the server's cache lookup.
@@ -217,37 +265,25 @@ impl Client {
             request.metadata_mut().insert_bin(ABOUT, MetadataValue::from_bytes(&about.encode_to_vec()));
             request
         };
-        let attend = || async {
-            let mut client = ExecutionClient::new(session.line.clone());
-            let name = guard(&waiting).name.clone();
-            let news = if name.is_empty() {
-                within(ANSWER, client.execute(described())).await
-            } else {
-                within(ANSWER, client.wait_execution(api::WaitExecutionRequest { name })).await
-            };
-            let attached = Instant::now();
-            match self.follow(news?.into_inner(), &waiting, since).await {
-                // A proxy may close every long-lived stream, which does not mean that the server failed.
-                Err(status) if may_pass(&status) && attached.elapsed() > LONG && !guard(&waiting).name.is_empty() => {
-                    Ok(None)
+        let response = loop {
+            match self.tried(|line| self.attend(line, described(), &waiting, since)).await {
+                Ok(Some(response)) => break response?,
+                Ok(None) => {}
+                // Its queue may be full of this build's own steps.
+                Err(status) if Fault::of(&status) == Fault::Busy => {
+                    if self.stalled(since) > self.config.patience {
+                        let seconds = self.config.patience.as_secs();
+                        self.stop_executing(&format!("it was busy for {seconds} s ({})", self.explain(&status)));
+                        return Err(status);
+                    }
                 }
-                outcome => outcome,
+                Err(status) => {
+                    self.blame(&status);
+                    return Err(status);
+                }
             }
         };
-        let operation = loop {
-            if let Some(operation) = self.retried(attend).await? {
-                break operation;
-            }
-        };
-        let response = match operation.result {
-            Some(operation::Result::Response(any)) => api::ExecuteResponse::decode(&any.value[..]).ok(),
-            Some(operation::Result::Error(status)) => return Err(Status::new(status.code.into(), status.message)),
-            None => None,
-        };
-        let response = response.ok_or_else(|| Status::data_loss("it sent an invalid result"))?;
-        if let Some(status) = response.status.filter(|status| status.code != 0) {
-            return Err(Status::new(status.code.into(), status.message));
-        }
+        *guard(&self.progress.last) = Some(Instant::now());
         let result = response.result.ok_or_else(|| Status::data_loss("it sent no result"))?;
         let ran = result.execution_metadata.as_ref().and_then(|times| {
             let (start, end) = times.execution_start_timestamp.zip(times.execution_completed_timestamp)?;

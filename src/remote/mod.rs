@@ -2,16 +2,19 @@
 
 mod blobs;
 mod client;
+mod connections;
 mod digest;
 mod entries;
 mod execute;
+mod retry;
 mod tree;
 
 pub use blobs::Content;
-pub use client::Client;
+pub use client::{Client, Offer};
 pub use digest::{Blob, Function};
-pub use execute::{Action, Outcome};
-pub use tree::{Folder, Tree};
+pub use execute::{Action, Command, Outcome, names_missing_blob};
+pub use tree::Folder;
+use tree::Tree;
 
 mod api {
     pub use bazel_remote_apis::build::bazel::remote::execution::v2::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::{Answer, Blob, Client, Content, Function, api};
+use super::{Blob, Content, Function, api};
 
 /// A directory that is being put together.
 #[derive(Default)]
@@ -14,20 +14,25 @@ enum Node {
     File(Blob, bool, Option<Content>),
     Link(String),
     Open(Folder),
-    /// A subtree that is uploaded separately.
-    Whole(Blob),
 }
 
-pub struct Tree {
+pub(super) struct Tree {
     pub root: Blob,
     /// Its files and directories, except those that only the server has.
     pub blobs: BTreeMap<Blob, Content>,
 }
 
 impl Folder {
+    fn open(&mut self, name: &str) -> Option<&mut Self> {
+        match self.0.entry(name.to_owned()).or_insert_with(|| Node::Open(Self::default())) {
+            Node::Open(inner) => Some(inner),
+            _ => None,
+        }
+    }
+
     fn put(&mut self, path: &str, node: Node) {
         let Some((name, rest)) = path.split_once('/') else { return drop(self.0.insert(path.to_owned(), node)) };
-        if let Node::Open(inner) = self.0.entry(name.to_owned()).or_insert_with(|| Node::Open(Self::default())) {
+        if let Some(inner) = self.open(name) {
             inner.put(rest, node);
         }
     }
@@ -40,13 +45,13 @@ impl Folder {
         self.put(path, Node::Link(target.to_owned()));
     }
 
-    /// Must be called before adding its contents.
     pub fn add_folder(&mut self, path: &str) {
-        self.put(path, Node::Open(Self::default()));
+        path.split('/').try_fold(self, Self::open);
     }
 
-    pub fn add_tree(&mut self, path: &str, tree: &Tree) {
-        self.put(path, Node::Whole(tree.root));
+    /// This directory as the only entry of another.
+    pub fn named(self, name: &str) -> Self {
+        Self([(name.to_owned(), Node::Open(self))].into())
     }
 
     fn encode(self, function: Function, blobs: &mut BTreeMap<Blob, Content>) -> Blob {
@@ -70,14 +75,13 @@ impl Folder {
                     continue;
                 }
                 Node::Open(inner) => inner.encode(function, blobs),
-                Node::Whole(blob) => blob,
             };
             folder.directories.push(api::DirectoryNode { name, digest: Some(inner.digest()) });
         }
         add_message(function, &folder, blobs)
     }
 
-    pub fn finish(self, function: Function) -> Tree {
+    pub(super) fn finish(self, function: Function) -> Tree {
         let mut blobs = BTreeMap::new();
         Tree { root: self.encode(function, &mut blobs), blobs }
     }
@@ -88,19 +92,6 @@ pub(super) fn add_message(function: Function, message: &impl Message, blobs: &mu
     let blob = function.of(&bytes);
     blobs.insert(blob, Content::Bytes(bytes.into()));
     blob
-}
-
-impl Client {
-    /// The root is uploaded last, so that its presence implies that of ten thousand files. `recheck_blobs` checks every
-    /// file anyway.
-    pub async fn upload_tree(&self, tree: &Tree, recheck_blobs: bool) -> Answer<()> {
-        if recheck_blobs || !self.missing([tree.root]).await?.is_empty() {
-            let (root, rest) = tree.blobs.clone().into_iter().partition(|(blob, _)| *blob == tree.root);
-            self.upload(&rest).await?;
-            self.upload(&root).await?;
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]
