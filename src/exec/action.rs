@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::artifact::{Artifact, Location};
 use super::executor::Job;
-use super::installed::Installed;
+use super::installed::{Installed, libraries_of};
 use super::selection::{Contents, Kind, SHELL, Selection};
 use crate::base::{Digest, Result, guard};
 use crate::fetch::LOADER;
@@ -18,6 +18,8 @@ use crate::store::{Shelf, Store};
 const DIRECTORY: &str = "work";
 /// Where an installed program gets this machine's loader and libc, as a worker may have none.
 const INSTALLED_LOADER: &str = "installed/loader";
+/// Compilers record `PWD`, and bubblewrap replaces the one that an action sets.
+const KEEP_PWD: &str = r#"export PWD=/proc/self/cwd; exec "$@""#;
 /// The digest of a file above this size is kept in the store.
 const SLOW_TO_HASH: u64 = 1 << 20;
 
@@ -105,22 +107,41 @@ impl Root<'_> {
         Ok(())
     }
 
-    /// Returns the words that start the program there.
-    fn add_installed(&mut self, installed: &Installed) -> Result<Vec<String>> {
-        for file in &installed.files {
-            let blob = self.actions.blob_of_tool(self.function, file.digest, &file.on_disk)?;
-            self.add_tool(&file.path, blob, true, &file.on_disk);
-        }
+    fn add_machines_file(&mut self, path: &str, on_disk: &Path) -> Result<()> {
+        let blob = self.actions.blobs.get(Digest::of_name(on_disk), || self.function.of_file(on_disk))?;
+        self.add_tool(path, blob, true, on_disk);
+        Ok(())
+    }
+
+    /// Adds what these files of this machine load, and returns the words that start such a program there.
+    fn add_loader(&mut self, files: &[&Path], env: &BTreeMap<String, String>) -> Result<Vec<String>> {
         let mut start = Vec::new();
-        for (name, on_disk) in installed.libraries()? {
+        for (name, on_disk) in libraries_of(files, env)? {
             let path = format!("{INSTALLED_LOADER}/{name}");
-            let blob = self.actions.blobs.get(Digest::of_name(&on_disk), || self.function.of_file(&on_disk))?;
-            self.add_tool(&path, blob, true, &on_disk);
+            self.add_machines_file(&path, &on_disk)?;
             if name.starts_with("ld-linux") {
                 start = strings![path, "--library-path", INSTALLED_LOADER];
             }
         }
         Ok(start)
+    }
+
+    fn add_installed(&mut self, installed: &Installed) -> Result<Vec<String>> {
+        for file in &installed.files {
+            let blob = self.actions.blob_of_tool(self.function, file.digest, &file.on_disk)?;
+            self.add_tool(&file.path, blob, true, &file.on_disk);
+        }
+        self.add_loader(&Vec::from_iter(installed.files.iter().map(|file| file.on_disk.as_path())), &installed.env)
+    }
+
+    /// The words that start a shell: the locked one, or else this machine's.
+    fn add_shell(&mut self, selection: &Selection) -> Result<Vec<String>> {
+        if selection.has_shell {
+            return Ok(strings![format!("{LOADER}/ld.so"), "--library-path", LOADER, SHELL, "--norc"]);
+        }
+        let (path, on_disk) = ("installed/sh", Path::new("/bin/sh"));
+        self.add_machines_file(path, on_disk)?;
+        Ok([self.add_loader(&[on_disk], &BTreeMap::new())?, strings![path]].concat())
     }
 }
 
@@ -169,7 +190,11 @@ impl Actions {
         if let Some(snapshot) = &job.snapshot {
             root.add_snapshot(snapshot)?;
         }
-        let start = step.installed.as_ref().map(|installed| root.add_installed(installed)).transpose()?;
+        let mut argv = [root.add_shell(&selection)?, strings!["-c", KEEP_PWD, "sh"]].concat();
+        if let Some(installed) = &step.installed {
+            argv.extend(root.add_installed(installed)?);
+        }
+        argv.extend_from_slice(&step.argv);
         let (mut local_inputs, mut remote_inputs) = (BTreeMap::new(), Vec::new());
         for (path, artifact) in &step.inputs {
             let blob = if let Location::Remote(remote) = &artifact.location {
@@ -184,14 +209,14 @@ impl Actions {
             root.folder.add_file(path, blob, artifact.file.executable, None);
         }
         let mut top = root.folder.named(DIRECTORY);
-        if step.shell {
+        if step.shell && selection.has_shell {
             top.add_link("bin/sh", &format!("../{DIRECTORY}/{SHELL}"));
             for name in ["lib", "lib64"] {
                 top.add_link(name, &format!("{DIRECTORY}/{LOADER}"));
             }
         }
         let command = Command {
-            argv: [start.unwrap_or_default(), step.argv.clone()].concat(),
+            argv,
             env: job.environment(),
             directory: DIRECTORY.to_owned(),
             outputs: step.outputs.iter().map(|(path, _)| path).chain(&step.depfiles).cloned().collect(),

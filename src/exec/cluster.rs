@@ -21,6 +21,7 @@ use crate::store::{Provenance, Reads, Store};
 const FAILURES: u32 = 8;
 /// Inputs up to this size are cheap to send.
 const SMALL: u64 = 256 << 10;
+const NOT_SENT: &str = "it looked for a file that the cluster was not sent";
 
 pub struct Cluster {
     pub client: Arc<Client>,
@@ -147,14 +148,20 @@ impl Cluster {
         start: Duration,
     ) -> Result<Outcome> {
         let step = &job.step;
-        if request.selection.lacked_a_file(&outcome.log) {
-            return Ok(Outcome::NeedsFiles(Wanted::default()));
+        let again_here = |why: &str, wanted| {
+            if ui::verbose() {
+                ui::status("Repeating", format!("{} on this machine, as {why}", step.label));
+            }
+            Ok(Outcome::NeedsFiles(wanted))
+        };
+        if let Some(name) = request.selection.lacked(&outcome.log) {
+            return again_here(&format!("the cluster was not sent {name}"), Wanted::default());
         }
         if outcome.status != 0 {
             if let Some(snapshot) = &job.snapshot {
                 let wanted = self.tracker.explain_failure(snapshot, &job.prefixes, &[], &outcome.log)?;
                 if !wanted.is_empty() {
-                    return Ok(Outcome::NeedsFiles(wanted));
+                    return again_here(NOT_SENT, wanted);
                 }
             }
             let said = outcome.log.lines().next().unwrap_or_default();
@@ -170,17 +177,17 @@ impl Cluster {
         };
         // A worker may have no sandbox, so what it read outside its root is for a run here to judge.
         if listed.iter().any(|path| path.parse::<RelPath>().is_err()) {
-            return Ok(Outcome::NeedsFiles(Wanted::default()));
+            return again_here("it read a file outside its root", Wanted::default());
         }
         let tracked = job.snapshot.as_ref().map(|snapshot| self.tracker.track(snapshot, &job.prefixes, &listed));
         let (reads, mut provenance) = match tracked {
             None => (Reads::default(), Provenance::default()),
             Some(Ok(Tracked::Reads(reads, provenance))) => (*reads, provenance),
-            Some(Ok(Tracked::FellShort(wanted))) => return Ok(Outcome::NeedsFiles(wanted)),
-            Some(Err(_)) => return Ok(Outcome::NeedsFiles(Wanted::default())),
+            Some(Ok(Tracked::FellShort(wanted))) => return again_here(NOT_SENT, wanted),
+            Some(Err(error)) => return again_here(&error.to_string(), Wanted::default()),
         };
         if reads.any_name || job.snapshot.is_some() && request.selection.may_have_missed_a_test(&listed)? {
-            return Ok(Outcome::NeedsFiles(Wanted::default()));
+            return again_here("a macro builds the name in a `__has_include`", Wanted::default());
         }
         provenance.signers.insert(self.signer.clone());
         self.failures.store(0, Relaxed);

@@ -1,7 +1,7 @@
 //! A program that runs where it is installed, outside any sandbox.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::base::{Digest, Result};
 use crate::inspect::{Linkage, Loader, load_all};
@@ -31,17 +31,14 @@ pub struct InstalledFile {
     pub digest: Digest,
 }
 
-impl Installed {
-    /// The loader and the shared libraries that its files load on this machine, by name.
-    pub(super) fn libraries(&self) -> Result<BTreeMap<String, PathBuf>> {
-        let mut needed = Vec::new();
-        for file in &self.files {
-            needed.extend(Linkage::read(&file.on_disk)?.into_iter().flat_map(|linkage| linkage.needed));
-        }
-        let loader =
-            Loader::new(&Vec::from_iter(self.env.get("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths)));
-        let find = |name: &str| loader.find(name, &[]);
-        let names = load_all(needed.iter(), find)?.into_keys();
-        Ok(names.filter_map(|name| Some((name.clone(), find(&name)?))).collect())
+/// The loader and the shared libraries that these files load on this machine, by name.
+pub(super) fn libraries_of(files: &[&Path], env: &BTreeMap<String, String>) -> Result<BTreeMap<String, PathBuf>> {
+    let mut needed = Vec::new();
+    for file in files {
+        needed.extend(Linkage::read(file)?.into_iter().flat_map(|linkage| linkage.needed));
     }
+    let loader = Loader::new(&Vec::from_iter(env.get("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths)));
+    let find = |name: &str| loader.find(name, &[]);
+    let names = load_all(needed.iter(), find)?.into_keys();
+    Ok(names.filter_map(|name| Some((name.clone(), find(&name)?))).collect())
 }

@@ -1,6 +1,6 @@
 //! A locked prefix as a tree in memory, with what has been learnt of its files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -24,6 +24,7 @@ pub struct LockedFile {
     pub file: FileRef,
     pub on_disk: PathBuf,
     directives: OnceLock<Result<Directives>>,
+    mentioned: OnceLock<Result<HashSet<String>>>,
     needed: OnceLock<Result<Vec<String>>>,
 }
 
@@ -45,6 +46,17 @@ impl LockedFile {
     pub(super) fn directives(&self) -> Result<&Directives> {
         let scan = || Ok(Directives::scan(&fs_err::read(&self.on_disk)?, true));
         self.directives.get_or_init(scan).as_ref().map_err(Clone::clone)
+    }
+
+    /// The words in its directives that may be a header's file name.
+    pub(super) fn mentioned_headers(&self) -> Result<&HashSet<String>> {
+        let scan = || {
+            let text = String::from_utf8_lossy(&fs_err::read(&self.on_disk)?).replace("\\\n", "");
+            let lines = text.lines().filter(|line| line.trim_start().starts_with('#'));
+            let words = lines.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_.-".contains(c)));
+            Ok(words.filter(|word| word.trim_matches('.').contains('.')).map(str::to_owned).collect())
+        };
+        self.mentioned.get_or_init(scan).as_ref().map_err(Clone::clone)
     }
 
     /// The libraries that it loads. Empty unless it is a program or a shared library.
@@ -72,8 +84,8 @@ impl Contents {
             contents.nodes[node].kind = match entry {
                 Entry::Link(target) => Kind::Link(target),
                 Entry::File(file) => {
-                    let (directives, needed) = (OnceLock::new(), OnceLock::new());
-                    Kind::File(LockedFile { file, on_disk: root.join(&path), directives, needed })
+                    let (directives, mentioned, needed) = Default::default();
+                    Kind::File(LockedFile { file, on_disk: root.join(&path), directives, mentioned, needed })
                 }
             };
         }

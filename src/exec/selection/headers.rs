@@ -58,11 +58,27 @@ impl Headers {
         let path = mounted.path(place);
         let name_in =
             |directory: &Place| Some(path.strip_prefix(&mounted.path(*directory))?.strip_prefix('/')?.to_owned());
-        for name in Vec::from_iter(self.directories.iter().filter_map(name_in)) {
-            self.add_name(mounted, &name);
+        let own_names = Vec::from_iter(self.directories.iter().filter_map(name_in));
+        for name in &own_names {
+            self.add_name(mounted, name);
         }
         if is_computed {
             self.add_directory(mounted, beside);
+            let depth = own_names.iter().map(|name| name.matches('/').count()).max().unwrap_or_default();
+            self.add_guesses(mounted, place, depth)?;
+        }
+        Ok(())
+    }
+
+    /// Thrust writes `<SYSTEM_ROOT/copy.h>` or `SYSTEM_HEADER(copy.h)`, which may be any `copy.h` under `thrust/`. That
+    /// directory is `depth` levels above the file.
+    fn add_guesses(&mut self, mounted: &mut Mounted, place: Place, depth: usize) -> Result<()> {
+        let Some(file) = mounted.file(place) else { return Ok(()) };
+        let names = file.mentioned_headers()?.clone();
+        let mut below = Vec::from_iter(std::iter::successors(Some(place), |one| mounted.parent(*one)).nth(depth));
+        while let Some(directory) = below.pop() {
+            self.pending.extend(mounted.select_matching(directory, |name| names.contains(name)));
+            below.extend(mounted.directories_in(directory));
         }
         Ok(())
     }
@@ -114,6 +130,19 @@ mod tests {
             ("last/x.h", ""),
         ]);
         assert_eq!(selected, ["first/a.h", "last/sub/b.h", "last/sub/x.h", "last/x.h"]);
+    }
+
+    #[test]
+    fn a_name_with_a_macro_in_it_may_be_anywhere_in_its_library() {
+        let selected = select(&[
+            ("first/a.h", "#include <lib/detail/b.h>"),
+            ("last/lib/detail/b.h", "#define NAME <ROOT/x.h>\n#include NAME\n#include HEADER(y.cuh)\n// z.h"),
+            ("last/lib/one/x.h", ""),
+            ("last/lib/two/y.cuh", ""),
+            ("last/lib/two/z.h", ""),
+            ("last/other/x.h", ""),
+        ]);
+        assert_eq!(selected, ["first/a.h", "last/lib/detail/b.h", "last/lib/one/x.h", "last/lib/two/y.cuh"]);
     }
 
     #[test]

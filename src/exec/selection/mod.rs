@@ -45,6 +45,8 @@ pub struct Selection {
     /// The directories that the arguments name.
     directories: Vec<Place>,
     headers: Headers,
+    /// Whether it holds `SHELL`.
+    pub has_shell: bool,
 }
 
 impl Selection {
@@ -55,7 +57,8 @@ impl Selection {
         let words: Vec<&str> = step.argv.iter().chain(&step.flags.words).map(String::as_str).collect();
         let named = unique(words.iter().flat_map(|word| mounted.select_named_in(word)).collect::<Vec<_>>());
         let (directories, files): (Vec<Place>, Vec<Place>) = named.iter().partition(|one| mounted.is_directory(**one));
-        let mut selection = Self { mounted, directories, headers: Headers::default() };
+        let has_shell = mounted.select_path(SHELL).is_some();
+        let mut selection = Self { mounted, directories, headers: Headers::default(), has_shell };
         let mut libraries = libraries::asked_for(&words);
         match &step.needs {
             Needs::Nothing => {}
@@ -72,9 +75,6 @@ impl Selection {
             }
         }
         libraries::select_linked(&mut selection.mounted, &selection.directories, libraries)?;
-        if step.shell {
-            selection.mounted.select_path(SHELL);
-        }
         libraries::select_loaded(&mut selection.mounted, LOADER)?;
         Ok(selection)
     }
@@ -120,13 +120,13 @@ impl Selection {
         self.mounted.selected().map(|place| (self.mounted.path(place), self.mounted.kind(place)))
     }
 
-    /// Whether a tool's messages name a header or a library that it was not given.
-    pub fn lacked_a_file(&self, log: &str) -> bool {
+    /// A header or a library that a tool says it did not find, and that it would have found here.
+    pub fn lacked(&self, log: &str) -> Option<String> {
         let is_held_back = |directories: &[Place], name: &str| {
             directories.iter().filter_map(|one| self.mounted.find(*one, name)).any(|one| !self.mounted.is_selected(one))
         };
-        crate::inputs::missing_names(log).any(|name| is_held_back(&self.headers.directories, name))
-            || libraries::missed(log).any(|name| is_held_back(&self.directories, &name))
+        let header = crate::inputs::missing_names(log).find(|name| is_held_back(&self.headers.directories, name));
+        header.map(str::to_owned).or_else(|| libraries::missed(log).find(|name| is_held_back(&self.directories, name)))
     }
 
     /// Whether one of the files that a compile opened may have tested for a header that no scan can name.

@@ -45,6 +45,12 @@ impl Mounted {
         Some(Place { node: self.contents(place).nodes[place.node].parent?, ..place })
     }
 
+    /// Links are not followed.
+    pub fn directories_in(&self, place: Place) -> Vec<Place> {
+        let Kind::Directory(entries) = self.kind(place) else { return Vec::new() };
+        entries.values().map(|node| Place { node: *node, ..place }).filter(|one| self.is_directory(*one)).collect()
+    }
+
     /// In the step's root, with no link on the way.
     pub fn path(&self, place: Place) -> String {
         let (top, contents) = &self.mounts[place.mount];
