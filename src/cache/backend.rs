@@ -1,8 +1,12 @@
 //! One cache: a directory, a web server, an S3 bucket or a cluster. One that fails is dropped with a warning.
 
-mod objects;
+mod direct;
+mod parts;
 mod relay;
+mod s3;
+mod storage;
 mod transport;
+mod web;
 
 use std::collections::HashSet;
 use std::io::Write;
@@ -10,10 +14,11 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use object_store::ObjectMeta;
-use objects::Objects;
+use direct::Direct;
+pub(super) use parts::INDEX as INDEX_OF_PARTS;
 use relay::Relayed;
 pub use relay::{RELAY, serve as serve_relay};
+pub(super) use storage::Listed;
 use tokio::sync::Semaphore;
 pub(super) use transport::{Sink, Transport};
 
@@ -57,7 +62,7 @@ impl Backend {
         } else if settings.uses_relay && config.url.scheme() != "file" {
             (None, Arc::new(Relayed::new(config, authorization, settings)))
         } else {
-            (None, Arc::new(Objects::new(config.clone(), authorization)))
+            (None, Arc::new(Direct::new(config.clone(), authorization)))
         };
         Ok(Self {
             config: config.clone(),
@@ -99,7 +104,7 @@ impl Backend {
     fn give_up(&self, why: Error) {
         self.is_down.store(true, Relaxed);
         let help = match (self.config.url.scheme(), self.config.is_users) {
-            ("s3", true) => "check its URL, and the AWS_* variables",
+            ("s3", true) => "check its URL, and AWS_PROFILE or the other AWS_* variables",
             ("s3", false) => {
                 "a bucket that only the manifest names gets no AWS_* keys; to send them, give the same URL to --cache, \
                  or under [[caches]] in your own configuration"
@@ -174,12 +179,12 @@ impl Backend {
         self.transport.put(name, bytes).await
     }
 
-    pub async fn list(&self) -> Result<Vec<ObjectMeta>> {
-        self.transport.list(&self.to_string()).await
+    pub async fn list(&self, directory: &str) -> Result<Vec<Listed>> {
+        self.transport.list(directory).await
     }
 
-    pub async fn delete(&self, entry: &ObjectMeta) -> Result<()> {
+    pub async fn delete(&self, name: &str) -> Result<()> {
         let _slot = self.slots.acquire().await?;
-        self.transport.delete(entry).await
+        self.transport.delete(name).await
     }
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use object_store::ObjectMeta;
 
-use super::backend::{Sink, Transport};
+use super::backend::{Listed, Sink, Transport};
 use crate::base::{Error, Result};
 use crate::config::{CacheConfig, RemoteConfig, Settings};
 use crate::remote::Client;
@@ -66,11 +65,11 @@ impl Transport for Client {
         Client::put(self, &format!("{FORMAT}/{name}"), bytes).await.map_err(|status| refusal(self, &status))
     }
 
-    async fn list(&self, cache: &str) -> Result<Vec<ObjectMeta>> {
-        Err(invalid!("{cache} cannot be listed").help("a cluster evicts its own entries"))
+    async fn list(&self, _: &str) -> Result<Vec<Listed>> {
+        Err(invalid!("it has no listing").help("a cluster evicts its own entries"))
     }
 
-    async fn delete(&self, _: &ObjectMeta) -> Result<()> {
+    async fn delete(&self, _: &str) -> Result<()> {
         Err(invalid!("entries cannot be deleted from {self}").help("a cluster evicts its own entries"))
     }
 }

@@ -3,8 +3,8 @@
 mod backend;
 mod choice;
 mod cluster;
+mod prune;
 mod push;
-mod s3;
 mod signing;
 mod trust;
 
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use backend::{Backend, RELAY, serve_relay};
 pub use choice::Choice;
-pub use push::prune;
+pub use prune::prune;
 use signing::Envelope;
 pub use signing::{PublicKey, SecretKey};
 use trust::Trust;

@@ -1,9 +1,8 @@
-//! Writing to a cache, and pruning one.
+//! Writing to a cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -13,7 +12,7 @@ use super::trust::{LeftOut, Pass};
 use super::{Backend, Caches, LARGEST_DOCUMENT};
 use crate::base::{Digest, Result, Sha256, ui};
 use crate::remote::Offer;
-use crate::store::{FORMAT, FileRef, Id, Limits, Reads, Record, Shelf, Store, decode, encode};
+use crate::store::{FileRef, Id, Reads, Record, Shelf, Store, decode, encode};
 
 const AT_ONCE: usize = 8;
 
@@ -173,24 +172,4 @@ impl Caches {
         let (records, reads) = (each(records, record).await?, each(Vec::from_iter(bases), reads).await?);
         Ok(Pushed { records: records.0, blobs: blobs.0, packages: 0, bytes: blobs.1 + records.1 + reads.1, left_out })
     }
-}
-
-/// Removes the oldest entries until the limits hold. Returns how many went, and their size.
-pub async fn prune(backend: &Backend, limits: &Limits) -> Result<(usize, u64)> {
-    let is_ours = |path: &str| match path.split('/').collect::<Vec<_>>()[..] {
-        [FORMAT, "blobs" | "records" | "reads" | "packages", name] => name.parse::<Digest>().is_ok(),
-        _ => false,
-    };
-    let mut entries = backend.list().await?;
-    entries.retain(|entry| is_ours(entry.location.as_ref()));
-    entries.sort_by_key(|entry| entry.last_modified);
-    let mut size: u64 = entries.iter().map(|entry| entry.size).sum();
-    entries.retain(|entry| {
-        let goes = limits.is_exceeded(SystemTime::from(entry.last_modified), size);
-        size -= if goes { entry.size } else { 0 };
-        goes
-    });
-    let (count, bytes) = (entries.len(), entries.iter().map(|entry| entry.size).sum());
-    stream::iter(&entries).map(|entry| backend.delete(entry)).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
-    Ok((count, bytes))
 }

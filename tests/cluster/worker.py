@@ -3,7 +3,7 @@
 Usage: worker.py SERVER INSTANCE FOLDER NAME
 """
 
-import fcntl
+import functools
 import hashlib
 import os
 import subprocess
@@ -21,7 +21,6 @@ from buildgrid._protos.google.devtools.remoteworkers.v1test2 import bots_pb2, bo
 server, instance, folder, name = sys.argv[1:]
 channel = grpc.insecure_channel(server, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)])
 streams, bots = bytestream_pb2_grpc.ByteStreamStub(channel), bots_pb2_grpc.BotsStub(channel)
-transfers = ThreadPoolExecutor(4)
 Path(folder).mkdir(exist_ok=True)
 
 
@@ -43,47 +42,47 @@ def write(data):
     return digest
 
 
+@functools.cache
+def directory_at(hash_, size):
+    return api.Directory.FromString(read(api.Digest(hash=hash_, size_bytes=size)))
+
+
 def save(file, path):
-    path.write_bytes(read(file.digest))
-    path.chmod(0o755 if file.is_executable else 0o644)
-    # As real workers may, it gives every file the same time.
-    os.utime(path, (0, 0))
+    kept = Path(folder, f"{name}-{file.digest.hash}-{file.is_executable}")
+    if not kept.exists():
+        kept.write_bytes(read(file.digest))
+        kept.chmod(0o555 if file.is_executable else 0o444)
+        # As real workers may, it gives every file the same time.
+        os.utime(kept, (0, 0))
+    path.hardlink_to(kept)
 
 
-def lay_out(digest, path, written=None):
-    """At the top, folders that are not in `written` are made once and linked to."""
+def lay_out(digest, path):
     path.mkdir(exist_ok=True)
-    directory = api.Directory.FromString(read(digest))
-    list(transfers.map(lambda file: save(file, path / file.name), directory.files))
+    directory = directory_at(digest.hash, digest.size_bytes)
+    for file in directory.files:
+        save(file, path / file.name)
     for link in directory.symlinks:
         (path / link.name).symlink_to(link.target)
     for inner in directory.directories:
-        if written is None or inner.name in written:
-            lay_out(inner.digest, path / inner.name)
-            continue
-        kept = Path(folder, inner.digest.hash)
-        with kept.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not kept.exists():
-                lay_out(inner.digest, fresh := Path(tempfile.mkdtemp(dir=folder)))
-                fresh.rename(kept)
-        (path / inner.name).symlink_to(kept)
+        lay_out(inner.digest, path / inner.name)
 
 
 def run(action):
     command, result = api.Command.FromString(read(action.command_digest)), api.ActionResult()
     with tempfile.TemporaryDirectory(dir=folder) as root:
-        lay_out(action.input_root_digest, Path(root), {"tmp", *(path.split("/")[0] for path in command.output_paths)})
+        lay_out(action.input_root_digest, Path(root))
         print(*command.arguments, flush=True)
+        start = Path(root, command.working_directory)
         environment = {variable.name: variable.value for variable in command.environment_variables}
         result.execution_metadata.execution_start_timestamp.GetCurrentTime()
-        done = subprocess.run(command.arguments, cwd=root, env=environment, capture_output=True, check=False)
+        done = subprocess.run(command.arguments, cwd=start, env=environment, capture_output=True, check=False)
         result.execution_metadata.execution_completed_timestamp.GetCurrentTime()
         result.exit_code = done.returncode
         result.stdout_digest.CopyFrom(write(done.stdout))
         result.stderr_digest.CopyFrom(write(done.stderr))
         for path in command.output_paths:
-            if (file := Path(root, path)).is_file():
+            if (file := start / path).is_file():
                 digest = write(file.read_bytes())
                 result.output_files.add(path=path, digest=digest, is_executable=os.access(file, os.X_OK))
     return result

@@ -1,3 +1,6 @@
+mod s3;
+mod web;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

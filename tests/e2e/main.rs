@@ -5,6 +5,7 @@ mod caches;
 mod commands;
 mod composing;
 mod consumers;
+mod daemon;
 mod develop;
 mod device_link;
 mod edits;

@@ -1,3 +1,7 @@
+mod buildbox;
+mod faults;
+mod proxy;
+
 use std::os::unix::fs::PermissionsExt;
 use std::panic::{RefUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};

@@ -12,13 +12,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use object_store::ObjectMeta;
 use protocol::{Address, Cache, Operation, Reply, Request};
 pub use server::serve;
 use tokio::io::BufReader;
 use tokio::net::UnixStream;
 
-use super::objects::Objects;
+use super::direct::Direct;
+use super::storage::Listed;
 use super::transport::{Sink, Transport};
 use crate::base::Result;
 use crate::config::{CacheConfig, Settings};
@@ -31,7 +31,7 @@ const STARTING_PAUSE: Duration = Duration::from_millis(2);
 pub struct Relayed {
     cache: Cache,
     address: Address,
-    direct: Objects,
+    direct: Direct,
     has_failed: AtomicBool,
 }
 
@@ -40,7 +40,7 @@ impl Relayed {
         Self {
             cache: Cache::new(config, authorization.as_ref()),
             address: Address::of(&settings.store),
-            direct: Objects::new(config.clone(), authorization),
+            direct: Direct::new(config.clone(), authorization),
             has_failed: AtomicBool::new(false),
         }
     }
@@ -118,11 +118,11 @@ impl Transport for Relayed {
         }
     }
 
-    async fn list(&self, cache: &str) -> Result<Vec<ObjectMeta>> {
-        self.direct.list(cache).await
+    async fn list(&self, directory: &str) -> Result<Vec<Listed>> {
+        self.direct.list(directory).await
     }
 
-    async fn delete(&self, entry: &ObjectMeta) -> Result<()> {
-        self.direct.delete(entry).await
+    async fn delete(&self, name: &str) -> Result<()> {
+        self.direct.delete(name).await
     }
 }

@@ -1,8 +1,8 @@
 //! How a cache's entries are read and written.
 
 use async_trait::async_trait;
-use object_store::ObjectMeta;
 
+use super::storage::Listed;
 use crate::base::Result;
 
 /// Receives an entry's bytes, a chunk at a time.
@@ -18,8 +18,7 @@ pub trait Transport: Send + Sync {
 
     async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()>;
 
-    /// `cache` names the cache in errors.
-    async fn list(&self, cache: &str) -> Result<Vec<ObjectMeta>>;
+    async fn list(&self, directory: &str) -> Result<Vec<Listed>>;
 
-    async fn delete(&self, entry: &ObjectMeta) -> Result<()>;
+    async fn delete(&self, name: &str) -> Result<()>;
 }

@@ -44,7 +44,9 @@ pub fn is_own_user(stream: &UnixStream) -> bool {
 
 /// Of the variables that a connection depends on. A client with others is refused, so it never gets another's rights.
 pub fn environment() -> Digest {
-    let counts = |name: &str| name.starts_with("AWS_") || name.starts_with("SSL_CERT_") || name.ends_with("_PROXY");
+    let counts = |name: &str| {
+        name == "HOME" || name.starts_with("AWS_") || name.starts_with("SSL_CERT_") || name.ends_with("_PROXY")
+    };
     let variables = std::env::vars_os().filter(|(name, _)| counts(&name.to_string_lossy().to_uppercase()));
     let lines: std::collections::BTreeSet<String> = variables.map(|variable| format!("{variable:?}")).collect();
     Facts::default().words("", lines).key()

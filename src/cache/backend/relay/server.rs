@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::protocol::{self, Address, Cache, HEARTBEAT, Operation, Reply, Request};
 use crate::base::{Result, guard};
-use crate::cache::backend::objects::Objects;
+use crate::cache::backend::direct::Direct;
 use crate::cache::backend::transport::Transport;
 
 /// It ends after this long with no request.
@@ -21,7 +21,7 @@ const REST: Duration = Duration::from_secs(30);
 const AT_ONCE: usize = 32;
 
 struct Connection {
-    objects: Objects,
+    direct: Direct,
     slots: Semaphore,
     failed_at: Mutex<Option<Instant>>,
 }
@@ -36,11 +36,11 @@ impl Connection {
             return Ok(None);
         }
         let is_found = match operation {
-            Operation::Has => self.objects.has(name).await?,
-            Operation::Put => self.objects.put(name, body).await.map(|()| true)?,
+            Operation::Has => self.direct.has(name).await?,
+            Operation::Put => self.direct.put(name, body).await.map(|()| true)?,
             Operation::Get { limit } => {
                 let mut keep = |chunk: &[u8]| Ok(std::io::Write::write_all(&mut bytes, chunk)?);
-                match self.objects.stream(name, limit, &mut keep).await? {
+                match self.direct.stream(name, limit, &mut keep).await? {
                     Err(error) if guard(&self.failed_at).replace(Instant::now()).is_none() => return Err(error),
                     found => found.unwrap_or(false),
                 }
@@ -55,8 +55,8 @@ impl Server {
         let (config, authorization) = cache.config()?;
         let mut all = guard(&self.0);
         all.retain(|_, known| guard(&known.failed_at).is_none_or(|time| time.elapsed() < REST));
-        let objects = Objects::new(config, authorization);
-        let new = || Arc::new(Connection { objects, slots: Semaphore::new(AT_ONCE), failed_at: Mutex::default() });
+        let direct = Direct::new(config, authorization);
+        let new = || Arc::new(Connection { direct, slots: Semaphore::new(AT_ONCE), failed_at: Mutex::default() });
         Ok(all.entry(cache).or_insert_with(new).clone())
     }
 
