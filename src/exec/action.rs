@@ -8,10 +8,11 @@ use super::artifact::{Artifact, Location};
 use super::executor::Job;
 use super::installed::{Installed, libraries_of};
 use super::selection::{Contents, Kind, SHELL, Selection};
+use super::step::Step;
 use crate::base::{Digest, Result, guard};
 use crate::fetch::LOADER;
 use crate::inputs::{Snapshot, Staged};
-use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function};
+use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function, Outcome};
 use crate::store::{Shelf, Store};
 
 /// Where a step's root lies in the input root. Some workers make the input root `/`, and mount over its `tmp`.
@@ -19,7 +20,11 @@ const DIRECTORY: &str = "work";
 /// Where an installed program gets this machine's loader and libc, as a worker may have none.
 const INSTALLED_LOADER: &str = "installed/loader";
 /// Compilers record `PWD`, and bubblewrap replaces the one that an action sets.
-const KEEP_PWD: &str = r#"export PWD=/proc/self/cwd; exec "$@""#;
+const RUN: &str = r#"export PWD=/proc/self/cwd; exec "$@""#;
+/// A worker returns only the files that are named beforehand, so this lists those that a flag may have added.
+const RUN_AND_LIST: &str =
+    r#"export PWD=/proc/self/cwd; "$@" && for f in * out/*; do [ ! -f "$f" ] || printf '%s\n' "$f"; done >tmp/written"#;
+const WRITTEN: &str = "tmp/written";
 /// The digest of a file above this size is kept in the store.
 const SLOW_TO_HASH: u64 = 1 << 20;
 
@@ -32,6 +37,8 @@ pub struct Request {
     /// The programs, headers and libraries, which many steps share.
     tools: BTreeMap<Blob, Content>,
     pub selection: Selection,
+    /// What `WRITTEN` holds if the step wrote only its outputs.
+    written: Option<Blob>,
 }
 
 /// Values that are slow to work out. Of the threads that want one, the first does it and the others wait.
@@ -60,7 +67,19 @@ struct Root<'a> {
     tools: BTreeMap<Blob, Content>,
 }
 
+/// What `RUN_AND_LIST` gives for a step's own files.
+fn expected_list(step: &Step) -> String {
+    let paths =
+        BTreeSet::from_iter(step.inputs.iter().map(|(path, _)| path).chain(step.outputs.iter().map(|(path, _)| path)));
+    let within = |directory| paths.iter().filter(move |path| path.rsplit_once('/').unwrap_or_default().0 == directory);
+    within("").chain(within("out")).map(|path| format!("{path}\n")).collect()
+}
+
 impl Request {
+    pub fn wrote_other_files(&self, outcome: &Outcome) -> bool {
+        self.written != outcome.files.get(WRITTEN).map(|(blob, _)| *blob)
+    }
+
     pub fn blobs(&self) -> impl Iterator<Item = Blob> {
         let own = self.action.blobs.keys().chain(self.tools.keys()).chain(self.local_inputs.keys());
         own.chain(&self.remote_inputs).copied()
@@ -190,7 +209,8 @@ impl Actions {
         if let Some(snapshot) = &job.snapshot {
             root.add_snapshot(snapshot)?;
         }
-        let mut argv = [root.add_shell(&selection)?, strings!["-c", KEEP_PWD, "sh"]].concat();
+        let script = if step.keeps_other_files { RUN_AND_LIST } else { RUN };
+        let mut argv = [root.add_shell(&selection)?, strings!["-c", script, "sh"]].concat();
         if let Some(installed) = &step.installed {
             argv.extend(root.add_installed(installed)?);
         }
@@ -215,14 +235,12 @@ impl Actions {
                 top.add_link(name, &format!("{DIRECTORY}/{LOADER}"));
             }
         }
-        let command = Command {
-            argv,
-            env: job.environment(),
-            directory: DIRECTORY.to_owned(),
-            outputs: step.outputs.iter().map(|(path, _)| path).chain(&step.depfiles).cloned().collect(),
-        };
+        let mut outputs = Vec::from_iter(step.outputs.iter().map(|(path, _)| path).chain(&step.depfiles).cloned());
+        let written = step.keeps_other_files.then(|| function.of(expected_list(step).as_bytes()));
+        outputs.extend(written.map(|_| WRITTEN.to_owned()));
+        let command = Command { argv, env: job.environment(), directory: DIRECTORY.to_owned(), outputs };
         let action = Action::new(function, command, top, &self.client.config.properties);
-        Ok(Request { action, local_inputs, remote_inputs, tools: root.tools, selection })
+        Ok(Request { action, local_inputs, remote_inputs, tools: root.tools, selection, written })
     }
 
     /// Sends what the server lacks. The outer error is this machine's, and the inner one the server's.

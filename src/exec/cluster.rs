@@ -175,6 +175,9 @@ impl Cluster {
             Ok(both) => both,
             Err(status) => return Ok(self.interrupted(&status)),
         };
+        if request.wrote_other_files(&outcome) {
+            return again_here("a flag made it write another file", Wanted::default());
+        }
         // A worker may have no sandbox, so what it read outside its root is for a run here to judge.
         if listed.iter().any(|path| path.parse::<RelPath>().is_err()) {
             return again_here("it read a file outside its root", Wanted::default());

@@ -31,7 +31,7 @@ const COVERED: [&str; 15] = [
 /// The starts of flags that read the file or the folder that they name, and nothing that it names in turn.
 const PROFILES: [&str; 2] = ["-fprofile-", "-fauto-profile"];
 /// The starts of the flags of gcc, the assembler and the linker that write another file. A file from a flag that is not
-/// listed is kept too, unless the step runs on a cluster.
+/// listed is kept too, but the step may go to a cluster in vain.
 const WRITING: [&str; 18] = [
     "--coverage",
     "-coverage",

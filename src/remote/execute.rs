@@ -24,6 +24,8 @@ use crate::base::{guard, ui};
 const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
 /// How often a wait checks whether the cluster has stalled.
 const TICK: Duration = Duration::from_secs(1);
+/// A step of unknown stage may be a long compile, so it gets this many times `patience`.
+const UNKNOWN_STAGE: u32 = 30;
 const LONG: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -54,7 +56,8 @@ pub struct Outcome {
 #[derive(Default)]
 struct Waiting {
     name: String,
-    is_running: bool,
+    /// `Unknown` if the server does not say, as BuildBox does not.
+    stage: Option<Stage>,
 }
 
 /// Whether a refusal says, in the form that the protocol prescribes, that an input is not in the server's storage.
@@ -171,10 +174,10 @@ impl Client {
             operation.metadata.as_ref().and_then(|any| api::ExecuteOperationMetadata::decode(&any.value[..]).ok());
         let stage = stage.unwrap_or_default().stage();
         let mut waiting = guard(waiting);
-        if waiting.is_running && stage == Stage::Queued {
+        if waiting.stage == Some(Stage::Executing) && stage == Stage::Queued {
             ui::warn(failed!("the cluster {self} lost a worker, and runs its step again"));
         }
-        *waiting = Waiting { name: operation.name.clone(), is_running: stage == Stage::Executing };
+        *waiting = Waiting { name: operation.name.clone(), stage: Some(stage) };
     }
 
     /// How long no worker has run any step of this build, at most since `since`.
@@ -197,13 +200,16 @@ impl Client {
                     return Ok(operation);
                 }
             }
-            if guard(waiting).is_running {
+            let stage = guard(waiting).stage;
+            let is_unknown = stage == Some(Stage::Unknown);
+            let patience = self.config.patience * if is_unknown { UNKNOWN_STAGE } else { 1 };
+            if stage == Some(Stage::Executing) {
                 *guard(&self.progress.last) = Some(Instant::now());
             } else if self.was_given_up() {
                 return Err(given_up());
-            } else if self.stalled(since) > self.config.patience {
-                self.stop_executing(&format!("no worker took one for {} s", self.config.patience.as_secs()));
-            } else if self.stalled(since) > LONG {
+            } else if self.stalled(since) > patience {
+                self.stop_executing(&format!("no worker took one for {} s", patience.as_secs()));
+            } else if self.stalled(since) > LONG && !is_unknown {
                 ui::waiting(format!("a worker of the cluster {self}"));
             }
         }

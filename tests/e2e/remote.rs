@@ -219,6 +219,9 @@ fn a_cluster_with_no_fitting_worker_is_given_up(cluster: &Cluster) {
     project.write("main.c", "int main(void) { return 4; }");
     let client = cluster.client(&project, "only = true\npatience = 2\nproperties.OSFamily = 'plan9'");
     client.run(&["run"]).fails(4, &["no worker took one for 2 s"]);
+    let client = cluster.client(&project, "only = true\npush = false\nproperties.gpu = 'h100'");
+    client.write("main.c", "int main(void) { return 5; }");
+    client.run(&["run"]).fails(5, &["it has no worker for gpu=h100"]);
 }
 
 fn a_lost_worker_costs_a_warning(cluster: &Cluster) {

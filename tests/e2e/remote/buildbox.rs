@@ -110,14 +110,25 @@ fn each_kind_of_step_is_sent_all_that_it_needs() {
 fn a_locked_header_that_no_scan_finds_brings_the_step_back_in_silence() {
     let Some(server) = start() else { return };
     let string = "#define S(x) #x\n#define HEADER(name) S(name.h)\n";
-    for source in [
-        "#include HEADER(glob)\n#define N 1\n",
-        "#if __has_include(HEADER(glob))\n#define N 1\n#else\n#define N 2\n#endif\n",
-    ] {
-        let project = Project::program_of(&format!("{string}{source}int main(void) {{ return N; }}"));
-        let ran = client(&project, &server.url("grpc"), "only = true").run(&["run"]).fails(1, &["Finished 2 run"]);
-        assert!(!ran.stderr.contains("the cluster grpc") && !ran.stderr.contains("(2 on"), "{}", ran.stderr);
+    let included = "#include HEADER(glob)\nint n = 1;";
+    let tested = "#if __has_include(HEADER(glob))\nint n = 2;\n#else\nint n = 3;\n#endif";
+    for (source, status) in [(included, 1), (tested, 2)] {
+        let project = Project::program_of(&format!("{string}{source}\nint main(void) {{ return n; }}"));
+        let client = client(&project, &server.url("grpc"), "only = true");
+        let ran = client.run(&["run"]).fails(status, &["2 run (1 on the cluster)"]);
+        assert!(!ran.stderr.contains("the cluster grpc"), "{}", ran.stderr);
     }
+}
+
+#[test]
+fn a_file_from_a_flag_that_is_not_known_to_write_one_is_kept() {
+    let Some(server) = start() else { return };
+    let project = Project::program_of("int main(void) {}");
+    project.add_to_manifest("link-flags = ['-Wl,--out-implib=imports.o']\n");
+    project.realize(&[]);
+    let client = client(&project, &server.url("grpc"), "only = true");
+    client.realize(&["-v"]).says(&["a flag made it write another file"]);
+    assert!(client.result() == project.result() && client.result().keys().any(|path| path.ends_with("imports.o")));
 }
 
 #[test]
@@ -132,10 +143,12 @@ fn a_parallel_ninja_sends_the_phases_that_find_no_core() {
     }
     project.write("build.ninja", rules);
     let (mut local, mut shared) = (project.clone_files(), project.clone_files());
-    shared.configure(&format!("jobs = 1\n[remote]\nurl = '{}'", proxy.url));
+    shared.configure(&format!("[remote]\nurl = '{}'", proxy.url));
+    shared.set("CUDABUILD_JOBS", "1");
     for machine in [&mut local, &mut shared] {
         install(machine, &toolkits()[1]);
-        assert_eq!(counted(machine, "ninja -j64 > log")["misses"], 4);
+        let stats = counted(machine, "ninja -j64 > log");
+        assert!(stats["run_by_kind"]["cicc"] == 4 && stats["passed"] == 0, "{stats}");
         assert!(!machine.text("log").contains("warning"), "{}", machine.text("log"));
     }
     assert!(local.files("objects") == shared.files("objects"));

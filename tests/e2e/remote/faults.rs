@@ -61,6 +61,13 @@ fn a_busy_server_is_tried_again_within_patience() {
 }
 
 #[test]
+fn a_long_step_outlasts_patience_on_a_server_that_reports_no_stages() {
+    let Some(server) = start() else { return };
+    let proxy = Proxy::start(server.port, only_for("Execute", |_| Fault::Slow(std::time::Duration::from_secs(4))));
+    assert_went_there(&build(&proxy.url, "patience = 1"));
+}
+
+#[test]
 fn no_such_worker_is_not_taken_for_a_lost_blob() {
     let Some(server) = start() else { return };
     let refusal = |_| Fault::Refuse(Status::failed_precondition("No workers exist for this platform"));

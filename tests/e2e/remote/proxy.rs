@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -30,6 +30,8 @@ pub enum Fault {
     Hang,
     /// Resets the stream after the first piece of the answer.
     Cut,
+    /// Holds back all but the first piece of the answer for a while.
+    Slow(Duration),
     /// Changes the answer to `GetCapabilities`.
     Offer(fn(&mut api::CacheCapabilities)),
 }
@@ -77,6 +79,11 @@ async fn answer(port: u16, fault: Fault, request: Request<Incoming>) -> Response
     let Some((head, body)) = response.map(Response::into_parts) else { return refusal(Status::internal("no server")) };
     let body = match fault {
         Fault::Offer(change) => with_offer(body, change).await,
+        Fault::Slow(pause) => {
+            let pieces = BodyStream::new(body.map_err(std::io::Error::other)).enumerate();
+            let held = move |(at, piece)| tokio::time::sleep(pause * u32::from(at == 1)).map(|()| piece);
+            StreamBody::new(pieces.then(held)).boxed_unsync()
+        }
         Fault::Cut => {
             // The pause lets the first piece out before the reset.
             let reset = async {
