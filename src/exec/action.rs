@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::artifact::{Artifact, Location};
+use super::artifact::Location;
 use super::executor::Job;
 use super::installed::{Installed, libraries_of};
+use super::request::{Request, WRITTEN};
 use super::selection::{Contents, Kind, SHELL, Selection};
 use super::step::Step;
 use crate::base::{Digest, Result, guard};
 use crate::fetch::LOADER;
 use crate::inputs::{Snapshot, Staged};
-use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function, Outcome};
+use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function};
 use crate::store::{Shelf, Store};
 
 /// Where a step's root lies in the input root. Some workers make the input root `/`, and mount over its `tmp`.
@@ -24,22 +25,8 @@ const RUN: &str = r#"export PWD=/proc/self/cwd; exec "$@""#;
 /// A worker returns only the files that are named beforehand, so this lists those that a flag may have added.
 const RUN_AND_LIST: &str =
     r#"export PWD=/proc/self/cwd; "$@" && for f in * out/*; do [ ! -f "$f" ] || printf '%s\n' "$f"; done >tmp/written"#;
-const WRITTEN: &str = "tmp/written";
 /// The digest of a file above this size is kept in the store.
 const SLOW_TO_HASH: u64 = 1 << 20;
-
-pub struct Request {
-    pub action: Action,
-    /// The step's inputs that are on this machine.
-    pub local_inputs: BTreeMap<Blob, Artifact>,
-    /// Those that are only on the cluster.
-    remote_inputs: Vec<Blob>,
-    /// The programs, headers and libraries, which many steps share.
-    tools: BTreeMap<Blob, Content>,
-    pub selection: Selection,
-    /// What `WRITTEN` holds if the step wrote only its outputs.
-    written: Option<Blob>,
-}
 
 /// Values that are slow to work out. Of the threads that want one, the first does it and the others wait.
 struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceLock<Result<V>>>>>);
@@ -73,17 +60,6 @@ fn expected_list(step: &Step) -> String {
         BTreeSet::from_iter(step.inputs.iter().map(|(path, _)| path).chain(step.outputs.iter().map(|(path, _)| path)));
     let within = |directory| paths.iter().filter(move |path| path.rsplit_once('/').unwrap_or_default().0 == directory);
     within("").chain(within("out")).map(|path| format!("{path}\n")).collect()
-}
-
-impl Request {
-    pub fn wrote_other_files(&self, outcome: &Outcome) -> bool {
-        self.written != outcome.files.get(WRITTEN).map(|(blob, _)| *blob)
-    }
-
-    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
-        let own = self.action.blobs.keys().chain(self.tools.keys()).chain(self.local_inputs.keys());
-        own.chain(&self.remote_inputs).copied()
-    }
 }
 
 impl Root<'_> {
@@ -200,8 +176,9 @@ impl Actions {
     /// Reads and hashes files, so it belongs on a thread that may block.
     pub fn request(&self, function: Function, job: &Job) -> Result<Request> {
         let step = &job.step;
-        let contents = job.prefixes.iter().map(|(_, root)| self.contents(root)).collect::<Result<_>>()?;
-        let selection = Selection::of(job, contents)?;
+        let mount = |(path, root): &(String, PathBuf)| Ok((path.clone(), self.contents(root)?));
+        let mounts = job.prefixes.iter().map(mount).collect::<Result<_>>()?;
+        let selection = Selection::of(&self.store, step, mounts, job.snapshot.as_ref())?;
         let mut root = Root { actions: self, function, folder: Folder::default(), tools: BTreeMap::new() };
         root.folder.add_folder("tmp");
         root.folder.add_folder("out");

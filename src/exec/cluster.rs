@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use tonic::{Code, Status};
 
-use super::action::{Actions, Request};
+use super::action::Actions;
 use super::artifact::{Artifact, Outputs, RemoteBlob};
 use super::executor::{Executor, Finished, Job, Outcome};
 use super::history::Run;
+use super::request::Request;
 use crate::base::{RelPath, Result, blocking, files, list, ui};
 use crate::cache::Caches;
 use crate::inputs::{Tracked, Tracker, Wanted, parse_depfile};

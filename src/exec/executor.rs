@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::action::Request;
 use super::artifact::Outputs;
 use super::history::Run;
+use super::request::Request;
 use super::step::Step;
 use crate::base::{Error, Result, files};
 use crate::inputs::{Snapshot, Wanted};

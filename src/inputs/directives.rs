@@ -65,6 +65,11 @@ fn note_extensions(line: &str) -> impl Iterator<Item = String> {
     line.split(|c| !is_in_identifier(c)).filter(|word| NOTES.contains(word)).map(|word| format!("*.{word}"))
 }
 
+/// The ways that an `#include` may have spelt a path.
+pub(super) fn suffixes(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]).chain([path])
+}
+
 /// Whether a file may answer a `__has_include` whose argument was built with macros.
 pub fn may_answer(path: &str, reads: &Reads) -> bool {
     match path.rsplit_once('.') {

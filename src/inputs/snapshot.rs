@@ -7,10 +7,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::directives::HeaderName;
+use super::directives::{HeaderName, suffixes};
 use super::file::SourceFile;
 use super::reading::Reading;
-use super::track::suffixes;
 use super::view::{INPUTS, Located, PROJECT};
 use crate::base::{Result, files};
 use crate::store::Reads;

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::directives::{Directives, HeaderName, may_answer};
+use super::directives::{Directives, HeaderName, may_answer, suffixes};
 use super::snapshot::{Snapshot, Wanted};
 use super::view::{INPUTS, Located, PROJECT};
 use crate::base::{Error, RelPath, Result, guard};
@@ -35,11 +35,6 @@ pub fn outside(path: &str) -> Error {
     failed!("{path} is outside the locked toolchain and the project")
         .help("for a system library, declare its conda-forge package under [libraries] and name it in the target's `deps`")
         .help("for your own files, add their directory to the target's `include`, through [inputs] if it is outside the project")
-}
-
-/// The ways that an `#include` may have spelt a path.
-pub(super) fn suffixes(path: &str) -> impl Iterator<Item = &str> {
-    path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]).chain([path])
 }
 
 /// The names that gcc or the assembler says it could not find. A colour code or a quote may come before one.

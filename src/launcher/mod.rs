@@ -4,6 +4,7 @@
 
 mod base_dir;
 mod call;
+mod clusters;
 mod compiler;
 mod depfile;
 mod disk;
@@ -19,7 +20,6 @@ mod module;
 mod nvcc;
 mod nvcc_call;
 mod present;
-mod rest;
 mod roots;
 mod run;
 mod stats;

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::sync::Arc;
 
 use super::call::{Call, Surroundings};
+use super::clusters::Watched;
 use super::compiler::{Compiler, Family};
 use super::gcc_call::GccCall;
 use super::job::Done;
 use super::nvcc_call::Invocation;
-use super::rest::Watched;
 use super::stats::{Outcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::{Result, ui};

@@ -16,7 +16,7 @@ use tonic::Status;
 use super::api::content_addressable_storage_client::ContentAddressableStorageClient as Storage;
 use super::client::{Offer, uuid};
 use super::connections::Line;
-use super::retry::{ANSWER, silent, within};
+use super::fault::{ANSWER, silent, within};
 use super::{Answer, Blob, Client, Function, api};
 use crate::base::{guard, ui};
 

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
 use tokio::sync::OnceCell;
 use tonic::Status;
 
 use super::api::capabilities_client::CapabilitiesClient;
 use super::connections::{CONNECTING, Connections, Line};
-use super::retry::Fault;
+use super::fault::Fault;
+use super::progress::Progress;
 use super::{Answer, Blob, Function, api};
 use crate::base::{Result, ui};
 use crate::config::RemoteConfig;
@@ -28,13 +28,6 @@ pub struct Offer {
     pub takes_pushes: bool,
 }
 
-/// Whether the cluster is doing anything for this build.
-#[derive(Default)]
-pub(super) struct Progress {
-    pub last: Mutex<Option<Instant>>,
-    pub has_stopped: AtomicBool,
-}
-
 pub struct Client {
     pub config: RemoteConfig,
     pub uploaded: AtomicU64,
@@ -44,7 +37,9 @@ pub struct Client {
     is_down: AtomicBool,
     /// What the server is known to hold.
     pub(super) present: Mutex<HashSet<Blob>>,
-    pub(super) progress: Progress,
+    pub progress: Progress,
+    /// Its workers get no more steps.
+    pub(super) has_stopped: AtomicBool,
 }
 
 impl std::fmt::Display for Client {
@@ -94,6 +89,7 @@ impl Client {
             is_down: AtomicBool::new(false),
             present: Mutex::default(),
             progress: Progress::default(),
+            has_stopped: AtomicBool::new(false),
         })
     }
 
@@ -103,7 +99,7 @@ impl Client {
 
     /// Gives up its workers, or with `is_down` all of it, without a warning.
     pub fn leave_alone(&self, is_down: bool) {
-        self.progress.has_stopped.store(true, Relaxed);
+        self.has_stopped.store(true, Relaxed);
         self.is_down.fetch_or(is_down, Relaxed);
     }
 
@@ -142,7 +138,7 @@ impl Client {
     /// A server that is silent from the start gets no second try.
     async fn connect(&self) -> Answer<Offer> {
         let ask = |line| async { tokio::time::timeout(CONNECTING, self.capabilities(line)).await.ok().transpose() };
-        Offer::of(self.retried(ask).await?.ok_or_else(super::retry::silent)?)
+        Offer::of(self.retried(ask).await?.ok_or_else(super::fault::silent)?)
     }
 
     pub(super) async fn session(&self) -> Answer<&Offer> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::api::action_cache_client::ActionCacheClient;
-use super::retry::{ANSWER, within};
+use super::fault::{ANSWER, within};
 use super::{Action, Answer, Blob, Client, Command, Content, Folder, api};
 
 const OUTPUT: &str = "entry";

@@ -16,9 +16,9 @@ use super::api::action_cache_client::ActionCacheClient;
 use super::api::execution_client::ExecutionClient;
 use super::api::execution_stage::Value as Stage;
 use super::connections::Line;
-use super::retry::{ANSWER, Fault, given_up, within};
-use super::tree::add_message;
-use super::{Answer, Blob, Client, Content, Folder, Function, Tree, api};
+use super::fault::{ANSWER, Fault, given_up, within};
+use super::tree::{Tree, add_message};
+use super::{Answer, Blob, Client, Content, Folder, Function, api};
 use crate::base::{guard, ui};
 
 const ABOUT: &str = "build.bazel.remote.execution.v2.requestmetadata-bin";
@@ -159,11 +159,11 @@ impl Client {
 
     /// Whether it has failed in a way that the next build would meet too.
     pub fn was_given_up(&self) -> bool {
-        self.is_down() || self.progress.has_stopped.load(Relaxed)
+        self.is_down() || self.has_stopped.load(Relaxed)
     }
 
     pub fn stop_executing(&self, why: &str) {
-        if !self.progress.has_stopped.swap(true, Relaxed) && !self.is_down() {
+        if !self.has_stopped.swap(true, Relaxed) && !self.is_down() {
             let warning = failed!("steps run on this machine, and not on the cluster {self}: {why}");
             ui::warn(warning.help("check its workers, and `properties` and `patience` under [remote]"));
         }
@@ -178,11 +178,6 @@ impl Client {
             ui::warn(failed!("the cluster {self} lost a worker, and runs its step again"));
         }
         *waiting = Waiting { name: operation.name.clone(), stage: Some(stage) };
-    }
-
-    /// How long no worker has run any step of this build, at most since `since`.
-    fn stalled(&self, since: Instant) -> Duration {
-        guard(&self.progress.last).map_or(since, |last| last.max(since)).elapsed()
     }
 
     /// Follows an operation to its end.
@@ -204,12 +199,12 @@ impl Client {
             let is_unknown = stage == Some(Stage::Unknown);
             let patience = self.config.patience * if is_unknown { UNKNOWN_STAGE } else { 1 };
             if stage == Some(Stage::Executing) {
-                *guard(&self.progress.last) = Some(Instant::now());
+                self.progress.note();
             } else if self.was_given_up() {
                 return Err(given_up());
-            } else if self.stalled(since) > patience {
+            } else if self.progress.stalled(since) > patience {
                 self.stop_executing(&format!("no worker took one for {} s", patience.as_secs()));
-            } else if self.stalled(since) > LONG && !is_unknown {
+            } else if self.progress.stalled(since) > LONG && !is_unknown {
                 ui::waiting(format!("a worker of the cluster {self}"));
             }
         }
@@ -277,7 +272,7 @@ impl Client {
                 Ok(None) => {}
                 // Its queue may be full of this build's own steps.
                 Err(status) if Fault::of(&status) == Fault::Busy => {
-                    if self.stalled(since) > self.config.patience {
+                    if self.progress.stalled(since) > self.config.patience {
                         let seconds = self.config.patience.as_secs();
                         self.stop_executing(&format!("it was busy for {seconds} s ({})", self.explain(&status)));
                         return Err(status);
@@ -289,7 +284,7 @@ impl Client {
                 }
             }
         };
-        *guard(&self.progress.last) = Some(Instant::now());
+        self.progress.note();
         let result = response.result.ok_or_else(|| Status::data_loss("it sent no result"))?;
         let ran = result.execution_metadata.as_ref().and_then(|times| {
             let (start, end) = times.execution_start_timestamp.zip(times.execution_completed_timestamp)?;

@@ -6,6 +6,8 @@ mod connections;
 mod digest;
 mod entries;
 mod execute;
+mod fault;
+mod progress;
 mod retry;
 mod tree;
 
@@ -14,7 +16,6 @@ pub use client::{Client, Offer};
 pub use digest::{Blob, Function};
 pub use execute::{Action, Command, Outcome, names_missing_blob};
 pub use tree::Folder;
-use tree::Tree;
 
 mod api {
     pub use bazel_remote_apis::build::bazel::remote::execution::v2::*;

@@ -2,6 +2,7 @@
 
 mod advice;
 mod caches;
+mod ci;
 mod commands;
 mod composing;
 mod consumers;

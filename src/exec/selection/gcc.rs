@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::mounted::{Mounted, Place};
 use crate::base::{Result, files, guard};
 use crate::fetch::RELATIVE_GCC;
+use crate::store::Store;
 
 /// gcc includes it by itself, and says nothing if it is missing.
 pub(super) const PREDEFINED: &str = "stdc-predef.h";
@@ -44,15 +45,15 @@ impl SearchPaths {
         }
     }
 
-    fn ask(mounted: &Mounted, driver: &str, language: &str) -> Result<Self> {
-        let root = tempfile::tempdir()?;
+    fn ask(store: &Store, mounted: &Mounted, driver: &str, language: &str) -> Result<Self> {
+        let root = store.temp();
         for (path, contents) in &mounted.mounts {
-            files::create_parent(&root.path().join(path))?;
-            fs_err::os::unix::fs::symlink(&contents.root, root.path().join(path))?;
+            files::create_parent(&root.join(path))?;
+            fs_err::os::unix::fs::symlink(&contents.root, root.join(path))?;
         }
-        let mut command = Command::new(root.path().join(driver));
+        let mut command = Command::new(root.join(driver));
         command.arg0(driver).args(RELATIVE_GCC).args(["-E", "-v", "-x", language, "/dev/null"]);
-        let said = command.current_dir(&root).env_clear().stdin(Stdio::null()).output()?;
+        let said = command.current_dir(&*root).env_clear().stdin(Stdio::null()).output()?;
         let (text, is_success) = (String::from_utf8_lossy(&said.stderr), said.status.success());
         if is_success { Ok(Self::parse(&text)) } else { Err(failed!("{driver} does not start").with_output(text)) }
     }
@@ -60,14 +61,14 @@ impl SearchPaths {
 
 impl Gcc {
     /// Selects the driver, the directories that it searches and the specs that it reads there.
-    pub fn select(mounted: &mut Mounted, driver: &str) -> Result<Self> {
+    pub fn select(store: &Store, mounted: &mut Mounted, driver: &str) -> Result<Self> {
         let (language, compiler) = if driver.ends_with("++") { ("c++", "cc1plus") } else { ("c", "cc1") };
         let program = mounted.select_path(driver).ok_or_else(|| failed!("the toolchain has no {driver}"))?;
         let contents = mounted.contents(program).clone();
         let mut known = guard(&contents.compilers);
         let paths = match known.get(driver) {
             Some(paths) => paths.clone(),
-            None => Arc::new(SearchPaths::ask(mounted, driver, language)?),
+            None => Arc::new(SearchPaths::ask(store, mounted, driver, language)?),
         };
         known.insert(driver.to_owned(), paths.clone());
         drop(known);

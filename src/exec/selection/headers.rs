@@ -5,82 +5,100 @@ use std::collections::{BTreeSet, HashSet};
 use super::mounted::{Mounted, Place};
 use crate::base::Result;
 
-#[derive(Default)]
-pub(super) struct Headers {
+/// A header by its name in a directory. If that is a link, gcc still looks beside the link for what it includes.
+type Found = (Place, String);
+
+struct Scan<'a> {
+    mounted: &'a mut Mounted,
     /// All in which a name may be looked up.
-    pub directories: Vec<Place>,
+    directories: Vec<Place>,
     names: HashSet<String>,
-    scanned: HashSet<Place>,
-    pending: Vec<Place>,
+    seen: HashSet<Found>,
+    pending: Vec<Found>,
 }
 
-impl Headers {
-    /// Starts from `names`, and from `files` that the compile is given by their paths.
-    pub fn select(mounted: &mut Mounted, directories: Vec<Place>, names: Vec<String>, files: &[Place]) -> Result<Self> {
-        let sources = files.iter().filter(|one| mounted.file(**one).is_some_and(|locked| !locked.file.executable));
-        let mut headers = Self { directories, pending: sources.copied().collect(), ..Self::default() };
-        for name in &names {
-            headers.add_name(mounted, name);
+/// Starts from `names`, and from `files` that the compile is given by their paths.
+pub(super) fn select(mounted: &mut Mounted, directories: Vec<Place>, names: &[String], files: &[Place]) -> Result<()> {
+    let sources = files.iter().filter(|one| mounted.file(**one).is_some_and(|locked| !locked.file.executable));
+    let found = |one: &Place| Some((mounted.parent(*one)?, mounted.name(*one).to_owned()));
+    let pending = sources.filter_map(found).collect();
+    let mut scan = Scan { mounted, directories, pending, names: HashSet::new(), seen: HashSet::new() };
+    for name in names {
+        scan.add_name(name);
+    }
+    while let Some(header) = scan.pending.pop() {
+        scan.follow(header)?;
+    }
+    Ok(())
+}
+
+impl Scan<'_> {
+    fn look(&mut self, directory: Place, name: &str) {
+        let (above, last) = name.rsplit_once('/').unwrap_or(("", name));
+        if self.mounted.select(directory, name).is_some()
+            && let Some(beside) = self.mounted.find(directory, above)
+            && self.seen.insert((beside, last.to_owned()))
+        {
+            self.pending.push((beside, last.to_owned()));
         }
-        while let Some(place) = headers.pending.pop() {
-            if headers.scanned.insert(place) {
-                headers.scan(mounted, place)?;
-            }
-        }
-        Ok(headers)
     }
 
-    fn add_name(&mut self, mounted: &mut Mounted, name: &str) {
+    fn add_name(&mut self, name: &str) {
         if !self.names.contains(name) {
             self.names.insert(name.to_owned());
-            self.pending.extend(self.directories.iter().filter_map(|directory| mounted.select(*directory, name)));
+            for directory in self.directories.clone() {
+                self.look(directory, name);
+            }
         }
     }
 
-    fn add_directory(&mut self, mounted: &mut Mounted, directory: Place) {
+    fn add_directory(&mut self, directory: Place) {
         if !self.directories.contains(&directory) {
             self.directories.push(directory);
-            self.pending.extend(self.names.iter().filter_map(|name| mounted.select(directory, name)));
+            for name in self.names.clone() {
+                self.look(directory, &name);
+            }
         }
     }
 
-    fn scan(&mut self, mounted: &mut Mounted, place: Place) -> Result<()> {
-        let (Some(file), Some(beside)) = (mounted.file(place), mounted.parent(place)) else { return Ok(()) };
+    fn follow(&mut self, (beside, name): Found) -> Result<()> {
+        let Some(file) = self.mounted.find(beside, &name).and_then(|place| self.mounted.file(place)) else {
+            return Ok(());
+        };
         let directives = file.directives()?;
-        let is_computed = directives.has_computed_include;
+        let guesses = if directives.has_computed_include { Some(file.mentioned_headers()?.clone()) } else { None };
         for header in Vec::from_iter(directives.names().cloned()) {
             if header.is_quoted {
-                self.pending.extend(mounted.select(beside, &header.name));
+                self.look(beside, &header.name);
             }
-            self.add_name(mounted, &header.name);
+            self.add_name(&header.name);
         }
         // A macro may give this file's own name, which then must find the same file as it does here.
-        let path = mounted.path(place);
-        let name_in =
-            |directory: &Place| Some(path.strip_prefix(&mounted.path(*directory))?.strip_prefix('/')?.to_owned());
-        let own_names = Vec::from_iter(self.directories.iter().filter_map(name_in));
-        for name in &own_names {
-            self.add_name(mounted, name);
+        let (mut own_name, mut library, mut below) = (name, None, None);
+        for above in Vec::from_iter(std::iter::successors(Some(beside), |one| self.mounted.parent(*one))) {
+            if self.directories.contains(&above) {
+                self.add_name(&own_name);
+                library = below;
+            }
+            own_name = format!("{}/{own_name}", self.mounted.name(above));
+            below = Some(above);
         }
-        if is_computed {
-            self.add_directory(mounted, beside);
-            let depth = own_names.iter().map(|name| name.matches('/').count()).max().unwrap_or_default();
-            self.add_guesses(mounted, place, depth)?;
+        if let Some(guesses) = guesses {
+            self.add_directory(beside);
+            self.add_guesses(library, &guesses);
         }
         Ok(())
     }
 
-    /// Thrust writes `<SYSTEM_ROOT/copy.h>` or `SYSTEM_HEADER(copy.h)`, which may be any `copy.h` under `thrust/`. That
-    /// directory is `depth` levels above the file.
-    fn add_guesses(&mut self, mounted: &mut Mounted, place: Place, depth: usize) -> Result<()> {
-        let Some(file) = mounted.file(place) else { return Ok(()) };
-        let names = file.mentioned_headers()?.clone();
-        let mut below = Vec::from_iter(std::iter::successors(Some(place), |one| mounted.parent(*one)).nth(depth));
+    /// Thrust writes `<SYSTEM_ROOT/copy.h>` or `SYSTEM_HEADER(copy.h)`, which may be any `copy.h` under `thrust/`.
+    fn add_guesses(&mut self, library: Option<Place>, names: &HashSet<String>) {
+        let mut below = Vec::from_iter(library);
         while let Some(directory) = below.pop() {
-            self.pending.extend(mounted.select_matching(directory, |name| names.contains(name)));
-            below.extend(mounted.directories_in(directory));
+            for name in names {
+                self.look(directory, name);
+            }
+            below.extend(self.mounted.directories_in(directory));
         }
-        Ok(())
     }
 }
 
@@ -100,7 +118,7 @@ mod tests {
     fn select(entries: &[(&str, &str)]) -> Vec<String> {
         let (_folder, mut mounted) = mounted(entries);
         let directories = ["top/first", "top/last"].map(|path| mounted.find_path(path).unwrap());
-        Headers::select(&mut mounted, directories.into(), strings!["a.h"], &[]).unwrap();
+        super::select(&mut mounted, directories.into(), &strings!["a.h"], &[]).unwrap();
         selected_files(&mounted).iter().map(|path| path["top/".len()..].to_owned()).collect()
     }
 
@@ -143,6 +161,18 @@ mod tests {
             ("last/other/x.h", ""),
         ]);
         assert_eq!(selected, ["first/a.h", "last/lib/detail/b.h", "last/lib/one/x.h", "last/lib/two/y.cuh"]);
+    }
+
+    #[test]
+    fn a_header_that_is_a_link_includes_what_lies_beside_the_link() {
+        let selected = select(&[
+            ("first/a.h", "#include <sub/b.h>"),
+            ("last/sub/b.h", "->../../real/b.h"),
+            ("last/sub/c.h", ""),
+            ("real/b.h", "#include \"c.h\""),
+            ("real/c.h", ""),
+        ]);
+        assert_eq!(selected, ["first/a.h", "last/sub/c.h", "real/b.h"]);
     }
 
     #[test]

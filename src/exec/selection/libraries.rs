@@ -66,7 +66,8 @@ pub(super) fn missed(log: &str) -> impl Iterator<Item = String> {
     let lines = log.lines().filter(|line| line.contains("not found") || line.contains("cannot find"));
     lines.flat_map(|line| line.split([' ', ',', ':'])).flat_map(|word| match word.strip_prefix("-l") {
         Some(name) => strings![format!("lib{name}.so"), format!("lib{name}.a")],
-        None => strings![word],
+        None if word.starts_with("lib") => strings![word],
+        None => Vec::new(),
     })
 }
 

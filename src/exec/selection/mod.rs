@@ -10,102 +10,61 @@ mod headers;
 mod libraries;
 mod mounted;
 
-pub use contents::{Contents, Kind};
-use gcc::Gcc;
-use headers::Headers;
-use mounted::{Mounted, Place};
-
 use std::sync::Arc;
 
-use super::executor::Job;
+pub use contents::{Contents, Kind};
+use gcc::Gcc;
+use mounted::{Mounted, Place};
+
+use super::needs::Needs;
+use super::step::Step;
 use crate::base::{Result, unique};
 use crate::fetch::LOADER;
+use crate::inputs::{Snapshot, missing_names};
+use crate::store::Store;
 
 pub const SHELL: &str = "tools/bin/bash";
 /// What gcc's driver starts, or hands to the linker, in a link.
 const LINKERS: [&str; 7] = ["collect2", "ld", "ld.bfd", "nm", "strip", "lto-wrapper", "liblto_plugin.so"];
 
-/// What a step takes from its mounts, besides the files that its arguments name and the libraries of its `-l` flags.
-#[derive(Clone, Debug, Default)]
-pub enum Needs {
-    #[default]
-    Nothing,
-    /// A directory stands for the files in it.
-    Files(Vec<String>),
-    /// It tests which directories exist, and has this gcc preprocess an empty file.
-    Survey { gcc: String, files: Vec<String> },
-    /// Its program is gcc, and its generated inputs include these headers.
-    Compile(&'static [&'static str]),
-    /// Its program is gcc, which adds these libraries by itself.
-    Link(Vec<&'static str>),
-}
-
 pub struct Selection {
     mounted: Mounted,
-    /// The directories that the arguments name.
-    directories: Vec<Place>,
-    headers: Headers,
     /// Whether it holds `SHELL`.
     pub has_shell: bool,
 }
 
-impl Selection {
-    /// `contents` are those of the job's prefixes, in their order.
-    pub fn of(job: &Job, contents: Vec<Arc<Contents>>) -> Result<Self> {
-        let step = &job.step;
-        let mut mounted = Mounted::new(job.prefixes.iter().map(|(path, _)| path.clone()).zip(contents).collect());
-        let words: Vec<&str> = step.argv.iter().chain(&step.flags.words).map(String::as_str).collect();
-        let named = unique(words.iter().flat_map(|word| mounted.select_named_in(word)).collect::<Vec<_>>());
-        let (directories, files): (Vec<Place>, Vec<Place>) = named.iter().partition(|one| mounted.is_directory(**one));
-        let has_shell = mounted.select_path(SHELL).is_some();
-        let mut selection = Self { mounted, directories, headers: Headers::default(), has_shell };
-        let mut libraries = libraries::asked_for(&words);
-        match &step.needs {
-            Needs::Nothing => {}
-            Needs::Files(paths) => selection.mounted.select_files(paths),
-            Needs::Survey { gcc, files } => {
-                selection.mounted.select_files(files);
-                selection.mounted.select_every_directory();
-                selection.select_compiler(job, gcc, &words, &[], &[])?;
-            }
-            Needs::Compile(headers) => selection.select_compiler(job, &step.argv[0], &words, headers, &files)?,
-            Needs::Link(implied) => {
-                selection.select_linker(&step.argv[0], &words)?;
-                libraries.extend(implied.iter().map(|name| name.to_string()));
-            }
-        }
-        libraries::select_linked(&mut selection.mounted, &selection.directories, libraries)?;
-        libraries::select_loaded(&mut selection.mounted, LOADER)?;
-        Ok(selection)
-    }
+/// A selection in progress.
+struct Selector<'a> {
+    mounted: Mounted,
+    store: &'a Store,
+    snapshot: Option<&'a Snapshot>,
+    /// The arguments, and the words of their response files.
+    words: Vec<&'a str>,
+    /// What those name.
+    directories: Vec<Place>,
+    files: Vec<Place>,
+}
 
-    fn select_compiler(
-        &mut self,
-        job: &Job,
-        driver: &str,
-        words: &[&str],
-        names: &[&str],
-        files: &[Place],
-    ) -> Result<()> {
-        let gcc = Gcc::select(&mut self.mounted, driver)?;
+impl Selector<'_> {
+    fn select_compiler(&mut self, driver: &str, headers: &[&str]) -> Result<()> {
+        let gcc = Gcc::select(self.store, &mut self.mounted, driver)?;
         gcc.select_programs(&mut self.mounted, &[gcc.compiler]);
-        if !words.contains(&"-E") {
+        if !self.words.contains(&"-E") {
             gcc.select_programs(&mut self.mounted, &["as"]);
         }
-        let mut names: Vec<String> =
-            names.iter().chain(words).chain(&[gcc::PREDEFINED]).map(|name| name.to_string()).collect();
-        if let Some(snapshot) = &job.snapshot {
+        // Any word may follow an `-include`.
+        let given = headers.iter().chain(&self.words).chain(&[gcc::PREDEFINED]);
+        let mut names: Vec<String> = given.map(|name| name.to_string()).collect();
+        if let Some(snapshot) = self.snapshot {
             names.extend(snapshot.header_names()?);
         }
-        let directories = [self.directories.as_slice(), &gcc.include].concat();
-        self.headers = Headers::select(&mut self.mounted, directories, names, files)?;
-        Ok(())
+        headers::select(&mut self.mounted, [self.directories.as_slice(), &gcc.include].concat(), &names, &self.files)
     }
 
-    fn select_linker(&mut self, driver: &str, words: &[&str]) -> Result<()> {
-        let gcc = Gcc::select(&mut self.mounted, driver)?;
+    fn select_linker(&mut self, driver: &str) -> Result<()> {
+        let gcc = Gcc::select(self.store, &mut self.mounted, driver)?;
         gcc.select_programs(&mut self.mounted, &LINKERS);
-        if words.iter().any(|word| word.starts_with("-flto")) {
+        if self.words.iter().any(|word| word.starts_with("-flto")) {
             gcc.select_programs(&mut self.mounted, &["lto1", "as"]);
         }
         for directory in &gcc.libraries {
@@ -115,18 +74,52 @@ impl Selection {
         Ok(())
     }
 
+    fn select(mut self, step: &Step) -> Result<Selection> {
+        let mut libraries = libraries::asked_for(&self.words);
+        match &step.needs {
+            Needs::Nothing => {}
+            Needs::Files(paths) => self.mounted.select_files(paths),
+            Needs::Survey { gcc, files } => {
+                self.mounted.select_files(files);
+                self.mounted.select_every_directory();
+                self.select_compiler(gcc, &[])?;
+            }
+            Needs::Compile(headers) => self.select_compiler(&step.argv[0], headers)?,
+            Needs::Link(implied) => {
+                self.select_linker(&step.argv[0])?;
+                libraries.extend(implied.iter().map(|name| name.to_string()));
+            }
+        }
+        libraries::select_linked(&mut self.mounted, &self.directories, libraries)?;
+        let has_shell = self.mounted.select_path(SHELL).is_some();
+        libraries::select_loaded(&mut self.mounted, LOADER)?;
+        Ok(Selection { mounted: self.mounted, has_shell })
+    }
+}
+
+impl Selection {
+    /// `mounts` are by their paths in the step's root.
+    pub fn of(
+        store: &Store,
+        step: &Step,
+        mounts: Vec<(String, Arc<Contents>)>,
+        snapshot: Option<&Snapshot>,
+    ) -> Result<Self> {
+        let mut mounted = Mounted::new(mounts);
+        let words: Vec<&str> = step.argv.iter().chain(&step.flags.words).map(String::as_str).collect();
+        let named = unique(words.iter().flat_map(|word| mounted.select_named_in(word)).collect::<Vec<_>>());
+        let (directories, files) = named.iter().partition(|one| mounted.is_directory(**one));
+        Selector { mounted, store, snapshot, words, directories, files }.select(step)
+    }
+
     /// By their paths in the step's root.
     pub fn entries(&self) -> impl Iterator<Item = (String, &Kind)> {
         self.mounted.selected().map(|place| (self.mounted.path(place), self.mounted.kind(place)))
     }
 
-    /// A header or a library that a tool says it did not find, and that it would have found here.
+    /// A header or a library that a tool says it did not find, and that it may find here.
     pub fn lacked(&self, log: &str) -> Option<String> {
-        let is_held_back = |directories: &[Place], name: &str| {
-            directories.iter().filter_map(|one| self.mounted.find(*one, name)).any(|one| !self.mounted.is_selected(one))
-        };
-        let header = crate::inputs::missing_names(log).find(|name| is_held_back(&self.headers.directories, name));
-        header.map(str::to_owned).or_else(|| libraries::missed(log).find(|name| is_held_back(&self.directories, name)))
+        missing_names(log).map(str::to_owned).chain(libraries::missed(log)).find(|name| self.mounted.holds_back(name))
     }
 
     /// Whether one of the files that a compile opened may have tested for a header that no scan can name.

@@ -45,6 +45,10 @@ impl Mounted {
         Some(Place { node: self.contents(place).nodes[place.node].parent?, ..place })
     }
 
+    pub fn name(&self, place: Place) -> &str {
+        self.contents(place).nodes[place.node].path.rsplit('/').next().unwrap_or_default()
+    }
+
     /// Links are not followed.
     pub fn directories_in(&self, place: Place) -> Vec<Place> {
         let Kind::Directory(entries) = self.kind(place) else { return Vec::new() };
@@ -61,8 +65,13 @@ impl Mounted {
         self.selected.iter().copied()
     }
 
-    pub fn is_selected(&self, place: Place) -> bool {
-        self.selected.contains(&place)
+    /// Whether a path that ends with `name` is not selected.
+    pub fn holds_back(&self, name: &str) -> bool {
+        let end = format!("/{name}");
+        self.mounts.iter().enumerate().any(|(mount, (_, contents))| {
+            let mut nodes = contents.nodes.iter().enumerate();
+            nodes.any(|(node, one)| one.path.ends_with(&end) && !self.selected.contains(&Place { mount, node }))
+        })
     }
 
     /// `passed` gets every directory and link on the way, and the end.

@@ -2,6 +2,7 @@
 
 mod profile;
 mod settings;
+mod variables;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +12,9 @@ use object_store::ObjectStore;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::{HttpConnector, HttpRequestBody, ReqwestConnector};
 use object_store::prefix::PrefixStore;
-use settings::{Settings, Variables, anonymous};
+use settings::{Settings, anonymous};
 use tokio::sync::OnceCell;
+use variables::Variables;
 
 use super::storage::{Objects, found};
 use crate::base::{Error, Result};

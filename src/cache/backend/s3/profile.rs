@@ -18,7 +18,7 @@ use aws_types::os_shim_internal::{Env, Fs};
 use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 
-use super::settings::Variables;
+use super::variables::Variables;
 use crate::base::{Error, Result, list, ui};
 
 /// A program that gives keys may ask the user for a password.

@@ -1,7 +1,5 @@
 //! Where a bucket is, and which credentials it may be sent.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +7,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};
 
 use super::profile::Profile;
+use super::variables::Variables;
 use crate::base::Result;
 use crate::config::{CacheConfig, Credential};
 
@@ -45,9 +44,6 @@ const LATE: [Way; 2] = [
     },
 ];
 
-/// The environment, less its empty variables: CI gives an empty one for a secret that is not set.
-pub(super) struct Variables(BTreeMap<String, String>);
-
 /// How requests are signed, in words that follow "it denies access".
 pub(super) struct Signer {
     words: String,
@@ -64,28 +60,6 @@ pub(super) struct Settings {
 impl std::fmt::Display for Signer {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&self.words)
-    }
-}
-
-impl FromIterator<(String, String)> for Variables {
-    fn from_iter<I: IntoIterator<Item = (String, String)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().filter(|(_, value)| !value.trim().is_empty()).collect())
-    }
-}
-
-impl Variables {
-    pub fn of_process() -> Self {
-        let text = |(name, value): (OsString, OsString)| name.into_string().ok().zip(value.into_string().ok());
-        std::env::vars_os().filter_map(text).collect()
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    fn settings(&self) -> impl Iterator<Item = (Key, &String)> {
-        let own = self.0.iter().filter(|(name, _)| name.starts_with("AWS_"));
-        own.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)))
     }
 }
 

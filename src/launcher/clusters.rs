@@ -1,4 +1,5 @@
-//! Leaves a cluster alone for a while after a call gave it up. So one call waits and warns, and not each of hundreds.
+//! What the calls of a build tell each other of a cluster: that its workers are busy with their steps, or that one gave
+//! it up. It is then left alone for a while, so that one call waits and warns, and not each of hundreds.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,6 +41,7 @@ impl Watched {
         let mut watched = Vec::new();
         for client in backends.filter_map(|backend| backend.cluster.clone()) {
             let note = note_of(&fetcher.store, &client);
+            client.progress.share_through(note.with_extension("progress"));
             match fetcher.store.load::<GivenUp>(&note) {
                 Ok(Some(last)) if last.at.elapsed().is_ok_and(|age| age < REST) => client.leave_alone(last.is_down),
                 _ => watched.push((client, note)),
