@@ -55,12 +55,15 @@ def main() -> None:
         try:
             remote = ("--remote", url, "--remote-only", "--remote-jobs", "1")
             build(binary, work, *remote)
-            print("| Local steps | Remote build | Remote steps | Overhead of each |\n|---|---|---|---|")
+            print("| Build | Steps | In the tools | Outside them, for each | Starting one |\n|---|---|---|---|---|")
             overheads = []
             for _ in range(options.rounds):
-                (_, local), (seconds, steps) = build(binary, work, "-j1", "--no-remote"), build(binary, work, *remote)
-                overheads.append((seconds - sum(local)) / len(steps))
-                print(f"| {sum(local):.2f} s | {seconds:.2f} s | {len(steps)}, {sum(steps):.2f} s | {overheads[-1]:.3f} s |")
+                _, local = build(binary, work, "-j1", "--no-remote")
+                seconds, steps = build(binary, work, *remote)
+                # The worker's time for a step includes starting its sandbox, which shows in the shortest step.
+                outside, start = (seconds - sum(steps)) / len(steps), min(steps) - min(local)
+                overheads.append(outside + start)
+                print(f"| {seconds:.2f} s | {len(steps)} | {sum(steps):.2f} s | {outside:.3f} s | {start:.3f} s |")
             print(f"\nmedian {statistics.median(overheads):.3f} s")
         finally:
             server.terminate()

@@ -88,7 +88,7 @@ def schedule(steps: list[Step], workers: int, overhead: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", type=Path, metavar="TRACE", help="first replace the times with a trace.json's")
-    parser.add_argument("--overhead", type=float, default=0.2, help="the seconds that a cluster adds to each step")
+    parser.add_argument("--overhead", type=float, default=0.12, help="the seconds that a cluster adds to each step")
     options = parser.parse_args()
     if options.record:
         record(options.record)

@@ -16,7 +16,7 @@ const LARGEST_SCRIPT: u64 = 64 << 10;
 
 pub enum Kind {
     Directory(BTreeMap<String, usize>),
-    File(LockedFile),
+    File(Box<LockedFile>),
     Link(String),
 }
 
@@ -85,7 +85,7 @@ impl Contents {
                 Entry::Link(target) => Kind::Link(target),
                 Entry::File(file) => {
                     let (directives, mentioned, needed) = Default::default();
-                    Kind::File(LockedFile { file, on_disk: root.join(&path), directives, mentioned, needed })
+                    Kind::File(LockedFile { file, on_disk: root.join(&path), directives, mentioned, needed }.into())
                 }
             };
         }

@@ -118,7 +118,7 @@ mod tests {
     fn select(entries: &[(&str, &str)]) -> Vec<String> {
         let (_folder, mut mounted) = mounted(entries);
         let directories = ["top/first", "top/last"].map(|path| mounted.find_path(path).unwrap());
-        super::select(&mut mounted, directories.into(), &strings!["a.h"], &[]).unwrap();
+        super::select(&mut mounted, directories.into(), &["a.h".to_owned()], &[]).unwrap();
         selected_files(&mounted).iter().map(|path| path["top/".len()..].to_owned()).collect()
     }
 
@@ -183,7 +183,7 @@ mod tests {
             ("built.h", "#if HAS(STRING(a.h))"),
             ("direct.h", "#if __has_include(NAME)"),
         ]);
-        let is_blind = |name: &str| has_blind_test(&mounted, &strings!["top/has.h", format!("top/{name}")]).unwrap();
+        let is_blind = |name: &str| has_blind_test(&mounted, &["has.h", name].map(|one| format!("top/{one}"))).unwrap();
         assert_eq!(["plain.h", "built.h", "direct.h"].map(is_blind), [false, true, true]);
     }
 }
