@@ -5,6 +5,7 @@ mod error;
 mod digest;
 mod encoding;
 pub mod files;
+pub mod http;
 mod path;
 mod platform;
 mod published;

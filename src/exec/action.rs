@@ -11,7 +11,7 @@ use super::request::{Request, WRITTEN};
 use super::selection::{Contents, Kind, SHELL, Selection};
 use super::step::Step;
 use crate::base::{Digest, Result, guard};
-use crate::fetch::LOADER;
+use crate::fetch::{LOADER, on_locked_loader};
 use crate::inputs::{Snapshot, Staged};
 use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function};
 use crate::store::{Shelf, Store};
@@ -42,6 +42,8 @@ pub struct Actions {
     store: Arc<Store>,
     client: Arc<Client>,
     contents: Memo<PathBuf, Arc<Contents>>,
+    /// What programs of this machine load, by their files. Finding that out starts `ldconfig`.
+    libraries: Memo<Vec<PathBuf>, BTreeMap<String, PathBuf>>,
     /// The server's names for files of this machine.
     blobs: Memo<Digest, Blob>,
 }
@@ -111,7 +113,8 @@ impl Root<'_> {
     /// Adds what these files of this machine load, and returns the words that start such a program there.
     fn add_loader(&mut self, files: &[&Path], env: &BTreeMap<String, String>) -> Result<Vec<String>> {
         let mut start = Vec::new();
-        for (name, on_disk) in libraries_of(files, env)? {
+        let key = files.iter().map(|file| file.to_path_buf()).collect();
+        for (name, on_disk) in self.actions.libraries.get(key, || libraries_of(files, env))? {
             let path = format!("{INSTALLED_LOADER}/{name}");
             self.add_machines_file(&path, &on_disk)?;
             if name.starts_with("ld-linux") {
@@ -132,7 +135,7 @@ impl Root<'_> {
     /// The words that start a shell: the locked one, or else this machine's.
     fn add_shell(&mut self, selection: &Selection) -> Result<Vec<String>> {
         if selection.has_shell {
-            return Ok(strings![format!("{LOADER}/ld.so"), "--library-path", LOADER, SHELL, "--norc"]);
+            return Ok([on_locked_loader(SHELL), strings!["--norc"]].concat());
         }
         let (path, on_disk) = ("installed/sh", Path::new("/bin/sh"));
         self.add_machines_file(path, on_disk)?;
@@ -142,7 +145,13 @@ impl Root<'_> {
 
 impl Actions {
     pub fn new(store: Arc<Store>, client: Arc<Client>) -> Self {
-        Self { store, client, contents: Memo(Mutex::default()), blobs: Memo(Mutex::default()) }
+        Self {
+            store,
+            client,
+            contents: Memo(Mutex::default()),
+            libraries: Memo(Mutex::default()),
+            blobs: Memo(Mutex::default()),
+        }
     }
 
     /// For a file that was downloaded, and so need not be hashed again.

@@ -29,7 +29,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 pub use net::{Net, shown};
 pub use package::{Package, Part, Registry};
 pub use prefix::{Prefix, PrefixKind};
-pub use seal::{LOADER, RELATIVE_GCC};
+pub use seal::{LOADER, RELATIVE_GCC, on_locked_loader};
 use tokio::sync::Semaphore;
 use url::Url;
 pub use wheel::{Wheel, marker_environment};

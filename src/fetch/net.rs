@@ -10,6 +10,7 @@ use reqwest::{Request, Response, StatusCode};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, RequestBuilder};
 use url::Url;
 
+use crate::base::http::{USER_AGENT, is_transient};
 use crate::base::{Error, Result, ui};
 use crate::config::{Credential, Settings};
 
@@ -52,9 +53,7 @@ impl Middleware for Persist {
         for failures in 0..TRIES - 1 {
             let Some(copy) = request.try_clone() else { break };
             match next.clone().run(copy, extensions).await {
-                Ok(response) if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) => {
-                    return Ok(response);
-                }
+                Ok(response) if !is_transient(response.status()) => return Ok(response),
                 _ => back_off(failures).await,
             }
         }
@@ -98,7 +97,7 @@ impl Net {
     pub fn client(&self) -> Result<&ClientWithMiddleware> {
         let build = || {
             let client = reqwest::Client::builder()
-                .user_agent(concat!("cudabuild/", env!("CARGO_PKG_VERSION")))
+                .user_agent(USER_AGENT)
                 .connect_timeout(Duration::from_secs(15))
                 .read_timeout(Duration::from_secs(120));
             Ok(ClientBuilder::new(client.build()?).with(Persist(self.settings.clone())).build())

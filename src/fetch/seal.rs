@@ -19,6 +19,11 @@ pub const LOADER: &str = "tools/loader";
 /// Keeps gcc from resolving links, which would write the store's path into its output.
 pub const RELATIVE_GCC: [&str; 2] = ["-no-canonical-prefixes", "-fno-canonical-system-headers"];
 
+/// A program that has the machine's loader written into it, started on the locked one.
+pub fn on_locked_loader(program: &str) -> Vec<String> {
+    strings![format!("{LOADER}/ld.so"), "--library-path", LOADER, program]
+}
+
 /// The new content of a file that must be rewritten for the sandbox.
 pub fn rewrite(package: &Package, path: &Path, file: FileRef) -> Result<Option<Vec<u8>>> {
     let is_gcc =

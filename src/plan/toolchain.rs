@@ -9,7 +9,7 @@ use super::environment::nvcc_path;
 use crate::base::{Platform, Version};
 use crate::config::{Config, Library, PYTHON, TORCH};
 use crate::exec::{Label, Mount, Needs, Step};
-use crate::fetch::{LOADER, Part, Prefix, PrefixKind, RELATIVE_GCC};
+use crate::fetch::{Part, Prefix, PrefixKind, RELATIVE_GCC, on_locked_loader};
 use crate::inspect::Manylinux;
 use crate::lock::{Lock, Resolution, Torch};
 
@@ -171,11 +171,6 @@ impl Compiler {
         [self.program(name)].into_iter().chain(RELATIVE_GCC.map(str::to_owned)).collect()
     }
 
-    /// A program that has the machine's loader written into it, started on the locked one.
-    pub fn on_locked_loader(program: &str) -> Vec<String> {
-        strings![format!("{LOADER}/ld.so"), "--library-path", LOADER, program]
-    }
-
     /// Its intermediate files go to `keep_dir`, under names that hold no process id.
     pub fn nvcc(&self, keep_dir: &str) -> Vec<String> {
         let flags = strings![
@@ -187,7 +182,7 @@ impl Compiler {
             "--keep-dir",
             keep_dir
         ];
-        [Self::on_locked_loader(&self.nvcc), flags].concat()
+        [on_locked_loader(&self.nvcc), flags].concat()
     }
 
     pub fn step(&self, label: Label, argv: Vec<String>) -> Step {

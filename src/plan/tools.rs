@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::phases::{PhaseKind, SOURCE_NAME, SOURCE_PATH, Script, set_value};
 use super::toolchain::Compiler;
 use crate::exec::{Installed, Label, Needs, Step};
+use crate::fetch::on_locked_loader;
 
 const LIBDEVICE: &str = "NVVMIR_LIBRARY_DIR";
 /// What the stub and the fatbin's source include.
@@ -57,7 +58,7 @@ fn locked_step(compiler: &Compiler, script: &Script, kind: PhaseKind, label: Lab
     let bin = script.variables.get("_HERE_").cloned().unwrap_or_default();
     let nvvm = script.variables.get("CICC_PATH").cloned().unwrap_or(format!("{bin}/../nvvm/bin"));
     let program = format!("{}/{}", if kind == PhaseKind::Cicc { &nvvm } else { &bin }, kind.name());
-    argv.splice(..1, Compiler::on_locked_loader(&in_tools(&program)));
+    argv.splice(..1, on_locked_loader(&in_tools(&program)));
     let env = script.variables.get(LIBDEVICE).map(|path| (LIBDEVICE.to_owned(), in_tools(path)));
     let needs = match kind {
         PhaseKind::Cicc | PhaseKind::Nvlink => {

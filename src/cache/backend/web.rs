@@ -10,6 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::storage::{Body, Listed, Storage, Written};
+use crate::base::http::{USER_AGENT, is_transient};
 use crate::base::{Error, Result};
 use crate::store::FORMAT;
 
@@ -91,7 +92,7 @@ impl Web {
     pub fn new(url: &Url, authorization: Option<&http::HeaderValue>, connecting: Duration) -> Result<Self> {
         let headers = authorization.map(|value| (http::header::AUTHORIZATION, value.clone()));
         let client = reqwest::Client::builder()
-            .user_agent(concat!("cudabuild/", env!("CARGO_PKG_VERSION")))
+            .user_agent(USER_AGENT)
             .default_headers(headers.into_iter().collect())
             .connect_timeout(connecting);
         Ok(Self { url: url.clone(), client: client.build()?, made: Default::default() })
@@ -106,9 +107,7 @@ impl Web {
     async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Response> {
         for tries in 1..TRIES {
             match request().send().await {
-                Ok(response) if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) => {
-                    return Ok(response);
-                }
+                Ok(response) if !is_transient(response.status()) => return Ok(response),
                 _ => tokio::time::sleep(PAUSE * tries).await,
             }
         }
@@ -155,13 +154,16 @@ impl Storage for Web {
     async fn put(&self, name: &str, bytes: &[u8]) -> Result<Written> {
         let url = self.url_of(name);
         let request = || self.client.put(url.clone()).body(bytes.to_vec());
-        let mut status = request().send().await.ok().map(|response| response.status());
-        // With no directory, Apache says 409 or 403, nginx 500, and others 404.
-        if status.is_some_and(|status| matches!(status.as_u16(), 403 | 404 | 409 | 500)) {
-            self.make_directories(&url).await?;
-        }
-        status = status.filter(|status| status.is_success() || *status == StatusCode::PAYLOAD_TOO_LARGE);
-        match if let Some(status) = status { status } else { self.send(request).await?.status() } {
+        let status = match request().send().await.map(|response| response.status()) {
+            Ok(status) if status.is_success() || status == StatusCode::PAYLOAD_TOO_LARGE => status,
+            // With no directory, Apache says 409 or 403, nginx 500, and others 404.
+            Ok(status) if matches!(status.as_u16(), 403 | 404 | 409 | 500) => {
+                self.make_directories(&url).await?;
+                self.send(request).await?.status()
+            }
+            _ => self.send(request).await?.status(),
+        };
+        match status {
             StatusCode::PAYLOAD_TOO_LARGE => Ok(Written::TooLarge),
             status if status.is_success() => Ok(Written::Whole),
             status => Err(refusal("PUT", status)),

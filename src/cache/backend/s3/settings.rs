@@ -8,7 +8,7 @@ use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};
 
 use super::profile::Profile;
 use super::variables::Variables;
-use crate::base::Result;
+use crate::base::{Result, list};
 use crate::config::{CacheConfig, Credential};
 
 const FIRST_REGION: &str = "us-east-1";
@@ -20,28 +20,19 @@ const PROXY: [ClientConfigKey; 3] =
 
 /// A way to sign that variables select.
 struct Way {
-    /// Its variable, for messages.
-    name: &'static str,
+    /// Messages call it by the first.
     needed: &'static [Key],
     optional: &'static [Key],
 }
 
 /// Those that come before a profile, and those that come after it.
 const EARLY: [Way; 2] = [
-    Way { name: "AWS_ACCESS_KEY_ID", needed: &[Key::AccessKeyId, Key::SecretAccessKey], optional: &[Key::Token] },
-    Way { name: "AWS_WEB_IDENTITY_TOKEN_FILE", needed: &[Key::WebIdentityTokenFile, Key::RoleArn], optional: &[] },
+    Way { needed: &[Key::AccessKeyId, Key::SecretAccessKey], optional: &[Key::Token] },
+    Way { needed: &[Key::WebIdentityTokenFile, Key::RoleArn], optional: &[] },
 ];
 const LATE: [Way; 2] = [
-    Way {
-        name: "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-        needed: &[Key::ContainerCredentialsRelativeUri],
-        optional: &[],
-    },
-    Way {
-        name: "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-        needed: &[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile],
-        optional: &[],
-    },
+    Way { needed: &[Key::ContainerCredentialsRelativeUri], optional: &[] },
+    Way { needed: &[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile], optional: &[] },
 ];
 
 /// How requests are signed, in words that follow "it denies access".
@@ -63,13 +54,17 @@ impl std::fmt::Display for Signer {
     }
 }
 
+fn variable(key: &Key) -> String {
+    key.as_ref().to_uppercase()
+}
+
 impl Way {
     fn uses(&self, key: &Key) -> bool {
         self.needed.contains(key) || self.optional.contains(key)
     }
 
-    fn missing(&self, variables: &Variables) -> Vec<&Key> {
-        self.needed.iter().filter(|key| variables.settings().all(|(set, _)| set != **key)).collect()
+    fn first_missing(&self, variables: &Variables) -> Option<&Key> {
+        self.needed.iter().find(|key| variables.settings().all(|(set, _)| set != **key))
     }
 }
 
@@ -149,10 +144,10 @@ async fn sign(
     }
     let Some(profile) = profile else { return unsigned(builder, "only the manifest names this bucket".to_owned()) };
     let by_variables = |ways: &[Way]| {
-        let way = ways.iter().find(|way| way.missing(variables).is_empty())?;
+        let way = ways.iter().find(|way| way.first_missing(variables).is_none())?;
         let own = variables.settings().filter(|(key, _)| way.uses(key));
         let builder = own.fold(builder.clone(), |builder, (key, value)| builder.with_config(key, value));
-        Some((builder, signer(format!("to the credentials from {}", way.name))))
+        Some((builder, signer(format!("to the credentials from {}", variable(&way.needed[0])))))
     };
     if let Some(chosen) = by_variables(&EARLY) {
         return Ok(chosen);
@@ -174,8 +169,7 @@ async fn sign(
     if config.instance_credentials {
         return Ok((builder, signer("to this machine's credentials from the metadata service".to_owned())));
     }
-    let unset = |way: &Way| Vec::from_iter(way.missing(variables).iter().map(|key| key.as_ref().to_uppercase()));
-    let unset = crate::base::list(EARLY.iter().chain(&LATE).filter_map(|way| unset(way).into_iter().next()));
+    let unset = list(EARLY.iter().chain(&LATE).filter_map(|way| way.first_missing(variables)).map(variable));
     unsigned(builder, format!("{unset} are empty or unset, {of_profile}, and `instance-credentials` is off"))
 }
 
