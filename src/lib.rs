@@ -2,29 +2,44 @@
 //!
 //! The command line and the file formats are the interface; `docs/architecture.md` describes the modules.
 #![deny(unsafe_code)]
+// Windows has no use for some of what the common modules offer.
+#![cfg_attr(windows, allow(dead_code, unused_imports))]
 
 #[macro_use]
 mod base;
-mod cache;
 mod cli;
 mod code;
-mod compile;
 mod config;
 mod cuda;
 mod develop;
-mod exec;
 mod fetch;
 mod init;
 mod inputs;
 mod inspect;
-mod launcher;
 mod lock;
-mod nix;
-mod plan;
-mod realize;
-mod remote;
-mod schedule;
+mod setup;
 mod store;
+
+// These build in a sandbox, or serve what does.
+#[cfg(unix)]
+mod cache;
+#[cfg(unix)]
+mod compile;
+#[cfg(unix)]
+mod exec;
+#[cfg(unix)]
+mod launcher;
+#[cfg(unix)]
+mod nix;
+#[cfg(unix)]
+mod plan;
+#[cfg(unix)]
+mod realize;
+#[cfg(unix)]
+mod remote;
+#[cfg(unix)]
+mod schedule;
+#[cfg(unix)]
 mod wheel;
 
 /// Runs the command line of this process.

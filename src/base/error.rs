@@ -125,6 +125,11 @@ impl Error {
         self.0.kind
     }
 
+    /// Its fixes on one line.
+    pub fn advice(&self) -> String {
+        self.0.help.join(", ")
+    }
+
     pub fn output(&self) -> &str {
         &self.0.output
     }

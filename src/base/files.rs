@@ -1,14 +1,12 @@
 //! Atomic file operations, and other helpers for files.
 
 use std::collections::BTreeSet;
-use std::fs::Permissions;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use super::{Result, guard};
+use super::{Result, guard, os};
 
 /// The modification time of every file that a step sees: 1980-01-01.
 pub const EPOCH: u64 = 315_532_800;
@@ -23,6 +21,11 @@ pub fn expect_utf8(path: &Path) -> Result<()> {
         Some(_) => Ok(()),
         None => Err(invalid!("the path {path:?} is not UTF-8").help("rename that directory, or use another")),
     }
+}
+
+/// With no links in it, and on Windows in the form that other programs take.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    Ok(dunce::simplified(&fs_err::canonicalize(path)?).to_owned())
 }
 
 pub fn create_parent(path: &Path) -> Result<()> {
@@ -44,24 +47,19 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(path: &Path) -> io::Result<Self> {
-        let place = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let place = dunce::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = place.parent().unwrap_or(&place);
         std::fs::create_dir_all(folder)?;
-        let (file, temp) =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?.into_parts();
+        let (file, temp) = os::file_to_replace(folder, &place)?.into_parts();
         guard(&DRAFTS).insert(temp.to_path_buf());
-        if let Ok(old) = std::fs::metadata(&place) {
-            // Only root may change a file's owner, and some file systems have no modes.
-            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
-            let _ = file.set_permissions(old.permissions());
-        }
         Ok(Self { file, temp, place })
     }
 
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
         guard(&DRAFTS).remove(&*self.temp);
-        self.temp.persist(&self.place).map_err(|error| error.error)
+        let temp = self.temp.keep().map_err(|error| error.error)?;
+        os::rename(&temp, &self.place).inspect_err(|_| drop(std::fs::remove_file(&temp)))
     }
 }
 
@@ -98,7 +96,7 @@ pub fn set_aside(path: &Path) -> Result<PathBuf> {
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
-    Ok(fs_err::set_permissions(path, Permissions::from_mode(mode))?)
+    Ok(os::set_mode(path, mode)?)
 }
 
 /// Sets mode 755 or 644.
@@ -107,7 +105,7 @@ pub fn set_executable(path: &Path, executable: bool) -> Result<()> {
 }
 
 pub fn is_executable(metadata: &std::fs::Metadata) -> bool {
-    metadata.permissions().mode() & 0o100 != 0
+    os::mode(metadata).is_some_and(|mode| mode & 0o100 != 0)
 }
 
 /// Hard-links, or copies where the file system cannot.
@@ -115,7 +113,7 @@ pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     if std::fs::hard_link(from, to).is_err() {
         remove(to)?;
         fs_err::copy(from, to)?;
-        fs_err::File::open(to)?.set_modified(fs_err::metadata(from)?.modified()?)?;
+        os::set_modified(to, fs_err::metadata(from)?.modified()?)?;
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ mod digest;
 mod encoding;
 pub mod files;
 pub mod http;
+pub mod os;
 mod path;
 mod platform;
 mod published;

@@ -11,6 +11,11 @@ use super::{Error, Result};
 pub struct RelPath(String);
 
 impl RelPath {
+    /// From a path with this system's separators.
+    pub fn of(path: &Path) -> Option<Self> {
+        path.to_str()?.replace(std::path::MAIN_SEPARATOR, "/").parse().ok()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -18,6 +18,7 @@ impl Platform {
 
     pub fn here() -> Self {
         match std::env::consts::ARCH {
+            _ if super::os::IS_WINDOWS => Self::Windows,
             "aarch64" => Self::ArmLinux,
             "powerpc64" => Self::PowerLinux,
             _ => Self::X86Linux,
@@ -58,6 +59,15 @@ impl Platform {
 
     pub fn can_be_built(self) -> bool {
         matches!(self, Self::X86Linux | Self::ArmLinux)
+    }
+
+    /// The platform whose compilers this machine would use for it. On Windows, Linux's run under WSL2.
+    pub fn builder(self) -> Self {
+        match Self::here() {
+            _ if !self.can_be_built() => self,
+            Self::Windows => Self::X86Linux,
+            here => here,
+        }
     }
 }
 

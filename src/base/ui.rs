@@ -42,7 +42,7 @@ pub fn interactive() -> bool {
 }
 
 fn color() -> bool {
-    interactive() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    interactive() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && super::os::enable_colors()
 }
 
 /// Prints to stdout. A failed write makes the command fail when it ends.

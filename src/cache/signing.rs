@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::trust::Trust;
 use crate::base::{Digest, Error, Result};
+use crate::store::secret_key::{self, SECRET};
 use crate::store::{Provenance, Record};
 
 const PUBLIC: &str = "ed25519:";
-const SECRET: &str = "cudabuild-secret-key-1:";
 const VERSION: u32 = 1;
 
 #[derive(Clone)]
@@ -66,16 +66,9 @@ impl SecretKey {
             return Err(invalid!("a secret key was given in place of its file").help(help));
         }
         let text = fs_err::read(path).map_err(|error| invalid!("{error}").help(help))?;
-        let seed =
-            String::from_utf8_lossy(&text).trim().trim_start_matches('\u{feff}').strip_prefix(SECRET).and_then(bytes);
-        seed.map(|seed| Self(SigningKey::from_bytes(&seed)))
+        secret_key::seed(&text)
+            .map(|seed| Self(SigningKey::from_bytes(&seed)))
             .ok_or_else(|| invalid!("{} is not a secret key", path.display()).help(help))
-    }
-
-    /// Whether the file at `path`, of this size, is one that `generate` wrote, however an editor saved it again.
-    pub fn is_in(path: &Path, size: u64) -> bool {
-        const LINE: u64 = SECRET.len() as u64 + 44;
-        (LINE..LINE + 16).contains(&size) && Self::read(path).is_ok()
     }
 
     pub fn public(&self) -> PublicKey {

@@ -1,18 +1,17 @@
 //! What commands share: the global options, the project, the store and the lock.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use super::Global;
-use crate::base::{Error, Platform, Result, files, ui};
+use crate::base::{Error, Platform, Result, files, os, ui};
 use crate::config::{Config, MANIFEST, Project, Selection, Settings};
 use crate::cuda::GpuSets;
 use crate::fetch::Fetcher;
 use crate::lock::{FILE, Lock, Locker, Update};
-use crate::plan::Graph;
-use crate::realize::Setup;
+use crate::setup::Graph;
+use crate::setup::Setup;
 
 pub struct Context {
     pub global: Global,
@@ -32,7 +31,7 @@ impl Context {
         }
         let mut input_overrides = Vec::new();
         for [name, path] in global.override_input.as_chunks().0 {
-            let folder = std::fs::canonicalize(path)
+            let folder = dunce::canonicalize(path)
                 .map_err(|error| invalid!("--override-input {name}: cannot read {path}: {error}"))?;
             files::expect_utf8(&folder)?;
             input_overrides.push((name.clone(), folder.display().to_string()));
@@ -67,12 +66,12 @@ impl Context {
 
     /// Replaces this process with `command`, and returns only if that fails.
     pub fn exec(&self, command: &mut Command) -> std::io::Error {
-        crate::exec::sandbox::stop_all();
+        super::interrupt::stop_children();
         self.close();
         if super::interrupt::status().is_some() {
             return std::io::ErrorKind::Interrupted.into();
         }
-        command.exec()
+        os::exec(command)
     }
 
     pub fn project(&self) -> Result<Project> {
@@ -160,7 +159,7 @@ impl Context {
                 ["result".to_owned()].into_iter().chain(selection.variant.clone()).chain(cross).collect();
             let out_dir = project.root.join(folder.join("-"));
             let mut setup = new_setup(&mut locker, config, selection, platform, out_dir).await?;
-            if platform != Platform::here() && setup.has_target_tools() {
+            if platform != Platform::here() && Platform::here().can_be_built() && setup.has_target_tools() {
                 let native = native_setup(&mut locker, project, selection).await;
                 let doing = "cannot build a command's tools for this machine";
                 setup.native = Some(Arc::new(native.map_err(|error| error.context(doing))?));

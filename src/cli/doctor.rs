@@ -3,13 +3,13 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::json;
 
-use super::Context;
-use crate::base::{Platform, Result, Version, ui};
+use super::host::Host;
+use super::{Context, system};
+use crate::base::{Platform, Result, Version, os, ui};
 use crate::config::Project;
 use crate::cuda::Tables;
-use crate::exec::sandbox;
 use crate::inspect::{
-    Binary, Cudnn, DeviceCode, Environment, Inspection, Judge, Machine, Verdict, binaries, libraries_in,
+    Binary, Cudnn, DeviceCode, Environment, Inspection, Judge, Machine, Verdict, binaries, dlls, libraries_in,
 };
 use crate::lock::{Lock, Request, Resolution};
 
@@ -64,6 +64,33 @@ impl Findings {
         }
     }
 
+    fn host(&mut self, host: &Host) {
+        self.rows.push(strings!["sandbox", format!("{}: {}", host.sandbox.0, host.sandbox.1)]);
+        self.rows.extend(host.msvc.iter().map(|msvc| strings!["MSVC", msvc]));
+        self.problems.extend(host.problems.iter().map(|problem| format!("{problem}: {}", problem.advice())));
+        self.unchecked.extend(host.unchecked.iter().cloned());
+    }
+
+    /// Python and a DLL's host program add directories of their own, so only a program's DLLs can be known.
+    fn dlls(&mut self, inspection: &Inspection, file: &Path) {
+        let is_program = file.extension().is_some_and(|end| end.eq_ignore_ascii_case("exe"));
+        let needed = inspection.units().flat_map(|unit| &unit.needed);
+        // A missing driver is reported by itself.
+        let mut needed = needed.filter(|name| dlls::is_nvidias(name) && !name.eq_ignore_ascii_case(dlls::DRIVER));
+        if !is_program {
+            self.unchecked.extend(needed.next().map(|_| format!("whether {} finds NVIDIA's DLLs", file.display())));
+            return;
+        }
+        for name in needed {
+            let found = dlls::find(name, Some(file)).map(|path| path.display().to_string());
+            if found.is_none() {
+                let fix = "run it under `cudabuild develop`, or copy that DLL beside it";
+                self.problems.push(format!("{} loads {name}, which is not on PATH: {fix}", file.display()));
+            }
+            self.rows.push(strings![format!("  {name}"), found.unwrap_or("not found".to_owned())]);
+        }
+    }
+
     fn lock(&mut self, machine: &Machine, request: Request, locked: &Resolution) {
         let packing = request.config.compress.as_ref().and_then(|mode| mode.driver(&locked.cuda)).unwrap_or_default();
         let [cubin_driver, ptx_driver] =
@@ -97,6 +124,9 @@ impl Findings {
                 Verdict::NotGuaranteed | Verdict::Unknown => self.unchecked.push(finding),
                 Verdict::No => self.problems.push(finding),
             }
+        }
+        if os::IS_WINDOWS {
+            self.dlls(&inspection, file);
         }
         Ok(())
     }
@@ -155,26 +185,23 @@ impl Doctor {
         let store = &context.fetcher()?.store;
         let mut findings = Findings::default();
         findings.machine(&machine);
-        let (mode, why) = sandbox::describe(store).await?;
-        findings.rows.push(strings!["sandbox", format!("{mode}: {why}")]);
         let mut files = Vec::from_iter(self.file);
         let project = Project::find()?;
-        if let Some(project) = &project {
-            let config = project.configure(&context.selection())?;
-            let request = Request::new(&config, Platform::here(), Platform::here());
-            let lock = Lock::read(&project.root)?.unwrap_or_default();
-            match lock
-                .resolutions
-                .iter()
-                .filter(|one| request.is_met_by(one))
-                .min_by_key(|one| one.slot.name != context.selection().name())
-            {
+        let config = project.as_ref().map(|project| project.configure(&context.selection())).transpose()?;
+        let request = config.as_ref().map(|config| Request::new(config, Platform::here(), Platform::here()));
+        let lock = project.as_ref().map_or(Ok(None), |project| Lock::read(&project.root))?.unwrap_or_default();
+        let fitting = lock.resolutions.iter().filter(|one| request.is_some_and(|request| request.is_met_by(one)));
+        let locked = fitting.min_by_key(|one| one.slot.name != context.selection().name());
+        let host = system::compilers(context, locked.map(|locked| (&lock, locked))).await?;
+        findings.host(&host);
+        if let Some((project, request)) = project.as_ref().zip(request) {
+            match locked {
                 Some(locked) => findings.lock(&machine, request, locked),
                 None => findings
                     .rows
                     .push(strings!["lock", "it has no up-to-date resolution for this platform; run `cudabuild lock`"]),
             }
-            if files.is_empty() {
+            if files.is_empty() && Platform::here().can_be_built() {
                 files.extend(
                     std::fs::read_dir(project.root.join("result/bin"))
                         .into_iter()
@@ -206,10 +233,11 @@ impl Doctor {
             binaries.iter().try_for_each(|binary| findings.loading(binary))?;
         }
         if context.global.json {
+            let (mode, why) = &host.sandbox;
             let cudnn: serde_json::Map<_, _> =
                 findings.cudnn.iter().map(|(file, cudnn)| (file.display().to_string(), json!(cudnn))).collect();
             ui::json(
-                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "cudnn": cudnn, "python": findings.environment, "problems": findings.problems, "unchecked": findings.unchecked }),
+                &json!({ "machine": machine, "sandbox": { "mode": mode, "why": why }, "msvc": host.msvc, "cudnn": cudnn, "python": findings.environment, "problems": findings.problems, "unchecked": findings.unchecked }),
             )?;
         } else {
             ui::out(ui::table(&findings.rows));
@@ -224,7 +252,8 @@ impl Doctor {
             Ok(())
         } else {
             Err(failed!(
-                "the check of {} compatibility failed",
+                "the check of {}{} compatibility failed",
+                if host.msvc.is_some() { "MSVC, " } else { "" },
                 if findings.environment.is_some() { "GPU, driver, cuDNN and Python" } else { "GPU, driver and cuDNN" }
             )
             .with_output(findings.problems.join("\n")))

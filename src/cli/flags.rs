@@ -1,7 +1,7 @@
 use clap::Args;
 
 use super::Context;
-use crate::base::{Platform, Result, Version, ui};
+use crate::base::{Result, Version, ui};
 use crate::config::{Config, Project};
 use crate::cuda;
 use crate::lock::{Lock, Request};
@@ -51,7 +51,8 @@ impl Flags {
 /// The configuration and the CUDA release that a build would use. If the capabilities rule out every release, the
 /// newest that the manifest allows, since `flags` only warns about unsupported capabilities.
 async fn as_locked(context: &Context, project: &Project, config: Config) -> Result<(Config, Version)> {
-    let request = Request::new(&config, context.platform(&config), Platform::here());
+    let platform = context.platform(&config);
+    let request = Request::new(&config, platform, platform.builder());
     let lock = Lock::read(&project.root).ok().flatten().unwrap_or_default();
     if let (Err(_), Some(newest)) = (request.check_before_solving(&lock.resolutions), request.table_toolkits().pop()) {
         return Ok((config, newest));

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Context;
-use crate::base::{Result, files, list_some, ui};
+use crate::base::{Result, files, list_some, os, ui};
 use crate::config::{MANIFEST, Project, TORCH};
 use crate::init::{Guess, guess, ignore_results, quoted};
 
@@ -57,6 +57,10 @@ impl Init {
             Err(error) => ui::warn(error.context("cannot add /result/ and /result-*/ to .gitignore")),
         }
         show_unused(&found);
+        if os::IS_WINDOWS {
+            let needs_linux = |command: &&mut String| !command.starts_with("cudabuild develop");
+            found.next.iter_mut().filter(needs_linux).for_each(|command| *command += " (in WSL2)");
+        }
         for (at, command) in found.next.iter().enumerate() {
             ui::status(if at == 0 { "Next" } else { "Then" }, command);
         }

@@ -3,11 +3,9 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::base::{Result, files};
-use crate::exec::sandbox;
+use crate::base::{Result, files, os};
 
 /// How long a command gets to stop by itself. The next command cleans up after one that did not.
 const GRACE: Duration = Duration::from_millis(100);
@@ -19,25 +17,26 @@ pub fn status() -> Option<u8> {
     STATUS.get().copied()
 }
 
+/// Kills the steps that still run.
+pub fn stop_children() {
+    #[cfg(unix)]
+    crate::exec::sandbox::stop_all();
+}
+
 /// The receiver completes on the first signal.
 pub fn watch() -> Result<oneshot::Receiver<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let (mut interrupt, mut terminate) = {
+    let interruption = {
         let _inside = runtime.enter();
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+        os::interruption()?
     };
     let (sender, receiver) = oneshot::channel();
     let watcher = std::thread::Builder::new().spawn(move || {
-        let status = runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => 130,
-                _ = terminate.recv() => 143,
-            }
-        });
+        let status = runtime.block_on(interruption);
         let _ = STATUS.set(status);
         let _ = sender.send(());
         std::thread::sleep(GRACE);
-        sandbox::stop_all();
+        stop_children();
         files::remove_drafts();
         std::process::exit(status.into());
     })?;

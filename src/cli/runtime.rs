@@ -2,7 +2,6 @@
 
 use super::interrupt;
 use crate::base::Result;
-use crate::exec::sandbox;
 
 pub enum Threads {
     /// For the launcher, whose hits take less time than starting threads would be worth.
@@ -26,7 +25,7 @@ pub fn run<T>(threads: Threads, work: impl Future<Output = Result<T>>) -> Result
             _ = interrupted => Ok(None),
         }
     });
-    sandbox::stop_all();
+    interrupt::stop_children();
     // Dropping the runtime waits for blocking work. `shutdown_background` detaches threads as they end, and glibc's
     // `pthread_detach` may then read a stack that has been unmapped. So the threads end with the process.
     std::mem::forget(runtime);

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::Context;
-use crate::base::{Result, ui};
+use crate::base::{Platform, Result, os, ui};
 use crate::lock::{Locker, Update};
 use crate::store::{Limits, Shelf, pool};
 
@@ -151,7 +151,9 @@ impl Store {
                 let lock = &locker.lock;
                 let global = &context.global;
                 let wanted = lock.resolutions.iter().filter(|one| {
-                    global.platform.map_or(one.slot.platform.can_be_built(), |platform| platform == one.slot.platform)
+                    let is_for_this_system =
+                        one.slot.platform.can_be_built() && !os::IS_WINDOWS || one.slot.platform == Platform::here();
+                    global.platform.map_or(is_for_this_system, |platform| platform == one.slot.platform)
                         && global.variant.as_ref().is_none_or(|variant| *variant == one.slot.name)
                 });
                 let ids =

@@ -50,7 +50,7 @@ pub fn mark_as_partial(ptx: Vec<u8>, last_kernel_prints: bool) -> Result<Vec<u8>
 /// The text that a line such as `.global .b8 name[3] = {104, 105};` defines.
 fn string_in(line: &str) -> Option<Vec<u8>> {
     let (_, numbers) = line.strip_suffix("};\n")?.split_once(" = {")?;
-    numbers.split(", ").filter(|number| *number != "0").map(|number| number.parse().ok()).collect()
+    numbers.split(", ").filter(|number| *number != "0").map(|number| number.parse::<u8>().ok()).collect()
 }
 
 /// Declares `strings` after all other variables, as their address slots follow that order.

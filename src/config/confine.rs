@@ -1,6 +1,6 @@
 //! Keeps the manifest of a fetched input from naming anything else on this machine.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::{Config, Input, Location};
 use crate::base::{Origin, RelPath, Result, Spanned};
@@ -17,7 +17,10 @@ pub(super) struct Confinement<'a> {
 /// Whether git would look for `address` on this machine. `HOST:PATH` is SSH, and `NAME::` starts a program.
 fn is_local_repository(address: &str) -> bool {
     match address.split_once(':') {
-        Some((start, rest)) => start.contains('/') || start.eq_ignore_ascii_case("file") || rest.starts_with(':'),
+        _ if matches!(Path::new(address).components().next(), Some(Component::Prefix(_))) => true,
+        Some((start, rest)) => {
+            start.contains(std::path::is_separator) || start.eq_ignore_ascii_case("file") || rest.starts_with(':')
+        }
         None => true,
     }
 }
@@ -41,8 +44,8 @@ impl<'a> Confinement<'a> {
     /// Whether `path` stays inside both as it is written, and through the links that it passes.
     fn holds(&self, path: &Path) -> bool {
         let Some(tree) = &self.tree else { return true };
-        let within = path.strip_prefix(tree).ok().and_then(|rest| rest.to_str()?.parse::<RelPath>().ok());
-        within.is_some() && path.canonicalize().ok().is_none_or(|real| real.starts_with(tree))
+        let within = path.strip_prefix(tree).ok().and_then(RelPath::of);
+        within.is_some() && dunce::canonicalize(path).ok().is_none_or(|real| real.starts_with(tree))
     }
 
     pub fn check_overlay(&self, name: &Spanned<String>) -> Result<()> {

@@ -44,8 +44,9 @@ impl Selection {
 
     /// The name of this selection's resolution in the lock.
     pub fn name(&self) -> String {
-        let stem =
-            |overlay: &String| overlay.rsplit('/').next().unwrap_or_default().trim_end_matches(".toml").to_owned();
+        let stem = |overlay: &String| {
+            overlay.rsplit(std::path::is_separator).next().unwrap_or_default().trim_end_matches(".toml").to_owned()
+        };
         let parts: Vec<String> = self.variant.iter().cloned().chain(self.overlays.iter().map(stem)).collect();
         if parts.is_empty() { "default".to_owned() } else { parts.join("+") }
     }

@@ -6,8 +6,9 @@ pub(super) fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-pub(super) fn user_folder(xdg: &str, fallback: &str) -> Option<PathBuf> {
-    variable(xdg).or_else(|| Some(std::env::home_dir()?.join(fallback))).map(|folder| folder.join("cudabuild"))
+/// Takes one of the pairs in `os`.
+pub(super) fn user_folder((name, fallback): (&str, &str)) -> Option<PathBuf> {
+    variable(name).or_else(|| Some(std::env::home_dir()?.join(fallback)))
 }
 
 pub(super) fn user_path(base: &std::path::Path, text: &str) -> PathBuf {

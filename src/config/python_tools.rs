@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::variable;
+use super::paths::{user_folder, variable};
 use crate::base::tree::Node;
-use crate::base::{Result, Text};
+use crate::base::{Result, Text, os};
 
 /// A tool's file among the user's settings, and then among the machine's.
-fn xdg_files(name: &str) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let user = variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
-    let machine = variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg".into());
+fn settings_files(name: &str) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let user = user_folder(os::USER_SETTINGS);
+    let machine = variable(os::MACHINE_SETTINGS.0).unwrap_or(os::MACHINE_SETTINGS.1.into());
     (
         user.iter().map(|one| one.join(name)).collect(),
         std::env::split_paths(&machine).map(|one| one.join(name)).collect(),
@@ -22,12 +22,13 @@ fn pip_files() -> Vec<PathBuf> {
     if named.as_deref() == Some(Path::new("/dev/null")) {
         return Vec::new();
     }
-    let (mut user, machine) = xdg_files("pip/pip.conf");
-    user.extend(std::env::home_dir().map(|home| home.join(".pip/pip.conf")));
+    let (mut user, machine) = settings_files(&format!("pip/{}", os::PIP_SETTINGS));
+    let old = if os::IS_WINDOWS { "pip/pip.ini" } else { ".pip/pip.conf" };
+    user.extend(std::env::home_dir().map(|home| home.join(old)));
     if named.as_ref().is_some_and(|file| file.exists()) {
         user.clear();
     }
-    let environment = variable("VIRTUAL_ENV").or(variable("CONDA_PREFIX")).map(|prefix| prefix.join("pip.conf"));
+    let environment = variable("VIRTUAL_ENV").or(variable("CONDA_PREFIX")).map(|prefix| prefix.join(os::PIP_SETTINGS));
     named.into_iter().chain(environment).chain(user).chain(["/etc/pip.conf".into()]).chain(machine).collect()
 }
 
@@ -83,7 +84,7 @@ pub fn python_index(project: &Path) -> Result<Option<String>> {
         let named = value.split_once('=').filter(|(name, _)| !name.contains('/'));
         return Ok(Some(named.map_or(&*value, |(_, url)| url).to_owned()));
     }
-    let (user, machine) = xdg_files("uv/uv.toml");
+    let (user, machine) = settings_files("uv/uv.toml");
     let (near, far) = match variable("UV_CONFIG_FILE") {
         Some(named) => (vec![named], Vec::new()),
         None if variable("UV_NO_CONFIG")

@@ -66,7 +66,7 @@ impl Config {
     }
 
     fn is_same_place(&self, a: &Location, b: &Location) -> bool {
-        let real = |path: &str| std::fs::canonicalize(self.root.join(path)).ok();
+        let real = |path: &str| dunce::canonicalize(self.root.join(path)).ok();
         match (a, b) {
             (Location::Path(a), Location::Path(b)) => real(a).is_some_and(|a| Some(a) == real(b)),
             _ => a == b,
@@ -112,7 +112,7 @@ impl Config {
     /// Makes `input` another name for the project in `folder`, if that has a name, and returns whether it has.
     pub(super) fn share(&mut self, input: &str, folder: &Path) -> Result<bool> {
         let entry = &self.inputs[input];
-        let is_root = std::fs::canonicalize(&self.root).is_ok_and(|root| root == folder);
+        let is_root = dunce::canonicalize(&self.root).is_ok_and(|root| root == folder);
         let known = self.imports.folders.iter().find(|(_, known)| *known == folder).map(|(route, _)| route.clone());
         let Some(first) = is_root.then(String::new).or(known).or(entry.followed.clone()) else { return Ok(false) };
         if let Some(mut chain) = self.chain(&first, parent(input)) {

@@ -8,7 +8,7 @@ use url::Url;
 use super::Credential;
 use super::paths::{user_folder, user_path, variable};
 use crate::base::tree::Node;
-use crate::base::{Result, Text};
+use crate::base::{Result, Text, os};
 
 #[derive(Default)]
 pub struct Settings {
@@ -33,7 +33,7 @@ impl Settings {
     pub fn load(here: &std::path::Path) -> Result<Self> {
         let named = variable("CUDABUILD_CONFIG").map(|path| here.join(path));
         let usual =
-            || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("config.toml")).filter(|path| path.exists());
+            || Some(user_folder(os::USER_SETTINGS)?.join("cudabuild").join("config.toml")).filter(|path| path.exists());
         let path = named.or_else(usual);
         let tree = match &path {
             Some(path) => read_private(path)?,
@@ -42,8 +42,9 @@ impl Settings {
         tree.keys(&["store", "downloads", "base-dir", "mirrors", "credentials", "caches", "remote"])?;
         let beside = path.as_ref().and_then(|path| path.parent()).unwrap_or("".as_ref());
         let folder = |key: &str| tree.string_at(key).map(|text| text.map(|text| user_path(beside, &text)));
-        let store =
-            variable("CUDABUILD_STORE").or(folder("store")?).or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
+        let store = variable("CUDABUILD_STORE")
+            .or(folder("store")?)
+            .or_else(|| Some(user_folder(os::USER_CACHES)?.join("cudabuild")));
         let store =
             store.ok_or_else(|| invalid!("there is no home directory for the store").help("set CUDABUILD_STORE"))?;
         let mut settings = Self { store: here.join(store), downloads: folder("downloads")?, ..Self::default() };

@@ -38,7 +38,11 @@ pub fn cuda_in(folder: &Path) -> Option<Version> {
     };
     let number = || defined(&header(folder, "cuda_runtime_api.h")?, "CUDART_VERSION");
     let compiled = || number().map(|number| Version::leading(&format!("{}.{}", number / 1000, number % 1000 / 10)));
-    if folder.join("bin/nvcc").is_file() { stated().or_else(compiled) } else { None }
+    if folder.join("bin/nvcc").with_extension(std::env::consts::EXE_EXTENSION).is_file() {
+        stated().or_else(compiled)
+    } else {
+        None
+    }
 }
 
 pub fn cudnn_in(folder: &Path) -> Option<Version> {

@@ -1,12 +1,15 @@
-//! The locked toolchain under another build system: what keeps that one to the lock, and what editors need.
+//! The locked toolchain under another build system.
 
-mod advice;
-mod cmake;
-pub mod editor;
-mod guard;
-mod note;
+mod architectures;
+#[cfg(unix)]
+mod linux;
+mod prefix;
+// Its pure parts are tested on Linux.
+#[cfg(any(windows, test))]
+#[cfg_attr(test, allow(dead_code, unused_imports))]
+pub mod windows;
 
-pub use advice::advice;
-pub use cmake::{installed_cmake, write_toolchain_file};
-pub use guard::Guard;
-pub use note::whole_prefix;
+pub use architectures::architectures;
+#[cfg(unix)]
+pub use linux::{Guard, advice, editor, whole_prefix, write_toolchain_file};
+pub use prefix::held_prefix;

@@ -44,6 +44,7 @@ impl Fetcher {
         }
         let path = self.store.path(Shelf::Downloads, package.sha256);
         self.store.claim(&path);
+        #[cfg(unix)]
         if let Some(caches) = self.caches.get()
             && caches.package(&self.store, package.sha256, package.size).await?
         {

@@ -55,14 +55,14 @@ impl Fetcher {
         let root = self.unpacked(package).await?;
         let temp = self.store.temp();
         let mut builder = tar::Builder::new(zstd::Encoder::new(fs_err::File::create(&*temp)?, 1)?);
-        for (path, entry) in self.store.listing(&root)? {
+        for (path, entry, place) in self.store.original(&root)? {
             match entry {
                 Entry::File(file) => append(
                     &mut builder,
                     path.as_str(),
                     if file.executable { 0o755 } else { 0o644 },
                     file.size,
-                    fs_err::File::open(root.join(&path))?,
+                    fs_err::File::open(place)?,
                 )?,
                 Entry::Link(target) => {
                     let mut header = tar::Header::new_gnu();

@@ -9,6 +9,11 @@ pub fn is_list(path: &RelPath) -> bool {
         && [".dist-info", ".egg-info"].iter().any(|end| path.parent().as_str().ends_with(end))
 }
 
+/// Whether it is the list of a conda package for any Python, whose programs the installer makes.
+pub fn is_of_noarch_package(path: &RelPath) -> bool {
+    path.as_str().starts_with("site-packages/") && path.as_str().matches('/').count() == 2 && is_list(path)
+}
+
 /// `target` is written `module:object.attribute [extra]`.
 fn script(target: &str) -> Option<String> {
     let (module, function) = target.split('[').next()?.split_once(':')?;

@@ -1,21 +1,31 @@
 //! Git inputs, through the user's own git, so that its keys, helpers and proxies apply.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::{Fetcher, Package, Registry, folder};
-use crate::base::{Result, blocking, ui};
+use crate::base::{RelPath, Result, Sha256, blocking, os, ui};
+use crate::store::Store;
 
-/// Settings that would otherwise make a checkout differ between machines, or run something.
-const PLAIN: [&str; 5] = [
+/// git's modes.
+const PROGRAM: &str = "100755";
+const LINK: &str = "120000";
+const SUBMODULE: &str = "160000";
+
+/// Settings that would otherwise make a checkout differ between machines, or run something. A link is checked
+/// out as a file that holds its target.
+const PLAIN: [&str; 6] = [
     "core.autocrlf=false",
     "core.eol=lf",
-    "core.symlinks=true",
+    "core.symlinks=false",
+    "core.longpaths=true",
     "core.hooksPath=/dev/null",
     "core.attributesFile=/dev/null",
 ];
 
-fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
+fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
     let mut command = Command::new("git");
     command
         .current_dir(folder)
@@ -28,12 +38,13 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
     }
     let output = command
         .env("GIT_LFS_SKIP_SMUDGE", "1")
+        .env("GIT_ATTR_NOSYSTEM", "1")
         .output()
         .map_err(|error| failed!("cannot run git: {error}").help("install git"))?;
     if !output.status.success() {
         return Err(failed!("git {} failed", arguments[0]).with_output(String::from_utf8_lossy(&output.stderr)));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    Ok(output.stdout)
 }
 
 /// Checks out a branch, a tag or a commit with its submodules, and returns the commit.
@@ -47,10 +58,70 @@ fn check_out(folder: &Path, address: &str, reference: &str) -> Result<String> {
         // Not every server gives out a single commit, and none takes a short name for one.
         Err(_) => git(folder, &["fetch", "-q", "--tags", "origin"]).map(|_| reference)?,
     };
-    git(folder, &["checkout", "-q", "--detach", commit])?;
+    git(folder, &["checkout", "-q", "--detach", commit]).map_err(|error| match os::IS_WINDOWS {
+        true => error.help("if it has a file name that Windows forbids, lock it under WSL2"),
+        false => error,
+    })?;
     let submodules = ["submodule", "-q", "update", "--init", "--recursive"];
     git(folder, &[&submodules[..], &["--depth=1"]].concat()).or_else(|_| git(folder, &submodules))?;
-    git(folder, &["rev-parse", "HEAD"])
+    Ok(String::from_utf8(git(folder, &["rev-parse", "HEAD"])?)?.trim().to_owned())
+}
+
+/// An entry of git's index.
+struct Tracked {
+    /// From the top of the checkout.
+    path: RelPath,
+    mode: String,
+    object: String,
+    /// The repository or the submodule that has it, and its path there.
+    repository: PathBuf,
+    name: String,
+}
+
+/// Modes come from the index, as Windows' files have none.
+fn tracked(top: &Path, within: &RelPath, all: &mut Vec<Tracked>) -> Result<()> {
+    let repository = top.join(within);
+    let index = String::from_utf8(git(&repository, &["ls-files", "--stage", "-z"])?)
+        .map_err(|_| failed!("the repository has a file name that is not UTF-8"))?;
+    for (facts, name) in index.split('\0').filter_map(|line| line.split_once('\t')) {
+        let ([mode, object, ..], path) = (&Vec::from_iter(facts.split(' '))[..], within.join(name)?) else { continue };
+        if *mode != SUBMODULE {
+            let [mode, object, name] = [mode, object, name].map(str::to_owned);
+            all.push(Tracked { path, mode, object, repository: repository.clone(), name });
+        } else if top.join(&path).join(".git").exists() {
+            tracked(top, &path, all)?;
+        }
+    }
+    Ok(())
+}
+
+/// Copies a checkout into the store, and returns the hash and the size of what was copied.
+fn import(store: &Store, top: &Path) -> Result<(Sha256, u64)> {
+    let (mut all, mut tree) = (Vec::new(), store.new_tree()?);
+    tracked(top, &RelPath::default(), &mut all)?;
+    let mut spellings = HashMap::<String, usize>::new();
+    for one in &all {
+        *spellings.entry(one.path.as_str().to_uppercase()).or_default() += 1;
+    }
+    for Tracked { path, mode, object, repository, name } in &all {
+        // Where case is ignored, the checkout has only one of such files.
+        let content: Box<dyn Read> = match (spellings[&path.as_str().to_uppercase()], mode.as_str()) {
+            (1, _) => Box::new(fs_err::File::open(top.join(path))?),
+            (_, LINK) => Box::new(Cursor::new(git(repository, &["cat-file", "blob", object])?)),
+            _ => Box::new(Cursor::new(git(repository, &["cat-file", "--filters", &format!("--path={name}"), object])?)),
+        };
+        if mode != LINK {
+            tree.add_file(path, content, mode == PROGRAM)?;
+            continue;
+        }
+        let target = std::io::read_to_string(content)?;
+        // A link that leaves the repository is left out.
+        if path.parent().join(&target).is_ok() {
+            tree.add_link(path, &target)?;
+        }
+    }
+    let (sha256, size) = folder::measure(&tree.listing);
+    tree.finish(sha256).map(|_| (sha256, size))
 }
 
 impl Fetcher {
@@ -66,7 +137,7 @@ impl Fetcher {
         let reference = reference.to_owned();
         let (commit, (sha256, size)) = blocking(move || {
             let temp = store.temp();
-            Ok((check_out(&temp, &from, &reference)?, folder::import(&store, &temp, false)?))
+            Ok((check_out(&temp, &from, &reference)?, import(&store, &temp)?))
         })
         .await?;
         Ok(Package::new(Registry::Git, name, commit, address.to_owned(), size, sha256))

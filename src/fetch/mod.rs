@@ -7,6 +7,7 @@ mod entry_points;
 mod floor;
 mod folder;
 mod git;
+mod import_library;
 mod net;
 pub mod open;
 mod package;
@@ -20,6 +21,7 @@ mod wheel;
 mod wheel_metadata;
 mod wheel_parts;
 pub mod wheels;
+pub mod windows;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -48,6 +50,7 @@ pub struct Fetcher {
     slots: Semaphore,
     /// The directory that the lock's relative paths are resolved against.
     pub project: OnceLock<PathBuf>,
+    #[cfg(unix)]
     pub caches: OnceLock<Arc<crate::cache::Caches>>,
     /// A directory of installed wheels, whose files need not be downloaded again.
     pub site_packages: OnceLock<PathBuf>,
@@ -74,6 +77,7 @@ impl Fetcher {
             downloaded: AtomicU64::new(0),
             slots: Semaphore::new(DOWNLOADS_AT_ONCE),
             project: OnceLock::new(),
+            #[cfg(unix)]
             caches: OnceLock::new(),
             site_packages: OnceLock::new(),
             python_index: Default::default(),

@@ -1,6 +1,6 @@
 //! HTTP with the user's proxies and credentials, retries, and resumed downloads.
 
-use std::io::Write;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, 
 use url::Url;
 
 use crate::base::http::{USER_AGENT, is_transient};
-use crate::base::{Error, Result, ui};
+use crate::base::{Error, Result, os, ui};
 use crate::config::{Credential, Settings};
 
 const TRIES: u32 = 4;
@@ -96,10 +96,15 @@ impl Net {
     /// Created on first use: loading the system's certificates would double the time of a no-op build.
     pub fn client(&self) -> Result<&ClientWithMiddleware> {
         let build = || {
-            let client = reqwest::Client::builder()
+            let mut client = reqwest::Client::builder()
                 .user_agent(USER_AGENT)
                 .connect_timeout(Duration::from_secs(15))
                 .read_timeout(Duration::from_secs(120));
+            // On Linux, the system's certificates are found through this variable anyway.
+            if let Some(path) = std::env::var_os("SSL_CERT_FILE").filter(|path| os::IS_WINDOWS && !path.is_empty()) {
+                let read = || Result::<_>::Ok(reqwest::Certificate::from_pem_bundle(&fs_err::read(path)?)?);
+                client = client.tls_certs_only(read().map_err(|error| error.context("cannot use SSL_CERT_FILE"))?);
+            }
             Ok(ClientBuilder::new(client.build()?).with(Persist(self.settings.clone())).build())
         };
         self.client.get_or_init(build).as_ref().map_err(Error::clone)
@@ -172,7 +177,9 @@ impl Net {
     pub async fn part(&self, url: &Url, range: std::ops::Range<u64>) -> Result<Option<Vec<u8>>> {
         if let Some(path) = local(url) {
             let mut bytes = vec![0; (range.end - range.start) as usize];
-            std::os::unix::fs::FileExt::read_exact_at(fs_err::File::open(path)?.file(), &mut bytes, range.start)?;
+            let mut file = fs_err::File::open(path)?;
+            file.seek(SeekFrom::Start(range.start))?;
+            file.read_exact(&mut bytes)?;
             return Ok(Some(bytes));
         }
         let mut failures = 0;

@@ -60,6 +60,14 @@ pub struct Placeholder {
     file_mode: Option<String>,
 }
 
+impl Placeholder {
+    /// The new content of a file for Windows, where conda leaves binaries as they are.
+    pub fn replace_in_text(&self, path: &Path, prefix: &str) -> Result<Option<Vec<u8>>> {
+        let old = self.prefix_placeholder.as_ref().filter(|_| self.file_mode.as_deref() != Some("binary"));
+        old.map(|old| Ok(replaced(&fs_err::read(path)?, old, prefix.as_bytes()))).transpose()
+    }
+}
+
 /// The files of a conda package that contain its build prefix.
 pub fn placeholders(root: &Path) -> BTreeMap<String, Placeholder> {
     #[derive(Deserialize)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use futures::future::try_join_all;
 
 use super::open::{self, Layout, User};
-use super::{Fetcher, Package, Registry, entry_points, floor, seal, site};
-use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files};
+use super::{Fetcher, Package, Registry, entry_points, floor, seal, site, windows};
+use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files, os};
 use crate::inspect::Manylinux;
 use crate::store::{Entry, Shelf, Store, TreeWriter};
 
@@ -31,6 +31,8 @@ pub enum PrefixKind {
     Site,
     /// What links a shared library for an older system. It is made from the toolchain for this platform.
     Floor(Platform, Manylinux),
+    /// A toolkit for Windows, with its libraries and tools.
+    Windows,
 }
 
 impl PrefixKind {
@@ -54,6 +56,7 @@ impl PrefixKind {
             }
             Self::Site => format!("Site {OPEN_LAYOUT}"),
             Self::Floor(_, policy) => format!("Floor {OPEN_LAYOUT} {}", policy.tag()),
+            Self::Windows => format!("Windows {OPEN_LAYOUT}"),
         }
     }
 }
@@ -155,6 +158,9 @@ impl Prefix {
 
     /// `roots` are the unpacked packages, and `location` is the tree's final path.
     fn assemble<'a>(&self, store: &'a Store, roots: &[PathBuf], location: &Path) -> Result<TreeWriter<'a>> {
+        if self.kind == PrefixKind::Windows {
+            return windows::assemble(store, &self.packages, roots, location);
+        }
         let mut tree = store.new_tree()?;
         if self.kind == PrefixKind::Site {
             return roots.iter().try_for_each(|root| site::install(store, root, &mut tree)).map(|()| tree);
@@ -169,11 +175,7 @@ impl Prefix {
                 if is_open && open::is_nvidias(package) {
                     nvidias.insert(place.clone());
                 }
-                if is_open
-                    && path.as_str().starts_with("site-packages/")
-                    && path.as_str().matches('/').count() == 2
-                    && entry_points::is_list(&path)
-                {
+                if is_open && entry_points::is_of_noarch_package(&path) {
                     programs.extend(entry_points::scripts(&from)?);
                 }
                 let file = match entry {
@@ -184,7 +186,7 @@ impl Prefix {
                     }
                 };
                 let rewritten = match &self.kind {
-                    PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) => None,
+                    PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) | PrefixKind::Windows => None,
                     PrefixKind::Sandboxed(_) => seal::rewrite(package, &from, file)?,
                     PrefixKind::Develop(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
                 };
@@ -202,7 +204,7 @@ impl Prefix {
         }
         self.complete(&mut tree)?;
         match &self.kind {
-            PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) => {}
+            PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) | PrefixKind::Windows => {}
             PrefixKind::Sandboxed(platform) => seal::add_loader(&mut tree, *platform)?,
             PrefixKind::Develop(layout) => layout.populate(&mut tree, &nvidias, location)?,
         }
@@ -211,26 +213,44 @@ impl Prefix {
 }
 
 impl Fetcher {
+    /// The name of a prefix's tree, and the path that its files hold, if they hold any.
+    fn locate(&self, prefix: &Prefix) -> Result<(String, PathBuf)> {
+        let length = match &prefix.kind {
+            PrefixKind::Develop(Layout { user: User::Command { fixed_path: Some(path) }, .. }) => {
+                return Ok((prefix.id().to_string(), path.into()));
+            }
+            PrefixKind::Develop(_) => 64,
+            // MSVC opens no header whose path is long.
+            PrefixKind::Windows => 16,
+            _ => return Ok((prefix.id().to_string(), PathBuf::new())),
+        };
+        let shelf = files::real_path(&self.store.shelf(Shelf::Trees))?;
+        let id =
+            Facts::default().add("prefix", prefix.id()).words("shelf", [shelf.as_os_str().as_encoded_bytes()]).key();
+        let name = format!("{id:.length$}");
+        Ok((name.clone(), shelf.join(name).join("root")))
+    }
+
+    /// `None` unless the store has it.
+    #[cfg(windows)]
+    pub fn stored_prefix(&self, prefix: &Prefix) -> Result<Option<PathBuf>> {
+        self.store.tree(self.locate(prefix)?.0)
+    }
+
     pub async fn prefix(&self, prefix: &Prefix) -> Result<PathBuf> {
-        let mut id = prefix.id();
-        let mut location = PathBuf::new();
-        let user = if let PrefixKind::Develop(layout) = &prefix.kind { Some(&layout.user) } else { None };
-        let is_for_develop = matches!(user, Some(User::Develop { .. }));
-        if let Some(User::Command { fixed_path: Some(path) }) = user {
-            location = path.into();
-        } else if user.is_some() {
-            let shelf = fs_err::canonicalize(self.store.shelf(Shelf::Trees))?;
-            id = Facts::default().add("prefix", id).words("shelf", [shelf.as_os_str().as_encoded_bytes()]).key();
-            location = shelf.join(id.to_string()).join("root");
-        }
+        let (name, location) = self.locate(prefix)?;
+        let is_for_develop = matches!(
+            &prefix.kind,
+            PrefixKind::Windows | PrefixKind::Develop(Layout { user: User::Develop { .. }, .. })
+        );
         let is_ready = |tree: &Path| !is_for_develop || self.store.is_copied(tree);
-        if let Some(tree) = self.store.tree(id)?.filter(|tree| is_ready(tree)) {
+        if let Some(tree) = self.store.tree(&name)?.filter(|tree| is_ready(tree)) {
             return Ok(tree);
         }
-        let _held = self.store.lock(id, "the locked packages").await?;
-        let tree = match self.store.tree(id)? {
+        let _held = self.store.lock(&name, "the locked packages").await?;
+        let tree = match self.store.tree(&name)? {
             Some(tree) => tree,
-            None => self.assemble(prefix, id, location).await?,
+            None => self.assemble(prefix, name, location).await?,
         };
         // Programs under `develop` may write there, and that must not reach the files that steps read.
         if !is_ready(&tree) {
@@ -244,19 +264,19 @@ impl Fetcher {
     /// Writes a prefix to a new directory outside the store.
     pub async fn lay_out(&self, prefix: &Prefix, location: &Path) -> Result<()> {
         let id = Facts::default().add("prefix", prefix.id()).add("at", Digest::of_name(location)).key();
-        let root = self.assemble(prefix, id, location.to_owned()).await?;
+        let root = self.assemble(prefix, id.to_string(), location.to_owned()).await?;
         for (path, entry) in self.store.listing(&root)? {
             let place = location.join(&path);
             files::create_parent(&place)?;
             match entry {
                 Entry::File(_) => files::link_or_copy(&root.join(&path), &place)?,
-                Entry::Link(target) => fs_err::os::unix::fs::symlink(target, place)?,
+                Entry::Link(target) => os::symlink(target, place)?,
             }
         }
         Ok(())
     }
 
-    async fn assemble(&self, prefix: &Prefix, id: Digest, location: PathBuf) -> Result<PathBuf> {
+    async fn assemble(&self, prefix: &Prefix, name: String, location: PathBuf) -> Result<PathBuf> {
         if let PrefixKind::Floor(build, policy) = prefix.kind.clone() {
             let toolchain = Prefix { packages: prefix.packages.clone(), kind: PrefixKind::Sandboxed(build) };
             let (root, store) = (Box::pin(self.prefix(&toolchain)).await?, self.store.clone());
@@ -265,7 +285,7 @@ impl Fetcher {
                 for (name, bytes) in floor::files(&root, &store.listing(&root)?, &policy)? {
                     tree.add_file(&name.parse()?, bytes.as_slice(), false)?;
                 }
-                tree.finish(id)
+                tree.finish(name)
             };
             return blocking(write).await;
         }
@@ -275,6 +295,6 @@ impl Fetcher {
         let roots = try_join_all(prefix.packages.iter().map(|package| self.unpacked(package))).await?;
         let store = self.store.clone();
         let prefix = prefix.clone();
-        blocking(move || prefix.assemble(&store, &roots, &location)?.finish(id)).await
+        blocking(move || prefix.assemble(&store, &roots, &location)?.finish(name)).await
     }
 }

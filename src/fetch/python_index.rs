@@ -5,7 +5,7 @@ use std::process::Command;
 use url::Url;
 
 use super::{Fetcher, Package, Registry};
-use crate::base::Result;
+use crate::base::{Result, os};
 use crate::config::python_index;
 
 /// The pip that is asked on a machine with none of its own.
@@ -18,7 +18,7 @@ const PIP: (&str, &str, u64, &str) = (
 
 fn from_installed_pip() -> Option<String> {
     let ask = ["-I", "-c", "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"];
-    let output = Command::new("python3").args(ask).output().ok().filter(|output| output.status.success())?;
+    let output = Command::new(os::PYTHON).args(ask).output().ok().filter(|output| output.status.success())?;
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
 }
 

@@ -97,9 +97,11 @@ impl Unpacker<'_, '_> {
                 tar::EntryType::GNUSparse => drop(self.tree.add_file(&path, Metered(entry, room), executable)?),
                 tar::EntryType::Symlink => self.tree.add_link(&path, &target)?,
                 tar::EntryType::Link => {
-                    match self.admit(target.as_bytes())?.and_then(|from| self.tree.listing.get_key_value(&from)) {
-                        Some((from, &Entry::File(file))) => {
-                            self.tree.share_file(&path, &self.tree.root().join(from), file)?
+                    let from = self.admit(target.as_bytes())?.unwrap_or_default();
+                    match self.tree.listing.get(&from) {
+                        Some(&Entry::File(file)) => {
+                            let from = self.tree.path_of(&from);
+                            self.tree.share_file(&path, &from, file)?
                         }
                         _ => {
                             return Err(failed!(

@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::directives::Directives;
 use crate::base::{Digest, Error, Hashing, Kind, Result, files};
-use crate::cache::SecretKey;
-use crate::store::{Provenance, Stamps, Store, Temp};
+use crate::store::{Provenance, Stamps, Store, Temp, secret_key};
 
 /// A file, whichever links lead to it.
 pub struct DiskFile {
@@ -69,7 +68,7 @@ impl SourceFile {
     }
 
     pub fn is_secret_key(&self) -> bool {
-        SecretKey::is_in(&self.disk.real, self.size())
+        secret_key::is_in(&self.disk.real, self.size())
     }
 
     /// The very bytes that keys are made from.
@@ -95,7 +94,7 @@ impl SourceFile {
     pub fn copy_to(&self, to: &Path) -> Result<()> {
         let mut from = fs_err::File::open(&self.disk.real).map_err(|error| self.or_gone(error.into()))?;
         let mut writer = Hashing::new(fs_err::File::create(to)?);
-        if SecretKey::is_in(to, std::io::copy(&mut from, &mut writer)?) {
+        if secret_key::is_in(to, std::io::copy(&mut from, &mut writer)?) {
             let error = invalid!("{} is a secret key, which no step may read", self.on_disk.display());
             return Err(error.help("move it out of the project"));
         }

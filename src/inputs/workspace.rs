@@ -7,10 +7,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rustix::io::Errno;
-
 use super::file::{DiskFile, SourceFile};
-use crate::base::{Result, guard};
+use crate::base::{Result, files, guard, os};
 use crate::store::{Provenance, Stamps, Store};
 
 pub(super) type Listing = Vec<(OsString, FileType)>;
@@ -85,7 +83,7 @@ impl Workspace {
 
     /// The directory `on_disk`, which steps know as `path`.
     pub fn root(&self, path: String, on_disk: PathBuf, provenance: Arc<Provenance>) -> Result<Place> {
-        let directory = self.directory(&fs_err::canonicalize(&on_disk)?);
+        let directory = self.directory(&files::real_path(&on_disk)?);
         Ok(Place { path, on_disk, provenance, directory })
     }
 
@@ -109,7 +107,7 @@ impl Workspace {
     fn inspect(&self, mut path: PathBuf) -> std::io::Result<Entry> {
         let mut metadata = std::fs::symlink_metadata(&path)?;
         if metadata.is_symlink() {
-            path = std::fs::canonicalize(&path)?;
+            path = dunce::canonicalize(&path)?;
             metadata = std::fs::metadata(&path)?;
         }
         Ok(match metadata {
@@ -126,13 +124,15 @@ impl Workspace {
         }
         let entry = match self.inspect(directory.real.join(name)) {
             Ok(entry) => entry,
-            Err(error) => match Errno::from_io_error(&error) {
-                None | Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => Entry::Missing,
-                Some(Errno::ACCESS) => {
+            Err(error) if os::is_link_loop(&error) => Entry::Missing,
+            Err(error) => match error.kind() {
+                ErrorKind::NotFound | ErrorKind::NotADirectory => Entry::Missing,
+                ErrorKind::InvalidFilename | ErrorKind::InvalidInput => Entry::Missing,
+                ErrorKind::PermissionDenied => {
                     guard(&self.unreadable).insert(directory.real.clone(), error.to_string());
                     Entry::Missing
                 }
-                Some(_) => return Err(failed!("cannot read {}: {error}", directory.real.join(name).display())),
+                _ => return Err(failed!("cannot read {}: {error}", directory.real.join(name).display())),
             },
         };
         Ok(guard(&directory.entries).entry(name.to_owned()).or_insert(entry).clone())

@@ -5,10 +5,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::parse::{self, Contents, Image, Unit, Unpacker};
-use crate::base::{Error, Result};
+use super::parse::{self, ByteSource, Contents, Image, Unit, Unpacker};
+use crate::base::{Error, Result, os};
 
 const ZIP: &[u8] = b"PK\x03\x04";
+
+impl ByteSource for File {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        os::read_at(self, buffer, offset)
+    }
+}
 
 pub struct Opened<'a> {
     /// A wheel's member goes by the wheel's path and its own.
@@ -146,6 +152,7 @@ impl Walk<'_> {
                 continue;
             }
             let place = PathBuf::from(String::from_utf8_lossy(member.name_raw()).trim_start_matches('/'));
+            let place = PathBuf::from_iter(place.components());
             let (name, size) = (path.join(&place), member.size());
             sizes.push((name.clone(), member.compressed_size()));
             if let Err(error) = self.member(member, size, &name, &place, unpacker) {

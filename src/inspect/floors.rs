@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::dlls;
 use super::manylinux::Manylinux;
 use super::parse::Unit;
 use crate::base::{Platform, Version, unique};
@@ -13,6 +14,8 @@ const LOOKALIKES: [&str; 3] = ["libcurl", "libcups", "libcurses"];
 pub struct Floors {
     /// The processor, if they all have the same.
     pub machine: Option<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub windows: bool,
     /// NVIDIA's libraries among those that they load.
     pub libraries: Vec<String>,
     pub glibc: Option<Version>,
@@ -28,7 +31,7 @@ pub struct Floors {
 
 fn is_cuda(library: &str) -> bool {
     let starts = |start: &&str| library.starts_with(start);
-    CUDA_LIBRARIES.iter().any(starts) && !LOOKALIKES.iter().any(starts)
+    CUDA_LIBRARIES.iter().any(starts) && !LOOKALIKES.iter().any(starts) || dlls::is_nvidias(library)
 }
 
 impl Floors {
@@ -41,12 +44,13 @@ impl Floors {
         let machine = machines.first().copied().filter(|_| machines.len() == 1);
         let platform = Platform::ALL.into_iter().find(|platform| Some(platform.machine()) == machine);
         let policy = platform
-            .filter(|_| units.clone().any(|unit| unit.is_linked))
+            .filter(|_| units.clone().any(|unit| unit.is_linked && !unit.is_for_windows))
             .and_then(|platform| Manylinux::oldest_for(&versions, platform));
         let folders =
             units.clone().flat_map(|unit| unit.rpath.iter().chain(&unit.runpath)).flat_map(|list| list.split(':'));
         Self {
             machine,
+            windows: units.clone().any(|unit| unit.is_for_windows && unit.machine.is_some()),
             libraries: unique(units.flat_map(|unit| &unit.needed).filter(|name| is_cuda(name)).cloned()),
             glibc: newest("GLIBC_"),
             glibcxx: newest("GLIBCXX_"),

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::dlls;
 use super::loader::Loader;
-use crate::base::{Version, unique};
+use crate::base::{Version, os, unique};
 use crate::config::{detect_gpus, query_gpus};
 use crate::cuda::{Capability, headers};
 
@@ -47,25 +48,27 @@ impl Machine {
             .chain(kernel.split_whitespace())
             .find_map(|word| word.parse::<Version>().ok().filter(|one| one.precision() > 1))
             .or_else(|| l4t_release(&jetson));
-        Self { gpus, driver, driver_library: Loader::new(&[]).find("libcuda.so.1", &[]), toolkits: Self::toolkits() }
+        let driver_library =
+            if os::IS_WINDOWS { dlls::find(dlls::DRIVER, None) } else { Loader::new(&[]).find("libcuda.so.1", &[]) };
+        Self { gpus, driver, driver_library, toolkits: Self::toolkits() }
     }
 
     /// The toolkit of the `nvcc` on `PATH` comes first.
     pub fn toolkits() -> Vec<Installed> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let on_path = std::env::split_paths(&path).filter_map(|folder| {
-            Some((folder.join("nvcc").canonicalize().ok()?.ancestors().nth(2)?.to_owned(), "PATH"))
+            let nvcc = folder.join("nvcc").with_extension(std::env::consts::EXE_EXTENSION);
+            Some((dunce::canonicalize(nvcc).ok()?.ancestors().nth(2)?.to_owned(), "PATH"))
         });
         let named = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"]
             .into_iter()
             .filter_map(|name| Some((PathBuf::from(std::env::var_os(name)?), name)));
-        let entries =
-            ["/usr/local", "/opt"].into_iter().filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
-        let usual = entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with("cuda"))
-            .map(|entry| (entry.path(), "the usual folders"));
-        let found: Vec<(PathBuf, &str)> =
-            on_path.chain(named).chain(usual).filter_map(|(path, by)| Some((path.canonicalize().ok()?, by))).collect();
+        let usual = os::usual_toolkits().into_iter().map(|path| (path, "the usual folders"));
+        let found: Vec<(PathBuf, &str)> = on_path
+            .chain(named)
+            .chain(usual)
+            .filter_map(|(path, by)| Some((dunce::canonicalize(path).ok()?, by)))
+            .collect();
         let first = |path: &Path| found.iter().find(|(other, _)| other == path).map_or("", |(_, by)| by);
         let installed = |path: &PathBuf| {
             Some(Installed { version: headers::cuda_in(path)?, path: path.clone(), found_by: first(path) })

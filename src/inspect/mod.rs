@@ -3,6 +3,7 @@
 mod binaries;
 mod compare;
 mod cudnn;
+pub mod dlls;
 mod driver;
 mod files;
 mod fit;

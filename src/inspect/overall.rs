@@ -12,7 +12,12 @@ fn without_numbers(scan: &Scan) -> String {
     let name = scan.name.to_string_lossy();
     let pieces = name.split(|c: char| c.is_ascii_digit());
     pieces
-        .map(|piece| piece.strip_prefix(['a', 'f']).filter(|rest| rest.starts_with(['/', '.'])).unwrap_or(piece))
+        .map(|piece| {
+            piece
+                .strip_prefix(['a', 'f'])
+                .filter(|rest| rest.starts_with(['/', '.', std::path::MAIN_SEPARATOR]))
+                .unwrap_or(piece)
+        })
         .collect()
 }
 

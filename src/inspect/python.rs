@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cudnn::{Built, BuiltTorch, Cudnn};
 use super::loader::{Caller, Loader};
 use super::symbols::{Linkage, demangled, load_all};
-use crate::base::{Result, Version, list};
+use crate::base::{Result, Version, list, os};
 
 const SCRIPT: &str = include_str!("python.py");
 const SHOWN: usize = 3;
@@ -82,12 +82,12 @@ impl Environment {
         let active = std::env::var_os("VIRTUAL_ENV").map(PathBuf::from);
         let prefixes =
             holder.map(Path::to_owned).into_iter().chain(active).chain(project.map(|root| root.join(".venv")));
-        prefixes.map(|prefix| prefix.join("bin/python")).find(|python| python.is_file()).unwrap_or("python3".into())
+        prefixes.map(|prefix| prefix.join(os::VENV_PYTHON)).find(|python| python.is_file()).unwrap_or(os::PYTHON.into())
     }
 
     /// `python` is an interpreter, or an environment's directory.
     pub fn of(python: &Path) -> Result<Self> {
-        let python = if python.is_dir() { python.join("bin/python") } else { python.to_owned() };
+        let python = if python.is_dir() { python.join(os::VENV_PYTHON) } else { python.to_owned() };
         let cannot = |why: String| {
             invalid!("cannot ask {} about its packages: {why}", python.display())
                 .help("name the environment with --python")

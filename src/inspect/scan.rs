@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::dlls;
 use super::files::Opened;
 use super::parse::{Fatbin, Form, Image, Unit};
 use crate::base::Version;
@@ -56,9 +57,14 @@ impl Module {
 
 impl Scan {
     pub fn read(opened: &mut Opened) -> io::Result<Self> {
-        let units = opened.units()?;
-        let runtimes = units.iter().flat_map(|unit| &unit.needed).filter_map(|name| name.strip_prefix("libcudart.so."));
-        let mut cuda = runtimes.map(Version::leading).max();
+        let mut units = opened.units()?;
+        // Linux wheels and environments carry Windows' script launchers for every processor, and never run them.
+        for unit in units.iter_mut().filter(|unit| unit.is_for_windows && unit.is_linked && unit.fatbins.is_empty()) {
+            unit.machine = unit.machine.filter(|_| unit.needed.iter().any(|name| dlls::is_nvidias(name)));
+        }
+        let runtime =
+            |name: &String| name.strip_prefix("libcudart.so.").map(Version::leading).or(dlls::runtime_version(name));
+        let mut cuda = units.iter().flat_map(|unit| &unit.needed).filter_map(runtime).max();
         let mut modules = Vec::new();
         for unit in &units {
             for fatbin in &unit.fatbins {

@@ -156,6 +156,13 @@ impl Judge<'_> {
     }
 
     fn check_processor(&self, scan: &Scan, gpu: Capability, judged: &mut Judgement) {
+        let wants_windows = self.platform.map(|platform| platform == Platform::Windows);
+        let mut hosts = scan.units.iter().filter(|unit| unit.machine.is_some());
+        if let Some(unit) = hosts.find(|unit| wants_windows == Some(!unit.is_for_windows)) {
+            let (has, wanted) = if unit.is_for_windows { ("Windows", "Linux") } else { ("Linux", "Windows") };
+            judged.object(Verdict::No, format!("it is for {has}, not {wanted}"), format!("build it on {wanted}"));
+            return;
+        }
         let built_in = self.tables.gpu(gpu).is_some_and(|row| row.arm_only).then_some(Platform::ArmLinux);
         for platform in built_in.into_iter().chain(self.platform) {
             let mut machines = scan.units.iter().filter_map(|unit| unit.machine);

@@ -116,7 +116,7 @@ impl Lock {
     pub async fn input_folder(&self, fetcher: &Fetcher, config: &Config, name: &str) -> Result<PathBuf> {
         let input = &config.inputs[name];
         match (&input.location, self.input(name, input)) {
-            (Location::Path(path), _) => std::fs::canonicalize(config.root.join(path)).map_err(|error| {
+            (Location::Path(path), _) => dunce::canonicalize(config.root.join(path)).map_err(|error| {
                 invalid!("cannot read input `{name}`: {error}")
                     .at(&input.origin, "")
                     .help("its path is relative to the manifest's directory")

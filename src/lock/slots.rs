@@ -163,7 +163,7 @@ impl Locker<'_> {
         selection: &Selection,
         platform: Platform,
     ) -> Result<Resolution> {
-        let build = if platform.can_be_built() { Platform::here() } else { platform };
+        let build = platform.builder();
         let request = Request::new(config, platform, build);
         let found = self.find_or_add(request, selection).await?;
         self.drift(request, &found).into_iter().for_each(ui::warn);

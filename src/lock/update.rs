@@ -9,7 +9,7 @@ use super::resolve::resolve;
 use super::rules::Request;
 use super::solve::Index;
 use super::sources::Query;
-use crate::base::{Error, Platform, Result, Text, Version, ui};
+use crate::base::{Error, Platform, Result, Text, Version, files, ui};
 use crate::config::{Backend, Config, PYTHON, Project, Selection};
 use crate::fetch::{Fetcher, Package, Registry};
 
@@ -138,7 +138,7 @@ impl<'a> Locker<'a> {
             }
             let Some(input) = config.next_import() else { break };
             let folder = self.lock.input_folder(self.fetcher, &config, &input).await?;
-            config.import(&input, &fs_err::canonicalize(folder)?)?;
+            config.import(&input, &files::real_path(&folder)?)?;
         }
         self.used_inputs.extend(keys.into_iter().chain(self.lock.pins_of_other_routes(&config)));
         config.finish_imports()?;

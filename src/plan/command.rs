@@ -1,6 +1,5 @@
 //! A `command` target as a step.
 
-use super::environment;
 use super::sources::Roots;
 use crate::base::{Result, Spanned};
 use crate::config::{Command, Target};
@@ -9,6 +8,8 @@ use crate::exec::{Artifact, Label, Mount, ROOT, Step, UserCommand};
 use crate::fetch::open::User;
 use crate::inputs::{INPUTS, SourceFile};
 use crate::lock::{Lock, Resolution};
+use crate::setup::environment;
+use crate::setup::split_path;
 
 /// Where the executable targets among a command's tools lie in its root.
 const PROGRAMS: &str = "programs";
@@ -40,7 +41,7 @@ impl CommandRequest<'_> {
         let names = |list: &[Spanned<String>]| list.iter().map(|name| name.value.clone()).collect::<Vec<_>>();
         let user = User::Command { fixed_path: None };
         let prefix = environment::open_prefix(lock, resolution, &names(&target.deps), &names(&command.tools), user);
-        let folder = Roots::top(Roots::split(&target.name).0);
+        let folder = Roots::top(split_path(&target.name).0);
         let readers = environment::readers(resolution);
         let mut env =
             environment::variables(resolution, (self.arches, &readers), self.compress, &format!("{ROOT}/tools"));

@@ -3,13 +3,13 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::graph::Dependencies;
 use super::phases::{OBJECTS, STEM};
 use super::toolchain::{LockedLibrary, Toolchain};
 use crate::base::Result;
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, Capability};
 use crate::inputs::SourceFile;
+use crate::setup::Dependencies;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Value {

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::device_link::{DeviceLink, Prebuilt, holds, object_directory};
 use super::flags::response_file;
-use super::graph::Dependencies;
 use super::python::torch_for_link;
 use super::request::PLANNER;
 use super::sources::Roots;
@@ -19,6 +18,8 @@ use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, limits, request_key
 use crate::fetch::open::room_for_search_path;
 use crate::inputs::{FlagUse, SourceFile};
 use crate::inspect::Built;
+use crate::setup::Dependencies;
+use crate::setup::split_path;
 
 const LIST: &str = "tmp/inputs";
 
@@ -71,8 +72,8 @@ fn relocated(flag: &str, owner: &Target, inputs: &[SourceFile]) -> String {
             .iter()
             .find_map(|option| Some((*option, part.strip_prefix(option)?)))
             .unwrap_or(("", part));
-        let (input, rest) = Roots::split(path);
-        let input = [Roots::split(&owner.name).0, input]
+        let (input, rest) = split_path(path);
+        let input = [split_path(&owner.name).0, input]
             .into_iter()
             .filter(|name| !name.is_empty())
             .collect::<Vec<_>>()

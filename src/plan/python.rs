@@ -1,9 +1,9 @@
 //! What a target gets for being a Python extension, or for using torch.
 
-use super::graph::Dependencies;
 use super::toolchain::{LockedLibrary, Toolchain};
 use crate::base::{Result, Version};
 use crate::config::{TORCH, Target};
+use crate::setup::Dependencies;
 
 /// What torch passes to nvcc for every extension. A `-U` in `nvcc-flags` undoes a macro.
 const TORCH_NVCC_FLAGS: [&str; 5] = [

@@ -1,9 +1,9 @@
 //! gcc's libraries that a flag calls for, such as those of the sanitizers and of OpenMP.
 
 use super::flag_use::{words_of_gcc, words_of_nvcc};
-use super::graph::Dependencies;
 use crate::base::{Result, Spanned, unique};
 use crate::config::{TORCH, Target};
+use crate::setup::Dependencies;
 
 /// The starts of the compile flags whose objects do not link without the same flag.
 const NEEDED_BY_THE_LINK: [&str; 6] =

@@ -9,6 +9,7 @@ use globset::GlobSet;
 use crate::base::{Error, RelPath, Result, Spanned, glob, guard, nearest, ui};
 use crate::config::Target;
 use crate::inputs::{INPUTS, Matches, PROJECT, Place, SourceFile, View, Walker};
+use crate::setup::split_path;
 
 const HEADERS: [&str; 11] = ["h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tcc", "tpp"];
 /// A larger file with no extension is a program or data.
@@ -79,11 +80,6 @@ impl Roots {
         self.linkable.get(&target.name).map_or(&[], |files| files)
     }
 
-    /// The input that a path of the manifest reads from, and the rest of it.
-    pub fn split(written: &str) -> (&str, &str) {
-        written.rsplit_once(':').filter(|(name, _)| !name.contains('/')).unwrap_or(("", written))
-    }
-
     /// Where the project, or an input, lies in a step's root.
     pub fn top(input: &str) -> String {
         if input.is_empty() { PROJECT.to_owned() } else { format!("{INPUTS}/{}", input.replace(':', "@")) }
@@ -105,7 +101,7 @@ impl Roots {
     }
 
     fn locate(&self, written: &Spanned<String>) -> Result<(&Arc<Place>, RelPath)> {
-        let (name, rest) = Self::split(written);
+        let (name, rest) = split_path(written);
         let Some(root) = self.places.get(name) else {
             return Err(invalid!("there is no input `{name}`")
                 .at(&written.origin, "")
@@ -178,7 +174,7 @@ impl Roots {
 
     fn no_match(&self, written: &Spanned<String>, root: &Place, start: Option<&Place>) -> Error {
         let error = invalid!("`{}` matches no file", written.value).at(&written.origin, "");
-        let pattern = Self::split(written).1;
+        let pattern = split_path(written).1;
         if root.on_disk.join(pattern).is_dir() {
             return error.help(format!("it is a directory; write \"{}/**/*.cu\"", written.trim_end_matches('/')));
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::environment::nvcc_path;
 use crate::base::{Platform, Version};
 use crate::config::{Config, Library, PYTHON, TORCH};
 use crate::exec::{Label, Mount, Needs, Step};
 use crate::fetch::{Part, Prefix, PrefixKind, RELATIVE_GCC, on_locked_loader};
 use crate::inspect::Manylinux;
 use crate::lock::{Lock, Resolution, Torch};
+use crate::setup::environment::nvcc_path;
 
 /// nvcc, gcc and the CUDA runtime.
 #[derive(Serialize)]

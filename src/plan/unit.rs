@@ -6,8 +6,6 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::flags::{Flags, checked, language_flag};
-use super::graph::Dependencies;
-use super::names::short_names;
 use super::phases::Arch;
 use super::python::PythonSettings;
 use super::request::{
@@ -21,6 +19,8 @@ use crate::config::{Config, Target, TargetKind};
 use crate::cuda::{Arches, Compress};
 use crate::exec::{limits, request_key};
 use crate::inputs::{PROJECT, SourceFile, View};
+use crate::setup::Dependencies;
+use crate::setup::short_names;
 
 const HEADERS: [&str; 7] = [".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc"];
 const CXX: [&str; 5] = [".cc", ".cpp", ".cxx", ".c++", ".C"];

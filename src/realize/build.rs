@@ -8,7 +8,6 @@ use super::advice::Advice;
 use super::messages::{Logs, Messages};
 use super::outcomes::{CommandResult, TargetResult};
 use super::request::Request;
-use super::setup::Setup;
 use crate::base::{Error, Kind, Result, guard, ui};
 use crate::compile::Service;
 use crate::config::{Target, TargetKind};
@@ -17,6 +16,8 @@ use crate::inputs::{Walker, Workspace};
 use crate::lock::Lock;
 use crate::plan::{Compile, Link, Roots, Toolchain};
 use crate::schedule::{Node, Task};
+use crate::setup::Setup;
+use crate::setup::split_path;
 use crate::store::Stamps;
 
 /// One kind of node, by target.
@@ -85,7 +86,7 @@ impl Build {
     pub async fn new(session: &Arc<Session>, setup: &Arc<Setup>, targets: &[&Target]) -> Result<Arc<Self>> {
         let (config, engine, lock) = (&setup.config, &session.engine, &session.lock);
         let needed: Vec<&Target> = setup.graph.closure(targets).into_iter().filter(|one| setup.builds(one)).collect();
-        let used: BTreeSet<&str> = needed.iter().flat_map(|one| one.paths()).map(|path| Roots::split(path).0).collect();
+        let used: BTreeSet<&str> = needed.iter().flat_map(|one| one.paths()).map(|path| split_path(path).0).collect();
         let mut roots = Roots::new(session.walker.clone(), config.inputs.keys().cloned());
         let root = |name: &str, on_disk| session.walker.workspace.root(Roots::top(name), on_disk, Arc::default());
         roots.places.insert(String::new(), Arc::new(root("", config.root.clone())?));

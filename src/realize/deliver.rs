@@ -15,8 +15,9 @@ use crate::base::{Facts, Result, guard, list, ui, unique};
 use crate::config::{Location, MANIFEST, PYPROJECT, Target};
 use crate::exec::Artifact;
 use crate::inputs::{PROJECT, SourceFile};
-use crate::plan::{Link, Roots};
+use crate::plan::Link;
 use crate::schedule::Task;
+use crate::setup::split_path;
 use crate::store::{FileRef, Id, MARK, Root};
 
 /// What went into a build.
@@ -85,7 +86,7 @@ impl Build {
         }
         for (name, input) in &config.inputs {
             if let Location::Path(path) = &input.location
-                && config.targets.keys().any(|target| Roots::split(target).0 == name)
+                && config.targets.keys().any(|target| split_path(target).0 == name)
             {
                 account.inputs.push(format!("{path}/{MANIFEST}"));
             }

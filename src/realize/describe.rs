@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::build::{Build, Session};
 use super::request::Request;
-use super::setup::Setup;
 use crate::base::Result;
 use crate::compile::KnownStep;
 use crate::config::{TORCH, Target};
 use crate::exec::Engine;
 use crate::lock::Lock;
+use crate::setup::Setup;
 use crate::store::Stamps;
 
 async fn open(engine: &Arc<Engine>, lock: &Arc<Lock>, setup: &Arc<Setup>, targets: &[&Target]) -> Result<Arc<Build>> {

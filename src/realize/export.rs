@@ -7,7 +7,8 @@ use super::result::{Item, Items};
 use crate::base::Result;
 use crate::config::{Target, TargetKind};
 use crate::exec::Artifact;
-use crate::plan::{Dependencies, Link, Roots};
+use crate::plan::{Link, Roots};
+use crate::setup::Dependencies;
 
 pub struct Export {
     name: String,

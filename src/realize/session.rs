@@ -9,12 +9,12 @@ use super::build::{Build, Session};
 use super::messages::Logs;
 use super::request::{Report, Request};
 use super::result;
-use super::setup::Setup;
 use crate::base::{Kind, Result, guard, ui};
 use crate::config::Target;
 use crate::exec::Engine;
 use crate::lock::Lock;
 use crate::schedule::Task;
+use crate::setup::Setup;
 use crate::store::Stamps;
 
 /// How often a build starts over when files move under it.

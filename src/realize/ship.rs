@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::libraries::{CUDNN_VERSION, Tree, is_shared, stem};
 use super::result::{Item, Items};
-use super::setup::Setup;
 use super::unloaded::{locked_library, never_loaded};
 use crate::base::{Result, Version, list, ui};
 use crate::fetch::{Fetcher, Package};
@@ -12,6 +11,7 @@ use crate::inspect;
 use crate::lock::Lock;
 use crate::plan::Toolchain;
 use crate::plan::runtimes::is_sanitizer;
+use crate::setup::Setup;
 use crate::store::Store;
 
 fn is_licence(path: &str) -> bool {

@@ -4,12 +4,11 @@
 //! inodes with each other, through a second pool, so that cuDNN is on the disk twice and not once for each project.
 
 use std::fs::Metadata;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::trees::{BOOT, LISTING, THIS_BOOT};
 use super::{Entry, FileRef, Listing, Store};
-use crate::base::{RelPath, Result, files, ui};
+use crate::base::{RelPath, Result, files, os, ui};
 
 /// A marker file next to the `root` of a tree whose files are copies.
 const COPIED: &str = "copied";
@@ -41,7 +40,7 @@ pub fn is_untouched(metadata: &Metadata) -> bool {
 fn is_as_packaged(path: &Path, file: &FileRef) -> bool {
     let mode = if file.executable { 0o555 } else { 0o444 };
     std::fs::symlink_metadata(path).is_ok_and(|found| {
-        is_untouched(&found) && found.len() == file.size && found.permissions().mode() & 0o777 == mode
+        is_untouched(&found) && found.len() == file.size && os::mode(&found).is_none_or(|has| has == mode)
     })
 }
 
@@ -61,10 +60,11 @@ impl Store {
             ui::status("Copying", format!("{} ({})", name.display(), ui::size(from.file.size)));
         }
         fs_err::copy(&from.path, to)?;
-        fs_err::File::open(to)?.set_modified(fs_err::metadata(&from.path)?.modified()?)?;
+        os::set_modified(to, fs_err::metadata(&from.path)?.modified()?)?;
         let link = self.temp();
         if is_as_packaged(to, &from.file) && std::fs::hard_link(to, &*link).is_ok() {
-            fs_err::rename(&*link, pooled)?;
+            // Windows keeps a file that a program has loaded. The pool then serves less, and no more.
+            let _ = os::rename(&*link, pooled);
         }
         Ok(())
     }
@@ -77,7 +77,7 @@ impl Store {
             let temp = self.temp();
             let path = root.join(path);
             self.copy_out(&Packaged { path: path.clone(), file }, &temp)?;
-            fs_err::rename(&*temp, path)?;
+            os::rename(&*temp, path)?;
         }
         self.write(&root.with_file_name(BOOT), &THIS_BOOT)?;
         self.write(&root.with_file_name(COPIED), b"")?;

@@ -3,7 +3,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +10,7 @@ use serde::Serialize;
 
 use super::trees::LISTING;
 use super::{Entry, Held, Listing, Shelf, Store, found};
-use crate::base::{Digest, Result, files};
+use crate::base::{Digest, Result, os};
 
 #[derive(Default)]
 pub struct Limits {
@@ -161,8 +160,9 @@ impl Store {
     /// Removes orphaned pool files, use markers and lock files.
     fn sweep_leftovers(&self, items: &[Item], oldest_build: SystemTime) -> Result<()> {
         for file in self.entries(Shelf::Files)? {
-            if std::fs::metadata(&file).is_ok_and(|found| found.nlink() == 1) {
-                files::remove(&file)?;
+            if os::link_count(&file).is_ok_and(|count| count == 1) {
+                // One that is in use waits for the next collection.
+                let _ = std::fs::remove_file(&file);
             }
         }
         let mut uses: HashSet<PathBuf> = self.entries(Shelf::Uses)?.into_iter().collect();
@@ -184,7 +184,7 @@ impl Store {
     pub(super) fn discard_if(&self, path: &Path, test: impl FnOnce() -> bool) -> bool {
         let aside = self.temp();
         let _passage = self.gate.enter(File::try_lock);
-        test() && std::fs::rename(path, &*aside).is_ok()
+        test() && os::rename(path, &*aside).is_ok()
     }
 }
 

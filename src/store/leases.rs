@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::locks::{Held, wait_for_lock};
 use super::{Shelf, Store};
-use crate::base::Result;
+use crate::base::{Result, os};
 
 /// Protects one entry from garbage collection. Any number of processes may hold a lease on it.
 pub struct Lease(File);
@@ -14,11 +14,7 @@ pub struct Lease(File);
 impl Lease {
     /// Keeps the lease open across `exec`, for the new program and its children.
     pub fn pass_on(self) -> Result<()> {
-        // Scripts reuse the low descriptors.
-        let inherited = rustix::io::fcntl_dupfd_cloexec(&self.0, 100).unwrap_or(self.0.into());
-        rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
-        std::mem::forget(inherited);
-        Ok(())
+        Ok(os::keep_across_exec(self.0)?)
     }
 }
 

@@ -2,26 +2,24 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::base::{Result, guard, ui};
+use crate::base::{Result, guard, os, ui};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) static HOST: LazyLock<String> =
-    LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
+pub(super) static HOST: LazyLock<String> = LazyLock::new(os::host_name);
 /// What the holder of a lock writes into its file.
 static HOLDER: LazyLock<String> = LazyLock::new(|| format!("process {} on {}", std::process::id(), *HOST));
 
 /// NFS needs a file open for writing to lock it, and another user's file may only be read.
 fn open(path: &Path) -> Result<File> {
-    let mut options = File::options();
-    options.read(true).custom_flags(libc::O_NOFOLLOW);
-    let file = match options.clone().create(true).append(true).open(path) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => options.open(path).map_err(|_| error),
+    let file = match os::open_lock_file(File::options().read(true).create(true).append(true), path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            os::open_lock_file(File::options().read(true), path).map_err(|_| error)
+        }
         opened => opened,
     };
     file.map_err(|error| failed!("cannot lock {}: {error}", path.display()))
@@ -36,7 +34,7 @@ fn try_lock(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<
             Err(TryLockError::Error(error)) => return Err(failed!("cannot lock {}: {error}", path.display())),
         }
         // The last holder may have removed the file between our open and our lock.
-        if std::fs::metadata(path).ok().map(|now| now.ino()) == Some(file.metadata()?.ino()) {
+        if os::is_at(&file, path)? {
             return Ok(Some(file));
         }
     }

@@ -5,6 +5,7 @@ mod blobs;
 mod copies;
 mod gc;
 mod leases;
+mod listing;
 mod locks;
 mod queue;
 mod records;
@@ -12,25 +13,25 @@ mod result_folder;
 mod result_mark;
 mod roots;
 mod runs;
+pub mod secret_key;
 mod stamps;
 mod transient;
 mod trees;
 mod verify;
+mod windows_names;
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
-
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
-use rustix::io::Errno;
 
 pub use blobs::FileRef;
 pub use copies::{Packaged, is_untouched};
 pub use gc::{Limits, pool};
 pub use leases::Lease;
+pub use listing::{Entry, Listing};
 use locks::{Gate, Held};
 pub use queue::{Demand, Queue, Ticket};
 pub use records::{Id, Provenance, Question, Reads, Record, Reuse, decode, encode};
@@ -38,9 +39,9 @@ pub use result_folder::ResultFolder;
 pub use result_mark::{MARK, Mark};
 pub use roots::Root;
 pub use stamps::Stamps;
-pub use trees::{Entry, Listing, TreeWriter};
+pub use trees::TreeWriter;
 
-use crate::base::{Digest, Result, files, ui};
+use crate::base::{Digest, Result, files, os, ui};
 
 /// A directory of the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,8 +98,9 @@ impl Shelf {
     }
 }
 
-/// The directory that holds this format of the store.
-pub const FORMAT: &str = "v1";
+/// The directory that holds this format of the store. Windows' trees have no links and no modes, so WSL2 must not
+/// take them for its own.
+pub const FORMAT: &str = if os::IS_WINDOWS { "v1-windows" } else { "v1" };
 
 pub struct Store {
     root: PathBuf,
@@ -117,12 +119,12 @@ pub struct Store {
 fn found<T>(path: &Path, read: std::io::Result<T>) -> Result<Option<T>> {
     match read {
         Ok(value) => Ok(Some(value)),
-        Err(error) => match Errno::from_io_error(&error) {
-            Some(Errno::MFILE | Errno::NFILE) => Err(failed!("cannot read {}: {error}", path.display())
-                .help("raise the limit with `ulimit -n`, or lower -j")),
-            Some(Errno::NOMEM) => Err(failed!("cannot read {}: {error}", path.display())),
-            _ => Ok(None),
-        },
+        Err(error) if os::is_out_of_descriptors(&error) => {
+            Err(failed!("cannot read {}: {error}", path.display())
+                .help("raise the limit with `ulimit -n`, or lower -j"))
+        }
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(failed!("cannot read {}: {error}", path.display())),
+        Err(_) => Ok(None),
     }
 }
 
@@ -134,7 +136,7 @@ impl Store {
                     fs_err::create_dir_all(shelf)?;
                 }
             }
-            let root = fs_err::canonicalize(folder.join(FORMAT))?;
+            let root = files::real_path(&folder.join(FORMAT))?;
             files::expect_utf8(&root)?;
             if !root.join("CACHEDIR.TAG").exists() {
                 fs_err::write(root.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
@@ -203,22 +205,15 @@ impl Store {
     pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let temp = self.temp();
         fs_err::File::create(&*temp)?.write_all(bytes)?;
-        Ok(fs_err::rename(&*temp, path)?)
+        Ok(os::rename(&*temp, path)?)
     }
 
     /// Whether an entry exists. If so it is marked as used, which the collector respects.
     pub fn claim(&self, path: &Path) -> bool {
         let _passage = self.gate.enter(File::try_lock_shared);
-        // Unlike an explicit time, "now" may be set by anyone with write access, and uses the file server's clock.
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        match rustix::fs::utimensat(
-            CWD,
-            path,
-            &Timestamps { last_access: now, last_modification: now },
-            AtFlags::empty(),
-        ) {
+        match os::touch(path) {
             Ok(()) => true,
-            Err(Errno::NOENT) => false,
+            Err(error) if error.kind() == ErrorKind::NotFound => false,
             Err(_) if !path.exists() => false,
             Err(_) => {
                 if self.write(&self.use_path(path), b"").is_err() {

@@ -5,12 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::io::Errno;
-
 use super::result_mark::Reading;
 use super::{Held, MARK, Mark, Store};
-use crate::base::{Digest, Error, RelPath, Result, files, list, ui, unique};
+use crate::base::{Digest, Error, RelPath, Result, files, list, os, ui, unique};
 
 const LOCK: &str = ".cudabuild-lock";
 const STAGING: &str = ".cudabuild-update";
@@ -40,10 +37,10 @@ fn lies_in(base: &Path, path: &RelPath) -> bool {
 
 /// False if something is already at `to`.
 fn rename_to_new(from: &Path, to: &Path) -> Result<bool> {
-    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+    match os::rename_to_new(from, to) {
         Ok(()) => Ok(true),
-        Err(Errno::EXIST) => Ok(false),
-        // NFS and a few others lack that flag.
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
+        // NFS and a few others cannot do that.
         Err(_) if to.symlink_metadata().is_ok() => Ok(false),
         Err(_) => Ok(fs_err::rename(from, to).map(|()| true)?),
     }

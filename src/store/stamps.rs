@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
 use super::Store;
-use crate::base::{Digest, Result, guard};
+use crate::base::{Digest, Result, guard, os};
 
 /// Within this many seconds of a change, a second change could leave the same times.
 const YOUNG: i64 = 2;
 const ROW: usize = 64;
 
-/// A hash of the path, the device and inode, the size and both times. `ctime` cannot be set back, so an edit that
-/// keeps `mtime` still shows. The path is there for mounts that reuse inode numbers.
+/// A hash of `os::stamp`, and of the path for mounts that reuse inode numbers.
 type Stamp = [u8; 32];
 
 pub struct Stamps {
@@ -25,10 +23,8 @@ pub struct Stamps {
 }
 
 fn stamp(path: &Path, metadata: &Metadata) -> Stamp {
-    let times = [metadata.mtime(), metadata.mtime_nsec(), metadata.ctime(), metadata.ctime_nsec()];
     let mut hasher = blake3::Hasher::new();
-    hasher.update([metadata.dev(), metadata.ino(), metadata.len()].map(u64::to_le_bytes).as_flattened());
-    hasher.update(times.map(i64::to_le_bytes).as_flattened());
+    hasher.update(os::stamp(metadata).map(u64::to_le_bytes).as_flattened());
     hasher.update(path.as_os_str().as_encoded_bytes()).finalize().into()
 }
 
@@ -72,7 +68,7 @@ impl Stamps {
         let mut file = fs_err::File::open(path)?;
         let before = file.metadata()?;
         let digest = hash(&mut file)?;
-        if before.ctime() < now - YOUNG && stamp(path, &before) == stamp(path, &file.metadata()?) {
+        if os::changed_at(&before) < now - YOUNG && stamp(path, &before) == stamp(path, &file.metadata()?) {
             guard(&self.used).insert(stamp(path, &before), digest);
         }
         Ok(digest)

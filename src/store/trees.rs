@@ -1,36 +1,37 @@
 //! Directory trees in the store. Their files are hard links into one pool, so toolchains share identical files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
-
+use super::listing::{Entry, Listing, files_behind, follow};
+use super::windows_names::Names;
 use super::{FileRef, Shelf, Store, Temp};
-use crate::base::{Hashing, RelPath, Result, files, guard};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Entry {
-    File(FileRef),
-    Link(String),
-}
+use crate::base::{Digest, Hashing, RelPath, Result, files, guard, list_some, os, ui};
 
 /// Next to a tree's `root`: the list of its files, and the boot id of the machine that wrote it.
 pub(super) const LISTING: &str = "listing";
 pub(super) const BOOT: &str = "boot";
-pub(super) static THIS_BOOT: LazyLock<Vec<u8>> =
-    LazyLock::new(|| std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default());
-
-pub type Listing = BTreeMap<RelPath, Entry>;
+pub(super) static THIS_BOOT: LazyLock<Vec<u8>> = LazyLock::new(os::boot_id);
+/// Where Windows cannot hold a package as it is: the package's own listing, and the files that `root` has no name for.
+const ORIGINAL: &str = "original";
+const NAMELESS: &str = "nameless";
+/// How many files the links of one tree may stand for, on Windows.
+const MOST_LINKED: usize = 100_000;
 
 pub struct TreeWriter<'a> {
     store: &'a Store,
     temp: Temp,
     root: PathBuf,
-    folders: HashSet<RelPath>,
+    folders: HashSet<PathBuf>,
+    /// Only on Windows.
+    names: Option<Names>,
     pub listing: Listing,
+}
+
+fn nameless_path(root: &Path, path: &RelPath) -> PathBuf {
+    root.with_file_name(NAMELESS).join(Digest::of(path.as_str()).to_string())
 }
 
 impl Store {
@@ -50,6 +51,14 @@ impl Store {
         Self::peek(&root.with_file_name(LISTING))?.ok_or_else(damaged)
     }
 
+    /// A tree's entries as its package had them, each with the place of its content.
+    pub fn original(&self, root: &Path) -> Result<Vec<(RelPath, Entry, PathBuf)>> {
+        let listing = Self::peek(&root.with_file_name(ORIGINAL))?.map_or_else(|| self.listing(root), Ok)?;
+        let place = |path: &RelPath| Some(nameless_path(root, path)).filter(|one| one.exists());
+        let entry = |(path, entry): (RelPath, Entry)| (path.clone(), entry, place(&path).unwrap_or(root.join(path)));
+        Ok(listing.into_iter().map(entry).collect())
+    }
+
     /// Where the pool keeps a file of the trees that steps read.
     pub(super) fn pool_path(&self, file: &FileRef) -> PathBuf {
         self.path(Shelf::Files, format!("{}{}", file.digest, if file.executable { "x" } else { "" }))
@@ -59,17 +68,28 @@ impl Store {
         let temp = self.temp();
         let root = temp.join("root");
         fs_err::create_dir_all(&root)?;
-        Ok(TreeWriter { store: self, temp, root, folders: HashSet::new(), listing: Listing::new() })
+        let names = os::IS_WINDOWS.then(Names::default);
+        Ok(TreeWriter { store: self, temp, root, folders: HashSet::new(), names, listing: Listing::new() })
     }
 }
 
 impl TreeWriter<'_> {
+    /// Where the content of an entry is.
+    pub fn path_of(&mut self, path: &RelPath) -> PathBuf {
+        match self.names.as_mut().map(|names| names.on_disk(path)) {
+            None => self.root.join(path),
+            Some(Some(name)) => self.root.join(name),
+            Some(None) => nameless_path(&self.root, path),
+        }
+    }
+
     /// Makes room for an entry. A later entry replaces an earlier one.
     fn place(&mut self, path: &RelPath) -> Result<PathBuf> {
-        if self.folders.insert(path.parent()) {
-            fs_err::create_dir_all(self.root.join(path.parent()))?;
+        let place = self.path_of(path);
+        if let Some(folder) = place.parent().filter(|folder| !self.folders.contains(*folder)) {
+            fs_err::create_dir_all(folder)?;
+            self.folders.insert(folder.to_owned());
         }
-        let place = self.root.join(path);
         if self.listing.remove(path).is_some() {
             files::remove(&place)?;
         }
@@ -78,20 +98,21 @@ impl TreeWriter<'_> {
 
     pub fn add_file(&mut self, path: &RelPath, mut content: impl Read, executable: bool) -> Result<FileRef> {
         let place = self.place(path)?;
-        let mut writer = io::BufWriter::with_capacity(1 << 17, Hashing::new(fs_err::File::create(&place)?));
+        let mut writer = io::BufWriter::with_capacity(1 << 17, Hashing::new(fs_err::File::create_new(&place)?));
         let size = io::copy(&mut content, &mut writer)?;
         let (digest, written) = writer.into_inner().map_err(io::IntoInnerError::into_error)?.finish();
         written.set_modified(files::fixed_time(0))?;
+        drop(written);
         files::set_mode(&place, if executable { 0o555 } else { 0o444 })?;
         let file = FileRef { digest, size, executable, private: false };
         let pooled = self.store.pool_path(&file);
         if std::fs::hard_link(&place, &pooled).is_err() {
             let link = self.store.temp();
             // The pooled copy is checked, so that damage cannot spread to a fresh download.
-            if crate::base::Digest::of_file(&pooled).is_ok_and(|found| found == digest)
+            if Digest::of_file(&pooled).is_ok_and(|found| found == digest)
                 && std::fs::hard_link(&pooled, &*link).is_ok()
             {
-                fs_err::rename(&*link, &place)?;
+                os::rename(&*link, &place)?;
             }
         }
         self.listing.insert(path.clone(), Entry::File(file));
@@ -118,24 +139,63 @@ impl TreeWriter<'_> {
         &self.root
     }
 
+    fn links(&self) -> impl Iterator<Item = (&RelPath, &String)> {
+        self.listing
+            .iter()
+            .filter_map(|(path, entry)| if let Entry::Link(to) = entry { Some((path, to)) } else { None })
+    }
+
     /// Symbolic links are created last, so that nothing is ever written through one.
-    pub fn finish(mut self, name: impl ToString) -> Result<PathBuf> {
+    fn create_links(&mut self) -> Result<()> {
         self.listing.retain(|path, entry| matches!(entry, Entry::File(_)) || !self.root.join(path).is_dir());
-        let links = || {
-            self.listing
-                .iter()
-                .filter_map(|(path, entry)| if let Entry::Link(to) = entry { Some((path, to)) } else { None })
-        };
-        for (path, target) in links() {
-            fs_err::os::unix::fs::symlink(target, self.root.join(path))?;
+        Ok(self.links().try_for_each(|(path, target)| os::symlink(target, self.root.join(path)))?)
+    }
+
+    /// Puts files in the place of links, and makes `listing` that of the directory.
+    fn adapt_to_windows(&mut self) -> Result<()> {
+        let original = self.listing.clone();
+        let mut missing = Vec::new();
+        for link in Vec::from_iter(self.links().map(|(path, _)| path.clone())) {
+            self.listing.remove(&link);
+            self.names.iter_mut().for_each(|names| names.release(&link));
+            let (found, directories) = files_behind(&original, &link)?;
+            missing.extend(directories);
+            if self.listing.len() + found.len() > original.len() + MOST_LINKED {
+                missing.push(link);
+                continue;
+            }
+            for (path, source, file) in found.into_iter().filter(|(path, ..)| original.get(path).is_none_or(is_link)) {
+                let from = self.path_of(&source);
+                self.share_file(&path, &from, file)?;
+            }
         }
-        if let Some((path, _)) = links().find(|(path, _)| !stays_inside(&self.listing, path)) {
+        for (path, entry) in std::mem::take(&mut self.listing) {
+            match self.names.as_mut().and_then(|names| names.on_disk(&path)) {
+                Some(name) => drop(self.listing.insert(name, entry)),
+                None => missing.push(path),
+            }
+        }
+        if !missing.is_empty() {
+            let warning = failed!("Windows cannot hold every name of a package, so it lacks {}", list_some(missing, 8));
+            ui::warn(warning.help("its hash is not affected; if a build needs those, run it under WSL2"));
+        }
+        if self.listing == original { Ok(()) } else { self.store.save(&self.temp.join(ORIGINAL), &original) }
+    }
+
+    pub fn finish(mut self, name: impl ToString) -> Result<PathBuf> {
+        if self.names.is_none() {
+            self.create_links()?;
+        }
+        if let Some((path, _)) = self.links().find(|(path, _)| follow(&self.listing, path).is_none()) {
             return Err(failed!("the link `{path}` points out of its directory"));
+        }
+        if self.names.is_some() {
+            self.adapt_to_windows()?;
         }
         self.store.save(&self.temp.join(LISTING), &self.listing)?;
         fs_err::write(self.temp.join(BOOT), &*THIS_BOOT)?;
         let tree = self.store.path(Shelf::Trees, name);
-        match fs_err::rename(&*self.temp, &tree) {
+        match os::rename(&*self.temp, &tree) {
             Ok(()) => drop(guard(&self.store.checked).insert(tree.clone())),
             Err(error) if !self.store.claim(&tree) => return Err(error.into()),
             Err(_) => {}
@@ -144,17 +204,9 @@ impl TreeWriter<'_> {
     }
 }
 
-/// Follows a chain of links as the kernel would. A loop goes nowhere, and so stays inside.
-fn stays_inside(listing: &Listing, path: &RelPath) -> bool {
-    let mut pending: Vec<&str> = path.as_str().split('/').rev().collect();
-    let mut reached = RelPath::default();
-    for _ in 0..4096 {
-        let Some(part) = pending.pop() else { break };
-        let Ok(next) = reached.join(part) else { return false };
-        match listing.get(&next) {
-            Some(Entry::Link(target)) => pending.extend(target.split('/').rev()),
-            _ => reached = next,
-        }
-    }
-    true
+fn is_link(entry: &Entry) -> bool {
+    matches!(entry, Entry::Link(_))
 }
+
+#[cfg(test)]
+mod tests;

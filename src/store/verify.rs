@@ -2,24 +2,24 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::blobs::expand;
 use super::trees::{BOOT, LISTING, THIS_BOOT};
 use super::{Entry, Listing, Shelf, Store, found, is_untouched};
-use crate::base::{Digest, Result, files, ui};
+use crate::base::{Digest, Error, RelPath, Result, files, os, ui};
 
 /// Digests by inode, as trees share most of their files.
 type Seen = HashMap<u64, Option<Digest>>;
 
 fn digest_of(path: &Path, seen: &mut Seen) -> Result<Option<Digest>> {
     let Some(metadata) = std::fs::symlink_metadata(path).ok().filter(|found| found.is_file()) else { return Ok(None) };
-    if let Some(known) = seen.get(&metadata.ino()) {
+    let Some(inode) = found(path, os::inode(path, &metadata))? else { return Ok(None) };
+    if let Some(known) = seen.get(&inode) {
         return Ok(*known);
     }
     let digest = found(path, File::open(path).and_then(Digest::of_reader))?;
-    seen.insert(metadata.ino(), digest);
+    seen.insert(inode, digest);
     Ok(digest)
 }
 
@@ -44,6 +44,11 @@ fn looks_unchanged(tree: &Path) -> bool {
     sealed.and_then(|sealed| is_unchanged(&tree.join("root"), sealed)).unwrap_or(false)
 }
 
+fn cannot_remove(damaged: &Path) -> Error {
+    failed!("{} is damaged, and cannot be removed", damaged.display())
+        .help("close the programs that use its files, check that you may write there, and try again")
+}
+
 impl Store {
     /// The first path at which a tree differs from its listing.
     fn damage(&self, tree: &Path, seen: &mut Seen) -> Result<Option<PathBuf>> {
@@ -54,8 +59,8 @@ impl Store {
             let path = root.join(path);
             let is_intact = match entry {
                 Entry::File(file) => {
-                    digest_of(&path, seen)? == Some(file.digest)
-                        && path.metadata().is_ok_and(|found| files::is_executable(&found) == file.executable)
+                    let has_mode = |found| os::mode(&found).is_none_or(|mode| (mode & 0o100 != 0) == file.executable);
+                    digest_of(&path, seen)? == Some(file.digest) && path.metadata().is_ok_and(has_mode)
                 }
                 Entry::Link(target) => std::fs::read_link(&path).is_ok_and(|found| found == Path::new(target)),
             };
@@ -64,7 +69,7 @@ impl Store {
             }
         }
         let is_listed = |path: &Path| {
-            let within = path.strip_prefix(&root).ok().and_then(|path| path.to_str()?.parse().ok());
+            let within = path.strip_prefix(&root).ok().and_then(|path| RelPath::of(path));
             within.is_some_and(|within| listing.contains_key(&within))
         };
         let mut present = walkdir::WalkDir::new(&root).into_iter().flatten();
@@ -78,7 +83,8 @@ impl Store {
     /// Calling `fsync` on a gigabyte of small files would slow every first build. Instead a tree is hashed once after a
     /// reboot, as a power cut may have truncated its files, and whenever its times show that something wrote there.
     pub(super) fn check_tree(&self, tree: &Path) -> Result<bool> {
-        let Ok(before) = std::fs::metadata(tree) else { return Ok(false) };
+        let inode = || os::inode(tree, &std::fs::metadata(tree)?);
+        let Ok(before) = inode() else { return Ok(false) };
         let root = tree.join("root");
         let has_restarted = std::fs::read(tree.join(BOOT)).is_ok_and(|then| then != *THIS_BOOT);
         if !has_restarted && looks_unchanged(tree) {
@@ -100,7 +106,7 @@ impl Store {
         let Some(damaged) = self.damage(tree, &mut seen)? else {
             // A failure here only means that the tree is hashed again.
             for (path, _) in files {
-                let _ = File::open(path).and_then(|file| file.set_modified(files::fixed_time(0)));
+                let _ = os::set_modified(&path, files::fixed_time(0));
             }
             let _ = std::fs::remove_file(tree.join(BOOT));
             self.claim(&tree.join(LISTING));
@@ -113,11 +119,17 @@ impl Store {
         }
         ui::warn(failed!("{} was changed or lost, so that part of the store is rebuilt", damaged.display()));
         // Another process may have put a new tree there by now.
-        self.discard_if(tree, || std::fs::metadata(tree).is_ok_and(|now| now.ino() == before.ino()));
+        let is_still_there = || inode().is_ok_and(|now| now == before);
+        if !self.discard_if(tree, is_still_there) && is_still_there() {
+            return Err(cannot_remove(tree));
+        }
         Ok(false)
     }
 
     fn is_intact(&self, shelf: Shelf, path: &Path, seen: &mut Seen) -> Result<bool> {
+        if shelf == Shelf::Trees {
+            return Ok(self.damage(path, seen)?.is_none());
+        }
         let named = path.file_name().and_then(|name| name.to_str()?.get(..64)?.parse::<Digest>().ok());
         let Some(digest) = named else { return Ok(false) };
         Ok(match shelf {
@@ -125,7 +137,6 @@ impl Store {
                 Some(blob) => expand(blob, digest, u64::MAX, std::io::sink())?.is_some(),
                 None => false,
             },
-            Shelf::Trees => self.damage(path, seen)?.is_none(),
             Shelf::Files => digest_of(path, seen)? == Some(digest),
             _ => Self::peek::<serde::de::IgnoredAny>(path)?.is_some(),
         })
@@ -146,8 +157,9 @@ impl Store {
             }
         }
         if repair {
-            for path in &damaged {
-                self.discard_if(path, || true);
+            let kept: Vec<_> = damaged.iter().filter(|path| !self.discard_if(path, || true) && path.exists()).collect();
+            if let Some(path) = kept.first() {
+                return Err(cannot_remove(path));
             }
         }
         Ok((checked, damaged))

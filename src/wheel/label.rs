@@ -10,7 +10,7 @@ use super::surroundings::Surroundings;
 use crate::base::{Published, Result, ui};
 use crate::config::TORCH;
 use crate::inspect;
-use crate::realize::Setup;
+use crate::setup::Setup;
 use crate::store::{Shelf, Store};
 
 /// One for each setup, as in `cu130torch2.12`. A variant that would share its wheel's name adds its own.

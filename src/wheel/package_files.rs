@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use super::archive::{Member, Wheel};
 use super::metadata::PyProject;
 use crate::base::{Result, Spanned, glob, list, ui, unique};
-use crate::cache::SecretKey;
 use crate::config::{Config, PYPROJECT, PYTHON};
-use crate::realize::Setup;
+use crate::setup::Setup;
+use crate::store::secret_key;
 
 /// Where a package is looked for.
 const PARENTS: [&str; 3] = ["src", "python", ""];
@@ -82,7 +82,7 @@ impl PyProject {
                 // Python would prefer an extension that was once built in place to the new one.
                 let is_stale = name.ends_with(".so") && stems.iter().any(|stem| path.starts_with(stem));
                 let is_odd = !entry.file_type().is_dir() && !entry.file_type().is_file();
-                let is_key = entry.file_type().is_file() && SecretKey::is_in(entry.path(), entry.metadata()?.len());
+                let is_key = entry.file_type().is_file() && secret_key::is_in(entry.path(), entry.metadata()?.len());
                 if !is_unwanted && (name.starts_with('.') || is_stale || is_odd || is_key) {
                     left_out.push(shown.display().to_string());
                 } else if !is_unwanted {

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::metadata::PyProject;
 use crate::base::{Result, files, list, ui};
-use crate::cache::SecretKey;
 use crate::store::MARK;
+use crate::store::secret_key;
 
 /// A directory that holds one of these was made by a tool.
 const MADE: [&str; 4] = [MARK, "pyvenv.cfg", "CACHEDIR.TAG", "CMakeCache.txt"];
@@ -42,7 +42,7 @@ fn sources(root: &Path) -> Result<Vec<PathBuf>> {
     }
     found.sort();
     found.dedup();
-    let is_key = |path: &Path| path.metadata().is_ok_and(|file| SecretKey::is_in(path, file.len()));
+    let is_key = |path: &Path| path.metadata().is_ok_and(|file| secret_key::is_in(path, file.len()));
     let keys: Vec<PathBuf> = found.extract_if(.., |path| is_key(path) || path.ends_with(".env")).collect();
     if !keys.is_empty() {
         ui::warn(invalid!(

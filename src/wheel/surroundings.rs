@@ -9,7 +9,7 @@ use crate::fetch::{Fetcher, Prefix, PrefixKind};
 use crate::inspect::Manylinux;
 use crate::lock::Lock;
 use crate::plan::Toolchain;
-use crate::realize::Setup;
+use crate::setup::Setup;
 
 const RUNTIME: &str = "nvidia-cuda-runtime";
 

@@ -10,7 +10,7 @@ use crate::support::*;
 /// Each directory of `src/` may import only from those before it.
 const LAYERS: &[&str] = &[
     "base", "cuda", "config", "inspect", "code", "store", "remote", "cache", "fetch", "lock", "schedule", "inputs",
-    "exec", "plan", "compile", "realize", "launcher", "develop", "wheel", "init", "nix", "cli",
+    "exec", "setup", "plan", "compile", "realize", "launcher", "develop", "wheel", "init", "nix", "cli",
 ];
 
 /// The segments of a Rust path. A module's path starts below `crate`.

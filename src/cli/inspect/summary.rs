@@ -76,6 +76,7 @@ fn show_needs(page: &mut Page, inspection: &Inspection) {
     let no_tag = floors.glibc.as_ref().and(floors.machine).map(|_| "none allows its symbol versions".to_owned());
     let facts = [
         ("CUDA", list(toolkits)),
+        ("system", list(floors.windows.then_some("Windows"))),
         ("processor", list(&floors.machines)),
         ("libraries", list(&floors.libraries)),
         ("glibc", list(floors.glibc.iter().map(|glibc| format!("{glibc} or later")))),

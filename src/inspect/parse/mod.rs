@@ -12,7 +12,9 @@ mod span;
 #[cfg(test)]
 mod tests;
 mod units;
+mod windows;
 
 pub use contents::Unpacker;
 pub use model::{Compression, Contents, Fatbin, Figures, Form, Image, PARTIAL_MARK, Unit};
+pub use span::ByteSource;
 pub use units::{HEAD, is_binary, units};

@@ -67,6 +67,7 @@ pub struct Unit {
     pub fatbins: Vec<Fatbin>,
     /// The processor of its host code, as `uname -m` names it.
     pub machine: Option<&'static str>,
+    pub is_for_windows: bool,
     /// Why it may hold device code that is not in `fatbins`.
     pub unread: Option<&'static str>,
     /// Whether it is an executable or a shared library.

@@ -2,13 +2,12 @@
 
 use std::io;
 
-use memchr::memmem;
 use object::read::ReadCache;
 use object::read::archive::ArchiveFile;
 
 use super::model::{Fatbin, Image, Unit};
 use super::span::{ByteSource, Span, damaged, number, text};
-use super::{cubin, fatbin, host, ptx};
+use super::{cubin, fatbin, host, ptx, windows};
 
 /// How much of a file's start `is_binary` needs.
 pub const HEAD: u64 = 1 << 12;
@@ -17,14 +16,9 @@ const ARCHIVE: &[u8] = b"!<arch>\n";
 const THIN_ARCHIVE: &[u8] = b"!<thin>\n";
 const CUDA_MACHINE: u64 = 190;
 
-/// The section of a Windows program or library that holds its fatbins is named in its first bytes.
-fn is_for_windows(head: &[u8]) -> bool {
-    head.starts_with(b"MZ") && memmem::find(head, b".nv_fatb").is_some()
-}
-
 /// Whether a file that starts so may hold device code. PTX has no such sign.
 pub fn is_binary(head: &[u8]) -> bool {
-    [ELF, ARCHIVE, THIN_ARCHIVE, &fatbin::MAGIC].iter().any(|magic| head.starts_with(magic)) || is_for_windows(head)
+    [ELF, ARCHIVE, THIN_ARCHIVE, &fatbin::MAGIC].iter().any(|magic| head.starts_with(magic)) || windows::is_binary(head)
 }
 
 /// The members of an archive, or else the file itself.
@@ -61,10 +55,10 @@ fn unit(span: Span) -> io::Result<Unit> {
         host::read(span)
     } else if head.starts_with(THIN_ARCHIVE) {
         Ok(unread("it is a thin archive, whose objects lie outside it"))
-    } else if is_for_windows(&head) {
-        Ok(unread("it is a Windows binary"))
+    } else if windows::is_binary(&head) {
+        windows::read(span, &head)
     } else {
-        let foreign = || io::Error::other("it is not an ELF file, an archive, a fatbin, PTX or a wheel");
+        let foreign = || io::Error::other("it is not an ELF or Windows binary, an archive, a fatbin, PTX or a wheel");
         ptx::image(span)?.map(alone).ok_or_else(foreign)
     }
 }

@@ -60,7 +60,7 @@ impl Fixture {
     /// Registers a result, and returns the file whose presence keeps it alive.
     fn result(&self, project: &str, root: Root) -> PathBuf {
         let mark = self.home.path().join(project).join("result").join(MARK);
-        files::create_parent(&mark).unwrap();
+        crate::base::files::create_parent(&mark).unwrap();
         std::fs::write(&mark, "").unwrap();
         self.store.put_root(&Root { mark: mark.clone(), is_self_contained: true, ..root }).unwrap();
         mark

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::config::TORCH;
 use crate::cuda::{Arches, Readers};
 use crate::fetch::open::{HOME, Layout, User};
-use crate::fetch::{Part, Prefix, PrefixKind};
+use crate::fetch::{Package, Part, Prefix, PrefixKind};
 use crate::lock::{Lock, Resolution};
 
 /// The variables that are lists of folders, and go before what the user has in them.
@@ -14,17 +14,23 @@ pub const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PA
 /// Flags that nvcc puts before those of every call.
 pub const NVCC_FLAGS: &str = "NVCC_PREPEND_FLAGS";
 
+/// Puts the user's own flags after ours. Those of an enclosing `develop` are not repeated.
+pub fn add_users_nvcc_flags(variables: &mut BTreeMap<String, String>) {
+    if let Some((ours, theirs)) = variables.get_mut(NVCC_FLAGS).zip(std::env::var(NVCC_FLAGS).ok()) {
+        *ours += &format!(" {}", theirs.trim_start_matches(ours.as_str()));
+    }
+}
+
 /// The real nvcc, within a toolchain.
 pub fn nvcc_path(resolution: &Resolution) -> &'static str {
     if resolution.source == "conda-forge" { "bin/nvcc" } else { "cuda/bin/nvcc" }
 }
 
-/// The toolchain, with these libraries and tools. Another platform's libraries cannot share its folders.
-pub fn open_prefix(lock: &Lock, resolution: &Resolution, libraries: &[String], tools: &[String], user: User) -> Prefix {
-    let (platform, build) = (resolution.slot.platform, resolution.slot.build);
+/// Another platform's libraries cannot share the toolchain's folders.
+fn packages(lock: &Lock, resolution: &Resolution, libraries: &[String], tools: &[String]) -> Vec<Package> {
     let tools = tools.iter().filter_map(|name| resolution.tools.get(name)).flat_map(|one| &one.packages);
     let mut packages = lock.packages(&resolution.toolchain);
-    if platform == build {
+    if resolution.slot.platform == resolution.slot.build {
         packages.extend(lock.packages(&resolution.runtime));
         packages.extend(libraries.iter().flat_map(|name| lock.library_packages(resolution, name, Part::Headers)));
     }
@@ -32,6 +38,19 @@ pub fn open_prefix(lock: &Lock, resolution: &Resolution, libraries: &[String], t
     // torch's own headers are those of the Python environment that is built for.
     let mut seen = HashSet::new();
     packages.retain(|one| !(one.part.is_some() && one.name == TORCH) && seen.insert(one.tree_name()));
+    packages
+}
+
+/// The toolkit of a resolution for Windows, with every locked library and tool.
+pub fn windows_toolkit(lock: &Lock, resolution: &Resolution) -> Prefix {
+    let [libraries, tools] = [&resolution.libraries, &resolution.tools].map(|all| Vec::from_iter(all.keys().cloned()));
+    Prefix { packages: packages(lock, resolution, &libraries, &tools), kind: PrefixKind::Windows }
+}
+
+/// The toolchain, with these libraries and tools.
+pub fn open_prefix(lock: &Lock, resolution: &Resolution, libraries: &[String], tools: &[String], user: User) -> Prefix {
+    let packages = packages(lock, resolution, libraries, tools);
+    let (platform, build) = (resolution.slot.platform, resolution.slot.build);
     let (target, cuda, nvcc) = (resolution.redist.folder(), resolution.cuda.clone(), nvcc_path(resolution));
     let glibc = resolution.glibc.clone().unwrap_or_default();
     Prefix { packages, kind: PrefixKind::Develop(Layout { platform, build, target, cuda, nvcc, glibc, user }) }

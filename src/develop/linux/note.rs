@@ -6,7 +6,7 @@ use crate::base::Result;
 use crate::fetch::Prefix;
 use crate::fetch::open::User;
 use crate::lock::{Lock, Resolution};
-use crate::plan::environment::open_prefix;
+use crate::setup::environment::open_prefix;
 
 /// The note is a JSON object with this one key.
 const KEY: &str = "lock";

@@ -1,21 +1,14 @@
 //! The toolchain file that keeps CMake from finding the machine's libraries, whose headers the locked gcc cannot see.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::guard::{kept_file, write_if_changed};
-use crate::base::{Platform, Result, Version, unique};
+use crate::base::{Platform, Result, unique};
 use crate::cuda::Tables;
 use crate::fetch::open::HOME;
 use crate::store::Store;
 
 const BODY: &str = include_str!("toolchain.cmake");
-
-/// The version of the CMake on `PATH`.
-pub fn installed_cmake() -> Option<Version> {
-    let said = Command::new("cmake").arg("--version").output().ok()?.stdout;
-    Some(Version::leading(String::from_utf8_lossy(&said).split_whitespace().nth(2)?))
-}
 
 fn set(name: &str, value: &str) -> String {
     let escaped: String =

@@ -10,7 +10,8 @@ use super::Context;
 use crate::base::{Result, files, ui};
 use crate::config::Selection;
 use crate::exec::{Engine, Options};
-use crate::realize::{Report, Request, Setup, realize};
+use crate::realize::{Report, Request, realize};
+use crate::setup::Setup;
 
 #[derive(Args)]
 #[command(

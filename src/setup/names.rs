@@ -1,4 +1,9 @@
-//! Short names for the outputs of sources.
+//! The paths of a manifest, and short names for the outputs of sources.
+
+/// The input that a path of the manifest reads from, and the rest of it.
+pub fn split_path(written: &str) -> (&str, &str) {
+    written.rsplit_once(':').filter(|(name, _)| !name.contains('/')).unwrap_or(("", written))
+}
 
 /// For each path, its stem with as much of the path as tells it from the others.
 pub fn short_names(paths: &[&str]) -> Vec<String> {

@@ -10,7 +10,7 @@ use crate::base::{Published, Result, Version, ui};
 use crate::config::{Selection, TORCH};
 use crate::fetch::Part;
 use crate::lock::Lock;
-use crate::realize::Setup;
+use crate::setup::Setup;
 use crate::wheel::{PyProject, write_sdist};
 
 #[derive(Subcommand)]

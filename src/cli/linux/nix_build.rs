@@ -9,7 +9,7 @@ use crate::config::Settings;
 use crate::develop::{whole_prefix, write_toolchain_file};
 use crate::exec::sandbox::OWN_COMMAND;
 use crate::nix::{Goal, Recipe, write_shell};
-use crate::plan::environment::{readers, variables};
+use crate::setup::environment::{readers, variables};
 use crate::store::MARK;
 
 fn from_nix(name: &str) -> Result<PathBuf> {

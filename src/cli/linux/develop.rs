@@ -8,16 +8,15 @@ use clap::Args;
 use super::Context;
 use super::launch::Settings;
 use super::sharing::Sharing;
-use crate::base::{Platform, Result, files, ui};
-use crate::config::{MANIFEST, PYPROJECT};
+use crate::base::{Platform, Result, ui};
 use crate::cuda::Tables;
-use crate::develop::{Guard, installed_cmake, whole_prefix, write_toolchain_file};
+use crate::develop::{Guard, architectures, held_prefix, whole_prefix, write_toolchain_file};
 use crate::exec::Shortcuts;
 use crate::fetch::open::HOME;
 use crate::launcher::{Compiler, write_wrappers};
 use crate::lock::Lock;
-use crate::plan::environment::{NVCC_FLAGS, SEARCH_PATHS, readers, variables};
-use crate::realize::Setup;
+use crate::setup::Setup;
+use crate::setup::environment::{SEARCH_PATHS, add_users_nvcc_flags, variables};
 use crate::store::{Lease, Shelf, Store};
 
 /// Without it, the locked Python would write `.pyc` files into the store.
@@ -39,15 +38,9 @@ pub struct Develop {
     sharing: Sharing,
 }
 
-/// The toolchain with every locked library and tool. Garbage collection keeps it while the project exists.
+/// The toolchain with every locked library and tool.
 pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup, is_for_wheels: bool) -> Result<PathBuf> {
-    files::expect_utf8(&setup.config.root)?;
-    let fetcher = context.fetcher()?;
-    let prefix = whole_prefix(lock, &setup.resolution, is_for_wheels)?;
-    let top = fs_err::canonicalize(fetcher.prefix(&prefix).await?)?;
-    let name = top.parent().and_then(|tree| tree.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-    fetcher.store.hold_prefix(&setup.config.root.join(MANIFEST), name).await?;
-    Ok(top)
+    held_prefix(context.fetcher()?, &whole_prefix(lock, &setup.resolution, is_for_wheels)?, &setup.config.root).await
 }
 
 /// Has gcc go through the launcher, as the prefix's own nvcc does, and has CMake search only where that gcc does.
@@ -71,17 +64,6 @@ fn add_host_compilers(store: &Store, top: &Path, tables: &Tables, all: &mut BTre
     Ok(())
 }
 
-/// A CMake or Meson project has no use for the variables of PyTorch and candle, unless it has their files too.
-fn may_be_read(variable: &str, root: &Path, is_for_wheels: bool) -> bool {
-    let has = |files: &[&str]| files.iter().any(|name| root.join(name).exists());
-    let has_own_system = has(&["CMakeLists.txt", "meson.build"]);
-    match variable {
-        "CUDA_COMPUTE_CAP" => !is_for_wheels && (!has_own_system || has(&["Cargo.toml"])),
-        "TORCH_CUDA_ARCH_LIST" => !has_own_system || has(&["setup.py", PYPROJECT]),
-        _ => true,
-    }
-}
-
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
     /// The prefix that they point to.
@@ -100,21 +82,10 @@ pub async fn environment(
     if top.contains([':', ' ']) {
         return Err(invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon"));
     }
-    let arches = setup.config.arches(&setup.resolution.cuda);
-    let mut readers = readers(&setup.resolution);
-    if readers.cmake.is_none() && arches.has_family() {
-        readers.cmake = installed_cmake();
-    }
-    for one in arches.spellings(&readers) {
-        if !one.losses.is_empty() && may_be_read(one.variable, &setup.config.root, is_for_wheels) {
-            ui::warn(failed!("{}={}: {}", one.variable, one.value, one.losses.join("; ")));
-        }
-    }
+    let (arches, readers) = architectures(setup, is_for_wheels);
     let compress = setup.config.compress_flag(&setup.resolution.cuda);
     let mut all = variables(&setup.resolution, (&arches, &readers), compress.as_deref(), &top);
-    if let Some((ours, theirs)) = all.get_mut(NVCC_FLAGS).zip(std::env::var(NVCC_FLAGS).ok()) {
-        *ours += &format!(" {}", theirs.trim_start_matches(ours.as_str()));
-    }
+    add_users_nvcc_flags(&mut all);
     let store = &context.fetcher()?.store;
     add_host_compilers(store, top.as_ref(), &setup.config.tables, &mut all)?;
     for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::graph::{Dependencies, Graph};
 use crate::base::{Result, ui};
 use crate::config::{Config, Target};
 use crate::cuda::Arches;
 use crate::lock::Resolution;
-use crate::plan::{Dependencies, Graph};
 
 pub struct Setup {
     pub name: String,
@@ -51,7 +51,7 @@ impl Setup {
     }
 
     /// The named targets, or all of them, less those that are skipped.
-    pub(super) fn select(&self, names: &[String]) -> Result<Vec<&Target>> {
+    pub fn select(&self, names: &[String]) -> Result<Vec<&Target>> {
         let names: Vec<String> = names.iter().map(|name| self.config.real_name(name)).collect();
         let (selected, skipped): (Vec<_>, Vec<_>) =
             self.graph.select(&names)?.into_iter().partition(|one| self.builds(one));
@@ -66,7 +66,7 @@ impl Setup {
     }
 
     /// For a target whose outputs another cannot do without.
-    pub(super) fn expect_built(&self, needed: &Target, by: &Target) -> Result<()> {
+    pub fn expect_built(&self, needed: &Target, by: &Target) -> Result<()> {
         if self.builds(needed) {
             return Ok(());
         }

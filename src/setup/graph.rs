@@ -7,7 +7,7 @@ use petgraph::algo::{astar, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeFiltered, EdgeRef};
 
-use super::sources::Roots;
+use super::names::split_path;
 use crate::base::{Error, Result, Spanned, unique};
 use crate::config::{Config, Target, TargetKind};
 use crate::cuda::{DRIVER, Provider};
@@ -161,7 +161,7 @@ impl Graph {
         if !self.has_commands {
             return Vec::new();
         }
-        let named = unique(paths.filter_map(|path| self.nodes.get(Roots::split(path).0).copied()));
+        let named = unique(paths.filter_map(|path| self.nodes.get(split_path(path).0).copied()));
         self.targets(named).into_iter().filter(|one| one.command.is_some()).collect()
     }
 
@@ -216,9 +216,9 @@ fn unknown_dep(config: &Config, name: &str, dep: &Spanned<String>) -> Error {
 /// The commands whose outputs a target names. A command's own `public-include` is for its dependants.
 fn commands_read<'a>(config: &Config, target: &'a Target) -> Vec<&'a str> {
     let is_offered = |path: &&Spanned<String>| {
-        Roots::split(path).0 == target.name && target.public_include.iter().any(|own| std::ptr::eq(own, *path))
+        split_path(path).0 == target.name && target.public_include.iter().any(|own| std::ptr::eq(own, *path))
     };
-    let names = target.paths().filter(|path| !is_offered(path)).map(|path| Roots::split(path).0);
+    let names = target.paths().filter(|path| !is_offered(path)).map(|path| split_path(path).0);
     unique(names.filter(|name| config.targets.get(*name).is_some_and(|maker| maker.command.is_some())))
 }
 
@@ -264,7 +264,7 @@ fn cycle(graph: &DiGraph<Arc<Target>, Edge>) -> Error {
     let mut error = invalid!("the targets form a cycle: {}", names.join(" -> "));
     for pair in path.windows(2) {
         let mut named = pair[0].deps.iter().chain(pair[0].command.iter().flat_map(|command| &command.tools));
-        let reads = || pair[0].paths().find(|path| Roots::split(path).0 == pair[1].name);
+        let reads = || pair[0].paths().find(|path| split_path(path).0 == pair[1].name);
         if let Some(edge) = named.find(|name| name.value == pair[1].name).or_else(reads) {
             error = error.at(&edge.origin, "");
         }

@@ -11,7 +11,8 @@ use super::{Context, develop};
 use crate::base::{Platform, Result, ui};
 use crate::config::{Backend, PYTHON};
 use crate::lock::Lock;
-use crate::realize::{Setup, Steps};
+use crate::realize::Steps;
+use crate::setup::Setup;
 use crate::wheel::{self, PyProject, Surroundings};
 
 #[derive(Args, Default)]
