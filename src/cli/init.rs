@@ -57,12 +57,9 @@ impl Init {
             Err(error) => ui::warn(error.context("cannot add /result/ and /result-*/ to .gitignore")),
         }
         show_unused(&found);
-        if os::IS_WINDOWS {
-            let needs_linux = |command: &&mut String| !command.starts_with("cudabuild develop");
-            found.next.iter_mut().filter(needs_linux).for_each(|command| *command += " (in WSL2)");
-        }
         for (at, command) in found.next.iter().enumerate() {
-            ui::status(if at == 0 { "Next" } else { "Then" }, command);
+            let place = if os::IS_WINDOWS && !command.starts_with("cudabuild develop") { " (in WSL2)" } else { "" };
+            ui::status(if at == 0 { "Next" } else { "Then" }, format!("{command}{place}"));
         }
         if context.global.json {
             ui::json(

@@ -81,9 +81,8 @@ struct Tracked {
 /// Modes come from the index, as Windows' files have none.
 fn tracked(top: &Path, within: &RelPath, all: &mut Vec<Tracked>) -> Result<()> {
     let repository = top.join(within);
-    let index = String::from_utf8(git(&repository, &["ls-files", "--stage", "-z"])?)
-        .map_err(|_| failed!("the repository has a file name that is not UTF-8"))?;
-    for (facts, name) in index.split('\0').filter_map(|line| line.split_once('\t')) {
+    let index = git(&repository, &["ls-files", "--stage", "-z"])?;
+    for (facts, name) in String::from_utf8_lossy(&index).split('\0').filter_map(|line| line.split_once('\t')) {
         let ([mode, object, ..], path) = (&Vec::from_iter(facts.split(' '))[..], within.join(name)?) else { continue };
         if *mode != SUBMODULE {
             let [mode, object, name] = [mode, object, name].map(str::to_owned);
@@ -104,9 +103,10 @@ fn import(store: &Store, top: &Path) -> Result<(Sha256, u64)> {
         *spellings.entry(one.path.as_str().to_uppercase()).or_default() += 1;
     }
     for Tracked { path, mode, object, repository, name } in &all {
-        // Where case is ignored, the checkout has only one of such files.
-        let content: Box<dyn Read> = match (spellings[&path.as_str().to_uppercase()], mode.as_str()) {
-            (1, _) => Box::new(fs_err::File::open(top.join(path))?),
+        // Where case is ignored, the checkout has only one of two such files. A name that is not UTF-8 was changed.
+        let is_on_disk = spellings[&path.as_str().to_uppercase()] == 1 && !name.contains(char::REPLACEMENT_CHARACTER);
+        let mut content: Box<dyn Read> = match (is_on_disk, mode.as_str()) {
+            (true, _) => Box::new(fs_err::File::open(top.join(path))?),
             (_, LINK) => Box::new(Cursor::new(git(repository, &["cat-file", "blob", object])?)),
             _ => Box::new(Cursor::new(git(repository, &["cat-file", "--filters", &format!("--path={name}"), object])?)),
         };
@@ -114,7 +114,9 @@ fn import(store: &Store, top: &Path) -> Result<(Sha256, u64)> {
             tree.add_file(path, content, mode == PROGRAM)?;
             continue;
         }
-        let target = std::io::read_to_string(content)?;
+        let mut target = Vec::new();
+        content.read_to_end(&mut target)?;
+        let target = String::from_utf8_lossy(&target);
         // A link that leaves the repository is left out.
         if path.parent().join(&target).is_ok() {
             tree.add_link(path, &target)?;

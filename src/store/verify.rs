@@ -69,7 +69,7 @@ impl Store {
             }
         }
         let is_listed = |path: &Path| {
-            let within = path.strip_prefix(&root).ok().and_then(|path| RelPath::of(path));
+            let within = path.strip_prefix(&root).ok().and_then(RelPath::of);
             within.is_some_and(|within| listing.contains_key(&within))
         };
         let mut present = walkdir::WalkDir::new(&root).into_iter().flatten();

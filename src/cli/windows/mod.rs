@@ -38,7 +38,12 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Develop(command) => command.run(context).await,
-            Self::Realize { .. } => Err(parts::needs_linux("this command")),
+            Self::Realize { .. } => {
+                // clap does not tell which alias was written.
+                let name =
+                    std::env::args_os().find(|word| word == "realize" || LINUX_COMMANDS.iter().any(|one| word == *one));
+                Err(parts::needs_linux(&format!("`{}`", name.unwrap_or_default().display())))
+            }
         }
     }
 }

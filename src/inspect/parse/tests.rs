@@ -39,6 +39,25 @@ fn cubin() -> Vec<u8> {
     bytes
 }
 
+/// An object as MSVC writes it, with one fatbin in each of these sections.
+fn windows_object(sections: &[&str]) -> Vec<u8> {
+    let mut file = Object::new(object::BinaryFormat::Coff, object::Architecture::X86_64, object::Endianness::Little);
+    for name in [".text"].iter().chain(sections) {
+        let section = file.add_section(Vec::new(), name.as_bytes().into(), object::SectionKind::Data);
+        file.append_section_data(section, &fatbin(&cubin(), 0, 0), 8);
+    }
+    file.write().unwrap()
+}
+
+#[test]
+fn a_windows_object_has_plain_and_relocatable_code_under_long_or_cut_names() {
+    let file = windows_object(&[".nv_fatbin", ".nv_fatb", "__nv_relfatbin", "__nv_rel", ".nvFatBi"]);
+    let unit = units(&&file[..], file.len() as u64).unwrap().remove(0);
+    assert_eq!(Vec::from_iter(unit.fatbins.iter().map(|one| one.relocatable)), [false, false, true, true]);
+    assert!(unit.is_for_windows && !unit.is_linked && unit.machine == Some("x86_64"));
+    assert!(!is_binary(b"MZ is how this text starts") && !is_binary(b"\0\0\xff\xff\0\0\x64\x86"));
+}
+
 fn read_all(bytes: &[u8]) -> io::Result<Vec<Option<Contents>>> {
     let mut unpacker = Unpacker::for_file_of(bytes.len() as u64);
     let units = units(&bytes, bytes.len() as u64)?;
@@ -78,8 +97,9 @@ proptest::proptest! {
     fn damage_gives_an_error_or_no_more_code_than_the_file_has(
         damage in proptest::collection::vec((0..1000usize, proptest::num::u8::ANY), 1..8),
         cut in 0..4000usize,
+        is_for_windows in proptest::bool::ANY,
     ) {
-        let mut file = fatbin(&cubin(), 0, 0);
+        let mut file = if is_for_windows { windows_object(&[".nv_fatbin"]) } else { fatbin(&cubin(), 0, 0) };
         let length = file.len();
         damage.iter().for_each(|(at, byte)| file[at % length] = *byte);
         file.truncate(cut);
