@@ -202,8 +202,10 @@ fn each_file_of_a_folder_or_a_wheel_has_its_own_verdict() {
     project.write("messy/notes.txt", "text");
     project.run(&["inspect", "messy", "--gpu", "8.0"]).fails(1, &["messy has no binary"]);
     project.write("messy/good.so", new);
-    project.write("messy/win.dll", b"MZ .nv_fatb");
-    project.run(&["inspect", "messy", "--gpu", "8.0"]).fails(1, &["win.dll: cannot be known: it is a Windows binary"]);
+    project.write("messy/win.obj", b"\0\0\xff\xff\x01\0\x64\x86");
+    project
+        .run(&["inspect", "messy", "--gpu", "8.0"])
+        .fails(1, &["win.obj: cannot be known: it was compiled with /GL"]);
     project.write("messy/cut.so", &new[..new.len() / 2]);
     let ran = project.run(&["inspect", "messy"]).fails(2, &["cut.so: it is cut short"]);
     assert!(ran.stdout.contains("good.so"));

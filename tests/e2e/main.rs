@@ -52,3 +52,4 @@ mod targets;
 mod trust;
 mod upgrade;
 mod wheels;
+mod windows;
