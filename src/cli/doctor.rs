@@ -7,9 +7,9 @@ use super::host::Host;
 use super::{Context, system};
 use crate::base::{Platform, Result, Version, os, ui};
 use crate::config::Project;
-use crate::cuda::Tables;
+use crate::cuda::{Tables, dlls};
 use crate::inspect::{
-    Binary, Cudnn, DeviceCode, Environment, Inspection, Judge, Machine, Verdict, binaries, dlls, libraries_in,
+    Binary, Cudnn, DeviceCode, Environment, Inspection, Judge, Machine, Verdict, binaries, find_dll, libraries_in,
 };
 use crate::lock::{Lock, Request, Resolution};
 
@@ -82,7 +82,7 @@ impl Findings {
             return;
         }
         for name in needed {
-            let found = dlls::find(name, Some(file)).map(|path| path.display().to_string());
+            let found = find_dll(name, Some(file)).map(|path| path.display().to_string());
             if found.is_none() {
                 let fix = "run it under `cudabuild develop`, or copy that DLL beside it";
                 self.problems.push(format!("{} loads {name}, which is not on PATH: {fix}", file.display()));

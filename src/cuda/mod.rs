@@ -3,6 +3,7 @@
 mod capability;
 mod compress;
 mod dialects;
+pub mod dlls;
 mod drivers;
 mod flags;
 mod gpu;

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use serde::Serialize;
 
 use super::library::{KnownLibrary, keyed};
-use super::{Capability, Gpu, GpuSet, GpuSets};
+use super::{Capability, Gpu, GpuSet, GpuSets, dlls};
 use crate::base::tree::Node;
 use crate::base::{Platform, Result, Text, Version, VersionReq, glob};
 
@@ -181,7 +181,8 @@ impl Tables {
 
     /// The library that this is a file of, if it is known to launch only the fatbins that fit the GPU.
     pub fn picker_of_fatbins(&self, file: &str) -> Result<Option<&KnownLibrary>> {
-        let Some(stem) = file.strip_prefix("lib").and_then(|rest| rest.split('.').next()) else { return Ok(None) };
+        let of_linux = || file.strip_prefix("lib")?.split('.').next();
+        let Some(stem) = dlls::link_name(file).or_else(of_linux) else { return Ok(None) };
         // auditwheel adds a hash to the names of the libraries that it bundles.
         let is_hash = |end: &str| end.len() == 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
         let stem = stem.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(stem, |(start, _)| start);

@@ -9,12 +9,6 @@ use object::read::pe::PeFile64;
 
 use crate::base::Result;
 
-/// The name that NVIDIA's installer gives it: `cublasLt.lib` for `cublasLt64_13.dll`.
-pub fn name_for(dll: &str) -> Option<String> {
-    let stem = dll.strip_suffix(".dll").filter(|stem| !stem.contains('.'))?;
-    Some(format!("{}.lib", stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_')))
-}
-
 fn export_names(dll: std::fs::File) -> object::Result<Vec<String>> {
     let cache = ReadCache::new(dll);
     let Some(table) = PeFile64::parse(&cache)?.export_table()? else { return Ok(Vec::new()) };
@@ -41,14 +35,4 @@ pub fn write(dll: &Path) -> Result<Vec<u8>> {
     let (exports, mut library) = (Vec::from_iter(names.into_iter().map(export)), Cursor::new(Vec::new()));
     write_import_library(&mut library, &file_name, &exports, MachineTypes::AMD64, false, true, &[])?;
     Ok(library.into_inner())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_version_is_not_part_of_the_name() {
-        let dlls = ["cudnn64_9.dll", "nvJitLink_130_0.dll", "cutensor.dll", "nvrtc64_130_0.alt.dll", "nvcc.exe"];
-        let names = crate::base::list(dlls.into_iter().filter_map(super::name_for));
-        assert_eq!(names, "cudnn.lib, nvJitLink.lib, cutensor.lib");
-    }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Package, Registry, entry_points, import_library, open};
 use crate::base::{RelPath, Result};
+use crate::cuda::dlls;
 use crate::store::{Entry, Store, TreeWriter};
 
 /// The conda prefix of the packages that are not NVIDIA's: tools, and other libraries.
@@ -76,13 +77,13 @@ pub(super) fn assemble<'a>(
                     (Entry::File(file), None) => tree.share_file(&place, &from, *file)?,
                 }
                 if package.source == Registry::Pypi {
-                    wheel_dlls.extend(import_library::name_for(place.name()).map(|name| (name, place)));
+                    wheel_dlls.extend(dlls::link_name(place.name()).map(|name| (name.to_owned(), place.clone())));
                 }
             }
         }
     }
     for (name, dll) in wheel_dlls {
-        let place = format!("lib/x64/{name}").parse()?;
+        let place = format!("lib/x64/{name}.lib").parse()?;
         if !tree.listing.contains_key(&place) {
             let bytes = import_library::write(&tree.path_of(&dll))?;
             tree.add_file(&place, bytes.as_slice(), false)?;

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::dlls;
 use super::manylinux::Manylinux;
 use super::parse::Unit;
 use crate::base::{Platform, Version, unique};
+use crate::cuda::dlls;
 
 const CUDA_LIBRARIES: [&str; 5] = ["libcu", "libnv", "libnccl", "libnpp", "libnvidia"];
 const LOOKALIKES: [&str; 3] = ["libcurl", "libcups", "libcurses"];

@@ -1,4 +1,4 @@
-//! Resolves a library name as glibc's dynamic loader would, without running the program.
+//! Resolves a library name as glibc's or Windows' loader would, without running the program.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -78,4 +78,12 @@ impl Loader {
             .or_else(cached)
             .or_else(|| SYSTEM.iter().find_map(|folder| within(folder.as_ref())))
     }
+}
+
+/// Where Windows would find a DLL: beside the program, in the system's directory, or on `PATH`.
+pub fn find_dll(name: &str, program: Option<&Path>) -> Option<PathBuf> {
+    let system = std::env::var_os("SystemRoot").map(|root| Path::new(&root).join("System32"));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let near = program.and_then(Path::parent).map(Path::to_owned).into_iter().chain(system);
+    near.chain(std::env::split_paths(&path)).map(|directory| directory.join(name)).find(|file| file.is_file())
 }

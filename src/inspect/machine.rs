@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::dlls;
-use super::loader::Loader;
+use super::loader::{Loader, find_dll};
 use crate::base::{Version, os, unique};
 use crate::config::{detect_gpus, query_gpus};
-use crate::cuda::{Capability, headers};
+use crate::cuda::{Capability, dlls, headers};
 
 #[derive(Serialize)]
 pub struct Machine {
@@ -49,7 +48,7 @@ impl Machine {
             .find_map(|word| word.parse::<Version>().ok().filter(|one| one.precision() > 1))
             .or_else(|| l4t_release(&jetson));
         let driver_library =
-            if os::IS_WINDOWS { dlls::find(dlls::DRIVER, None) } else { Loader::new(&[]).find("libcuda.so.1", &[]) };
+            if os::IS_WINDOWS { find_dll(dlls::DRIVER, None) } else { Loader::new(&[]).find("libcuda.so.1", &[]) };
         Self { gpus, driver, driver_library, toolkits: Self::toolkits() }
     }
 

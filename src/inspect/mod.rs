@@ -3,7 +3,6 @@
 mod binaries;
 mod compare;
 mod cudnn;
-pub mod dlls;
 mod driver;
 mod files;
 mod fit;
@@ -32,7 +31,7 @@ pub use floors::Floors;
 pub use inspection::{Given, Inspection, Outcome, images, is_partial, kernel_names, read};
 pub use kernels::{Kernel, source_name};
 pub use launch::{CudnnSwap, command_with_cudnn};
-pub use loader::Loader;
+pub use loader::{Loader, find_dll};
 pub use machine::Machine;
 pub use manylinux::Manylinux;
 pub use parse::{Form, Image, PARTIAL_MARK, Unit};

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::dlls;
 use super::files::Opened;
 use super::parse::{Fatbin, Form, Image, Unit};
 use crate::base::Version;
+use crate::cuda::dlls;
 
 pub struct Scan {
     pub name: PathBuf,

@@ -10,13 +10,14 @@ use rattler_repodata_gateway::fetch::CacheAction;
 use rattler_repodata_gateway::{ChannelConfig, Gateway, SourceConfig};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
-use crate::base::{Platform, Published, Result, Sha256, Version, guard, ui};
+use crate::base::{Platform, Published, Result, Sha256, Version, guard, os, ui};
 use crate::fetch::{Fetcher, Package, Registry};
-use crate::store::Shelf;
+use crate::store::{Held, Shelf};
 
 #[derive(Default)]
 pub struct Index {
-    gateway: tokio::sync::OnceCell<Gateway>,
+    /// It maps the index's files, which Windows then lets no other process replace. So there it holds a lock.
+    gateway: tokio::sync::OnceCell<(Gateway, Option<Held>)>,
     /// Packages published later are ignored, in milliseconds since 1970.
     pub cutoff: Option<i64>,
     /// The search comes back with the same problem for each choice that has no part in it.
@@ -79,6 +80,8 @@ impl Index {
             return Ok(Vec::new());
         }
         let connect = || async {
+            let held =
+                if os::IS_WINDOWS { Some(fetcher.store.lock("conda", "conda-forge's index").await?) } else { None };
             fetcher.store.claim(&fetcher.store.path(Shelf::Index, "conda"));
             let cache_action =
                 if fetcher.net.offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };
@@ -87,9 +90,9 @@ impl Index {
                 per_channel: HashMap::new(),
             };
             let builder = Gateway::builder().with_client(fetcher.net.client()?.clone()).with_channel_config(config);
-            Result::<Gateway>::Ok(builder.with_cache_dir(fetcher.store.path(Shelf::Index, "conda")).finish())
+            Result::<_>::Ok((builder.with_cache_dir(fetcher.store.path(Shelf::Index, "conda")).finish(), held))
         };
-        let gateway = self.gateway.get_or_try_init(connect).await?;
+        let (gateway, _) = self.gateway.get_or_try_init(connect).await?;
         let channel = Channel::from_url(fetcher.base(Registry::CondaForge)?);
         let specs = names.iter().map(|name| parse_spec(name)).collect::<Result<Vec<_>>>()?;
         let query = gateway.query([channel], [platform.conda().parse()?, Subdir::NoArch], specs).recursive(recursive);

@@ -1,24 +1,21 @@
 //! Directory trees in the store. Their files are hard links into one pool, so toolchains share identical files.
 
+mod windows;
+
 use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::listing::{Entry, Listing, files_behind, follow};
-use super::windows_names::Names;
+use super::listing::{Entry, Listing, follow};
+use super::windows_names::{Names, nameless_path};
 use super::{FileRef, Shelf, Store, Temp};
-use crate::base::{Digest, Hashing, RelPath, Result, files, guard, list_some, os, ui};
+use crate::base::{Digest, Hashing, RelPath, Result, files, guard, os};
 
 /// Next to a tree's `root`: the list of its files, and the boot id of the machine that wrote it.
 pub(super) const LISTING: &str = "listing";
 pub(super) const BOOT: &str = "boot";
 pub(super) static THIS_BOOT: LazyLock<Vec<u8>> = LazyLock::new(os::boot_id);
-/// Where Windows cannot hold a package as it is: the package's own listing, and the files that `root` has no name for.
-const ORIGINAL: &str = "original";
-const NAMELESS: &str = "nameless";
-/// How many files the links of one tree may stand for, on Windows.
-const MOST_LINKED: usize = 100_000;
 
 pub struct TreeWriter<'a> {
     store: &'a Store,
@@ -28,10 +25,6 @@ pub struct TreeWriter<'a> {
     /// Only on Windows.
     names: Option<Names>,
     pub listing: Listing,
-}
-
-fn nameless_path(root: &Path, path: &RelPath) -> PathBuf {
-    root.with_file_name(NAMELESS).join(Digest::of(path.as_str()).to_string())
 }
 
 impl Store {
@@ -49,14 +42,6 @@ impl Store {
     pub fn listing(&self, root: &Path) -> Result<Listing> {
         let damaged = || failed!("{} is damaged", root.display()).help("run `cudabuild store verify --repair`");
         Self::peek(&root.with_file_name(LISTING))?.ok_or_else(damaged)
-    }
-
-    /// A tree's entries as its package had them, each with the place of its content.
-    pub fn original(&self, root: &Path) -> Result<Vec<(RelPath, Entry, PathBuf)>> {
-        let listing = Self::peek(&root.with_file_name(ORIGINAL))?.map_or_else(|| self.listing(root), Ok)?;
-        let place = |path: &RelPath| Some(nameless_path(root, path)).filter(|one| one.exists());
-        let entry = |(path, entry): (RelPath, Entry)| (path.clone(), entry, place(&path).unwrap_or(root.join(path)));
-        Ok(listing.into_iter().map(entry).collect())
     }
 
     /// Where the pool keeps a file of the trees that steps read.
@@ -151,37 +136,6 @@ impl TreeWriter<'_> {
         Ok(self.links().try_for_each(|(path, target)| os::symlink(target, self.root.join(path)))?)
     }
 
-    /// Puts files in the place of links, and makes `listing` that of the directory.
-    fn adapt_to_windows(&mut self) -> Result<()> {
-        let original = self.listing.clone();
-        let mut missing = Vec::new();
-        for link in Vec::from_iter(self.links().map(|(path, _)| path.clone())) {
-            self.listing.remove(&link);
-            self.names.iter_mut().for_each(|names| names.release(&link));
-            let (found, directories) = files_behind(&original, &link)?;
-            missing.extend(directories);
-            if self.listing.len() + found.len() > original.len() + MOST_LINKED {
-                missing.push(link);
-                continue;
-            }
-            for (path, source, file) in found.into_iter().filter(|(path, ..)| original.get(path).is_none_or(is_link)) {
-                let from = self.path_of(&source);
-                self.share_file(&path, &from, file)?;
-            }
-        }
-        for (path, entry) in std::mem::take(&mut self.listing) {
-            match self.names.as_mut().and_then(|names| names.on_disk(&path)) {
-                Some(name) => drop(self.listing.insert(name, entry)),
-                None => missing.push(path),
-            }
-        }
-        if !missing.is_empty() {
-            let warning = failed!("Windows cannot hold every name of a package, so it lacks {}", list_some(missing, 8));
-            ui::warn(warning.help("its hash is not affected; if a build needs those, run it under WSL2"));
-        }
-        if self.listing == original { Ok(()) } else { self.store.save(&self.temp.join(ORIGINAL), &original) }
-    }
-
     pub fn finish(mut self, name: impl ToString) -> Result<PathBuf> {
         if self.names.is_none() {
             self.create_links()?;
@@ -203,10 +157,3 @@ impl TreeWriter<'_> {
         Ok(tree.join("root"))
     }
 }
-
-fn is_link(entry: &Entry) -> bool {
-    matches!(entry, Entry::Link(_))
-}
-
-#[cfg(test)]
-mod tests;

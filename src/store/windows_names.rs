@@ -1,8 +1,9 @@
 //! Which paths of a package Windows can hold. It ignores letter case, and gives some names and characters a meaning.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
-use crate::base::RelPath;
+use crate::base::{Digest, RelPath};
 
 const DEVICES: [&str; 6] = ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"];
 
@@ -16,6 +17,11 @@ fn is_device(name: &str) -> bool {
 /// A backslash or a drive's colon would even lead out of the directory.
 fn is_allowed(name: &str) -> bool {
     !name.contains(|c: char| c < ' ' || "<>:\"\\|?*".contains(c)) && !name.ends_with(['.', ' ']) && !is_device(name)
+}
+
+/// Where a tree keeps a file that has no name in its `root`.
+pub fn nameless_path(root: &Path, path: &RelPath) -> PathBuf {
+    root.with_file_name("nameless").join(Digest::of(path.as_str()).to_string())
 }
 
 struct Taken {

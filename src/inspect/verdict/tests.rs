@@ -83,13 +83,15 @@ fn a_library_that_is_known_to_pick_needs_its_general_code() {
             .verdict
             .word()
     };
-    for name in ["libcublasLt.so.12", "libcublas_static.a", "libnccl-0123abcd.so.2", "libcudnn_ops.so.9"] {
+    for name in
+        ["libcublasLt.so.12", "libcublas_static.a", "libnccl-0123abcd.so.2", "libcudnn_ops.so.9", "cublasLt64_13.dll"]
+    {
         assert_eq!(
             ["8.0", "10.0", "5.2", "12.0"].map(|gpu| verdict(name, gpu)),
             ["native", "native", "unknown", "unknown"]
         );
     }
-    for name in ["libcublas_wrapper.so", "libnccl-net.so", "cublas"] {
+    for name in ["libcublas_wrapper.so", "libnccl-net.so", "cublas", "cublas_wrapper.dll"] {
         assert_eq!(verdict(name, "8.0"), "unknown", "{name}");
     }
 }

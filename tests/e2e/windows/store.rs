@@ -57,6 +57,16 @@ fn files_in_use_are_neither_lost_nor_in_the_way() {
 
 #[test]
 #[ignore = "needs Wine: .ci/windows"]
+fn several_commands_share_condas_index() {
+    let manifest = "cuda = { version = '13.0', source = 'pypi' }\ntools.python = '3.12'\n";
+    let Some(project) = wine::project(manifest) else { return };
+    let lock = || cudabuild(&project, &["lock", "--update"]).ok();
+    std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(lock))));
+    cudabuild(&project, &["lock", "--check"]).ok();
+}
+
+#[test]
+#[ignore = "needs Wine: .ci/windows"]
 fn a_deep_store_works_and_an_archive_stays_inside_it() {
     let Some((mut project, _server)) = with_small_toolkit("nvidia") else { return };
     let mut archive = zip::ZipWriter::new(std::fs::File::create(project.path("../in.zip")).unwrap());

@@ -1,6 +1,4 @@
-//! NVIDIA's DLLs: their names, and where Windows would find them.
-
-use std::path::{Path, PathBuf};
+//! What the names of NVIDIA's DLLs tell.
 
 use crate::base::Version;
 
@@ -20,12 +18,10 @@ pub fn runtime_version(name: &str) -> Option<Version> {
     Some(Version::from_parts(vec![if number >= 50 { number / 10 } else { number }]))
 }
 
-/// Beside the program, in the system's directory, or on `PATH`.
-pub fn find(name: &str, program: Option<&Path>) -> Option<PathBuf> {
-    let system = std::env::var_os("SystemRoot").map(|root| Path::new(&root).join("System32"));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let near = program.and_then(Path::parent).map(Path::to_owned).into_iter().chain(system);
-    near.chain(std::env::split_paths(&path)).map(|directory| directory.join(name)).find(|file| file.is_file())
+/// What a program links to load it: `cublasLt` for `cublasLt64_13.dll`.
+pub fn link_name(dll: &str) -> Option<&str> {
+    let stem = dll.strip_suffix(".dll").filter(|stem| !stem.contains('.'))?;
+    Some(stem.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_'))
 }
 
 #[cfg(test)]
@@ -34,5 +30,11 @@ mod tests {
     fn each_era_names_its_runtime_in_its_own_way() {
         let names = ["cudart64_92.dll", "cudart64_110.dll", "CUDART64_13.DLL", "cublas64_13.dll"];
         assert_eq!(crate::base::list(names.into_iter().filter_map(super::runtime_version)), "9, 11, 13");
+    }
+
+    #[test]
+    fn the_version_is_not_part_of_the_name() {
+        let dlls = ["cudnn64_9.dll", "nvJitLink_130_0.dll", "cutensor.dll", "nvrtc64_130_0.alt.dll", "nvcc.exe"];
+        assert_eq!(crate::base::list(dlls.into_iter().filter_map(super::link_name)), "cudnn, nvJitLink, cutensor");
     }
 }

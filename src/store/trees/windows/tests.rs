@@ -1,4 +1,5 @@
 use super::*;
+use crate::store::windows_names::Names;
 
 /// A text that starts with `>` is a link's target.
 fn as_on_windows(store: &Store, entries: &[(&str, &str)]) -> Result<PathBuf> {
