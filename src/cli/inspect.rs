@@ -10,7 +10,7 @@ use clap::Args;
 
 use super::Context;
 use super::store::parse_size;
-use crate::base::{Result, Version, ui, unique};
+use crate::base::{Result, Version, os, ui, unique};
 use crate::config::detect_gpus;
 use crate::cuda::{Capability, Tables, gpus_named};
 use crate::inspect::{Inspection, Judge, compare};
@@ -59,6 +59,15 @@ pub struct Inspect {
     markdown: bool,
 }
 
+fn expanded(words: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for word in words {
+        let found = os::expand_wildcards(word);
+        paths.extend(found.map_err(|error| invalid!("cannot inspect {}: {error}", word.display()))?);
+    }
+    Ok(paths)
+}
+
 impl Inspect {
     fn asked_gpus(&self, tables: &Tables) -> Result<Vec<Capability>> {
         let mut gpus = Vec::new();
@@ -82,12 +91,13 @@ impl Inspect {
         let limits = Limits { size: self.max_size, registers: self.max_registers, stack: self.max_stack };
         let shows_kernels = self.kernels.is_some() || self.against.is_some();
         let text = self.kernels.as_deref().unwrap_or_default();
-        if let Some(path) = self.paths.iter().find(|path| self.kernels.as_deref() == Some("") && !path.exists()) {
+        let paths = expanded(&self.paths)?;
+        if let Some(path) = paths.iter().find(|path| self.kernels.as_deref() == Some("") && !path.exists()) {
             let error = invalid!("cannot inspect {}: there is no such file", path.display());
             return Err(error.help(format!("to choose kernels by name, write --kernels={}", path.display())));
         }
-        let new = Inspection::of(&self.paths, (shows_kernels || limits.are_on_kernels()).then_some(text))?;
-        let old = self.against.map(|path| Inspection::of(&[path], Some(text))).transpose()?;
+        let new = Inspection::of(&paths, (shows_kernels || limits.are_on_kernels()).then_some(text))?;
+        let old = self.against.map(|path| Inspection::of(&expanded(&[path])?, Some(text))).transpose()?;
         old.iter().try_for_each(Inspection::check_readable)?;
         let comparison = old.as_ref().map(|old| (old, compare(&old.kernels.all, &new.kernels.all)));
 

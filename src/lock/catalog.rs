@@ -8,7 +8,7 @@ use super::format::Resolution;
 use super::requirement::Requirement;
 use super::search::{Candidate, Catalog, DeadEnd, Offer};
 use super::sources::{self, ChosenToolkit, Query, Release, Supply, Wanted};
-use crate::base::{Published, Result, Spanned, Version, list};
+use crate::base::{Published, Result, Spanned, Version, list, os};
 use crate::config::{Library, Source, Subject, TORCH};
 use crate::cuda::Provider;
 
@@ -256,10 +256,11 @@ impl Catalog for Offered<'_> {
                 if !offered.is_empty() {
                     error = error.help(format!("it has {}", list(BTreeSet::from_iter(offered))));
                 }
-                error.help(
+                error.help(format!(
                     "other sources have other releases: source = \"nvidia\" from 11.4, \"pypi\" from 13.0, \
-                     or { path = \"/usr/local/cuda\" }",
-                )
+                     or {{ path = \"{}\" }}",
+                    os::EXAMPLE_TOOLKIT
+                ))
             }
         };
         Clash { stage: Stage::Index, error }

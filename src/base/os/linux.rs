@@ -22,11 +22,17 @@ pub const PIP_SETTINGS: &str = "pip.conf";
 /// Within a virtual environment.
 pub const VENV_PYTHON: &str = "bin/python";
 pub const PYTHON: &str = "python3";
+pub const EXAMPLE_TOOLKIT: &str = "/usr/local/cuda";
 
 /// Where NVIDIA's installers and the distributions put toolkits.
 pub fn usual_toolkits() -> Vec<PathBuf> {
     let entries = ["/usr/local", "/opt"].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"cuda")).map(|one| one.path()).collect()
+}
+
+/// The paths that a word of the command line stands for. The shell has expanded it already.
+pub fn expand_wildcards(word: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(vec![word.to_owned()])
 }
 
 pub fn host_name() -> String {

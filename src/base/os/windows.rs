@@ -16,6 +16,7 @@ pub const MACHINE_SETTINGS: (&str, &str) = ("PROGRAMDATA", r"C:\ProgramData");
 pub const PIP_SETTINGS: &str = "pip.ini";
 pub const VENV_PYTHON: &str = r"Scripts\python.exe";
 pub const PYTHON: &str = "python";
+pub const EXAMPLE_TOOLKIT: &str = "C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA/v12.9";
 
 const FILE_READ_ATTRIBUTES: u32 = 0x80;
 const FILE_WRITE_ATTRIBUTES: u32 = 0x100;
@@ -31,6 +32,17 @@ pub fn usual_toolkits() -> Vec<PathBuf> {
     let programs = PathBuf::from(std::env::var_os("ProgramFiles").unwrap_or(r"C:\Program Files".into()));
     let entries = std::fs::read_dir(programs.join(r"NVIDIA GPU Computing Toolkit\CUDA")).into_iter().flatten();
     entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// Neither shell expands `*` and `?`, which no name can hold. A name can hold brackets, so those stay text.
+pub fn expand_wildcards(word: &Path) -> io::Result<Vec<PathBuf>> {
+    if word.exists() {
+        return Ok(vec![word.to_owned()]);
+    }
+    let options = glob::MatchOptions { case_sensitive: false, ..glob::MatchOptions::new() };
+    let found = glob::glob_with(&word.to_string_lossy().replace('[', "[[]"), options).map_err(io::Error::other)?;
+    let paths: Vec<PathBuf> = found.collect::<Result<_, _>>().map_err(io::Error::other)?;
+    if paths.is_empty() { Ok(vec![word.to_owned()]) } else { Ok(paths) }
 }
 
 pub fn host_name() -> String {

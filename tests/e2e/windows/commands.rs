@@ -111,3 +111,18 @@ fn inspect_agrees_with_cuobjdump_on_nvidias_files() {
         assert_eq!(project.run(&["inspect", "--json", file.to_str().unwrap()]).ok().json()["gpus"], found["gpus"]);
     }
 }
+
+#[test]
+#[ignore = "needs Wine: .ci/windows"]
+fn inspect_expands_the_wildcards_that_the_shell_leaves() {
+    let Some(project) = wine::project("") else { return };
+    for (name, arch) in [("out [1]/a.ptx", 75), ("out [1]/B.PTX", 86), ("out [1]/c.txt", 90), ("out 1/d.ptx", 90)] {
+        project.write(name, format!(".version 8.0\n.target sm_{arch}\n.visible .entry k() {{ ret; }}\n"));
+    }
+    let absolute = windows_path(project.path("out [1]/?.ptx"));
+    for pattern in [r"out [1]\*.ptx", r".\OUT [1]/*.ptx", &absolute] {
+        let found = cudabuild(&project, &["inspect", "--json", pattern]).ok().json();
+        assert_eq!(found["ptx"], serde_json::json!(["compute_75", "compute_86"]), "{pattern}");
+    }
+    cudabuild(&project, &["inspect", r"out [1]\*.ptx", "*.dll"]).fails(2, &["cannot inspect *.dll"]);
+}
