@@ -36,13 +36,14 @@ pub fn usual_toolkits() -> Vec<PathBuf> {
 
 /// Neither shell expands `*` and `?`, which no name can hold. A name can hold brackets, so those stay text.
 pub fn expand_wildcards(word: &Path) -> io::Result<Vec<PathBuf>> {
-    if word.exists() {
+    let pattern = word.to_string_lossy();
+    if word.exists() || !pattern.contains(['*', '?']) {
         return Ok(vec![word.to_owned()]);
     }
     let options = glob::MatchOptions { case_sensitive: false, ..glob::MatchOptions::new() };
-    let found = glob::glob_with(&word.to_string_lossy().replace('[', "[[]"), options).map_err(io::Error::other)?;
+    let found = glob::glob_with(&pattern.replace('[', "[[]"), options).map_err(io::Error::other)?;
     let paths: Vec<PathBuf> = found.collect::<Result<_, _>>().map_err(io::Error::other)?;
-    if paths.is_empty() { Ok(vec![word.to_owned()]) } else { Ok(paths) }
+    if paths.is_empty() { Err(io::Error::other("no file matches it")) } else { Ok(paths) }
 }
 
 pub fn host_name() -> String {

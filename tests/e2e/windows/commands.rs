@@ -124,5 +124,6 @@ fn inspect_expands_the_wildcards_that_the_shell_leaves() {
         let found = cudabuild(&project, &["inspect", "--json", pattern]).ok().json();
         assert_eq!(found["ptx"], serde_json::json!(["compute_75", "compute_86"]), "{pattern}");
     }
-    cudabuild(&project, &["inspect", r"out [1]\*.ptx", "*.dll"]).fails(2, &["cannot inspect *.dll"]);
+    cudabuild(&project, &["inspect", r"out [1]\*.ptx", "*.dll"])
+        .fails(2, &["cannot inspect *.dll: no file matches it"]);
 }
