@@ -117,7 +117,10 @@ impl Artifact {
     /// Writes its bytes to a new file. A step's output must have been through `Engine::materialize`.
     pub fn write_to(&self, store: &Store, to: &Path) -> Result<()> {
         match &self.location {
-            Location::Inline(bytes) => Ok(fs_err::write(to, bytes)?),
+            Location::Inline(bytes) => {
+                fs_err::write(to, bytes)?;
+                if self.file.executable { files::set_executable(to, true) } else { Ok(()) }
+            }
             Location::Temp(temp) => files::link_or_copy(temp, to),
             Location::Source(source) => {
                 source.copy_to(to)?;

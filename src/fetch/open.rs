@@ -47,7 +47,7 @@ pub enum User {
     Develop { note: String, is_for_wheels: bool },
 }
 
-/// A search path that leads nowhere new, and is long enough to be overwritten with a wheel's own.
+/// A search path that leads nowhere new, and is long enough to be overwritten when the file is shipped.
 pub fn room_for_search_path() -> String {
     format!("$ORIGIN{}", "/.".repeat(250))
 }
@@ -132,8 +132,7 @@ impl Layout {
         let top = "%R/../..";
         let home = format!("%R/../../{HOME}");
         let rpath = match self.user {
-            User::Command { .. } => String::new(),
-            User::Develop { is_for_wheels: true, .. } => {
+            User::Command { .. } | User::Develop { is_for_wheels: true, .. } => {
                 format!("%{{!static:%{{!r:-rpath {}}}}}", room_for_search_path())
             }
             User::Develop { .. } => format!("%{{!static:%{{!r:-rpath {top}/lib}}}}"),

@@ -49,7 +49,7 @@ impl PrefixKind {
             Self::Sandboxed(build) => format!("Sealed({})", platform(*build)),
             Self::Develop(Layout { platform: host, build, target, cuda, nvcc, glibc, user }) => {
                 let user = match user {
-                    User::Command { fixed_path } => format!("command {}", fixed_path.unwrap_or_default()),
+                    User::Command { fixed_path } => format!("command with room {}", fixed_path.unwrap_or_default()),
                     User::Develop { note, is_for_wheels } => format!("develop {is_for_wheels} {note}"),
                 };
                 format!("Open {OPEN_LAYOUT} {host} {build} {target} {cuda} {nvcc} {glibc} {user}")
