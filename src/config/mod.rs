@@ -37,4 +37,4 @@ pub use python_tools::python_index;
 pub use remote::RemoteConfig;
 pub use schema::Manifest as ManifestSchema;
 pub use settings::Settings;
-pub use target::{Target, TargetKind};
+pub use target::{Define, Target, TargetKind};

@@ -173,6 +173,10 @@ impl Target {
             return Err(invalid!("unknown kind `{}`", *kind).at(&kind.origin, "").suggest(&kind, names));
         };
         let file_name = |key: &str| match node.text_at(key)? {
+            Some(name) if name.contains(char::is_control) => {
+                let error = invalid!("`{key}` holds a newline or another control character").at(&name.origin, "");
+                Err(error.help("write a plain file name, on one line"))
+            }
             Some(name) if name.is_empty() || name.contains(['/', ',']) || name.starts_with(['.', '-', '@']) => {
                 Err(invalid!("`{key}` must be a plain file name").at(&name.origin, ""))
             }
@@ -252,7 +256,7 @@ fn defines(target: &Node, key: &str) -> Result<Vec<Define>> {
             Value::Flag(true) => "1".to_owned(),
             _ => node.text()?.value,
         };
-        if text.contains('\n') {
+        if text.contains(['\n', '\r']) || node.key.contains(['\n', '\r']) {
             return Err(node.expected("one line, as the preprocessor drops the rest"));
         }
         defines.push((node.key.value.clone(), text));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::outcomes::result_folder;
 use super::result::{Item, Items};
 use crate::base::Result;
-use crate::config::{Target, TargetKind};
+use crate::config::{Define, Target, TargetKind};
 use crate::exec::Artifact;
 use crate::plan::{Link, Roots};
 use crate::setup::Dependencies;
@@ -16,6 +16,8 @@ pub struct Export {
     pub libraries: Vec<String>,
     flags: Vec<String>,
     defines: Vec<String>,
+    /// Those that CMake would split or drop, as the text of a header.
+    awkward_defines: String,
     headers: BTreeMap<String, Artifact>,
     is_relocatable: bool,
 }
@@ -24,6 +26,16 @@ pub struct Export {
 fn for_cmake(text: &str) -> String {
     let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace(';', "\\\\;");
     escaped.replace("$<", "$<1:$><").replace('$', "\\$")
+}
+
+/// CMake takes brackets and `;` for parts of a list, and drops a define with `#` or with parameters.
+fn is_awkward((name, text): &Define) -> bool {
+    name.contains('(') || text.contains(['[', ']', ';', '#']) || text.ends_with('\\')
+}
+
+fn directive((name, text): &Define) -> String {
+    // A last backslash would join the next line.
+    format!("#define {name} {text}{}\n", if text.ends_with('\\') { "/**/" } else { "" })
 }
 
 fn for_pkg_config(text: &str) -> String {
@@ -57,7 +69,9 @@ impl Export {
             }
         }
         let defines: BTreeMap<_, _> = all().rev().flat_map(|one| one.public_defines.iter().cloned()).collect();
+        let (awkward, defines): (Vec<Define>, Vec<Define>) = defines.into_iter().partition(is_awkward);
         Ok(Self {
+            awkward_defines: awkward.iter().map(directive).collect(),
             name: target.name.clone(),
             flags: if is_archive { link.library_flags.clone() } else { Vec::new() },
             defines: defines.iter().map(|(name, text)| format!("{name}={text}")).collect(),
@@ -73,10 +87,12 @@ impl Export {
         let path = |path: &String| format!("${{_top}}/{}", for_cmake(path));
         let kind = if self.flags.is_empty() { "SHARED" } else { "STATIC" };
         let libraries = &mut self.libraries[1..].iter().map(path).chain(self.flags.iter().map(|flag| for_cmake(flag)));
+        let forced = |header: String| format!("SHELL:-include \\\"{}\\\"", path(&header));
         let properties = [
             ("IMPORTED_LOCATION", path(&self.libraries[0])),
             ("INTERFACE_INCLUDE_DIRECTORIES", list(&mut self.include().iter().map(path))),
             ("INTERFACE_COMPILE_DEFINITIONS", list(&mut self.defines.iter().map(|define| for_cmake(define)))),
+            ("INTERFACE_COMPILE_OPTIONS", self.defines_header().map(forced).unwrap_or_default()),
             ("INTERFACE_LINK_LIBRARIES", list(libraries)),
             ("INTERFACE_LINK_DIRECTORIES", "${_top}/lib;${_cuda}".to_owned()),
             ("CUDA_SEPARABLE_COMPILATION", self.is_relocatable.to_string()),
@@ -96,8 +112,11 @@ impl Export {
     fn pkg_config(&self) -> String {
         let path = |path: &String| format!("${{prefix}}/{}", for_pkg_config(path));
         let include = self.include().into_iter().map(|folder| format!("-I{}", path(&folder)));
-        let compile: Vec<String> =
-            include.chain(self.defines.iter().map(|define| format!("-D{}", for_pkg_config(define)))).collect();
+        let forced = self.defines_header().map(|header| format!("-include {}", path(&header)));
+        let compile: Vec<String> = include
+            .chain(forced)
+            .chain(self.defines.iter().map(|define| format!("-D{}", for_pkg_config(define))))
+            .collect();
         let link: Vec<String> =
             self.libraries.iter().map(path).chain(self.flags.iter().map(|flag| for_pkg_config(flag))).collect();
         format!(
@@ -113,6 +132,10 @@ impl Export {
         (!self.headers.is_empty()).then(|| format!("include/{}", self.name))
     }
 
+    fn defines_header(&self) -> Option<String> {
+        (!self.awkward_defines.is_empty()).then(|| format!("include/{}.defines.h", self.name))
+    }
+
     pub fn items(&self) -> Items {
         let name = &self.name;
         let headers = self.headers.iter().map(|(path, file)| (format!("include/{name}/{path}"), file.clone()));
@@ -120,6 +143,7 @@ impl Export {
             (format!("lib/cmake/{name}/{name}Config.cmake"), Artifact::inline(self.cmake())),
             (format!("lib/pkgconfig/{name}.pc"), Artifact::inline(self.pkg_config())),
         ];
-        headers.chain(packages).map(|(path, file)| (path, Item::File(file))).collect()
+        let defines = self.defines_header().map(|path| (path, Artifact::inline(self.awkward_defines.clone())));
+        headers.chain(defines).chain(packages).map(|(path, file)| (path, Item::File(file))).collect()
     }
 }

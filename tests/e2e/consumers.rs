@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn library() -> Project {
-    let targets = r#"
+    let targets = r##"
 [targets.inner]
 kind = "static-library"
 sources = ["inner.cpp"]
@@ -12,9 +12,9 @@ sources = ["inner.cpp"]
 kind = "static-library"
 sources = ["k.cu"]
 public-include = ["api"]
-public-defines = { TEXT = '"a; $<b> ${c} \\d"' }
+public-defines = { TEXT = '"a $<b> ${c} \\d"', OPEN = '"["', SIGN = '"#"', "TWICE(x)" = 'x x', WORDS = '"e;]"' }
 deps = ["inner"]
-"#;
+"##;
     let project = Project::with("12.9", "8.0", targets);
     project.write("inner.cpp", "int inner() { return 3; }");
     project.write("api/k/k.h", "int launch();\n");
@@ -24,7 +24,7 @@ deps = ["inner"]
     );
     project.write(
         "user/main.cpp",
-        "#include <cstdio>\n#include <k/k.h>\nint main() { printf(\"%s %d\", TEXT, launch()); }",
+        "#include <cstdio>\n#include <k/k.h>\nint main() { printf(\"%s %d\", TEXT OPEN SIGN TWICE(WORDS), launch()); }",
     );
     project
 }
@@ -38,7 +38,7 @@ fn cmake_and_pkg_config_find_a_library_with_all_that_it_needs() {
     project.write("user/CMakeLists.txt", lists);
     let script = r#"rm -rf build; cmake -S user -B build -DCMAKE_PREFIX_PATH="$PWD/result" >&2; cmake --build build >&2; build/user
         eval "c++ user/main.cpp $(PKG_CONFIG_PATH=result/lib/pkgconfig pkg-config --cflags --libs k)"; ./a.out"#;
-    let expected = "a; $<b> ${c} \\d 3".repeat(2);
+    let expected = "a $<b> ${c} \\d[#e;]e;] 3".repeat(2);
     project.realize(&["k"]);
     assert_eq!(project.run(&["develop", "--", "sh", "-ec", script]).ok().stdout, expected);
     // With the machine's own compiler, and no CUDA.

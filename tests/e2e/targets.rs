@@ -159,3 +159,9 @@ fn results_replace_only_what_is_ours() {
         [".cudabuild-result", "obj/b/a.o", "obj/output.csv"]
     );
 }
+
+#[test]
+fn a_file_name_is_one_line() {
+    let project = Project::single("shared-library", "file-name = \"liba\\nb.so\"", KERNEL);
+    project.run(&["realize"]).fails(2, &["`file-name` holds a newline", "cudabuild.toml:"]);
+}
