@@ -111,8 +111,11 @@ impl Findings {
     }
 
     fn file(&mut self, machine: &Machine, tables: &Tables, file: &Path) -> Result<()> {
-        let inspection = Inspection::of(&[file.to_owned()], None)?;
+        let mut inspection = Inspection::of(&[file.to_owned()], None)?;
         inspection.check_readable()?;
+        if !machine.gpus.is_empty() {
+            inspection.follow_libraries(tables);
+        }
         self.rows.push(strings!["file", file.display()]);
         let judge = Judge { tables, driver: machine.driver.as_ref(), platform: Some(Platform::here()), may_lack: &[] };
         for (name, gpu) in &machine.gpus {

@@ -30,10 +30,10 @@ pub struct Inspect {
     /// Exit with 1 unless it is sure to run on these GPUs, as in 8.6,H100 or native
     #[arg(long, value_name = "GPUS", value_delimiter = ',')]
     gpu: Vec<String>,
-    /// The driver version that those GPUs have, as nvidia-smi or a Jetson reports it
+    /// Exit with 1 unless it is sure to run with this driver, as nvidia-smi or a Jetson reports it
     #[arg(long, value_name = "VERSION")]
     driver: Option<String>,
-    /// Kernels and files whose names contain TEXT are used only on the GPUs that they have code for
+    /// Kernels and files whose names contain TEXT are used only on the GPUs that they have code for, or pass unseen
     #[arg(long, value_name = "TEXT", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     allow_missing: Vec<String>,
     /// Exit with 1 if a path has no device code
@@ -96,12 +96,16 @@ impl Inspect {
             let error = invalid!("cannot inspect {}: there is no such file", path.display());
             return Err(error.help(format!("to choose kernels by name, write --kernels={}", path.display())));
         }
-        let new = Inspection::of(&paths, (shows_kernels || limits.are_on_kernels()).then_some(text))?;
+        let platform = context.global.platform;
+        let checks_machine = !asked.is_empty() || driver.is_some() || platform.is_some();
+        let mut new = Inspection::of(&paths, (shows_kernels || limits.are_on_kernels()).then_some(text))?;
+        if checks_machine || !shows_kernels || context.global.json {
+            new.follow_libraries(&tables);
+        }
         let old = self.against.map(|path| Inspection::of(&expanded(&[path])?, Some(text))).transpose()?;
         old.iter().try_for_each(Inspection::check_readable)?;
         let comparison = old.as_ref().map(|old| (old, compare(&old.kernels.all, &new.kernels.all)));
 
-        let platform = context.global.platform;
         let judge = Judge { tables: &tables, driver: driver.as_ref(), platform, may_lack: &self.allow_missing };
         let current = tables.gpus.iter().filter(|(_, gpu)| gpu.renamed.is_none()).map(|(capability, _)| *capability);
         let gpus = if asked.is_empty() { current.collect() } else { asked.clone() };
@@ -110,6 +114,15 @@ impl Inspect {
         let mut failures = limits.failures(&new)?;
         if !asked.is_empty() {
             failures.extend(gates::on_gpus(&new, &outcomes));
+        } else {
+            failures.extend(gates::on_driver(&new, &judge)?);
+        }
+        failures.extend(gates::on_platform(&new, &judge));
+        let wrong_tags = gates::wrong_wheel_tags(&new);
+        if checks_machine {
+            failures.extend(wrong_tags);
+        } else {
+            wrong_tags.for_each(|failure| ui::warn(failure.error()));
         }
         if self.require_device_code {
             failures.extend(gates::without_device_code(&new));
@@ -134,7 +147,6 @@ impl Inspect {
             }
             ui::out(page.finish());
         }
-        new.wrong_wheel_tags().into_iter().for_each(ui::warn);
         let mut errors: Vec<_> = failures.iter().map(gates::Failure::error).collect();
         errors.extend(new.check_readable().err());
         let Some(last) = errors.pop() else { return Ok(()) };

@@ -33,16 +33,6 @@ impl Compress {
         flags.iter().any(|flag| flag.contains(FLAG) || flag.ends_with("-no-compress"))
     }
 
-    /// The last mode among a target's own flags for nvcc.
-    pub fn in_flags(flags: &[Spanned<String>]) -> Option<Spanned<Self>> {
-        let at = flags.iter().rposition(|flag| flag.contains(FLAG))?;
-        let value = match flags[at].rsplit_once(FLAG)?.1.strip_prefix('=') {
-            Some(rest) => rest.split(',').next()?,
-            None => flags.get(at + 1)?,
-        };
-        Some(Spanned::new(value.parse().ok()?, &flags[at].origin))
-    }
-
     pub fn flag(self, cuda: &Version) -> Option<String> {
         match self {
             _ if has_modes(cuda) => Some(format!("-{FLAG}={self}")),
@@ -70,24 +60,5 @@ impl FromStr for Compress {
 impl fmt::Display for Compress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(MODES.iter().find(|(_, mode)| mode == self).map_or("", |(name, _)| name))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_the_flag_is_found() {
-        let mode = |flags: &str| {
-            let flags: Vec<_> = flags.split(' ').map(|flag| Spanned::by_default(flag.to_owned())).collect();
-            Compress::in_flags(&flags).map(|mode| mode.value)
-        };
-        for flags in
-            ["--compress-mode=size", "-O3 -compress-mode size -g", "-Xfatbin=-compress-mode=size,-compress-all"]
-        {
-            assert_eq!(mode(flags), Some(Compress::Size), "{flags}");
-        }
-        assert_eq!([mode("-compress-mode=size -compress-mode=default"), mode("-compress-mode")], [None, None]);
     }
 }

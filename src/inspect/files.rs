@@ -5,10 +5,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::parse::{self, ByteSource, Contents, Image, Unit, Unpacker};
+use super::archives::{head, is_inspected, may_hold_code};
+use super::parse::{self, Archive, ByteSource, Contents, Image, Unit, Unpacker};
 use crate::base::{Error, Result, os};
-
-const ZIP: &[u8] = b"PK\x03\x04";
 
 impl ByteSource for File {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -62,6 +61,8 @@ pub struct Survey {
     pub total_size: u64,
     /// How many files are not binaries.
     pub others: usize,
+    /// Those of them that are archives, and may hold binaries.
+    pub archives: Vec<PathBuf>,
     pub unreadable: Vec<Error>,
 }
 
@@ -72,15 +73,6 @@ struct Walk<'a> {
 
 fn cannot_inspect(path: &Path, why: impl std::fmt::Display) -> Error {
     invalid!("cannot inspect {}: {why}", path.display())
-}
-
-fn head(file: impl Read) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    file.take(parse::HEAD).read_to_end(&mut head).map(|_| head)
-}
-
-fn is_inspected(name: &Path, head: &[u8]) -> bool {
-    parse::is_binary(head) || name.extension().is_some_and(|end| end == "ptx")
 }
 
 /// Calls `visit` for each binary. One in a folder or a wheel that cannot be read does not stop the rest.
@@ -127,7 +119,7 @@ impl Walk<'_> {
         let (size, head, is_named) = (file.metadata()?.len(), head(&file)?, place.as_os_str().is_empty());
         let unpacker = &mut Unpacker::for_file_of(size);
         self.survey.total_size += size;
-        if is_named && head.starts_with(ZIP) {
+        if is_named && Archive::of(&head) == Some(Archive::Zip) {
             self.survey.sizes = self.wheel(path, file, unpacker)?;
             return Ok(());
         }
@@ -137,8 +129,15 @@ impl Walk<'_> {
         } else if is_named || is_inspected(path, &head) {
             (self.visit)(Opened::new(path, place, &file, size, unpacker))
         } else {
-            self.survey.others += 1;
+            self.other(path, &file, &head, unpacker);
             Ok(())
+        }
+    }
+
+    fn other(&mut self, name: &Path, file: &File, head: &[u8], unpacker: &mut Unpacker) {
+        self.survey.others += 1;
+        if Archive::of(head).is_some_and(|kind| may_hold_code(name, file, kind, unpacker)) {
+            self.survey.archives.push(name.to_owned());
         }
     }
 
@@ -171,7 +170,8 @@ impl Walk<'_> {
         unpacker: &mut Unpacker,
     ) -> io::Result<()> {
         let head = head(&mut member)?;
-        if !is_inspected(name, &head) {
+        let is_binary = is_inspected(name, &head);
+        if !is_binary && Archive::of(&head).is_none() {
             self.survey.others += 1;
             return Ok(());
         }
@@ -180,6 +180,10 @@ impl Walk<'_> {
         // Reading to the end checks the checksum.
         if io::copy(&mut head.chain(member).take(size + 1), &mut copy)? != size {
             return Err(io::Error::other("its size is not the one that the wheel gives"));
+        }
+        if !is_binary {
+            self.other(name, &copy, &head, unpacker);
+            return Ok(());
         }
         (self.visit)(Opened::new(name, place, &copy, size, unpacker))
     }

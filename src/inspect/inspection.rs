@@ -1,19 +1,19 @@
 //! Reads paths, and judges what they hold.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::files::{Survey, walk};
 use super::fit::Verdict;
 use super::floors::Floors;
 use super::kernels::Kernels;
+use super::loaded::follow;
 use super::manylinux::Manylinux;
 use super::overall::{failing, overall};
 use super::parse::{self, Image, Unit};
 use super::scan::Scan;
-use super::verdict::{Judge, Judgement};
-use crate::base::{Error, Result};
-use crate::cuda::Capability;
+use super::verdict::{Judge, Judgement, wrong_platform};
+use crate::base::{Platform, Result};
+use crate::cuda::{Capability, Tables};
 
 /// The headers of a binary, or of those in a wheel. No device code is decompressed.
 pub fn read(path: &Path) -> Result<Vec<Unit>> {
@@ -23,16 +23,6 @@ pub fn read(path: &Path) -> Result<Vec<Unit>> {
     let mut units = Vec::new();
     let survey = walk(path, &mut |opened| parse::units(opened.file, opened.size).map(|found| units.extend(found)))?;
     survey.unreadable.into_iter().next().map_or(Ok(units), Err)
-}
-
-/// The mangled names of the kernels in a file.
-pub fn kernel_names(path: &Path) -> Result<HashSet<String>> {
-    let mut names = HashSet::new();
-    walk(path, &mut |mut opened| {
-        names.extend(Scan::read(&mut opened)?.modules.into_iter().flat_map(|module| module.kernels));
-        Ok(())
-    })?;
-    Ok(names)
 }
 
 pub fn images(units: &[Unit]) -> impl Iterator<Item = &Image> {
@@ -55,6 +45,7 @@ pub struct Given {
 #[derive(Default)]
 pub struct Inspection {
     pub given: Vec<Given>,
+    /// Those that were given, and then the libraries that were followed.
     pub files: Vec<Scan>,
     pub kernels: Kernels,
 }
@@ -88,8 +79,17 @@ impl Inspection {
         Ok(all)
     }
 
+    /// Adds the libraries that the files would load on this machine.
+    pub fn follow_libraries(&mut self, tables: &Tables) {
+        follow(&mut self.files, tables);
+    }
+
+    pub fn given_files(&self) -> &[Scan] {
+        &self.files[..self.files.partition_point(|scan| scan.loaded_by.is_none())]
+    }
+
     pub fn units(&self) -> impl Iterator<Item = &Unit> + Clone {
-        self.files.iter().flat_map(|scan| &scan.units)
+        self.given_files().iter().flat_map(|scan| &scan.units)
     }
 
     pub fn size(&self) -> u64 {
@@ -105,24 +105,21 @@ impl Inspection {
         }
     }
 
-    /// A warning for each wheel whose name promises an older system than its libraries load on.
-    pub fn wrong_wheel_tags(&self) -> Vec<Error> {
+    /// For each wheel whose name promises a system that its binaries do not load on, why that is.
+    pub fn wrong_wheel_tags(&self) -> Vec<String> {
         let wheel_of = |scan: &Scan| {
             scan.name.ancestors().find(|path| path.extension().is_some_and(|end| end == "whl")).map(Path::to_owned)
         };
-        let warning = |files: &[Scan]| {
+        let check = |files: &[Scan]| {
             let wheel = wheel_of(&files[0])?;
-            let promised = Manylinux::promised_by(&wheel.file_name()?.to_string_lossy())?;
-            let needed = |scan: &Scan| Manylinux::promised_by(&Floors::of(scan.units.iter()).manylinux?);
-            let (glibc, scan) =
-                files.iter().filter_map(|scan| Some((needed(scan)?, scan))).max_by(|a, b| a.0.cmp(&b.0))?;
-            let file = scan.name.strip_prefix(&wheel).ok()?.display();
-            (glibc > promised).then(|| {
-                failed!("{} is tagged for glibc {promised}, but {file} needs a system with {glibc}", wheel.display())
-                    .help("build it on an older system, or with `cudabuild wheel`")
+            let name = wheel.file_stem()?.to_string_lossy();
+            files.iter().find_map(|scan| {
+                let (promise, need) = broken_promise(name.rsplit('-').next()?, scan)?;
+                let file = scan.name.strip_prefix(&wheel).ok()?.display();
+                Some(format!("{} is tagged for {promise}, but {file} {need}", wheel.display()))
             })
         };
-        self.files.chunk_by(|a, b| wheel_of(a) == wheel_of(b)).filter_map(warning).collect()
+        self.given_files().chunk_by(|a, b| wheel_of(a) == wheel_of(b)).filter_map(check).collect()
     }
 
     /// The files that decide the verdict: those that use CUDA, if any does.
@@ -131,18 +128,62 @@ impl Inspection {
         (0..self.files.len()).filter(|at| self.files[*at].uses_cuda() || !any_uses_cuda).collect()
     }
 
+    /// Why the files that were read may not be all, and the fix.
+    pub fn gap(&self, judge: &Judge) -> Option<(String, String)> {
+        if self.check_readable().is_err() {
+            return Some(("not every file could be read".to_owned(), "replace or remove those files".to_owned()));
+        }
+        let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
+        let mut archives = self.given.iter().flat_map(|given| &given.survey.archives);
+        if let Some(archive) = archives.find(|path| !judge.vouches_for(&name(path))) {
+            let fix = format!("unpack it; --allow-missing={} passes it unseen", name(archive));
+            return Some((format!("{} is an archive that may hold binaries", archive.display()), fix));
+        }
+        let empty = self.given.iter().find(|given| given.files.is_empty() && given.path.is_dir())?;
+        Some((format!("{} has no binary", empty.path.display()), "build it first".to_owned()))
+    }
+
+    /// What was not seen, whatever the GPU, each with its fix.
+    pub fn doubts(&self, judge: &Judge) -> Result<Vec<(String, String)>> {
+        let mut doubts = Vec::from_iter(self.gap(judge));
+        for scan in &self.files {
+            let named = |(reason, fix)| (format!("{}: {reason}", scan.name.display()), fix);
+            doubts.extend(judge.doubts(scan)?.into_iter().map(named));
+        }
+        Ok(doubts)
+    }
+
     pub fn judge(&self, judge: &Judge, gpu: Capability) -> Result<Outcome> {
         let files: Vec<Judgement> = self.files.iter().map(|scan| judge.judge(scan, gpu)).collect::<Result<_>>()?;
         let judged = self.judged();
         let pairs: Vec<_> = judged.iter().map(|at| (&self.files[*at], &files[*at])).collect();
         let failing = failing(judge, &pairs);
         let mut whole = overall(&pairs, &failing);
-        if self.check_readable().is_err() {
-            whole.object(Verdict::Unknown, "not every file could be read", "replace or remove those files");
-        }
-        if let Some(empty) = self.given.iter().find(|given| given.files.is_empty() && given.path.is_dir()) {
-            whole.object(Verdict::Unknown, format!("{} has no binary", empty.path.display()), "build it first");
+        if let Some((reason, fix)) = self.gap(judge) {
+            whole.object(Verdict::Unknown, reason, fix);
         }
         Ok(Outcome { gpu, whole, failing: failing.into_iter().map(|at| judged[at]).collect(), files })
     }
+}
+
+/// What a wheel's platform tag promises, and what one of its files needs instead.
+fn broken_promise(tag: &str, scan: &Scan) -> Option<(String, String)> {
+    let is_tagged = |platform: &Platform| match platform {
+        Platform::Windows => tag == "win_amd64",
+        linux => tag.contains("linux") && tag.ends_with(linux.machine()),
+    };
+    let platform = Platform::ALL.into_iter().find(is_tagged)?;
+    if scan.uses_cuda() && wrong_platform(scan, platform).is_some() {
+        return Some((platform.to_string(), "is for another platform".to_owned()));
+    }
+    let (promised, floors) = (Manylinux::promised_by(tag)?, Floors::of(scan.units.iter()));
+    if floors.glibc.is_none() && floors.manylinux.is_none() || floors.machine != Some(platform.machine()) {
+        return None;
+    }
+    let need = match floors.manylinux.and_then(|tag| Manylinux::promised_by(&tag)) {
+        Some(glibc) if glibc <= promised => return None,
+        Some(glibc) => format!("needs a system with {glibc}"),
+        None => "needs symbol versions that no manylinux has".to_owned(),
+    };
+    Some((format!("glibc {promised}"), need))
 }

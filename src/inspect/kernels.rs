@@ -95,7 +95,7 @@ pub struct Kernels {
 impl Kernels {
     /// Adds those whose names contain `text`. PTX counts only in a fatbin with no cubin.
     pub fn add(&mut self, opened: &mut Opened, scan: &Scan, text: &str) -> io::Result<()> {
-        if scan.unread().is_some() {
+        if scan.unread().is_some() || text.is_empty() && scan.embeds_code() {
             self.unmeasured.push(scan.name.to_string_lossy().into());
         }
         for module in scan.modules.iter().filter(|module| module.role != Role::Linked) {

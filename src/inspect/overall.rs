@@ -52,7 +52,9 @@ pub fn overall(files: &[(&Scan, &Judgement)], failing: &[usize]) -> Judgement {
     let count = format!("{} of {} files fail", failing.len(), files.len());
     let with_code = running.iter().filter(|(_, judged)| judged.fatbins > 0);
     let alternatives: HashSet<String> = with_code.map(|(scan, _)| without_numbers(scan)).collect();
-    if failing.iter().all(|(scan, _)| alternatives.contains(&without_numbers(scan))) {
+    // A file that cannot be judged does not make the others' failure certain.
+    let mut worst_files = failing.iter().filter(|(_, judged)| judged.verdict == whole.verdict);
+    if worst_files.all(|(scan, _)| alternatives.contains(&without_numbers(scan))) {
         whole.verdict = Verdict::Unknown;
         whole.reason = Some(format!("{count}, and may be alternatives to the others"));
         whole.fix = Some("if the program loads one that fits, pass --allow-missing=NAME for them".to_owned());

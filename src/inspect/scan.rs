@@ -4,11 +4,15 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::Opened;
-use super::parse::{Fatbin, Form, Image, Unit};
+use serde::{Deserialize, Serialize};
+
+use super::files::{Opened, walk};
+use super::libraries::is_driver;
+use super::parse::{Fatbin, Form, Image, Unit, embedded_code};
 use crate::base::Version;
 use crate::cuda::dlls;
 
+#[derive(Default)]
 pub struct Scan {
     pub name: PathBuf,
     pub size: u64,
@@ -17,9 +21,25 @@ pub struct Scan {
     pub modules: Vec<Module>,
     /// The newest CUDA that made a cubin of it, or whose runtime it loads.
     pub cuda: Option<Version>,
+    pub unseen: Vec<Unseen>,
+    /// The archive of a library that is known to be linked into it.
+    pub holds_library: Option<String>,
+    /// For a library that was not given, the first file that was seen to load it.
+    pub loaded_by: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// What may decide whether a file runs, and cannot be judged.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Unseen {
+    /// The sign of code that it hands to the driver itself.
+    Code(&'static str),
+    /// A library that it needs and that was not found.
+    Library(String),
+    /// A library of the driver that it takes from elsewhere than the machine.
+    Driver(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     #[default]
     Plain,
@@ -65,8 +85,11 @@ impl Scan {
         let runtime =
             |name: &String| name.strip_prefix("libcudart.so.").map(Version::leading).or(dlls::runtime_version(name));
         let mut cuda = units.iter().flat_map(|unit| &unit.needed).filter_map(runtime).max();
-        let mut modules = Vec::new();
+        let (mut modules, mut unseen) = (Vec::new(), Vec::new());
         for unit in &units {
+            if unseen.is_empty() && !unit.soname.as_deref().is_some_and(is_driver) {
+                unseen.extend(embedded_code(opened.file, unit)?.map(Unseen::Code));
+            }
             for fatbin in &unit.fatbins {
                 let Some(kernels) = look_into(opened, fatbin, &mut cuda)? else { continue };
                 modules.push(Module {
@@ -81,7 +104,21 @@ impl Scan {
             }
         }
         find_device_links(&mut modules);
-        Ok(Self { name: opened.name.clone(), size: opened.size, units, modules, cuda })
+        Ok(Self { name: opened.name.clone(), size: opened.size, units, modules, cuda, unseen, ..Self::default() })
+    }
+
+    /// `None` unless `path` is one binary that can be read.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        let mut found = None;
+        walk(Some(path).filter(|path| path.is_file())?, &mut |mut opened| {
+            Self::read(&mut opened).map(|scan| found = Some(scan))
+        })
+        .ok()?;
+        found.filter(|scan| scan.name == path)
+    }
+
+    pub fn embeds_code(&self) -> bool {
+        self.unseen.iter().any(|unseen| matches!(unseen, Unseen::Code(_)))
     }
 
     pub fn unread(&self) -> Option<&'static str> {
@@ -91,7 +128,7 @@ impl Scan {
     /// Whether the GPU or the driver matters to it.
     pub fn uses_cuda(&self) -> bool {
         let has_runtime = self.cuda.is_some() && self.units.iter().any(|unit| unit.is_linked);
-        !self.modules.is_empty() || has_runtime || self.unread().is_some()
+        !self.modules.is_empty() || has_runtime || self.unread().is_some() || !self.unseen.is_empty()
     }
 
     /// The name that programs load it by, or else its file's.

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use super::fit::{Need, Verdict, fit};
 use super::kernels::source_name;
+use super::libraries::is_nvidias;
 use super::parse::{Form, Image};
-use super::scan::{Module, Role, Scan};
+use super::scan::{Module, Role, Scan, Unseen};
 use crate::base::{Platform, Result, Version};
 use crate::cuda::KnownLibrary;
 use crate::cuda::{Capability, GpuDrivers, Tables};
 
 /// What is known of the machine, besides its GPU, and of the program.
+#[derive(Clone, Copy)]
 pub struct Judge<'a> {
     pub tables: &'a Tables,
     /// As the machine reports it.
@@ -85,13 +87,18 @@ impl Judge<'_> {
         let mut judged = Judgement::new(Verdict::Native, None);
         judged.fatbins = all.len();
         judged.lacking = all.iter().filter(|one| !one.loads()).map(|one| one.at).collect();
-        self.check_processor(scan, gpu, &mut judged);
-        let picker = self.tables.picker_of_fatbins(&scan.library_name())?;
+        let built_in = self.tables.gpu(gpu).is_some_and(|row| row.arm_only).then_some(Platform::ArmLinux);
+        let wrong = self.platform.and_then(|platform| wrong_platform(scan, platform));
+        if let Some((reason, fix)) = wrong.or_else(|| wrong_processor(scan, built_in?)) {
+            judged.object(Verdict::No, reason, fix);
+        }
+        let picker =
+            self.tables.picker_of_fatbins(&scan.holds_library.clone().unwrap_or_else(|| scan.library_name()))?;
         let picked = picker.and_then(|library| picked(library, &all, &mut judged));
         let used = picked.unwrap_or_else(|| self.not_allowed_to_lack(scan, &all, &mut judged));
         check_code(&used, picker.is_some(), gpu, &mut judged);
-        if let Some(why) = scan.unread() {
-            judged.object(Verdict::Unknown, why, "inspect the Linux objects or libraries that it is made from");
+        for (reason, fix) in self.doubts(scan)? {
+            judged.object(Verdict::Unknown, reason, fix);
         }
         if scan.uses_cuda() {
             self.check_driver(scan, &used, gpu, &mut judged);
@@ -102,6 +109,38 @@ impl Judge<'_> {
 
     fn may_lack(&self, name: &str) -> bool {
         self.may_lack.iter().any(|text| name.contains(text))
+    }
+
+    /// With no text, it speaks only of what was seen.
+    pub(super) fn vouches_for(&self, name: &str) -> bool {
+        self.may_lack.iter().any(|text| !text.is_empty() && name.contains(text))
+    }
+
+    /// What was not seen of a file, whatever the GPU, each with its fix.
+    pub(super) fn doubts(&self, scan: &Scan) -> Result<Vec<(String, String)>> {
+        let fix = "inspect what it is linked into, or what it is made from";
+        let mut doubts = Vec::from_iter(scan.unread().map(|why| (why.to_owned(), fix.to_owned())));
+        let own = scan.name.file_name().unwrap_or_default().to_string_lossy();
+        for unseen in &scan.unseen {
+            let (name, reason, fix) = match unseen {
+                Unseen::Code(_) if is_nvidias(self.tables, &scan.library_name())? => continue,
+                Unseen::Code(sign) => (&*own, (*sign).to_owned(), "inspect that code as a file of its own"),
+                Unseen::Library(name) => (
+                    &**name,
+                    format!("it needs {name}, which was not found"),
+                    "name that library too, or put it on the loader's path",
+                ),
+                Unseen::Driver(name) => (
+                    &**name,
+                    format!("it loads its own copy of the driver's {name}"),
+                    "leave that out, as it works only on a machine with the same driver",
+                ),
+            };
+            if !self.vouches_for(name) {
+                doubts.push((reason, format!("{fix}; --allow-missing={name} passes it unseen")));
+            }
+        }
+        Ok(doubts)
     }
 
     /// The driver takes a cubin before PTX, and the newest of those that fit.
@@ -136,7 +175,14 @@ impl Judge<'_> {
                 self.driver.is_some_and(|driver| needs().any(|need| !drivers.is_at_least(driver, &need.driver)));
             Choice { at, module, verdict, images, is_too_new }
         };
-        scan.modules.iter().enumerate().filter(|(_, module)| module.role != Role::Linked).map(choose).collect()
+        // nvlink leaves out in silence a part that has only code for later GPUs.
+        let has_cubin = |module: &Module| self.best(scan, module.images.iter(), gpu).0 == Verdict::Native;
+        let is_linked_for_it = scan.modules.iter().any(|module| module.role == Role::Link && has_cubin(module));
+        let is_left_out = |part: &Module| {
+            is_linked_for_it && !part.kernels.is_empty() && part.images.iter().all(|image| image.number > gpu.number)
+        };
+        let modules = scan.modules.iter().enumerate();
+        modules.filter(|(_, module)| module.role != Role::Linked || is_left_out(module)).map(choose).collect()
     }
 
     fn not_allowed_to_lack<'a>(&self, scan: &Scan, all: &'a [Choice], judged: &mut Judgement) -> Vec<&'a Choice<'a>> {
@@ -153,24 +199,6 @@ impl Judge<'_> {
             judged.lacking.retain(|at| !may_lack(&scan.modules[*at]));
         }
         used
-    }
-
-    fn check_processor(&self, scan: &Scan, gpu: Capability, judged: &mut Judgement) {
-        let wants_windows = self.platform.map(|platform| platform == Platform::Windows);
-        let mut hosts = scan.units.iter().filter(|unit| unit.machine.is_some());
-        if let Some(unit) = hosts.find(|unit| wants_windows == Some(!unit.is_for_windows)) {
-            let (has, wanted) = if unit.is_for_windows { ("Windows", "Linux") } else { ("Linux", "Windows") };
-            judged.object(Verdict::No, format!("it is for {has}, not {wanted}"), format!("build it on {wanted}"));
-            return;
-        }
-        let built_in = self.tables.gpu(gpu).is_some_and(|row| row.arm_only).then_some(Platform::ArmLinux);
-        for platform in built_in.into_iter().chain(self.platform) {
-            let mut machines = scan.units.iter().filter_map(|unit| unit.machine);
-            if let Some(machine) = machines.find(|machine| *machine != platform.machine()) {
-                let reason = format!("it is for {machine}, not {}", platform.machine());
-                judged.object(Verdict::No, reason, format!("build it with --platform {platform}"));
-            }
-        }
     }
 
     fn check_driver(&self, scan: &Scan, used: &[&Choice], gpu: Capability, judged: &mut Judgement) {
@@ -211,6 +239,21 @@ impl Judge<'_> {
             judged.object(Verdict::Unknown, "its cubins do not name their CUDA", "check it without --driver");
         }
     }
+}
+
+fn wrong_processor(scan: &Scan, platform: Platform) -> Option<(String, String)> {
+    let machine = scan.units.iter().filter_map(|unit| unit.machine).find(|machine| *machine != platform.machine())?;
+    Some((format!("it is for {machine}, not {}", platform.machine()), format!("build it with --platform {platform}")))
+}
+
+/// Why its host code is not for `platform`, and the fix.
+pub fn wrong_platform(scan: &Scan, platform: Platform) -> Option<(String, String)> {
+    let mut hosts = scan.units.iter().filter(|unit| unit.machine.is_some());
+    let Some(unit) = hosts.find(|unit| unit.is_for_windows != (platform == Platform::Windows)) else {
+        return wrong_processor(scan, platform);
+    };
+    let (has, wanted) = if unit.is_for_windows { ("Windows", "Linux") } else { ("Linux", "Windows") };
+    Some((format!("it is for {has}, not {wanted}"), format!("build it on {wanted}")))
 }
 
 /// The modules that a library which picks its fatbins launches. `None` if that is all of them, or if it was not built

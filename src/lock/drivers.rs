@@ -2,7 +2,7 @@
 
 use super::clash::{Fit, Stage, clash};
 use crate::base::{Error, Origin, Spanned, Version};
-use crate::config::{Config, Target};
+use crate::config::Config;
 use crate::cuda::{Code, Compress, GpuDrivers};
 
 /// `cuda.driver`, on the GPUs that the user chose.
@@ -67,11 +67,5 @@ impl<'a> OldestDriver<'a> {
     pub fn check_compression(&self, cuda: &Version) -> Fit {
         let error = self.config.compress.as_ref().and_then(|mode| self.too_old_for(mode.value, &mode.origin, cuda));
         error.map_or(Ok(()), |error| clash(Stage::Driver, error))
-    }
-
-    /// For a target that sets the compression in its own flags.
-    pub fn warning(&self, target: &Target, cuda: &Version) -> Option<Error> {
-        let mode = Compress::in_flags(&target.nvcc_flags)?;
-        self.too_old_for(mode.value, &mode.origin, cuda)
     }
 }

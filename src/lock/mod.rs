@@ -23,7 +23,6 @@ mod update;
 mod validity;
 mod why;
 
-pub use drivers::OldestDriver;
 pub use format::{FILE, Lock, Resolution, Torch};
 pub use rules::Request;
 pub use update::{Locker, Update};

@@ -22,6 +22,7 @@ use crate::setup::Dependencies;
 use crate::setup::split_path;
 
 const LIST: &str = "tmp/inputs";
+const REPLACEABLE: &str = "tmp/replaceable";
 
 #[derive(Serialize)]
 pub struct Link {
@@ -201,6 +202,10 @@ impl Link {
         Label::of_target(&self.target, if self.is_archive { "archive" } else { "link" })
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.search_path.is_some()
+    }
+
     pub fn written(&self) -> String {
         format!("out/{}", self.output.rsplit('/').next().unwrap_or_default())
     }
@@ -232,7 +237,9 @@ impl LinkRequest<'_> {
         request_key(&(PLANNER, self))
     }
 
-    pub fn step(self) -> Result<Step> {
+    /// With `replaceable`, a shared library's other functions bind within it. The loader would otherwise give two
+    /// libraries one stub for a kernel of one name, and with it one library's device code.
+    pub fn step(self, replaceable: Option<&[String]>) -> Result<Step> {
         let Self { link, mut files, built } = self;
         let (compiler, outputs) = (&link.compiler, vec![(link.written(), Keep::Stored)]);
         if link.is_archive {
@@ -256,6 +263,13 @@ impl LinkRequest<'_> {
             None if link.runtimes.is_empty() => strings!["-static-libstdc++", "-static-libgcc"],
             None => strings!["-static-libstdc++", "-static-libgcc", "-Wl,-rpath,$ORIGIN/../lib"],
         });
+        argv.extend(replaceable.map(|_| "-Wl,-Bsymbolic-functions".to_owned()));
+        if let Some(names) = replaceable.filter(|names| !names.is_empty()) {
+            let names: String =
+                names.iter().filter(|name| !name.contains('"')).map(|name| format!("\"{name}\";\n")).collect();
+            files.push((REPLACEABLE.to_owned(), Artifact::inline(format!("{{\n{names}}};\n"))));
+            argv.push(format!("-Wl,--export-dynamic-symbol-list={REPLACEABLE}"));
+        }
         if built.cudnn.is_some() || built.torch.is_some() {
             argv.extend(strings!["-Xlinker", format!("--package-metadata={}", serde_json::to_string(&built)?)]);
         }

@@ -30,6 +30,10 @@ pub fn is_sanitizer(library: &str) -> bool {
     SANITIZERS.iter().any(|(known, _)| *known == library)
 }
 
+pub fn is_gccs(library: &str) -> bool {
+    is_sanitizer(library) || LOADED.iter().any(|(known, _)| *known == library)
+}
+
 fn compile_words(target: &Target) -> Result<Vec<String>> {
     let texts = |flags: &[Spanned<String>]| Vec::from_iter(flags.iter().map(|flag| flag.value.clone()));
     let all = [words_of_nvcc(&texts(&target.nvcc_flags)), texts(&target.cxx_flags), texts(&target.c_flags)];

@@ -214,8 +214,9 @@ impl Roots {
         let place = self.directory(written)?;
         let mut found = self.walker.all(&place, &may_be_header)?;
         let odd_names = found.not_utf8.iter().map(|path| format!("{} is not UTF-8", path.display()));
-        for why in found.unreadable.into_iter().map(|(_, why)| why).chain(odd_names) {
-            ui::warn(failed!("the result lacks some headers: {why}").at(&written.origin, ""));
+        if let Some(why) = found.unreadable.into_iter().map(|(_, why)| why).chain(odd_names).next() {
+            let error = failed!("the result would lack some headers: {why}").at(&written.origin, "");
+            return Err(error.help("mend that, or keep the public headers in a directory of their own"));
         }
         let is_bare_header = |file: &SourceFile| file.size() <= LARGEST_BARE_HEADER && !file.is_secret_key();
         found.files.retain(|file| extension(&file.path).is_some() || is_bare_header(file));

@@ -3,20 +3,19 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::base::{Result, Spanned, ui};
-use crate::cuda::{Capability, Code, Tables};
-use crate::inspect::{self, Form, Image, fit};
-use crate::plan::{LockedLibrary, Toolchain};
+use super::build::Build;
+use crate::base::{Result, ui};
+use crate::config::Target;
+use crate::inspect::{self, Form, Image, Verdict, fit};
+use crate::plan::LockedLibrary;
 use crate::store::{Shelf, Store};
 
-/// The architectures of a library's own cubins, as numbers with any suffix. Read once for each version.
-fn cubins(
-    store: &Store,
-    library: &LockedLibrary,
-    root: &Path,
-    folders: &[String],
-) -> Result<BTreeSet<(u32, Option<char>)>> {
-    let note = store.path(Shelf::Index, format!("{}.cubins", library.mount.id));
+/// Whether it is a cubin, and its architecture's number and suffix.
+type Code = (bool, u32, Option<char>);
+
+/// A library's own code. Read once for each version.
+fn codes(store: &Store, library: &LockedLibrary, root: &Path, folders: &[String]) -> Result<BTreeSet<Code>> {
+    let note = store.path(Shelf::Index, format!("{}.codes-1", library.mount.id));
     if let Some(known) = store.load(&note)? {
         return Ok(known);
     }
@@ -28,34 +27,42 @@ fn cubins(
         .filter_map(|entry| entry.path().canonicalize().ok())
         .collect();
     let units: Vec<_> = files.iter().filter_map(|file| inspect::read(file).ok()).flatten().collect();
-    let found = inspect::images(&units)
-        .filter(|image| image.form == Form::Cubin)
-        .map(|image| (image.number, image.suffix))
-        .collect();
+    let found = inspect::images(&units).map(|image| (image.form == Form::Cubin, image.number, image.suffix)).collect();
     store.save(&note, &found).map(|()| found)
 }
 
-/// Warns of each capability for which a library that has cubins has none that runs.
-pub fn audit_library(
-    store: &Store,
-    toolchain: &Toolchain,
-    tables: &Tables,
-    name: &str,
-    root: &Path,
-    codes: &[Spanned<Code>],
-) -> Result<()> {
-    let cubins = cubins(store, &toolchain.libraries[name], root, &toolchain.lib_folders)?;
-    if cubins.is_empty() {
-        return Ok(());
-    }
-    let cubins: Vec<Capability> =
-        cubins.into_iter().map(|(number, suffix)| Image { number, suffix, ..Image::default() }.capability()).collect();
-    for code in codes {
-        if !cubins.iter().any(|cubin| fit(tables, Form::Cubin, *cubin, None, code.capability.plain()).runs()) {
-            let warning = failed!("the locked {} has no cubin for capability {}", tables.title(name), code.capability)
-                .at(&code.origin, "");
-            ui::warn(warning.help("there it fails, or starts slowly from any PTX that it has; `cudabuild inspect` on its files shows which"));
+impl Build {
+    /// Fails if a library that has cubins has no code for a capability that its `users` specify, and warns if it has
+    /// no cubin.
+    pub(super) fn audit_library(&self, name: &str, root: &Path, users: &[&Target]) -> Result<()> {
+        let (toolchain, tables, cuda) = (&self.toolchain, &self.setup.config.tables, &self.setup.resolution.cuda);
+        let codes = codes(&self.engine.store, &toolchain.libraries[name], root, &toolchain.lib_folders)?;
+        if !codes.iter().any(|(is_cubin, ..)| *is_cubin) {
+            return Ok(());
         }
+        let (title, mut seen) = (tables.title(name), BTreeSet::new());
+        for code in users.iter().flat_map(|user| Vec::from_iter(self.setup.arches(user).chosen().cloned())) {
+            let gpu = code.capability;
+            let verdict = |&(is_cubin, number, suffix): &Code| {
+                let built = Image { number, suffix, ..Image::default() }.capability();
+                fit(tables, if is_cubin { Form::Cubin } else { Form::Ptx }, built, Some(cuda), gpu.plain())
+            };
+            match codes.iter().map(verdict).min() {
+                Some(Verdict::No) => {
+                    let error = failed!("the locked {title} has no code for capability {gpu}").at(&code.origin, "");
+                    return Err(error.help(
+                        "choose another version of it, or leave that capability out of the targets that use it",
+                    ));
+                }
+                Some(verdict) if verdict != Verdict::Native && seen.insert(gpu) => {
+                    let warning = failed!("the locked {title} has no cubin for capability {gpu}").at(&code.origin, "");
+                    ui::warn(warning.help(
+                        "whether it runs there cannot be known; `cudabuild inspect` on its files shows what it has",
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }

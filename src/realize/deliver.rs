@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::build::{Build, is_exported};
+use super::command_programs::CommandProgram;
 use super::export::Export;
 use super::libraries::is_shared;
 use super::outcomes::{TargetResult, result_folder};
@@ -130,9 +131,9 @@ impl Build {
     pub async fn deliver(&self, contents: &Contents<'_>, records: &[Id]) -> Result<Option<RunFolder>> {
         let (engine, toolchain, session) = (&self.engine, &self.toolchain, &self.session);
         let (lock, request, stamps) = (&session.lock, &session.request, &session.walker.workspace.stamps);
-        let (mut items, mut linked) = self.loaded(&contents.links).await?;
+        let (mut items, mut linked) = self.loaded(&contents.links, &[]).await?;
         contents.add_files(&mut items);
-        let mut whole = items.clone();
+        let mut whole = items;
         whole.extend(contents.exports.values().flat_map(Export::items));
         if request.with_libraries {
             linked.extend(self.linkable(&contents.links, &mut whole).await?);
@@ -161,14 +162,25 @@ impl Build {
         })?;
 
         if let Some(folder) = &request.copy_to {
-            let libraries = unique(contents.links.iter().flat_map(|link| &link.libraries));
-            let shipped = shippable(&engine.fetcher, lock, &self.setup, toolchain, &libraries, &items).await?;
-            result::write(engine, stamps, folder, &shipped).await?;
+            result::write(engine, stamps, folder, &self.to_ship(contents).await?).await?;
         }
         if !request.for_run {
             return Ok(None);
         }
         result::write_for_run(engine, stamps, &self.setup.config.root, &whole).await.map(Some)
+    }
+
+    async fn to_ship(&self, contents: &Contents<'_>) -> Result<Items> {
+        let (engine, setup) = (&self.engine, &self.setup);
+        let programs = CommandProgram::all(&engine.store, &contents.targets)?;
+        let (mut items, _) = self.loaded(&contents.links, &programs).await?;
+        contents.add_files(&mut items);
+        for program in &programs {
+            program.ship(&engine.store, &mut items)?;
+        }
+        let of_commands = Vec::from_iter(programs.iter().flat_map(|one| setup.dependencies(one.target).libraries));
+        let libraries = unique(contents.links.iter().flat_map(|link| &link.libraries).chain(&of_commands));
+        shippable(&engine.fetcher, &self.session.lock, setup, &self.toolchain, &libraries, &items).await
     }
 
     pub fn output(&self, contents: &Contents, target: &Target, found: &TargetResult) -> Output {

@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::audit::audit_library;
+use indexmap::IndexMap;
+
 use super::build::Build;
+use super::command_programs::CommandProgram;
 use super::result::{Item, Items};
 use crate::base::{Result, unique};
+use crate::config::Target;
 use crate::fetch::{Fetcher, Prefix};
 use crate::plan::Link;
-use crate::plan::runtimes::is_sanitizer;
+use crate::plan::runtimes::{is_gccs, is_sanitizer};
 use crate::store::{Listing, Packaged, Store};
 
 /// What is wanted of the runtime's packages. An installed toolkit is one package, and holds much more.
@@ -78,16 +81,26 @@ impl Build {
     }
 
     /// The locked libraries that the results load, and the trees that hold them.
-    pub(super) async fn loaded(&self, links: &[Arc<Link>]) -> Result<(Items, Vec<String>)> {
-        let (toolchain, fetcher) = (&self.toolchain, &self.engine.fetcher);
-        let (config, locked) = (&self.setup.config, &self.setup.resolution);
+    pub(super) async fn loaded(
+        &self,
+        links: &[Arc<Link>],
+        programs: &[CommandProgram<'_>],
+    ) -> Result<(Items, Vec<String>)> {
+        let (toolchain, fetcher, setup) = (&self.toolchain, &self.engine.fetcher, &self.setup);
         let (mut items, mut trees) = (Items::new(), Vec::new());
-        let dynamic = || links.iter().filter(|link| link.is_dynamic);
-        for name in unique(dynamic().flat_map(|link| &link.libraries)) {
+        let dynamic = links.iter().filter(|link| link.is_dynamic).map(|link| &**setup.graph.target(&link.target));
+        let mut users = IndexMap::<String, Vec<&Target>>::new();
+        let mut is_dynamic = false;
+        for target in dynamic.chain(programs.iter().map(|program| program.target)) {
+            is_dynamic = true;
+            for name in setup.dependencies(target).libraries {
+                users.entry(name).or_default().push(target);
+            }
+        }
+        for (name, users) in &users {
             let Some(library) = toolchain.shipped(name).filter(|library| !library.is_static) else { continue };
             let tree = Tree::of(fetcher, &library.mount.prefix).await?;
-            let request = crate::lock::Request::new(config, locked.slot.platform, locked.slot.build);
-            audit_library(&fetcher.store, toolchain, &config.tables, name, &tree.root, &request.chosen(&locked.cuda))?;
+            self.audit_library(name, &tree.root, users)?;
             self.add_libraries(&tree, is_shared, &mut items)?;
             if name == "cudnn"
                 && let Some(header) = tree.file(CUDNN_VERSION)
@@ -96,8 +109,10 @@ impl Build {
             }
             trees.push(library.mount.id.to_string());
         }
-        let asked: Vec<&str> = unique(links.iter().flat_map(|link| link.runtimes.iter().copied()));
-        let usual = if dynamic().next().is_some() { &RUNTIMES[..] } else { &[] };
+        let needed = programs.iter().flat_map(|program| &program.linkage.needed).map(|name| stem(name));
+        let linked = links.iter().flat_map(|link| link.runtimes.iter().copied());
+        let asked: Vec<&str> = unique(needed.filter(|name| is_gccs(name)).chain(linked.map(|name| name as &str)));
+        let usual = if is_dynamic { &RUNTIMES[..] } else { &[] };
         if !usual.is_empty() || !asked.is_empty() {
             let is_runtime = |name: &str| is_one_of(name, usual) || is_one_of(name, &asked);
             self.add_libraries(&Tree::of(fetcher, &toolchain.runtime).await?, is_runtime, &mut items)?;

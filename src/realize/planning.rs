@@ -7,7 +7,6 @@ use crate::base::{Platform, Result, ui};
 use crate::config::{Target, TargetKind};
 use crate::exec::{Label, Step};
 use crate::inputs::FlagUse;
-use crate::lock::OldestDriver;
 use crate::plan::{Compile, CompileSettings, Link, PythonSettings, Roots, TargetFlags};
 use crate::schedule::{Node, Task};
 
@@ -43,10 +42,6 @@ impl Build {
         if let Some(warning) = arches.surprise()
             && !matches!(target.kind, TargetKind::Ptx | TargetKind::Cubin | TargetKind::OptixIr)
         {
-            ui::warn(warning);
-        }
-        let driver = OldestDriver::of(&setup.config, arches.chosen().cloned().collect());
-        if let Some(warning) = driver.and_then(|driver| driver.warning(&target, &setup.resolution.cuda)) {
             ui::warn(warning);
         }
         let python = PythonSettings::new(&self.toolchain, &target, &dependencies)?;

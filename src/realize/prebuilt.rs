@@ -16,9 +16,7 @@ pub struct Unlinked {
     pub files: Vec<(String, Artifact)>,
     /// Each with the locked library that holds it.
     pub archives: Vec<(String, Mount)>,
-    /// Warnings, for the link's log.
-    pub log: String,
-    /// Names a file that has code for none of the link's capabilities.
+    /// Names a file that lacks one of the link's capabilities.
     pub unusable: Option<Error>,
 }
 
@@ -70,9 +68,8 @@ async fn candidates(fetcher: &Fetcher, link: &Link, prebuilt: &Prebuilt) -> Resu
 }
 
 impl Candidate {
-    /// nvlink leaves out code for other GPUs in silence, and its kernels then fail at their launch. Returns a warning
-    /// if that concerns only some of `capabilities`.
-    fn check(&self, tables: &Tables, capabilities: &[Capability]) -> Result<Option<String>> {
+    /// nvlink leaves out code for other GPUs in silence, and its kernels then fail at their launch.
+    fn check(&self, tables: &Tables, capabilities: &[Capability]) -> Result<()> {
         // What cannot be inspected is left to nvlink.
         let units = inspect::read(&self.on_disk).unwrap_or_default();
         let images = Vec::from_iter(inspect::images(&units));
@@ -80,13 +77,10 @@ impl Candidate {
         let lacking =
             Vec::from_iter(capabilities.iter().filter(|one| !images.iter().any(|image| fits(image, one.plain()))));
         if images.is_empty() || lacking.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let held = list(unique(images.iter().map(|image| image.name())));
         let text = format!("{} has no device code for capability {}, only {held}", self.path, list(&lacking));
-        if lacking.len() < capabilities.len() {
-            return Ok(Some(format!("warning: {text}\n")));
-        }
         Err(failed!("its device link cannot work")
             .with_output(text)
             .help("build that file again, or change `capabilities`"))
@@ -103,10 +97,7 @@ impl Unlinked {
         let linked: BTreeSet<Vec<u8>> = codes.iter().flat_map(|code| code.linked.clone()).collect();
         let mut found = Self::default();
         for (candidate, _) in candidates.into_iter().zip(codes).filter(|(_, code)| !code.modules.is_subset(&linked)) {
-            match candidate.check(tables, &device.capabilities) {
-                Ok(warning) => found.log.extend(warning),
-                Err(error) => found.unusable = Some(error),
-            }
+            found.unusable = found.unusable.or(candidate.check(tables, &device.capabilities).err());
             match candidate.holder {
                 Holder::Input(artifact) => found.files.push((candidate.path, artifact)),
                 Holder::Library(mount) => found.archives.push((candidate.path, mount)),

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::build::Build;
+use super::libraries::is_shared;
 use super::outcomes::TargetResult;
 use super::prebuilt::Unlinked;
-use crate::base::{Kind, Result, Version, ui};
+use crate::base::{Kind, Result, Version, blocking, ui};
 use crate::compile::{ObjectResult, merge_logs};
 use crate::config::{TORCH, Target};
 use crate::cuda::headers;
 use crate::exec::{Artifact, CacheQuery, Label, TracedRecord};
-use crate::inspect::{Built, BuiltTorch};
+use crate::inspect::{Built, BuiltTorch, Functions};
 use crate::plan::{Compile, CompileRequest, DeviceLink, Link, LinkRequest};
 use crate::schedule::{Node, Task};
 
@@ -251,9 +252,23 @@ impl Build {
         }
         files.retain(|(path, _)| device.takes(path));
         files.extend(unlinked.files);
-        let mut linked = self.session.service.link_device(task, (link, device), &files, &unlinked.archives).await?;
-        linked.log.insert_str(0, &unlinked.log);
-        Ok(Some(linked))
+        self.session.service.link_device(task, (link, device), &files, &unlinked.archives).await.map(Some)
+    }
+
+    /// The functions of a shared library that another binary may replace. `None` if that is all of them.
+    async fn replaceable(&self, request: &LinkRequest<'_>) -> Result<Option<Vec<String>>> {
+        if !request.link.is_shared() {
+            return Ok(None);
+        }
+        let files = request.files.iter().chain(&request.link.inputs);
+        let files = files.filter(|(path, _)| !is_shared(path.rsplit('/').next().unwrap_or_default()));
+        let (store, files) = (self.engine.store.clone(), Vec::from_iter(files.map(|(_, file)| file.clone())));
+        blocking(move || {
+            let mut functions = Functions::default();
+            files.iter().try_for_each(|file| functions.add(&file.to_temp(&store)?))?;
+            Ok(functions.replaceable())
+        })
+        .await
     }
 
     async fn link(self: &Arc<Self>, task: &mut Task, parts: &Parts) -> Result<ObjectResult> {
@@ -273,11 +288,12 @@ impl Build {
             }
             _ => None,
         };
+        let replaceable = self.replaceable(&request).await?;
         if let Some(device) = &device {
             let object = Artifact::stored(device.file, Arc::new(device.trace.provenance.clone()));
             request.files.insert(0, (DeviceLink::OBJECT.to_owned(), object));
         }
-        let result = engine.run(task, request.step()?).await;
+        let result = engine.run(task, request.step(replaceable.as_deref())?).await;
         let result = result.map_err(|error| unusable.filter(|_| error.kind() == Kind::Failed).unwrap_or(error))?;
         let mut output = ObjectResult::of_step(task, engine, result, &link.written()).await?;
         output.log = merge_logs([device.as_ref().map_or("", |device| &device.log), &output.log]);

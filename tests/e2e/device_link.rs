@@ -36,9 +36,7 @@ fn prebuilt_device_code_reaches_the_device_link() {
     project.run(&["run"]).ok();
     let lacks = "vendor/libpre.a has no device code for capability 7.5";
     project.run(&["realize", "app", "--capabilities", "7.5"]).fails(1, &[lacks]);
-    for _ in ["built", "cached"] {
-        project.realize(&["app", "--capabilities", "7.5,8.0"]).says(&[lacks]);
-    }
+    project.run(&["realize", "app", "--capabilities", "7.5,8.0"]).fails(1, &[lacks]);
     project.write("main.c", "int main() {}");
     project.realize(&["app", "--capabilities", "7.5"]);
 }
@@ -117,19 +115,41 @@ fn nvidias_archives_reach_the_device_link() {
 }
 
 #[test]
-fn two_libraries_that_export_one_kernel_get_a_warning() {
-    let project = Project::with(
-        "12.9",
-        "8.0",
-        "[targets.a]\nkind = 'shared-library'\nsources = ['k.cu']\n[targets.b]\nkind = 'shared-library'\nsources = ['k.cu']\n",
+fn kernels_bind_within_their_library_and_other_functions_stay_replaceable() {
+    let library = |name: &str| {
+        format!(
+            "[targets.{name}]\nkind = 'shared-library'\nsources = ['k.cu', 'host.cpp']\ndefines = {{ NAME = '{name}' }}\n"
+        )
+    };
+    let program = "[targets.app]\nkind = 'executable'\nsources = ['main.cpp']\ndeps = ['a', 'b']\n";
+    let project = Project::with("12.9", "8.0", &[&library("a"), &library("b"), program].concat());
+    project.write("host.cpp", "int plain() { return 0; }");
+    project.write(
+        "k.cu",
+        r#"template <class T> __global__ void twin(T *) {}
+        extern "C" __global__ void same() {}
+        template <class T> __attribute__((noinline)) void *launcher() { return (void *)twin<T>; }
+        __attribute__((weak)) int hook() { return 0; }
+        inline int &counter() { static int count; return count; }
+        int plain();
+        int NAME(void **stubs) {
+            stubs[0] = (void *)twin<int>, stubs[1] = (void *)same, stubs[2] = launcher<char>();
+            return 100 * ++counter() + hook() + plain();
+        }"#,
     );
-    project
-        .write("k.cu", "template <class T> __global__ void twin(T *x) {}\nvoid *stub() { return (void *)twin<int>; }");
-    for _ in ["built", "cached"] {
-        project.realize(&[]).says(&["`a` and `b` both export the kernel `void twin<int>(int*)`"]);
-    }
-    let ran = project.realize(&["--set", "targets.b.nvcc-flags=['-static-global-template-stub=true']"]);
-    assert!(!ran.stderr.contains("both export"));
+    project.write(
+        "main.cpp",
+        r#"#include <cstdio>
+        int a(void **), b(void **);
+        int hook() { return 10; }
+        int plain() { return 1; }
+        int main() {
+            void *x[3], *y[3];
+            int first = a(x), second = b(y);
+            printf("%d %d, %d %d %d", first, second, x[0] != y[0], x[1] != y[1], x[2] != y[2]);
+        }"#,
+    );
+    assert_eq!(project.run(&["run"]).ok().stdout, "111 211, 1 1 1");
 }
 
 #[test]

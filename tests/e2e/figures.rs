@@ -103,7 +103,10 @@ fn compression_is_held_against_the_driver_and_reaches_every_nvcc_call() {
     project.run(&["lock"]).fails(2, &["unknown compression `sise`", "did you mean `size`"]);
     project.edit("cudabuild.toml", "'sise'", "'speed'");
     project.edit("cudabuild.toml", "=none", "=size");
-    project.realize(&[]).says(&["warning: code that is compressed for size does not run on driver 535"]);
+    for _ in ["built", "cached"] {
+        project.run(&["realize"]).fails(1, &["`own` does not run on 8.0 with driver 535", "zstd", "driver = '535'"]);
+    }
+    project.realize(&["--set", "cuda.driver='550'"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `inspect`'s verdicts, on what the real nvcc makes.
 
+mod unseen;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
@@ -76,7 +78,7 @@ fn inspect_agrees_with_cuobjdump_on_our_outputs() {
 
 #[test]
 fn one_object_without_the_architecture_fails_a_wheel() {
-    let targets = "[targets.old]\nkind = 'object'\nsources = ['old.cu']\ncapabilities = '7.5'\n[targets.k]\nkind = 'static-library'\nsources = ['k.cu']\ndeps = ['old']\n";
+    let targets = "[targets.old]\nkind = 'object'\nsources = ['old.cu']\nonly-capabilities = '7.5'\n[targets.k]\nkind = 'static-library'\nsources = ['k.cu']\ndeps = ['old']\n";
     let project = Project::with("12.9", "7.5,8.0", &format!("forward-compat = false\n{targets}"));
     project.write("k.cu", KERNEL);
     project.write("old.cu", KERNEL.replace(" k(", " old("));
@@ -192,7 +194,15 @@ fn each_file_of_a_folder_or_a_wheel_has_its_own_verdict() {
         json!(["unknown", "x86_64", "3.4.21", "manylinux_2_24_x86_64"])
     );
     assert!(said["rpath"].as_array().unwrap().contains(&json!("/opt/mine")));
-    project.run(&["inspect", "dist", "--gpu", "7.5", "--gpu", "8.0", "--allow-missing=k/sm"]).ok();
+    let allowing = ["inspect", "dist", "--gpu", "7.5", "--gpu", "8.0", "--allow-missing=k/sm"];
+    project.run(&allowing).fails(1, &["tagged for glibc 2.17"]);
+    std::fs::remove_file(project.path("dist/again.whl")).unwrap();
+    let [for_arm, honest] =
+        ["aarch64", "x86_64"].map(|tag| project.path(format!("dist/k-1-py3-none-manylinux_2_28_{tag}.whl")));
+    std::fs::rename(project.path(wheel), &for_arm).unwrap();
+    project.run(&allowing).fails(1, &["tagged for aarch64-linux"]);
+    std::fs::rename(for_arm, honest).unwrap();
+    project.run(&allowing).ok();
     project.run(&["inspect", "dist", "--gpu", "9.0", "--allow-missing=k/sm"]).fails(1, &["2 of 2 files fail"]);
 
     let host_only = ["inspect", "result/lib/libk_sm80.so", "result/lib/libhost.so", "--gpu", "8.0"];
@@ -260,7 +270,7 @@ fn doctor_knows_jetsons_and_says_what_it_could_not_check() {
 #[test]
 fn plain_code_with_the_same_kernel_is_not_taken_for_a_device_link() {
     let settings = "deps = ['hopper']\nforward-compat = false\n\
-        [targets.hopper]\nkind = 'object'\nsources = ['k.cu']\nrdc = true\ncapabilities = ['9.0']";
+        [targets.hopper]\nkind = 'object'\nsources = ['k.cu']\nrdc = true\ncapabilities = ['9.0']\nonly-capabilities = ['9.0']";
     let project = Project::single("static-library", settings, KERNEL);
     project.realize(&["k"]);
     project.run(&["inspect", "result/lib/libk.a", "--gpu", "8.0"]).fails(1, &["sm_90"]);

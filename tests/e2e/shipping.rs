@@ -164,3 +164,46 @@ fn the_sbom_tells_what_ships_from_what_only_builds() {
     );
     assert!(of("libcudnn")["purl"].as_str().unwrap().starts_with("pkg:conda/libcudnn@9.10.2.21?build="));
 }
+
+#[test]
+fn a_result_that_does_not_run_on_its_own_gpus_is_refused() {
+    let targets = "[targets.part]\nkind = 'static-library'\nsources = ['part.cu']\ncapabilities = '8.0'\n\
+        [targets.app]\nkind = 'executable'\nsources = ['main.cu']\ndeps = ['part']\n";
+    let project = Project::with("12.9", "7.5,8.0", targets);
+    project.write("part.cu", "__global__ void late() {}\nvoid launch() { late<<<1, 1>>>(); }");
+    project.write("main.cu", format!("{KERNEL}void launch();\nint main() {{ launch(); }}"));
+    let lacks = ["`app` does not run on 7.5", "sm_80 for late()"];
+    for more in [&[][..], &["--copy-to", "shipped"], &["--set", "targets.part.kind='shared-library'"]] {
+        project.run(&[&["realize"], more].concat()).fails(1, &lacks);
+    }
+    assert!(!project.path("result/bin/app").exists() && !project.path("shipped/bin").exists());
+    project.realize(&["--set", "targets.part.only-capabilities='8.0'"]);
+
+    std::fs::copy(project.path("result/lib/libpart.a"), project.path("libpart.a")).unwrap();
+    project.edit("cudabuild.toml", "deps = ['part']", "link-inputs = ['libpart.a']\nlink-flags = ['libpart.a']");
+    project.run(&["realize"]).fails(1, &lacks);
+}
+
+#[test]
+fn a_copied_folder_has_what_a_commands_program_loads() {
+    let script = "gcc -shared -fPIC -fopenmp own.c -lcudart -o $OUT/libown.so; \
+        gcc main.c -L$OUT -lown -o $OUT/prog";
+    let target = format!("[targets.p]\nkind = 'command'\nsources = ['*.c']\nrun = '{script}'\n");
+    let project = Project::with("12.9", "8.0", &target);
+    project.write(
+        "own.c",
+        "#include <cuda_runtime_api.h>\n#include <omp.h>\n\
+         int version() { int v = 0; cudaRuntimeGetVersion(&v); return v + omp_get_thread_num(); }",
+    );
+    project.write("main.c", "#include <stdio.h>\nint version();\nint main() { printf(\"%d\", version()); }");
+    project.realize(&["--copy-to", "shipped"]);
+    assert!(project.path("shipped/lib/libgomp.so.1").exists());
+    assert_eq!(
+        run(project.program(project.path("shipped/gen/p/prog")).env_remove("LD_LIBRARY_PATH")).ok().stdout,
+        "12090"
+    );
+
+    project.edit("cudabuild.toml", "-o $OUT/libown.so", "-o libown.so");
+    project.edit("cudabuild.toml", "-L$OUT", "-L.");
+    project.run(&["realize", "--copy-to", "shipped"]).fails(1, &["gen/p/prog cannot be shipped", "loads libown.so"]);
+}

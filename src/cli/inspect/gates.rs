@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use super::page::{Cell, Page, counted, printable, shortened};
 use crate::base::{Error, Result, list, ui, unique};
-use crate::inspect::{self, Given, Inspection, Kernel, Outcome, source_name};
+use crate::cuda::{Capability, GpuDrivers};
+use crate::inspect::{self, Given, Inspection, Judge, Kernel, Outcome, Scan, source_name, wrong_platform};
 
 const MOST_CULPRITS: usize = 10;
 const MOST_KERNELS: usize = 2;
@@ -19,6 +20,12 @@ pub struct Failure {
 impl Failure {
     fn new(message: String, culprits: Vec<String>, help: impl Into<String>) -> Self {
         Self { message, culprits, help: help.into() }
+    }
+
+    /// From culprits, each with its fix. `None` if there are none.
+    fn of(message: String, found: Vec<(String, String)>) -> Option<Self> {
+        let help = found.first()?.1.clone();
+        Some(Self::new(message, found.into_iter().map(|(culprit, _)| culprit).collect(), help))
     }
 
     fn first_culprits(&self, shows_all: bool) -> Vec<String> {
@@ -50,7 +57,7 @@ fn lacking(inspection: &Inspection, outcome: &Outcome) -> Vec<String> {
     let are_several = inspection.judged().len() > 1;
     for at in &outcome.failing {
         let (scan, judged) = (&inspection.files[*at], &outcome.files[*at]);
-        if are_several {
+        if are_several || scan.loaded_by.is_some() {
             files.push(format!("{}: {judged}", scan.name.display()));
         }
         for module in judged.lacking.iter().map(|at| &scan.modules[*at]) {
@@ -84,9 +91,59 @@ pub fn on_gpus(inspection: &Inspection, outcomes: &[Outcome]) -> Vec<Failure> {
     failures
 }
 
+/// The GPUs that the files have code for and that can have the driver. If none can, all that they have code for.
+fn own_gpus(inspection: &Inspection, judge: &Judge) -> Vec<Capability> {
+    let can_have = |gpu: &Capability| {
+        judge.driver.is_none_or(|driver| GpuDrivers::of(judge.tables, *gpu).mismatch(driver).is_none())
+    };
+    let has_own_code = inspection.given_files().iter().any(|scan| !scan.modules.is_empty());
+    let files = if has_own_code { inspection.given_files() } else { &inspection.files };
+    let images = files.iter().flat_map(|scan| &scan.modules).flat_map(|module| &module.images);
+    let own = unique(images.map(|image| image.capability().plain()));
+    let known = judge.tables.gpus.keys().copied();
+    match Vec::from_iter(own.iter().copied().filter(can_have)) {
+        _ if own.is_empty() => known.filter(|gpu| can_have(gpu) && !judge.tables.is_jetson(*gpu)).collect(),
+        possible if possible.is_empty() => own,
+        possible => possible,
+    }
+}
+
+/// `--driver` with no GPU named: a file fails if that driver is what keeps it from running.
+pub fn on_driver(inspection: &Inspection, judge: &Judge) -> Result<Option<Failure>> {
+    let Some(driver) = judge.driver else { return Ok(None) };
+    let (any_driver, gpus) = (Judge { driver: None, ..*judge }, own_gpus(inspection, judge));
+    let mut found = Vec::new();
+    for scan in &inspection.files {
+        for gpu in &gpus {
+            let judged = judge.judge(scan, *gpu)?;
+            if !judged.verdict.runs() && judged.verdict > any_driver.judge(scan, *gpu)?.verdict {
+                found.push((format!("{} on {gpu}: {judged}", scan.name.display()), judged.fix.unwrap_or_default()));
+                break;
+            }
+        }
+    }
+    found.extend(inspection.doubts(judge)?);
+    Ok(Failure::of(format!("it is not sure to run with driver {driver}"), found))
+}
+
+/// Every file counts here, whether it uses CUDA or not.
+pub fn on_platform(inspection: &Inspection, judge: &Judge) -> Option<Failure> {
+    let platform = judge.platform?;
+    let wrong = |scan: &Scan| {
+        wrong_platform(scan, platform).map(|(reason, fix)| (format!("{}: {reason}", scan.name.display()), fix))
+    };
+    let found = inspection.given_files().iter().filter_map(wrong).chain(inspection.gap(judge));
+    Failure::of(format!("it is not sure to be for {platform}"), found.collect())
+}
+
+pub fn wrong_wheel_tags(inspection: &Inspection) -> impl Iterator<Item = Failure> + use<> {
+    let help = "build it on a system that its name allows, or with `cudabuild wheel`";
+    inspection.wrong_wheel_tags().into_iter().map(move |why| Failure::new(why, Vec::new(), help))
+}
+
 pub fn without_device_code(inspection: &Inspection) -> Vec<Failure> {
     let has_none = |given: &&Given| inspection.files[given.files.clone()].iter().all(|scan| scan.modules.is_empty());
-    let help = "check that its CUDA sources were compiled and linked; code that a program embeds as data is not seen";
+    let help = "check that its CUDA sources were compiled and linked; code that it embeds as data or loads from a library does not count";
     let failure =
         |given: &Given| Failure::new(format!("{} has no device code", given.path.display()), Vec::new(), help);
     inspection.given.iter().filter(has_none).map(failure).collect()
@@ -127,9 +184,12 @@ impl Limits {
             let help = "the stack holds spilled registers, local arrays and calls; `-Xptxas -v` tells them apart";
             failures.extend(above(&kernels, limit, "bytes of stack", Kernel::stack, help));
         }
-        let unmeasured: Vec<String> = inspection.kernels.unmeasured.iter().map(ToString::to_string).collect();
+        let mut unmeasured: Vec<String> = inspection.kernels.unmeasured.iter().map(ToString::to_string).collect();
+        let archives = inspection.given.iter().flat_map(|given| &given.survey.archives);
+        unmeasured.extend(archives.map(|path| path.display().to_string()));
         if self.are_on_kernels() && (kernels.is_empty() || !unmeasured.is_empty()) {
-            let what = if unmeasured.is_empty() { "there is no kernel" } else { "these have kernels with no cubin" };
+            let what =
+                if unmeasured.is_empty() { "there is no kernel" } else { "these have kernels with no cubin to read" };
             let help = "give it cubins, or choose other kernels with --kernels=TEXT";
             failures.push(Failure::new(format!("the limits cannot be checked, as {what}"), unmeasured, help));
         }

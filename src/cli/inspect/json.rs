@@ -82,7 +82,11 @@ fn file(at: usize, scan: &Scan, outcomes: &[Outcome], are_asked: bool) -> Map<St
         (outcome.gpu.to_string(), said)
     };
     let (path, gpus) = (scan.name.to_string_lossy(), Map::from_iter(outcomes.iter().map(on_gpu)));
-    describe(scan.units.iter(), json!({ "path": path, "size": scan.size, "cuda": scan.cuda, "gpus": gpus }))
+    let loaded_by = scan.loaded_by.as_ref().map(|path| path.to_string_lossy());
+    describe(
+        scan.units.iter(),
+        json!({ "path": path, "loaded_by": loaded_by, "size": scan.size, "cuda": scan.cuda, "gpus": gpus }),
+    )
 }
 
 pub fn print(

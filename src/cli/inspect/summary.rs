@@ -23,10 +23,14 @@ pub fn show(page: &mut Page, tables: &Tables, inspection: &Inspection, outcomes:
             about.push(format!("{} not binary", given.survey.others));
         }
         page.heading(&[Cell::Name(given.path.display().to_string()), (&format!(": {}", list(about))).into()]);
+        for archive in &given.survey.archives {
+            page.line(format!("{} is an archive that may hold binaries, and was not inspected", archive.display()));
+        }
     }
     show_code(page, inspection);
     show_needs(page, inspection);
-    if inspection.files.iter().all(|scan| scan.modules.is_empty() && scan.unread().is_none()) {
+    if inspection.files.iter().all(|scan| scan.modules.is_empty() && scan.unread().is_none() && scan.unseen.is_empty())
+    {
         page.line("it contains no device code");
         if !inspection.files.iter().any(Scan::uses_cuda) {
             return;
@@ -66,7 +70,7 @@ fn show_code(page: &mut Page, inspection: &Inspection) {
 
 fn show_needs(page: &mut Page, inspection: &Inspection) {
     let floors = Floors::of(inspection.units());
-    let toolkits = || inspection.files.iter().filter_map(|scan| scan.cuda.as_ref());
+    let toolkits = || inspection.given_files().iter().filter_map(|scan| scan.cuda.as_ref());
     // A file that only loads the runtime shows just the major version.
     let is_vaguer =
         |one: &Version| toolkits().any(|other| other.precision() > one.precision() && other.starts_with(one));

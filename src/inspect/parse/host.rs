@@ -11,12 +11,15 @@ use super::fatbin;
 use super::model::Unit;
 use super::span::{Allowance, Span, damaged, text};
 
-const MACHINES: [(elf::Machine, &str); 5] = [
+pub const FATBIN_SECTIONS: [&[u8]; 2] = [b".nv_fatbin", b"__nv_relfatbin"];
+const MACHINES: [(elf::Machine, &str); 7] = [
     (elf::EM_X86_64, "x86_64"),
     (elf::EM_AARCH64, "aarch64"),
     (elf::EM_PPC64, "ppc64le"),
     (elf::EM_386, "i686"),
     (elf::EM_ARM, "armv7l"),
+    (elf::EM_RISCV, "riscv64"),
+    (elf::EM_S390, "s390x"),
 ];
 
 pub fn read(span: Span) -> io::Result<Unit> {
@@ -39,16 +42,28 @@ fn read_as<Elf: FileHeader>(span: Span) -> io::Result<Unit> {
         ..Unit::default()
     };
     let mut allowance = Allowance(span.length);
+    let mut has_hidden_assembly = false;
     for section in sections.iter() {
         let name = sections.section_name(endian, section).unwrap_or_default();
         let Some((offset, length)) = section.file_range(endian) else { continue };
-        if matches!(name, b".nv_fatbin" | b"__nv_relfatbin") {
+        if FATBIN_SECTIONS.contains(&name) {
             allowance.take(length)?;
             unit.fatbins.extend(fatbin::read_all(span.part(offset, length)?, name != b".nv_fatbin")?);
         } else if name == b".note.package" && unit.note.is_none() {
             let note = span.part(offset, length)?.head(1 << 12)?;
             unit.note = memchr::memchr(b'{', &note).map(|at| text(&note[at..]).trim_end_matches('\0').to_owned());
+        } else if name == if unit.is_linked { b".dynstr" } else { b".strtab" } {
+            allowance.take(length)?;
+            unit.symbol_names.push((span.part(offset, length)?.start, length));
+        } else if is_data(section, endian) {
+            allowance.take(length)?;
+            unit.data.push((span.part(offset, length)?.start, length));
         }
+        has_hidden_assembly |= name.starts_with(b".gnu.lto_.asm");
+    }
+    // nvcc's fatbin is a piece of assembly.
+    if has_hidden_assembly && unit.fatbins.is_empty() {
+        unit.unread = Some("it was compiled with -flto, so only gcc can read it");
     }
     if let Some((_, names)) = sections.section_by_name(endian, b".strtab")
         && !unit.is_linked
@@ -59,6 +74,13 @@ fn read_as<Elf: FileHeader>(span: Span) -> io::Result<Unit> {
     }
     links(&sections, endian, &cache, &mut unit).map_err(damaged)?;
     Ok(unit)
+}
+
+fn is_data<Section: SectionHeader>(section: &Section, endian: Section::Endian) -> bool {
+    let flags = section.sh_flags(endian);
+    section.sh_type(endian) == elf::SHT_PROGBITS
+        && flags.contains(elf::SHF_ALLOC)
+        && !flags.contains(elf::SHF_EXECINSTR)
 }
 
 fn links<'a, Elf: FileHeader, R: ReadRef<'a>>(

@@ -4,6 +4,7 @@
 
 mod contents;
 mod cubin;
+mod embedded;
 mod fatbin;
 mod host;
 mod model;
@@ -15,6 +16,8 @@ mod units;
 mod windows;
 
 pub use contents::Unpacker;
-pub use model::{Compression, Contents, Fatbin, Figures, Form, Image, PARTIAL_MARK, Unit};
+pub use embedded::embedded_code;
+pub use host::FATBIN_SECTIONS;
+pub use model::{Compression, Contents, Fatbin, Figures, Form, Image, PARTIAL_MARK, Packing, Unit};
 pub use span::ByteSource;
-pub use units::{HEAD, is_binary, units};
+pub use units::{Archive, HEAD, is_binary, units};

@@ -70,6 +70,10 @@ pub struct Unit {
     pub is_for_windows: bool,
     /// Why it may hold device code that is not in `fatbins`.
     pub unread: Option<&'static str>,
+    /// The start and the length in its file of each section of data.
+    pub data: Vec<(u64, u64)>,
+    /// The same for the names of the symbols that a linker or the loader resolves.
+    pub symbol_names: Vec<(u64, u64)>,
     /// Whether it is an executable or a shared library.
     pub is_linked: bool,
     /// Whether its symbols name the functions that a device link defines.

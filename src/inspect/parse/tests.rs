@@ -108,6 +108,16 @@ proptest::proptest! {
     }
 
     #[test]
+    fn code_in_data_is_found_wherever_it_lies(before_the_end in 0..40usize, kind in 0..4usize) {
+        let cubin = [&b"\x7fELF"[..], &[0; 14], &[190, 0]].concat();
+        let signs = [b".target\tsm_90a".to_vec(), fatbin(&[], 0, 0), cubin, b".target sm_%d \x7fELF".to_vec()];
+        let file = [vec![0; embedded::CHUNK as usize - before_the_end], signs[kind].clone()].concat();
+        let unit = Unit { data: vec![(0, file.len() as u64)], ..Unit::default() };
+        let found = embedded_code(&&file[..], &unit).unwrap();
+        assert_eq!(found.map(|text| text.contains(["PTX", "fatbin", "cubin", ""][kind])), (kind < 3).then_some(true));
+    }
+
+    #[test]
     fn ptx_has_no_more_functions_than_it_closes(text in "(\\.entry |\\.func |[kq(){};\n]|// ){0,40}") {
         assert!(ptx::contents(text.as_bytes()).unwrap().functions.len() <= text.matches('}').count());
     }

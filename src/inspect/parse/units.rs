@@ -11,14 +11,41 @@ use super::{cubin, fatbin, host, ptx, windows};
 
 /// How much of a file's start `is_binary` needs.
 pub const HEAD: u64 = 1 << 12;
-const ELF: &[u8] = b"\x7fELF";
+pub const ELF: &[u8] = b"\x7fELF";
 const ARCHIVE: &[u8] = b"!<arch>\n";
 const THIN_ARCHIVE: &[u8] = b"!<thin>\n";
-const CUDA_MACHINE: u64 = 190;
+pub const CUDA_MACHINE: u64 = 190;
+/// LLVM's bitcode, and the IR of OptiX and of nvcc's LTO.
+const BITCODE: [&[u8]; 2] = [b"BC\xc0\xde", b"\xedCN\x7f"];
+/// xz, zstd, LZ4, 7-Zip, RPM and SquashFS.
+const OTHER_ARCHIVES: [&[u8]; 6] =
+    [b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"7z\xbc\xaf", b"\xed\xab\xee\xdb", b"hsqs"];
+
+/// A file that packs others, and is not a static library.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Archive {
+    Zip,
+    Tar,
+    Gzip,
+    Other,
+}
+
+impl Archive {
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [b'P', b'K', 3, 4, ..] => Some(Self::Zip),
+            [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
+            [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some(Self::Other),
+            _ if head.get(257..262) == Some(b"ustar") => Some(Self::Tar),
+            _ => OTHER_ARCHIVES.iter().any(|magic| head.starts_with(magic)).then_some(Self::Other),
+        }
+    }
+}
 
 /// Whether a file that starts so may hold device code. PTX has no such sign.
 pub fn is_binary(head: &[u8]) -> bool {
-    [ELF, ARCHIVE, THIN_ARCHIVE, &fatbin::MAGIC].iter().any(|magic| head.starts_with(magic)) || windows::is_binary(head)
+    [ELF, ARCHIVE, THIN_ARCHIVE, &fatbin::MAGIC].iter().chain(&BITCODE).any(|magic| head.starts_with(magic))
+        || windows::is_binary(head)
 }
 
 /// The members of an archive, or else the file itself.
@@ -33,8 +60,11 @@ pub fn units(source: &dyn ByteSource, length: u64) -> io::Result<Vec<Unit>> {
         let member = member.map_err(damaged)?;
         let (offset, length) = member.file_range();
         let part = span.part(offset, length)?;
-        if is_binary(&part.head(HEAD)?) {
-            units.push(Unit { name: text(member.name()), ..unit(part)? });
+        let (name, head) = (text(member.name()), part.head(HEAD)?);
+        if is_binary(&head) {
+            units.push(Unit { name, ..unit(part)? });
+        } else if Archive::of(&head).is_some() {
+            units.push(Unit { name, unread: Some("it holds another archive"), ..Unit::default() });
         }
     }
     Ok(units)
@@ -55,6 +85,10 @@ fn unit(span: Span) -> io::Result<Unit> {
         host::read(span)
     } else if head.starts_with(THIN_ARCHIVE) {
         Ok(unread("it is a thin archive, whose objects lie outside it"))
+    } else if head.starts_with(ARCHIVE) {
+        Ok(unread("it holds another archive"))
+    } else if BITCODE.iter().any(|magic| head.starts_with(magic)) {
+        Ok(unread("it holds a compiler's IR"))
     } else if windows::is_binary(&head) {
         windows::read(span, &head)
     } else {

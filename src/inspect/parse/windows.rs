@@ -68,15 +68,21 @@ fn read_fatbins<'a>(
     let mut allowance = Allowance(span.length);
     for section in sections.iter() {
         // The linker cuts names to eight characters.
-        let is_relocatable = match section.name(names).unwrap_or_default() {
-            b".nv_fatbin" | b".nv_fatb" => false,
-            b"__nv_relfatbin" | b"__nv_rel" => true,
-            _ => continue,
-        };
+        let name = section.name(names).unwrap_or_default();
+        let is_relocatable = matches!(name, b"__nv_relfatbin" | b"__nv_rel");
+        let is_data = name.starts_with(b".rdata") || name.starts_with(b".data") || name == b".rsrc";
+        if !is_data && !is_relocatable && !matches!(name, b".nv_fatbin" | b".nv_fatb") {
+            continue;
+        }
         let range = if unit.is_linked { Some(section.pe_file_range()) } else { section.coff_file_range() };
         let Some((offset, length)) = range else { continue };
         allowance.take(length.into())?;
-        unit.fatbins.extend(fatbin::read_all(span.part(offset.into(), length.into())?, is_relocatable)?);
+        let part = span.part(offset.into(), length.into())?;
+        if is_data {
+            unit.data.push((part.start, part.length));
+        } else {
+            unit.fatbins.extend(fatbin::read_all(part, is_relocatable)?);
+        }
     }
     Ok(())
 }

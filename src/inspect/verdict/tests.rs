@@ -16,7 +16,7 @@ fn scan(name: &str, code: &str, cuda: &str, isa: (u32, u32)) -> Scan {
     };
     let module = |words: &str| Module { images: words.split_whitespace().map(image).collect(), ..Module::default() };
     let modules = code.split(';').map(module).collect();
-    Scan { name: name.into(), size: 0, units: vec![Unit::default()], modules, cuda: cuda.parse().ok() }
+    Scan { name: name.into(), units: vec![Unit::default()], modules, cuda: cuda.parse().ok(), ..Scan::default() }
 }
 
 fn judge(scan: &Scan, gpu: &str, driver: &str) -> Judgement {
@@ -106,6 +106,15 @@ fn the_fatbins_that_a_driver_is_too_old_for_are_named_and_may_be_allowed() {
     let (tables, driver) = (Tables::load(None).unwrap(), Version::leading("550"));
     let allowing = Judge { tables: &tables, driver: Some(&driver), platform: None, may_lack: &["marlin".to_owned()] };
     assert_eq!(allowing.judge(&scan, "9.0".parse().unwrap()).unwrap().verdict, Verdict::Native);
+}
+
+#[test]
+fn a_part_that_a_device_link_left_out_counts() {
+    let mut scan = scan("k", "sm_75 sm_80; sm_75 sm_80; sm_80", "12.9", (8, 8));
+    for (module, role) in scan.modules.iter_mut().zip([Role::Link, Role::Linked, Role::Linked]) {
+        (module.role, module.kernels) = (role, strings!["k"]);
+    }
+    assert_eq!(["7.5", "8.0"].map(|gpu| judge(&scan, gpu, "").verdict), [Verdict::No, Verdict::Native]);
 }
 
 proptest::proptest! {

@@ -1,0 +1,156 @@
+//! Refuses a result that is sure not to run on a target's own GPUs, or with the manifest's driver.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::build::Build;
+use super::outcomes::TargetResult;
+use crate::base::{Digest, Error, Facts, Result, Spanned, list, unique};
+use crate::config::{Target, TargetKind};
+use crate::cuda::{Capability, Code, GpuDrivers};
+use crate::inspect::{Inspection, Judge, Module, Outcome, Outline, Role, Scan, Verdict};
+
+/// In the name of the stored notes.
+const FORMAT: u32 = 1;
+const MOST_CULPRITS: usize = 10;
+
+/// The device code in a target's files. The verdicts are not stored, as they change with the tables.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Note {
+    files: Digest,
+    outlines: Vec<(String, Outline)>,
+}
+
+fn culprits(inspection: &Inspection, outcome: &Outcome) -> String {
+    let mut lines = Vec::new();
+    for at in outcome.failing.iter().filter(|at| outcome.files[**at].verdict == Verdict::No) {
+        let scan = &inspection.files[*at];
+        for module in outcome.files[*at].lacking.iter().map(|at| &scan.modules[*at]) {
+            let images = list(module.images.iter().map(|image| image.name()));
+            let kernel = module.kernels.first().map(|name| format!(" for {name}")).unwrap_or_default();
+            lines.push(format!("  {} has {images}{kernel}\n", module.in_file(&scan.name)));
+        }
+    }
+    lines.into_iter().take(MOST_CULPRITS).collect()
+}
+
+impl Build {
+    fn note(&self, result: &TargetResult, old: Option<&Note>) -> Result<Note> {
+        let files = Facts(result.files.iter().map(|(path, file)| (path.clone(), file.digest)).collect()).key();
+        if let Some(old) = old.filter(|old| old.files == files) {
+            return Ok(old.clone());
+        }
+        let mut outlines = Vec::new();
+        for (path, artifact) in result.artifacts() {
+            outlines.extend(Outline::read(&artifact.to_temp(&self.engine.store)?).map(|outline| (path, outline)));
+        }
+        Ok(Note { files, outlines })
+    }
+
+    /// Whether its `only-capabilities` say that the program does without it on this GPU.
+    fn is_meant_for_others(&self, part: &Target, gpu: Capability) -> bool {
+        part.capabilities.only.is_some()
+            && self.setup.arches(part).codes.iter().all(|code| code.capability.plain() != gpu)
+    }
+
+    /// A target's file, less the fatbins of its parts that are meant for other GPUs.
+    fn scan_for(&self, target: &Target, (path, outline): &(String, Outline), gpu: Capability) -> Result<Scan> {
+        let parts = Vec::from_iter(self.setup.dependencies(target).absorbed().chain([target]));
+        let for_others = || parts.iter().filter(|part| self.is_meant_for_others(part, gpu));
+        let numbers =
+            |part: &&Target| self.setup.arches(part).codes.iter().map(|code| code.capability.number).collect();
+        let theirs: BTreeSet<BTreeSet<u32>> = for_others().map(numbers).collect();
+        let relocatable = parts.iter().filter(|part| part.rdc).count();
+        let is_theirs = |module: &Module| match module.role {
+            Role::Link if relocatable > 0 => for_others().filter(|part| part.rdc).count() == relocatable,
+            _ => theirs.contains(&module.images.iter().map(|image| image.number).collect()),
+        };
+        let mut scan = outline.scan(path);
+        scan.modules.retain(|module| !is_theirs(module));
+        // The fatbins of a static cuBLAS cannot be told from the target's own.
+        let link = self.links.value(&target.name).filter(|_| target.kind != TargetKind::StaticLibrary);
+        let archives = link.iter().flat_map(|link| &link.locked).filter(|library| library.is_static);
+        for name in archives.flat_map(|library| &library.link).map(|name| format!("lib{name}.a")) {
+            if self.setup.config.tables.picker_of_fatbins(&name)?.is_some() {
+                scan.holds_library = Some(name);
+            }
+        }
+        Ok(scan)
+    }
+
+    fn check_files(&self, target: &Target, files: Vec<Scan>, code: &Spanned<Code>) -> Result<()> {
+        let (config, gpu) = (&self.setup.config, code.capability.plain());
+        // A GPU that cannot have this driver has one that suits it.
+        let drivers = GpuDrivers::of(&config.tables, gpu);
+        let driver = config.driver.as_ref().filter(|driver| drivers.mismatch(driver).is_none());
+        let inspection = Inspection { files, ..Inspection::default() };
+        for driver in [None].into_iter().chain(driver.map(Some)) {
+            let judge =
+                Judge { tables: &config.tables, driver: driver.map(|one| &one.value), platform: None, may_lack: &[] };
+            let outcome = inspection.judge(&judge, gpu)?;
+            if outcome.whole.verdict != Verdict::No {
+                continue;
+            }
+            let failing = outcome.failing.iter().map(|at| (&inspection.files[*at], &outcome.files[*at]));
+            let failing = failing.filter(|(_, judged)| judged.verdict == Verdict::No);
+            let reasons = unique(failing.filter_map(|(_, judged)| judged.reason.as_ref()));
+            let error = |on: String| -> Error {
+                failed!("`{}` does not run on {on}: {}", target.name, list(&reasons))
+                    .at(&target.origin, "")
+                    .with_output(culprits(&inspection, &outcome))
+            };
+            return Err(match driver {
+                Some(driver) => error(format!("{gpu} with driver {}", driver.value))
+                    .at(&driver.origin, "promised here")
+                    .help(format!(
+                        "give that code a cubin for {gpu} and no `--compress-mode` but speed or none, or raise `driver`"
+                    )),
+                None => error(gpu.to_string())
+                    .at(&code.origin, "promised here")
+                    .help(format!("build that code for {gpu} too, or take {gpu} out of this target's `capabilities`"))
+                    .help(
+                        "if the program uses one of its targets only on some GPUs, give that one `only-capabilities`",
+                    ),
+            });
+        }
+        Ok(())
+    }
+
+    /// `targets` are those of the result. Each is judged with the project's libraries that it loads.
+    pub fn check_verdicts(&self, targets: &[(&Target, Arc<TargetResult>)]) -> Result<()> {
+        let (store, setup) = (&self.engine.store, &self.setup);
+        let path = store.project_file(&setup.config.root, &format!("{}.code-{FORMAT}", setup.result_name));
+        let old: BTreeMap<String, Note> = store.load(&path)?.unwrap_or_default();
+        let mut notes = old.clone();
+        notes.retain(|name, _| setup.config.targets.contains_key(name));
+        for (target, result) in targets {
+            notes.insert(target.name.clone(), self.note(result, old.get(&target.name))?);
+        }
+        if notes != old {
+            store.save(&path, &notes)?;
+        }
+        let outlines = |target: &Target| notes.get(&target.name).map_or(&[][..], |note| &note.outlines);
+        let in_result: HashSet<&str> = targets.iter().map(|(target, _)| target.name.as_str()).collect();
+        for (target, _) in targets {
+            let mut files = vec![(*target, Vec::from_iter(outlines(target)))];
+            for dep in setup.dependencies(target).below.into_iter().filter(|dep| in_result.contains(&*dep.name)) {
+                let is_loaded = |path: &str| {
+                    dep.kind == TargetKind::SharedLibrary || dep.command.is_some() && path.ends_with(".so")
+                };
+                files.push((dep, outlines(dep).iter().filter(|(path, _)| is_loaded(path)).collect()));
+            }
+            for (owner, files) in files.iter().filter(|(_, files)| !files.is_empty()) {
+                for code in &setup.arches(target).codes {
+                    let gpu = code.capability.plain();
+                    if !self.is_meant_for_others(owner, gpu) {
+                        let scans = files.iter().map(|file| self.scan_for(owner, file, gpu)).collect::<Result<_>>()?;
+                        self.check_files(target, scans, code)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
