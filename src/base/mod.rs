@@ -10,6 +10,7 @@ pub mod os;
 mod path;
 mod platform;
 mod published;
+mod size;
 mod text;
 pub mod tree;
 pub mod ui;
@@ -20,6 +21,7 @@ pub use error::{Error, Kind, Result, nearest};
 pub use path::RelPath;
 pub use platform::Platform;
 pub use published::Published;
+pub use size::parse_size;
 pub use text::{Origin, Spanned, Text};
 pub use version::{Version, VersionReq};
 

@@ -18,7 +18,7 @@ use signing::Envelope;
 pub use signing::{PublicKey, SecretKey};
 use trust::Trust;
 
-use crate::base::{Digest, Result, Sha256, blocking, files};
+use crate::base::{Digest, Result, Sha256, blocking};
 use crate::config::{CacheConfig, Settings};
 use crate::store::{FileRef, Reads, Record, Shelf, Store, decode};
 
@@ -114,7 +114,7 @@ impl Caches {
             if backend.download(&name, &temp, size).await? {
                 let path = temp.clone();
                 if blocking(move || Sha256::of_file(&path)).await? == sha256 {
-                    return files::link_or_copy(&temp, &store.path(Shelf::Downloads, sha256)).map(|()| true);
+                    return store.install(&temp, &store.path(Shelf::Downloads, sha256)).map(|()| true);
                 }
                 backend.reject(&name, "does not match the lock");
             }

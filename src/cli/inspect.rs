@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Context;
-use super::store::parse_size;
+use crate::base::parse_size;
 use crate::base::{Result, Version, os, ui, unique};
 use crate::config::detect_gpus;
 use crate::cuda::{Capability, Tables, gpus_named};

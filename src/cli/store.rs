@@ -6,16 +6,22 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::Context;
-use crate::base::{Platform, Result, os, ui};
+use crate::base::{Platform, Result, os, parse_size, ui};
 use crate::lock::{Locker, Update};
 use crate::store::{Limits, Shelf, pool};
 
 #[derive(Subcommand)]
 #[command(after_help = "Examples:\n  cudabuild store gc --max-size 20G\n  cudabuild store export bundle.tar")]
 pub enum Store {
-    /// Remove entries that no result or running build needs; with limits, only enough to meet them
+    /// Remove what no result or running build needs, but for recent compile entries; with limits, enough to meet them
     #[command(after_help = "Example:\n  cudabuild store gc --older-than 30d")]
-    Gc(LimitOptions),
+    Gc {
+        /// Also remove the compile entries that were used in the last 30 days
+        #[arg(long, conflicts_with_all = ["max_size", "older_than"])]
+        all: bool,
+        #[command(flatten)]
+        limits: LimitOptions,
+    },
     /// Check every entry against its digest
     #[command(after_help = "Example:\n  cudabuild store verify --repair")]
     Verify {
@@ -50,19 +56,6 @@ impl LimitOptions {
     }
 }
 
-/// `K`, `M`, `G` and `T` are powers of 1024, with or without `B` or `iB`.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    let unit = unit.to_lowercase();
-    let power =
-        ["", "k", "m", "g", "t"].iter().position(|known| *known == unit.trim_end_matches('b').trim_end_matches('i'));
-    let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0);
-    number
-        .zip(power)
-        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64)
-        .ok_or("write a size as in 500M or 20G".to_owned())
-}
-
 impl Store {
     pub async fn run(self, context: &Context) -> Result<()> {
         let fetcher = context.fetcher()?;
@@ -75,8 +68,8 @@ impl Store {
             Ok(())
         };
         match self {
-            Self::Gc(limits) => {
-                let done = store.collect(&limits.limits())?;
+            Self::Gc { all, limits } => {
+                let done = if all { store.collect_all() } else { store.collect(&limits.limits()) }?;
                 if limits.max_size.is_some_and(|most| done.size > most) {
                     ui::warn(
                         failed!("results and running builds need more than --max-size")
@@ -125,6 +118,8 @@ impl Store {
                 let results: Vec<_> =
                     roots.iter().filter(|root| root.mark.exists()).filter_map(|root| root.mark.parent()).collect();
                 let mut rows = vec![strings!["store", store.root().display()], strings!["size", ui::size(size)]];
+                let limit = fetcher.settings.max_cache_size;
+                rows.push(strings!["max-cache-size", if limit == 0 { "none".to_owned() } else { ui::size(limit) }]);
                 rows.extend(
                     shelves.iter().map(|(name, (count, size))| strings![name, format!("{count}, {}", ui::size(*size))]),
                 );
@@ -134,7 +129,7 @@ impl Store {
                     .map(|(name, (count, size))| (name, json!({ "count": count, "size": size })))
                     .collect();
                 report(
-                    json!({ "path": store.root(), "size": size, "shelves": shelves, "results": results }),
+                    json!({ "path": store.root(), "size": size, "max_cache_size": limit, "shelves": shelves, "results": results }),
                     ui::table(&rows),
                 )
             }

@@ -8,11 +8,13 @@ use url::Url;
 use super::Credential;
 use super::paths::{user_folder, user_path, variable};
 use crate::base::tree::Node;
-use crate::base::{Result, Text, os};
+use crate::base::{Result, Text, os, parse_size};
 
 #[derive(Default)]
 pub struct Settings {
     pub store: PathBuf,
+    /// The limit for the store's compile entries, in bytes of disk blocks. 0 is none.
+    pub max_cache_size: u64,
     /// Keeps downloaded archives, for several stores to share.
     pub downloads: Option<PathBuf>,
     /// The launcher makes paths below it relative.
@@ -39,7 +41,7 @@ impl Settings {
             Some(path) => read_private(path)?,
             None => Node::default(),
         };
-        tree.keys(&["store", "downloads", "base-dir", "mirrors", "credentials", "caches", "remote"])?;
+        tree.keys(&["store", "max-cache-size", "downloads", "base-dir", "mirrors", "credentials", "caches", "remote"])?;
         let beside = path.as_ref().and_then(|path| path.parent()).unwrap_or("".as_ref());
         let folder = |key: &str| tree.string_at(key).map(|text| text.map(|text| user_path(beside, &text)));
         let store = variable("CUDABUILD_STORE")
@@ -54,6 +56,7 @@ impl Settings {
             let bad = || invalid!("CUDABUILD_JOBS cannot be `{}`", jobs.display()).help("set it to a number of cores");
             settings.jobs = Some(count.ok_or_else(bad)?);
         }
+        settings.max_cache_size = max_cache_size(&tree)?;
         settings.caches = super::CacheConfig::read_all(&tree, beside, true)?;
         if let Some(remote) = tree.get("remote") {
             settings.remote = super::RemoteConfig::read(remote, beside)?;
@@ -87,6 +90,16 @@ impl Settings {
         }
         Ok(url)
     }
+}
+
+fn max_cache_size(tree: &Node) -> Result<u64> {
+    const HELP: &str = "write a size as in \"500M\" or \"20G\", or 0 for no limit";
+    if let Some(text) = variable("CUDABUILD_MAX_CACHE_SIZE") {
+        let bad = |_| invalid!("CUDABUILD_MAX_CACHE_SIZE cannot be `{}`", text.display()).help(HELP);
+        return parse_size(&text.to_string_lossy()).map_err(bad);
+    }
+    let Some(text) = tree.text_at("max-cache-size")? else { return Ok(20 << 30) };
+    parse_size(&text).map_err(|_| invalid!("`max-cache-size` is not a size").at(&text.origin, "").help(HELP))
 }
 
 /// Errors in this file give the line's number but never its text, which may hold a secret.

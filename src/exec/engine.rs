@@ -96,6 +96,7 @@ impl Engine {
 
     /// Runs `root`, and the graph of all that it waits for, within this engine's cores, memory and workers.
     pub async fn schedule<T>(&self, keep_going: bool, root: impl AsyncFnOnce(&mut Task) -> Result<T>) -> Result<T> {
+        self.store.start_pinning();
         let open_files = OpenFiles::reserve(self.options.jobs);
         let workers = self.cluster.as_ref().map_or(0, |cluster| cluster.client.config.jobs);
         let cores = open_files.jobs;

@@ -68,7 +68,7 @@ pub struct Page {
 impl Fetcher {
     pub fn new(settings: Settings, offline: bool) -> Result<Self> {
         let settings = Arc::new(settings);
-        let store = Arc::new(Store::open(&settings.store)?);
+        let store = Arc::new(Store::open(&settings.store)?.limited_to(settings.max_cache_size));
         let net = Net::new(settings.clone(), offline);
         Ok(Self {
             store,

@@ -219,6 +219,7 @@ impl Net {
                 status => return Err(self.refused(url, status)),
             };
             let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
+            crate::store::access::share(path);
             file.set_len(have)?;
             let error = loop {
                 bar.set_position(have);

@@ -1,11 +1,6 @@
 //! What became of the launcher's calls, counted in one file of the store.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +10,6 @@ use crate::store::Store;
 /// The name holds the format's version.
 const FILE: &str = "launcher-stats-1.json";
 const MOST_REASONS: usize = 100;
-/// A count is not worth a longer wait for a process that was suspended with the lock.
-const TRIES: usize = 2000;
-const PAUSE: Duration = Duration::from_micros(500);
 
 /// Each but the first has its reason.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,32 +43,9 @@ fn count(reasons: &mut BTreeMap<String, u64>, why: &str) {
 }
 
 impl Stats {
-    fn path(store: &Store) -> PathBuf {
-        store.root().join(FILE)
-    }
-
-    /// The file is rewritten in place with one write, as a rename would make ext4 wait for the disk.
-    fn change<T>(store: &Store, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
-        let file =
-            fs_err::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(Self::path(store))?;
-        let mut file: File = file.into();
-        let is_locked = (0..TRIES).any(|_| file.try_lock().inspect_err(|_| std::thread::sleep(PAUSE)).is_ok());
-        if !is_locked {
-            return Err(failed!("cannot lock {}", Self::path(store).display()));
-        }
-        let mut old = Vec::new();
-        file.read_to_end(&mut old)?;
-        let mut stats = serde_json::from_slice(&old).unwrap_or_default();
-        let value = change(&mut stats);
-        let mut new = serde_json::to_vec(&stats)?;
-        new.resize(new.len().max(old.len()), b' ');
-        file.write_all_at(&new, 0)?;
-        Ok(value)
-    }
-
     /// With `zero`, counting starts again.
     pub fn read(store: &Store, zero: bool) -> Result<Self> {
-        Self::change(store, |stats| {
+        store.change_counts(FILE, |stats: &mut Self| {
             let old = std::mem::take(stats);
             if !zero {
                 *stats = old.clone();
@@ -87,7 +56,7 @@ impl Stats {
 
     /// `runs` are the kinds of the phases that ran.
     pub fn add(store: &Store, outcome: &Outcome, runs: &[String]) -> Result<()> {
-        Self::change(store, |stats| {
+        store.change_counts(FILE, |stats: &mut Self| {
             stats.calls += 1;
             *match outcome {
                 Outcome::Hit => &mut stats.hits,
@@ -115,7 +84,7 @@ mod tests {
     fn calls_at_once_are_all_counted_and_reasons_are_bounded() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
-        fs_err::write(Stats::path(&store), "damaged").unwrap();
+        fs_err::write(store.root().join(FILE), "damaged").unwrap();
         std::thread::scope(|scope| {
             for thread in 0..4 {
                 let add = |at| Stats::add(&store, &Outcome::Miss(format!("{at}")), &["cicc".into()]).unwrap();

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::{Digest, Result, files};
-use crate::store::Store;
+use crate::store::{Store, access};
 
 const HEAD: &str = "#!/bin/sh\ncompiler=";
 const BODY: &str = r#"launcher=${CUDABUILD-$launcher}
@@ -36,7 +36,7 @@ pub fn wrapped(script: &str) -> Option<String> {
 pub fn write_wrappers(store: &Store, compilers: &[PathBuf], launcher: &Path) -> Result<PathBuf> {
     let scripts: Vec<String> = compilers.iter().map(|compiler| script(compiler, launcher)).collect::<Result<_>>()?;
     let top = store.root().join("wrappers").join(format!("{:.16}", Digest::of(scripts.concat())));
-    fs_err::create_dir_all(top.join("bin"))?;
+    access::create_directory(&top.join("bin"))?;
     for (compiler, text) in compilers.iter().zip(scripts) {
         let path = top.join("bin").join(compiler.file_name().unwrap_or_default());
         if std::fs::read_to_string(&path).is_ok_and(|old| old == text) {
@@ -52,7 +52,7 @@ pub fn write_wrappers(store: &Store, compilers: &[PathBuf], launcher: &Path) -> 
         let temp = store.temp();
         fs_err::write(&*temp, text)?;
         files::set_executable(&temp, true)?;
-        fs_err::rename(&*temp, path)?;
+        store.install(&temp, &path)?;
     }
     Ok(top.join("bin"))
 }

@@ -12,7 +12,7 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
 use crate::base::{Platform, Published, Result, Sha256, Version, guard, os, ui};
 use crate::fetch::{Fetcher, Package, Registry};
-use crate::store::{Held, Shelf};
+use crate::store::{Held, access};
 
 #[derive(Default)]
 pub struct Index {
@@ -82,7 +82,7 @@ impl Index {
         let connect = || async {
             let held =
                 if os::IS_WINDOWS { Some(fetcher.store.lock("conda", "conda-forge's index").await?) } else { None };
-            fetcher.store.claim(&fetcher.store.path(Shelf::Index, "conda"));
+            fetcher.store.claim(&fetcher.store.own_index("conda"));
             let cache_action =
                 if fetcher.net.offline { CacheAction::ForceCacheOnly } else { CacheAction::CacheOrFetch };
             let config = ChannelConfig {
@@ -90,13 +90,14 @@ impl Index {
                 per_channel: HashMap::new(),
             };
             let builder = Gateway::builder().with_client(fetcher.net.client()?.clone()).with_channel_config(config);
-            Result::<_>::Ok((builder.with_cache_dir(fetcher.store.path(Shelf::Index, "conda")).finish(), held))
+            Result::<_>::Ok((builder.with_cache_dir(fetcher.store.own_index("conda")).finish(), held))
         };
         let (gateway, _) = self.gateway.get_or_try_init(connect).await?;
         let channel = Channel::from_url(fetcher.base(Registry::CondaForge)?);
         let specs = names.iter().map(|name| parse_spec(name)).collect::<Result<Vec<_>>>()?;
         let query = gateway.query([channel], [platform.conda().parse()?, Subdir::NoArch], specs).recursive(recursive);
         let found = ui::wait_for("conda-forge's index", query.into_future()).await;
+        access::share_all(&fetcher.store.own_index("conda"));
         let found =
             found.map_err(|error| fetcher.net.advise(error.into()).context("cannot read conda-forge's index"))?;
         let in_time = |record: &&Arc<RepoDataRecord>| {

@@ -7,14 +7,14 @@ use std::time::SystemTime;
 
 use crate::base::{Digest, Facts, RelPath, Result, blocking, files};
 use crate::exec::{Artifact, Engine};
-use crate::store::{Lease, Mark, Packaged, ResultFolder, Stamps, is_untouched};
+use crate::store::{Lease, Mark, Packaged, ResultFolder, Stamps, Store, access, is_untouched};
 
 #[derive(Clone)]
 pub enum Item {
     File(Artifact),
     /// A symbolic link within the folder.
     Link(PathBuf),
-    /// A file of a package, read-only, which other results may share.
+    /// A file of a package, read-only, which `run` and `test` need not copy.
     Shared(Packaged),
     /// A file of a package, as a copy of its own.
     Copy(Packaged),
@@ -38,7 +38,7 @@ impl Item {
     }
 
     /// `noted` is what the folder's mark says of this path.
-    fn is_at(&self, place: &Path, noted: Option<&Digest>, stamps: &Stamps) -> bool {
+    fn is_at(&self, store: &Store, place: &Path, noted: Option<&Digest>, stamps: &Stamps) -> bool {
         let Ok(found) = place.symlink_metadata() else { return false };
         let file = match self {
             Self::Link(target) => return place.read_link().is_ok_and(|found| found == *target),
@@ -49,8 +49,8 @@ impl Item {
             return false;
         }
         match self {
-            // Each new hard link spoils a file's stamp, and these files are gigabytes.
-            Self::Shared(_) => is_untouched(&found) && noted == Some(&file.digest),
+            // These files are gigabytes, and are not read again.
+            Self::Shared(_) => store.is_sound_copy(place, &found) && noted == Some(&file.digest),
             _ => !is_untouched(&found) && stamps.digest(place).is_ok_and(|digest| digest == file.digest),
         }
     }
@@ -106,8 +106,9 @@ pub async fn write(engine: &Arc<Engine>, stamps: &Stamps, path: &Path, items: &I
     let items: Vec<(RelPath, &Item)> =
         items.iter().map(|(name, item)| Ok((name.parse()?, item))).collect::<Result<_>>()?;
     let new = Mark::new(items.iter().map(|(name, item)| (name.clone(), item.digest())).collect());
-    let is_in_place =
-        |mark: &Mark, name: &RelPath, item: &Item| item.is_at(&path.join(name), mark.digests.get(name), stamps);
+    let is_in_place = |mark: &Mark, name: &RelPath, item: &Item| {
+        item.is_at(&engine.store, &path.join(name), mark.digests.get(name), stamps)
+    };
     if ResultFolder::peek(path).is_some_and(|old| old == new)
         && items.iter().all(|(name, item)| is_in_place(&new, name, item))
     {
@@ -137,5 +138,6 @@ pub async fn write_for_run(engine: &Arc<Engine>, stamps: &Stamps, project: &Path
     let lease = engine.store.lease(&path).await?;
     engine.store.clear_runs_of(project)?;
     write(engine, stamps, &path, items).await?;
+    access::share_all(&path);
     Ok(RunFolder { path, lease })
 }

@@ -23,6 +23,7 @@ impl Progress {
         *guard(&self.last) = Some(Instant::now());
         if let Some(file) = self.shared.get() {
             let _ = std::fs::write(file, "running");
+            crate::store::access::share(file);
         }
     }
 

@@ -74,7 +74,7 @@ impl Store {
             encoder.set_pledged_src_size(Some(file.size))?;
             io::copy(&mut fs_err::File::open(path)?, &mut encoder)?;
             encoder.finish()?;
-            fs_err::rename(&*temp, self.path(Shelf::Blobs, file.digest))?;
+            self.install(&temp, &self.path(Shelf::Blobs, file.digest))?;
         }
         Ok(file)
     }
@@ -90,7 +90,7 @@ impl Store {
     /// Takes in a compressed file from elsewhere, if it is the blob that it claims to be.
     pub fn adopt_blob(&self, compressed: &Path, file: &FileRef) -> Result<bool> {
         let intact = expand(fs_err::File::open(compressed)?, file.digest, file.size, io::sink())?.is_some();
-        Ok(intact && fs_err::rename(compressed, self.path(Shelf::Blobs, file.digest)).map(|()| true)?)
+        Ok(intact && self.install(compressed, &self.path(Shelf::Blobs, file.digest)).map(|()| true)?)
     }
 
     /// Writes a blob's content to `to`. False if the blob is missing or damaged.

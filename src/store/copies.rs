@@ -1,7 +1,7 @@
 //! Copies of package files that users can write to: those in results, and under `develop`.
 //!
-//! A read-only mode does not stop root, so these never share an inode with a file that a step reads. They do share
-//! inodes with each other, through a second pool, so that cuDNN is on the disk twice and not once for each project.
+//! A read-only mode does not stop root, so these never share an inode with a file that a step reads. Those inside the
+//! store share inodes with each other, through a second pool. Those outside it share none.
 
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
@@ -49,10 +49,16 @@ impl Store {
         self.pool_path(file).with_extension("copy")
     }
 
-    /// Makes `to` a hard link to the pool's copy of a file, or on another file system a copy of its own.
+    /// Whether a copy at `place` shares its inode only where it may. `metadata` is its own.
+    pub fn is_sound_copy(&self, place: &Path, metadata: &Metadata) -> bool {
+        is_untouched(metadata) && (place.starts_with(&self.root) || os::link_count(place).is_ok_and(|links| links == 1))
+    }
+
+    /// Inside the store, makes `to` a hard link to the pool's copy of a file. Elsewhere it is a file of its own, which
+    /// the kernel clones where the file system can.
     pub fn copy_out(&self, from: &Packaged, to: &Path) -> Result<()> {
-        let pooled = self.copy_path(&from.file);
-        if is_as_packaged(&pooled, &from.file) && std::fs::hard_link(&pooled, to).is_ok() {
+        let (pooled, is_inside) = (self.copy_path(&from.file), to.starts_with(&self.root));
+        if is_inside && is_as_packaged(&pooled, &from.file) && std::fs::hard_link(&pooled, to).is_ok() {
             return Ok(());
         }
         if from.file.size > 100 << 20 {
@@ -62,7 +68,7 @@ impl Store {
         fs_err::copy(&from.path, to)?;
         os::set_modified(to, fs_err::metadata(&from.path)?.modified()?)?;
         let link = self.temp();
-        if is_as_packaged(to, &from.file) && std::fs::hard_link(to, &*link).is_ok() {
+        if is_inside && is_as_packaged(to, &from.file) && std::fs::hard_link(to, &*link).is_ok() {
             // Windows keeps a file that a program has loaded. The pool then serves less, and no more.
             let _ = os::rename(&*link, pooled);
         }

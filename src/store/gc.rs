@@ -1,4 +1,4 @@
-//! Garbage collection. Using an entry updates its modification time, and entries used since the oldest running build
+//! `store gc`. Using an entry updates its modification time, and entries used since the oldest running build
 //! started are never removed.
 
 use std::collections::{HashMap, HashSet};
@@ -11,6 +11,9 @@ use serde::Serialize;
 use super::trees::LISTING;
 use super::{Entry, Held, Listing, Shelf, Store, found};
 use crate::base::{Digest, Result, os};
+
+/// How long a collection with no limits keeps a compile entry after its last use.
+const RECENT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Default)]
 pub struct Limits {
@@ -77,14 +80,19 @@ impl Store {
             .collect())
     }
 
-    fn last_used(&self, entry: &Path) -> Option<SystemTime> {
+    pub(super) fn last_used(&self, entry: &Path) -> Option<SystemTime> {
         Some(modified(entry)?).max(modified(&self.use_path(entry)))
     }
 
     fn item(&self, shelf: Shelf, path: PathBuf) -> Result<Option<Item>> {
-        let walk = walkdir::WalkDir::new(&path).max_depth(if shelf == Shelf::Trees { 1 } else { usize::MAX });
-        let files = walk.into_iter().filter_map(|entry| entry.ok()?.metadata().ok()).filter(|file| file.is_file());
-        let size = files.map(|file| file.len()).sum();
+        let Ok(metadata) = path.symlink_metadata() else { return Ok(None) };
+        let size = if metadata.is_file() {
+            os::disk_size(&metadata)
+        } else {
+            let walk = walkdir::WalkDir::new(&path).max_depth(if shelf == Shelf::Trees { 1 } else { usize::MAX });
+            let files = walk.into_iter().filter_map(|entry| entry.ok()?.path().symlink_metadata().ok());
+            files.filter(|file| file.is_file()).map(|file| os::disk_size(&file)).sum()
+        };
         let mut pooled = Vec::new();
         if shelf == Shelf::Trees {
             let is_copy = self.is_copied(&path.join("root"));
@@ -107,12 +115,26 @@ impl Store {
                 items.extend(self.item(shelf, path)?);
             }
         }
-        items.sort_by_key(|item| item.used);
+        items.sort_unstable_by_key(|item| item.used);
         Ok(items)
     }
 
-    /// With no limit, removes everything that no result and no running command needs.
+    /// With no limit, removes everything that no result and no running command needs, less recent compile entries.
     pub fn collect(&self, limits: &Limits) -> Result<Collected> {
+        if !limits.is_empty() {
+            return self.collect_where(false, |item, size| limits.is_exceeded(item.used, size));
+        }
+        let is_old = |item: &Item| item.used.elapsed().is_ok_and(|age| age > RECENT);
+        self.collect_where(true, |item, _| !item.shelf.has_compile_entry(&item.path) || is_old(item))
+    }
+
+    /// Removes the recent compile entries too.
+    pub fn collect_all(&self) -> Result<Collected> {
+        self.collect_where(true, |_, _| true)
+    }
+
+    /// `should_go` gets the store's size so far. `is_deep` spares what makes a result's rebuild incremental.
+    fn collect_where(&self, is_deep: bool, should_go: impl Fn(&Item, u64) -> bool) -> Result<Collected> {
         let starts = self
             .sweep_scratch()
             .into_iter()
@@ -120,14 +142,13 @@ impl Store {
         // Taken before the roots are read, so that a build that ends in between is covered by one or the other.
         let oldest_build = starts.min().unwrap_or_else(SystemTime::now);
         self.clear_runs("")?;
-        let held = self.rooted(limits.is_empty())?;
+        let held = self.rooted(is_deep)?;
         let items = self.items()?;
         let mut pool = pool(&items);
         let size = items.iter().map(|item| item.size).chain(pool.keys().map(|file| file.size)).sum();
         let mut done = Collected { size, ..Collected::default() };
         for item in items.iter().filter(|item| !held.contains(&item.path)) {
-            let should_go = limits.is_empty() || limits.is_exceeded(item.used, done.size);
-            if !should_go || !self.discard_unused(item, oldest_build)? {
+            if !should_go(item, done.size) || !self.discard_unused(item, oldest_build)? {
                 continue;
             }
             let mut freed = item.size;
@@ -174,6 +195,10 @@ impl Store {
         for note in uses {
             self.discard_if(&note, || modified(&note).is_some_and(|used| used < oldest_build));
         }
+        self.sweep_locks()
+    }
+
+    pub(super) fn sweep_locks(&self) -> Result<()> {
         for lock in self.entries(Shelf::Locks)? {
             drop(Held::try_take(&lock));
         }

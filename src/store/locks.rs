@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::access::open_shared;
 use crate::base::{Result, guard, os, ui};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -16,13 +17,13 @@ static HOLDER: LazyLock<String> = LazyLock::new(|| format!("process {} on {}", s
 
 /// NFS needs a file open for writing to lock it, and another user's file may only be read.
 fn open(path: &Path) -> Result<File> {
-    let file = match os::open_lock_file(File::options().read(true).create(true).append(true), path) {
+    let open = || match os::open_lock_file(File::options().read(true).create(true).append(true), path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             os::open_lock_file(File::options().read(true), path).map_err(|_| error)
         }
         opened => opened,
     };
-    file.map_err(|error| failed!("cannot lock {}: {error}", path.display()))
+    open_shared(path, open).map_err(|error| failed!("cannot lock {}: {error}", path.display()))
 }
 
 fn try_lock(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<File>> {

@@ -1,12 +1,15 @@
 //! The content-addressed store. Entries are immutable, are created by atomic rename, and never contain the store's
 //! path.
 
+pub mod access;
 mod blobs;
 mod copies;
+mod counts;
 mod gc;
 mod leases;
 mod listing;
 mod locks;
+mod pins;
 mod queue;
 mod records;
 mod result_folder;
@@ -15,8 +18,10 @@ mod roots;
 mod runs;
 pub mod secret_key;
 mod stamps;
+mod tally;
 mod transient;
 mod trees;
+mod trim;
 mod verify;
 mod windows_names;
 
@@ -24,7 +29,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 pub use blobs::FileRef;
@@ -40,12 +45,13 @@ pub use result_folder::ResultFolder;
 pub use result_mark::{MARK, Mark};
 pub use roots::Root;
 pub use stamps::Stamps;
+pub use tally::COLLECTOR;
 pub use trees::TreeWriter;
 
-use crate::base::{Digest, Result, files, os, ui};
+use crate::base::{Digest, Result, files, guard, os, ui};
 
 /// A directory of the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shelf {
     Blobs,
     Records,
@@ -81,6 +87,14 @@ impl Shelf {
         Self::Scratch,
     ];
 
+    /// Those that hold compile entries: what a build can make again, and what `max-cache-size` limits.
+    const OF_COMPILES: [Self; 4] = [Self::Blobs, Self::Records, Self::Reads, Self::Projects];
+
+    /// `entry` is on this shelf.
+    fn has_compile_entry(self, entry: &Path) -> bool {
+        Self::OF_COMPILES.contains(&self) && entry.extension().is_none_or(|end| end != "root")
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Blobs => "blobs",
@@ -112,8 +126,12 @@ pub struct Store {
     checked: Mutex<HashSet<PathBuf>>,
     /// After a damaged blob is found, the blobs that have since been verified.
     intact_blobs: OnceLock<Mutex<HashSet<Digest>>>,
-    /// Tells other processes that `scratch` is in use.
-    _lease: Held,
+    /// Tells other processes that `scratch` is in use. The collector has neither.
+    lease: Mutex<Option<Held>>,
+    /// For compile entries, in bytes of disk blocks. 0 is none.
+    limit: u64,
+    waits_for_room: AtomicBool,
+    pins: OnceLock<Option<File>>,
 }
 
 /// An unreadable entry counts as missing, unless this process ran out of file descriptors or memory.
@@ -132,15 +150,11 @@ fn found<T>(path: &Path, read: std::io::Result<T>) -> Result<Option<T>> {
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
-            for shelf in Shelf::ALL.map(|shelf| folder.join(FORMAT).join(shelf.name())) {
-                if !shelf.is_dir() {
-                    fs_err::create_dir_all(shelf)?;
-                }
-            }
+            access::create_root(folder, &folder.join(FORMAT))?;
             let root = files::real_path(&folder.join(FORMAT))?;
             files::expect_utf8(&root)?;
-            if !root.join("CACHEDIR.TAG").exists() {
-                fs_err::write(root.join("CACHEDIR.TAG"), "Signature: 8a477f597d28d172789f06886806bc55\n")?;
+            for shelf in Shelf::ALL {
+                access::create_directory(&root.join(shelf.name()))?;
             }
             // A collector may remove a new lock file as stale before it is locked.
             let (name, lease) = loop {
@@ -149,24 +163,42 @@ impl Store {
                     break (name, lease);
                 }
             };
-            let gate = Gate::open(&root.join("gate"))?;
-            let scratch = root.join(Shelf::Scratch.name()).join(name);
-            fs_err::create_dir(&scratch)?;
-            Ok(Self {
-                root,
-                scratch,
-                next: AtomicU64::new(0),
-                gate,
-                checked: Mutex::default(),
-                intact_blobs: OnceLock::new(),
-                _lease: lease,
-            })
+            let store = Self::at(root, &name, Some(lease))?;
+            fs_err::create_dir(&store.scratch)?;
+            access::share(&store.scratch);
+            let tag = store.root.join("CACHEDIR.TAG");
+            if !tag.exists() {
+                store.start_tally()?;
+                store.write(&tag, b"Signature: 8a477f597d28d172789f06886806bc55\n")?;
+            }
+            Ok(store)
         };
         let store = open().map_err(|error| {
             error.context("cannot open the store").help("set CUDABUILD_STORE to a writable directory")
         })?;
         store.sweep_scratch();
         Ok(store)
+    }
+
+    fn at(root: PathBuf, name: &str, lease: Option<Held>) -> Result<Self> {
+        Ok(Self {
+            scratch: root.join(Shelf::Scratch.name()).join(name),
+            next: AtomicU64::new(0),
+            gate: Gate::open(&root.join("gate"))?,
+            checked: Mutex::default(),
+            intact_blobs: OnceLock::new(),
+            lease: Mutex::new(lease),
+            limit: 0,
+            waits_for_room: AtomicBool::new(true),
+            pins: OnceLock::new(),
+            root,
+        })
+    }
+
+    /// Has this process start the collector when one is due. Windows writes no compile entries.
+    pub fn limited_to(mut self, limit: u64) -> Self {
+        self.limit = if os::IS_WINDOWS { 0 } else { limit };
+        self
     }
 
     /// Removes the scratch directories of dead processes, and returns those of running ones.
@@ -198,6 +230,12 @@ impl Store {
         self.path(Shelf::Projects, format!("{:.32}.{name}", Digest::of_name(project)))
     }
 
+    /// A directory for another program's cache, whose files get the user's umask. Each user of a shared store has one.
+    pub fn own_index(&self, name: &str) -> PathBuf {
+        let user = if access::is_shared(&self.root) { format!("-{}", os::user_id()) } else { String::new() };
+        self.path(Shelf::Index, format!("{name}{user}"))
+    }
+
     /// An unused path on the store's file system. Dropping the value removes whatever was created there.
     pub fn temp(&self) -> Temp {
         Temp(self.scratch.join(self.next.fetch_add(1, Relaxed).to_string()))
@@ -206,12 +244,27 @@ impl Store {
     pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let temp = self.temp();
         fs_err::File::create(&*temp)?.write_all(bytes)?;
-        Ok(os::rename(&*temp, path)?)
+        self.install(&temp, path)
+    }
+
+    /// Renames a finished file from the scratch directory into place.
+    pub fn install(&self, temp: &Path, path: &Path) -> Result<()> {
+        access::share(temp);
+        let is_on = |shelf: &Shelf| path.starts_with(self.shelf(*shelf)) && shelf.has_compile_entry(path);
+        if !Shelf::OF_COMPILES.iter().any(is_on) {
+            return Ok(os::rename(temp, path)?);
+        }
+        {
+            let _passage = self.gate.enter(File::try_lock_shared);
+            self.pin(path);
+        }
+        self.add_counted(temp, path)
     }
 
     /// Whether an entry exists. If so it is marked as used, which the collector respects.
     pub fn claim(&self, path: &Path) -> bool {
         let _passage = self.gate.enter(File::try_lock_shared);
+        self.pin(path);
         match os::touch(path) {
             Ok(()) => true,
             Err(error) if error.kind() == ErrorKind::NotFound => false,
@@ -234,7 +287,10 @@ impl Store {
     }
 
     pub fn close(&self) {
+        let Some(lease) = guard(&self.lease).take() else { return };
         let _ = files::remove(&self.scratch);
+        drop(lease);
+        self.collect_if_due();
     }
 }
 

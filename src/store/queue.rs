@@ -6,6 +6,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::access::create_directory;
 use super::locks::{HOST, Held};
 use super::{Shelf, Store};
 use crate::base::Result;
@@ -61,7 +62,7 @@ impl Queue {
     }
 
     fn join(&self, demand: Demand) -> Result<Ticket> {
-        fs_err::create_dir_all(&self.directory)?;
+        create_directory(&self.directory)?;
         // Another process may take a new file for a dead one's, before it is locked.
         loop {
             let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
@@ -114,7 +115,7 @@ impl Queue {
 
     /// Takes a core only if nobody is waiting for it, and the memory is sure to suffice.
     pub fn take_spare(&self, demand: Demand) -> Result<Option<Ticket>> {
-        fs_err::create_dir_all(&self.directory)?;
+        create_directory(&self.directory)?;
         if !self.fits(&self.names(None)?, demand, |one| one.most, false) {
             return Ok(None);
         }

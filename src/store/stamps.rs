@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::Metadata;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::Store;
 use crate::base::{Digest, Result, guard, os};
@@ -12,6 +13,8 @@ use crate::base::{Digest, Result, guard, os};
 /// Within this many seconds of a change, a second change could leave the same times.
 const YOUNG: i64 = 2;
 const ROW: usize = 64;
+/// A file is marked as used only this often, which spares most hits a write.
+const MARK_LASTS: Duration = Duration::from_secs(10 * 60);
 
 /// A hash of `os::stamp`, and of the path for mounts that reuse inode numbers.
 type Stamp = [u8; 32];
@@ -28,10 +31,18 @@ fn stamp(path: &Path, metadata: &Metadata) -> Stamp {
     hasher.update(path.as_os_str().as_encoded_bytes()).finalize().into()
 }
 
+fn read_and_mark(store: &Store, path: &Path) -> std::io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    if file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > MARK_LASTS) {
+        store.claim(path);
+    }
+    file.read_to_end(&mut bytes).map(|_| bytes)
+}
+
 impl Stamps {
     pub fn load(store: &Store, project: &Path) -> Self {
         let path = store.project_file(project, "stamps");
-        let bytes = std::fs::read(&path).unwrap_or_default();
+        let bytes = read_and_mark(store, &path).unwrap_or_default();
         let rows = bytes
             .split_last_chunk::<32>()
             .filter(|(rows, sum)| Digest::of(rows).0 == **sum)

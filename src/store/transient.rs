@@ -7,6 +7,7 @@ impl Store {
     /// Renames a temporary file after its digest, so that `copy_transient` finds it for as long as it lasts.
     pub fn share_transient(&self, temp: Temp, file: &FileRef) -> Result<Temp> {
         let shared = Temp(temp.with_extension(file.digest.to_string()));
+        super::access::share(&temp);
         fs_err::rename(&*temp, &*shared)?;
         Ok(shared)
     }

@@ -148,6 +148,7 @@ impl TreeWriter<'_> {
         }
         self.store.save(&self.temp.join(LISTING), &self.listing)?;
         fs_err::write(self.temp.join(BOOT), &*THIS_BOOT)?;
+        super::access::share_all(&self.temp);
         let tree = self.store.path(Shelf::Trees, name);
         match os::rename(&*self.temp, &tree) {
             Ok(()) => drop(guard(&self.store.checked).insert(tree.clone())),
@@ -155,5 +156,23 @@ impl TreeWriter<'_> {
             Err(_) => {}
         }
         Ok(tree.join("root"))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tree_is_shared_and_its_files_stay_read_only() {
+        let top = tempfile::tempdir().unwrap();
+        os::set_mode(top.path(), 0o2770).unwrap();
+        let store = Store::open(top.path()).unwrap();
+        let mut tree = store.new_tree().unwrap();
+        tree.add_file(&"include/a.h".parse().unwrap(), &b""[..], false).unwrap();
+        let root = tree.finish("tree").unwrap();
+        let groups = ["..", "../listing", "", "include", "include/a.h"]
+            .map(|path| os::mode_and_group(&root.join(path).metadata().unwrap()).unwrap().0 & 0o2070);
+        assert_eq!(groups, [0o2070, 0o060, 0o2070, 0o2070, 0o040]);
     }
 }

@@ -157,6 +157,7 @@ impl Store {
             }
         }
         if repair {
+            super::access::share_all(&self.root);
             let kept: Vec<_> = damaged.iter().filter(|path| !self.discard_if(path, || true) && path.exists()).collect();
             if let Some(path) = kept.first() {
                 return Err(cannot_remove(path));

@@ -76,7 +76,7 @@ fn the_collector_spares_a_live_shell_and_every_prefix_of_a_project() {
     assert_eq!(homes.each_ref().map(|home| fs::exists(home).unwrap()), [false, false, false, false, true]);
     drop(shell.stdin.take());
     assert!(printed.next().unwrap().unwrap().contains("conda-forge") && shell.wait().unwrap().success());
-    assert_eq!(project.run(&["store", "gc", "--json"]).ok().json()["size"], 0);
+    assert_eq!(project.run(&["store", "gc", "--all", "--json"]).ok().json()["size"], 0);
 }
 
 #[test]

@@ -202,6 +202,26 @@ fn a_result_outlives_a_move_and_its_store() {
 }
 
 #[test]
+fn no_file_of_a_result_has_another_name() {
+    let project = with_library(1);
+    let (library, shared) = (project.path("result/lib/libstdc++.so.6"), project.path("../shared"));
+    let assert_alone = || {
+        for entry in walkdir::WalkDir::new(project.path("result")).into_iter().flatten() {
+            assert!(!entry.file_type().is_file() || entry.path().metadata().unwrap().nlink() == 1, "{entry:?}");
+        }
+    };
+    project.run(&["run"]).fails(1, &[]);
+    assert_alone();
+    // The last release linked a result's libraries to a pool in the store.
+    fs::hard_link(library.canonicalize().unwrap(), shared).unwrap();
+    project.realize(&[]);
+    assert_alone();
+    let before = library.metadata().unwrap().ino();
+    project.realize(&[]);
+    assert_eq!(library.metadata().unwrap().ino(), before);
+}
+
+#[test]
 fn a_changed_header_is_newer_than_what_was_built_from_it() {
     let project = Project::with(
         "12.9",

@@ -1,5 +1,8 @@
 //! The store under crashes, full disks, crowds and meddling.
 
+mod limit;
+mod modes;
+
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -291,7 +294,7 @@ fn meddling_cannot_reach_the_store_and_upkeep_keeps_what_is_needed() {
     assert!(size(&["gc", "--max-size", "100M"]) < 100 << 20);
     assert_eq!((project.run(&["run", "--set", "targets.p.link-flags=['-s']"]).ok().says(&["0 run"]).stdout), "1");
     ["result", "other"].iter().for_each(|folder| std::fs::remove_dir_all(project.path(folder)).unwrap());
-    assert_eq!(size(&["gc"]), 0);
+    assert_eq!(size(&["gc", "--all"]), 0);
 }
 
 #[test]

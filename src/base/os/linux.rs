@@ -2,10 +2,10 @@
 
 use std::fs::{File, Metadata, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 pub use fs_err::os::unix::fs::symlink;
@@ -23,6 +23,8 @@ pub const PIP_SETTINGS: &str = "pip.conf";
 pub const VENV_PYTHON: &str = "bin/python";
 pub const PYTHON: &str = "python3";
 pub const EXAMPLE_TOOLKIT: &str = "/usr/local/cuda";
+/// The first argument of the process that starts a detached one, and ends.
+pub const DETACH: &str = "__detach";
 
 /// Where NVIDIA's installers and the distributions put toolkits.
 pub fn usual_toolkits() -> Vec<PathBuf> {
@@ -51,6 +53,29 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// `None` on a system whose files have none.
 pub fn mode(metadata: &Metadata) -> Option<u32> {
     Some(metadata.mode() & 0o777)
+}
+
+/// The mode with the setgid and sticky bits.
+pub fn mode_and_group(metadata: &Metadata) -> Option<(u32, u32)> {
+    Some((metadata.mode() & 0o7777, metadata.gid()))
+}
+
+pub fn set_group(path: &Path, group: u32) -> io::Result<()> {
+    std::os::unix::fs::lchown(path, None, Some(group))
+}
+
+pub fn user_id() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// One that exists is left as it is.
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// The bytes in a file's disk blocks.
+pub fn disk_size(metadata: &Metadata) -> u64 {
+    metadata.blocks() * 512
 }
 
 /// A temporary file in `directory` with the mode and the owner of `old`, or else with those of any new file.
@@ -132,6 +157,20 @@ pub fn keep_across_exec(file: File) -> io::Result<()> {
 /// Has `command` take the place of this process, and returns only if it cannot start.
 pub fn exec(command: &mut Command) -> io::Error {
     command.exec()
+}
+
+/// This program again, with no terminal and no pipe.
+pub fn in_background<A: AsRef<std::ffi::OsStr>>(arguments: &[A]) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("cudabuild").args(arguments).current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// Runs this program again as a process that is not our child, and holds none of our files.
+pub fn start_detached(arguments: &[&str]) -> io::Result<()> {
+    let status = in_background(&[&[DETACH], arguments].concat()).status()?;
+    if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
 }
 
 /// Listens from now on. The future gives the exit status for the first signal.

@@ -65,6 +65,31 @@ pub fn mode(_metadata: &Metadata) -> Option<u32> {
     None
 }
 
+pub fn mode_and_group(_metadata: &Metadata) -> Option<(u32, u32)> {
+    None
+}
+
+pub fn set_group(_path: &Path, _group: u32) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn user_id() -> u32 {
+    0
+}
+
+/// It inherits its parent's access list, which in a user's profile is private.
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)
+}
+
+pub fn disk_size(metadata: &Metadata) -> u64 {
+    metadata.len()
+}
+
+pub fn start_detached(_arguments: &[&str]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Only an administrator may make one.
 pub fn symlink(_target: impl AsRef<Path>, _link: impl AsRef<Path>) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())

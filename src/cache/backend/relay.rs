@@ -6,8 +6,6 @@
 mod protocol;
 mod server;
 
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -20,7 +18,7 @@ use tokio::net::UnixStream;
 use super::direct::Direct;
 use super::storage::Listed;
 use super::transport::{Sink, Transport};
-use crate::base::Result;
+use crate::base::{Result, os};
 use crate::config::{CacheConfig, Settings};
 
 /// The first argument of the relay's process.
@@ -50,9 +48,7 @@ impl Relayed {
             return Ok(stream);
         }
         // Of several that start at once, all but one find the address taken, and end.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("cudabuild").args([RELAY, &self.address.0]).current_dir("/").process_group(0);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        os::start_detached(&[RELAY, &self.address.0])?;
         for _ in 0..STARTING_TRIES {
             tokio::time::sleep(STARTING_PAUSE).await;
             if let Ok(stream) = self.address.connect().await {

@@ -28,9 +28,10 @@ pub use parts::{compilers, prefixes, reruns};
 
 use super::runtime::Threads;
 use super::{Context, Global, init, runtime, store};
-use crate::base::Result;
+use crate::base::{Result, os};
 use crate::cache::{RELAY, serve_relay};
 use crate::exec::sandbox;
+use crate::store::{COLLECTOR, Store};
 
 pub const EXAMPLES: &str = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make\n  \
     cmake -B build -DCMAKE_CUDA_COMPILER_LAUNCHER=cudabuild -DCMAKE_CXX_COMPILER_LAUNCHER=cudabuild";
@@ -98,10 +99,21 @@ pub fn start(arguments: &[OsString], parse_and_run: fn(&[OsString]) -> Result<Ex
     if arguments.get(1).is_some_and(|first| first == sandbox::HELPER) {
         return Ok(sandbox::helper_main(&arguments[2..]));
     }
+    if let [_, first, rest @ ..] = arguments
+        && first == os::DETACH
+    {
+        sandbox::close_inherited_files();
+        rustix::process::setsid()?;
+        return Ok(os::in_background(rest).spawn().map(|_| ExitCode::SUCCESS)?);
+    }
+    if let [_, first, root, limit] = arguments
+        && first == COLLECTOR
+    {
+        return Store::keep_within(root.as_ref(), limit.to_string_lossy().parse()?).map(|()| ExitCode::SUCCESS);
+    }
     if let [_, first, address] = arguments
         && first == RELAY
     {
-        sandbox::close_inherited_files();
         let served = runtime::run(Threads::One, serve_relay(&address.to_string_lossy()));
         return Ok(ExitCode::from(u8::from(served.is_err())));
     }

@@ -38,7 +38,7 @@ pub struct Building {
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// How much memory the running steps may take, as in 16G [default: 85% of the machine's or container's]
-    #[arg(long, value_name = "SIZE", value_parser = super::store::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::base::parse_size)]
     memory: Option<u64>,
     /// Write timings.html and a Chrome trace beside the results
     #[arg(long)]

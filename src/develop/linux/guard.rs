@@ -24,7 +24,7 @@ pub struct Guard {
 /// The path of a small file that build directories name. Garbage collection leaves it.
 pub fn kept_file(store: &Store, key: &str, extension: &str) -> Result<PathBuf> {
     let directory = store.root().join("develop");
-    fs_err::create_dir_all(&directory)?;
+    crate::store::access::create_directory(&directory)?;
     Ok(directory.join(format!("{:.16}.{extension}", Digest::of(key))))
 }
 

@@ -75,9 +75,19 @@ impl Fixture {
 fn a_size_limit_removes_the_least_recently_used_first() {
     let fixture = Fixture::new();
     let blobs = [2, 4, 1, 3].map(|days| fixture.blob(&days.to_string(), days));
-    let done = fixture.collect(&Limits { max_size: Some(250), older_than: None });
+    let each = os::disk_size(&blobs[0].metadata().unwrap());
+    let done = fixture.collect(&Limits { max_size: Some(2 * each + each / 2), older_than: None });
     assert_eq!(blobs.map(|blob| blob.exists()), [true, false, true, false]);
-    assert_eq!((done.removed, done.freed, done.size), (2, 200, 200));
+    assert_eq!((done.removed, done.freed, done.size), (2, 2 * each, 2 * each));
+}
+
+#[test]
+fn with_no_limit_recent_compile_entries_stay_unless_all_must_go() {
+    let fixture = Fixture::new();
+    let entries = [fixture.blob("recent", 29), fixture.blob("old", 31), fixture.tree("unused", "file")];
+    fixture.collect(&Limits::default());
+    assert_eq!(entries.each_ref().map(|entry| entry.exists()), [true, false, false]);
+    assert_eq!(fixture.store.collect_all().unwrap().size, 0);
 }
 
 #[test]
@@ -141,12 +151,12 @@ fn a_limit_takes_intermediate_steps_and_toolchains_but_not_results() {
     let mark = fixture.result("project", root);
     let left = || [&program[0], &program[1], &library, &object[0], &object[1], &toolchain].map(|path| path.exists());
 
-    fixture.collect(&Limits::default());
+    fixture.store.collect_all().unwrap();
     assert_eq!(left(), [true; 6]);
     fixture.collect(&NOTHING_FITS);
     assert_eq!(left(), [true, true, true, false, false, false]);
     std::fs::remove_file(mark).unwrap();
-    fixture.collect(&Limits::default());
+    fixture.store.collect_all().unwrap();
     assert_eq!(left(), [false; 6]);
 }
 
@@ -178,7 +188,7 @@ proptest! {
     fn nothing_rooted_is_ever_removed(
         graph in prop::collection::vec((0..4usize, some_of(RECORDS)), RECORDS),
         roots in prop::collection::vec(model_root(), 0..4),
-        max_size in prop::option::of(0..1500u64),
+        max_size in prop::option::of(0..60_000u64),
         days in prop::option::weighted(0.3, 0..3u32),
     ) {
         let fixture = Fixture::new();
@@ -215,7 +225,7 @@ proptest! {
             rooted.extend(reached.into_iter().flat_map(|record| &records[record]));
         }
 
-        let done = fixture.collect(&limits);
+        let done = if limits.is_empty() { fixture.store.collect_all().unwrap() } else { fixture.collect(&limits) };
         let must_be_minimal = limits.is_empty() || max_size.is_some_and(|most| done.size > most);
         for entry in records.iter().flatten().chain(&trees) {
             if rooted.contains(entry) {
