@@ -3,6 +3,7 @@
 mod backend;
 mod choice;
 mod cluster;
+mod headers;
 mod prune;
 mod push;
 mod signing;

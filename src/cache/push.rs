@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,8 +10,8 @@ use serde::Serialize;
 
 use super::signing::Envelope;
 use super::trust::{LeftOut, Pass};
-use super::{Backend, Caches, LARGEST_DOCUMENT};
-use crate::base::{Digest, Result, Sha256, ui};
+use super::{Backend, Caches, LARGEST_DOCUMENT, headers};
+use crate::base::{Digest, Result, Sha256, guard, ui};
 use crate::remote::Offer;
 use crate::store::{FileRef, Id, Reads, Record, Shelf, Store, decode, encode};
 
@@ -127,6 +128,9 @@ impl Caches {
         for id in BTreeSet::from_iter(ids) {
             let Some(record) = store.record(id.key)? else { continue };
             match self.trust.may_push(&record, &destination) {
+                Ok(_) if record.logs.values().any(|log| headers::are_in(log.as_bytes())) => {
+                    *left_out.entry(LeftOut::Headers).or_default() += 1;
+                }
                 Ok(pass) => records.push((id, record, pass)),
                 Err(why) => *left_out.entry(why).or_default() += 1,
             }
@@ -140,16 +144,25 @@ impl Caches {
         let bases: BTreeSet<Digest> =
             records.iter().filter(|(id, ..)| id.base != id.key).map(|(id, ..)| id.base).collect();
 
+        let with_headers = Mutex::new(BTreeSet::new());
         let blob = async |file: FileRef| {
-            let name = format!("blobs/{}", file.digest);
+            let (name, mut search) = (format!("blobs/{}", file.digest), headers::Search::default());
             if !store.has_blob(file.digest)
                 || !backend.takes(file.size).await
                 || backend.has(&name).await?
-                || !store.read_blob(&file, std::io::sink())?
+                || !store.read_blob(&file, &mut search)?
             {
                 return Ok(None);
             }
-            backend.send(&name, fs_err::read(store.path(Shelf::Blobs, file.digest))?).await
+            if search.has_found {
+                guard(&with_headers).insert(file.digest);
+                return Ok(None);
+            }
+            match fs_err::read(store.path(Shelf::Blobs, file.digest)) {
+                // The collector has just taken it.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+                read => backend.send(&name, read?).await,
+            }
         };
         let record = async |(id, record, pass): (Id, Record, Pass)| {
             let (name, mut envelope) = (format!("records/{}", id.key), Envelope::new(id.key, &record)?);
@@ -169,6 +182,11 @@ impl Caches {
             }
         };
         let blobs = each(files.into_values().collect(), blob).await?;
+        let has_headers =
+            |record: &Record| record.outputs.values().any(|file| guard(&with_headers).contains(&file.digest));
+        for _ in records.extract_if(.., |(_, record, _)| has_headers(record)) {
+            *left_out.entry(LeftOut::Headers).or_default() += 1;
+        }
         let (records, reads) = (each(records, record).await?, each(Vec::from_iter(bases), reads).await?);
         Ok(Pushed { records: records.0, blobs: blobs.0, packages: 0, bytes: blobs.1 + records.1 + reads.1, left_out })
     }

@@ -43,6 +43,7 @@ pub enum LeftOut {
     UnsignedCache,
     Downloaded,
     Unconfirmed,
+    Headers,
 }
 
 impl LeftOut {
@@ -53,6 +54,7 @@ impl LeftOut {
             Self::UnsignedCache => "that rest on an unsigned cache",
             Self::Downloaded => "that were not built here, but came from a cache under another key",
             Self::Unconfirmed => "that rest on a fingerprint of device code",
+            Self::Headers => "that hold preprocessed text or NVIDIA's headers",
         }
     }
 }

@@ -13,15 +13,18 @@ use super::executor::{Executor, Finished, Job, Outcome};
 use super::history::Run;
 use super::installed::Installed;
 use super::log;
+use super::needs::Needs;
 use super::sandbox::{self, FROM_ELSEWHERE, Mode};
 use super::step::{Keep, Step};
-use crate::base::{Result, blocking, ui, unique};
+use crate::base::{Result, blocking, files, ui, unique};
 use crate::inputs::{INPUTS, PROJECT, Tracked, Tracker, outside, parse_depfile};
 use crate::store::{FileRef, Provenance, Reads, Reuse, Store, Temp};
 
 const REMOVALS_AT_ONCE: usize = 4;
 /// What every step's root has.
 const DIRECTORIES: [&str; 2] = ["tmp", "out"];
+/// A compile's other files may quote NVIDIA's headers, as those of `-save-temps` and `-fdump-*` do, unless they end so.
+const WITHOUT_SOURCE_TEXT: [&str; 4] = [".gcno", ".dwo", ".su", ".ci"];
 
 pub struct Local {
     store: Arc<Store>,
@@ -127,6 +130,9 @@ impl Prepared {
     fn new(job: Arc<Job>, store: Arc<Store>, mode: Mode) -> Result<Self> {
         let (step, folder) = (&job.step, store.temp());
         let root = folder.join("root");
+        fs_err::create_dir_all(&root)?;
+        // A shared store's setgid bit would reach the directories that a command makes, and so its archives.
+        files::set_mode(&root, 0o755)?;
         for path in DIRECTORIES {
             fs_err::create_dir_all(root.join(path))?;
         }
@@ -239,12 +245,13 @@ impl Prepared {
         let (step, root) = (&self.job.step, &self.call.root);
         let inputs = step.inputs.iter().map(|(path, _)| path.as_str());
         let known: HashSet<&str> = inputs.chain(step.outputs.iter().map(|(path, _)| path.as_str())).collect();
-        let mut found = Vec::new();
+        let (mut found, is_link) = (Vec::new(), matches!(step.needs, Needs::Link(_)));
         for entry in walkdir::WalkDir::new(root).into_iter().filter_entry(|entry| entry.path() != root.join("tmp")) {
             let entry = entry?;
             let path = entry.path().strip_prefix(root)?.to_string_lossy();
             if entry.file_type().is_file() && !known.contains(&*path) && !path.ends_with(".d") {
-                found.push((path.into_owned(), Keep::Stored));
+                let is_harmless = is_link || WITHOUT_SOURCE_TEXT.iter().any(|ending| path.ends_with(ending));
+                found.push((path.into_owned(), if is_harmless { Keep::Stored } else { Keep::Private }));
             }
         }
         Ok(found)

@@ -1,3 +1,4 @@
+mod leaks;
 mod s3;
 mod web;
 

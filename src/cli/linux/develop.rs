@@ -139,6 +139,9 @@ impl Develop {
     }
 
     pub async fn run(self, context: &Context) -> Result<()> {
+        if self.print_env {
+            self.sharing.expect_no_secret()?;
+        }
         let Environment { variables, lease, .. } = self.environment(context).await?;
         if self.print_env && context.global.json {
             return ui::json(&variables);

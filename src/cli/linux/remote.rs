@@ -44,6 +44,11 @@ fn pairs(flag: &str, texts: &[String]) -> Result<Vec<(String, String)>> {
 }
 
 impl Remote {
+    /// A header is usually a token.
+    pub fn may_hold_secret(&self) -> bool {
+        !self.remote_header.is_empty() || self.remote.as_ref().is_some_and(|url| url.contains('@'))
+    }
+
     /// The user's configuration with these options applied. `None` if that names no cluster.
     pub fn apply_to(&self, usual: &RemoteConfig) -> Result<Option<RemoteConfig>> {
         let mut config = match &self.remote {

@@ -44,6 +44,17 @@ impl Sharing {
         Ok(whole)
     }
 
+    /// For a command that is about to print these options.
+    pub fn expect_no_secret(&self) -> Result<()> {
+        let has_secret =
+            |url: &String| url.contains("://") && (url.contains('@') || url.contains('?') && !url.starts_with("s3://"));
+        if self.caches.iter().chain(&self.allow_unsigned).any(has_secret) || self.remote.may_hold_secret() {
+            let error = invalid!("--print-env would print the password, token or header that an option holds");
+            return Err(error.help("set it in your own configuration, under [credentials], [[caches]] or [remote]"));
+        }
+        Ok(())
+    }
+
     pub fn open(&self, context: &Context, config: Option<&Config>) -> Result<Arc<Caches>> {
         let fetcher = context.fetcher()?;
         if let Some(caches) = fetcher.caches.get() {

@@ -41,6 +41,15 @@ fn is_refusal(error: &object_store::Error) -> bool {
             .any(|text| error.to_string().contains(text))
 }
 
+/// A message names the endpoint and the proxy as they were given.
+fn without_passwords(text: &str) -> String {
+    let word = |word: &str| match word.split_once("://").zip(word.rsplit_once('@')) {
+        Some(((scheme, _), (_, host))) => format!("{scheme}://{host}"),
+        None => word.to_owned(),
+    };
+    Vec::from_iter(text.split(' ').map(word)).join(" ")
+}
+
 impl Bucket {
     pub async fn open(config: &CacheConfig, patience: Duration) -> Result<Self> {
         let settings = Settings::read(config, &Variables::of_process(), patience).await?;
@@ -76,7 +85,7 @@ impl Bucket {
         if is_refused {
             return failed!("it denies access ({:.60}) {}", code.unwrap_or("403"), self.settings.signer);
         }
-        let start = text.split(['\n', '<']).next().unwrap_or_default();
+        let start = without_passwords(text.split(['\n', '<']).next().unwrap_or_default());
         failed!("{start:.400}{:.60}", code.unwrap_or_default())
     }
 }
