@@ -111,7 +111,7 @@ impl Build {
         }
         let needed = programs.iter().flat_map(|program| &program.linkage.needed).map(|name| stem(name));
         let linked = links.iter().flat_map(|link| link.runtimes.iter().copied());
-        let asked: Vec<&str> = unique(needed.filter(|name| is_gccs(name)).chain(linked.map(|name| name as &str)));
+        let asked: Vec<&str> = unique(needed.filter(|name| is_gccs(name)).chain(linked));
         let usual = if is_dynamic { &RUNTIMES[..] } else { &[] };
         if !usual.is_empty() || !asked.is_empty() {
             let is_runtime = |name: &str| is_one_of(name, usual) || is_one_of(name, &asked);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build::Build;
 use super::outcomes::TargetResult;
-use crate::base::{Digest, Error, Facts, Result, Spanned, list, unique};
+use crate::base::{Digest, Error, Result, Spanned, list, unique};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Capability, Code, GpuDrivers};
 use crate::inspect::{Inspection, Judge, Module, Outcome, Outline, Role, Scan, Verdict};
@@ -16,12 +16,15 @@ use crate::inspect::{Inspection, Judge, Module, Outcome, Outline, Role, Scan, Ve
 const FORMAT: u32 = 1;
 const MOST_CULPRITS: usize = 10;
 
-/// The device code in a target's files. The verdicts are not stored, as they change with the tables.
+/// The device code in a file. The verdicts are not stored, as they change with the tables.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Note {
-    files: Digest,
-    outlines: Vec<(String, Outline)>,
+    digest: Digest,
+    outline: Option<Outline>,
 }
+
+/// A target's, by their paths under `result/`.
+type Notes = BTreeMap<String, Note>;
 
 fn culprits(inspection: &Inspection, outcome: &Outcome) -> String {
     let mut lines = Vec::new();
@@ -37,16 +40,18 @@ fn culprits(inspection: &Inspection, outcome: &Outcome) -> String {
 }
 
 impl Build {
-    fn note(&self, result: &TargetResult, old: Option<&Note>) -> Result<Note> {
-        let files = Facts(result.files.iter().map(|(path, file)| (path.clone(), file.digest)).collect()).key();
-        if let Some(old) = old.filter(|old| old.files == files) {
-            return Ok(old.clone());
-        }
-        let mut outlines = Vec::new();
+    /// Reads only the files that have changed since `old`.
+    fn notes(&self, result: &TargetResult, old: Option<&Notes>) -> Result<Notes> {
+        let mut notes = Notes::new();
         for (path, artifact) in result.artifacts() {
-            outlines.extend(Outline::read(&artifact.to_temp(&self.engine.store)?).map(|outline| (path, outline)));
+            let digest = artifact.file.digest;
+            let note = match old.and_then(|old| old.get(&path)).filter(|note| note.digest == digest) {
+                Some(note) => note.clone(),
+                None => Note { digest, outline: Outline::read(&artifact.to_temp(&self.engine.store)?) },
+            };
+            notes.insert(path, note);
         }
-        Ok(Note { files, outlines })
+        Ok(notes)
     }
 
     /// Whether its `only-capabilities` say that the program does without it on this GPU.
@@ -56,7 +61,7 @@ impl Build {
     }
 
     /// A target's file, less the fatbins of its parts that are meant for other GPUs.
-    fn scan_for(&self, target: &Target, (path, outline): &(String, Outline), gpu: Capability) -> Result<Scan> {
+    fn scan_for(&self, target: &Target, (path, outline): (&String, &Outline), gpu: Capability) -> Result<Scan> {
         let parts = Vec::from_iter(self.setup.dependencies(target).absorbed().chain([target]));
         let for_others = || parts.iter().filter(|part| self.is_meant_for_others(part, gpu));
         let numbers =
@@ -122,16 +127,18 @@ impl Build {
     pub fn check_verdicts(&self, targets: &[(&Target, Arc<TargetResult>)]) -> Result<()> {
         let (store, setup) = (&self.engine.store, &self.setup);
         let path = store.project_file(&setup.config.root, &format!("{}.code-{FORMAT}", setup.result_name));
-        let old: BTreeMap<String, Note> = store.load(&path)?.unwrap_or_default();
+        let old: BTreeMap<String, Notes> = store.load(&path)?.unwrap_or_default();
         let mut notes = old.clone();
         notes.retain(|name, _| setup.config.targets.contains_key(name));
         for (target, result) in targets {
-            notes.insert(target.name.clone(), self.note(result, old.get(&target.name))?);
+            notes.insert(target.name.clone(), self.notes(result, old.get(&target.name))?);
         }
         if notes != old {
             store.save(&path, &notes)?;
         }
-        let outlines = |target: &Target| notes.get(&target.name).map_or(&[][..], |note| &note.outlines);
+        let outlines = |target: &Target| {
+            notes[&target.name].iter().filter_map(|(path, note)| Some((path, note.outline.as_ref()?)))
+        };
         let in_result: HashSet<&str> = targets.iter().map(|(target, _)| target.name.as_str()).collect();
         for (target, _) in targets {
             let mut files = vec![(*target, Vec::from_iter(outlines(target)))];
@@ -139,13 +146,13 @@ impl Build {
                 let is_loaded = |path: &str| {
                     dep.kind == TargetKind::SharedLibrary || dep.command.is_some() && path.ends_with(".so")
                 };
-                files.push((dep, outlines(dep).iter().filter(|(path, _)| is_loaded(path)).collect()));
+                files.push((dep, outlines(dep).filter(|(path, _)| is_loaded(path)).collect()));
             }
             for (owner, files) in files.iter().filter(|(_, files)| !files.is_empty()) {
                 for code in &setup.arches(target).codes {
                     let gpu = code.capability.plain();
                     if !self.is_meant_for_others(owner, gpu) {
-                        let scans = files.iter().map(|file| self.scan_for(owner, file, gpu)).collect::<Result<_>>()?;
+                        let scans = files.iter().map(|file| self.scan_for(owner, *file, gpu)).collect::<Result<_>>()?;
                         self.check_files(target, scans, code)?;
                     }
                 }
