@@ -16,6 +16,8 @@ in
   cudaForwardCompat ? null,
   # Addresses by source, as in { conda-forge = "https://mirror.example.org/conda-forge"; }.
   mirrors ? { },
+  # Whole addresses of wheels and crates, by their keys in the lock's `packages`.
+  addresses ? { },
   # The cudabuild program that builds the targets, in place of the exported copy.
   cudabuild ? null,
   # Directories by input, as --override-input takes them.
@@ -50,7 +52,7 @@ let
   archives = import ./packages.nix {
     inherit lock resolution;
     mirrors = project.sources or { } // mirrors;
-    addresses = project.addresses or { };
+    addresses = project.addresses or { } // addresses;
   };
   built = import ./targets.nix {
     inherit lock resolution project variant overrideInputs;

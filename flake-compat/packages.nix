@@ -16,7 +16,7 @@ let
     else if mirrors ? ${package.source} && !(package ? index) then
       "${builtins.head (builtins.match "(.*[^/])/*" mirrors.${package.source})}/${package.path}"
     else
-      addresses.${id} or (throw "there is no address for ${id}; pass mirrors.${package.source}, or run `cudabuild flake export` online");
+      addresses.${id} or (throw "there is no address for ${id}; pass it in `addresses`, or mirrors.${package.source}, or run `cudabuild flake export` online with the public index");
 
   download =
     id: package:

@@ -7,6 +7,7 @@ use codespan_reporting::files::SimpleFiles;
 use codespan_reporting::term::{self, termcolor::Buffer};
 
 use super::Origin;
+use super::secrets::masked;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -127,7 +128,7 @@ impl Error {
 
     /// Its fixes on one line.
     pub fn advice(&self) -> String {
-        self.0.help.join(", ")
+        masked(&self.0.help.join(", "))
     }
 
     pub fn output(&self) -> &str {
@@ -158,13 +159,13 @@ impl Error {
             parts.push(output.to_owned());
         }
         parts.extend(self.0.help.iter().map(|help| format!("help: {help}")));
-        parts.join("\n")
+        masked(&parts.join("\n"))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&masked(&self.0.message))
     }
 }
 

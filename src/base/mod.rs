@@ -10,6 +10,7 @@ pub mod os;
 mod path;
 mod platform;
 mod published;
+pub mod secrets;
 mod size;
 mod text;
 pub mod tree;

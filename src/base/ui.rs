@@ -103,7 +103,7 @@ pub fn once(text: &str) {
 
 fn status_line(verb: &str, text: impl std::fmt::Display) -> String {
     let style = if color() { AnsiColor::Green.on_default().bold() } else { Style::new() };
-    format!("{style}{verb:>11}{style:#} {text}")
+    format!("{style}{verb:>11}{style:#} {}", super::secrets::masked(&text.to_string()))
 }
 
 pub fn status(verb: &str, text: impl std::fmt::Display) {

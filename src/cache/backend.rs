@@ -55,7 +55,7 @@ impl Backend {
         if let Some(credential) = &config.credential {
             credentials.push((config.url.clone(), credential.clone()));
         }
-        let authorization = Credential::header(&credentials, &config.url);
+        let authorization = Credential::header(&credentials, &config.url)?;
         let (cluster, transport): (_, Arc<dyn Transport>) = if config.url.scheme().starts_with("grpc") {
             let client = Arc::new(cluster::client(config, settings, authorization.as_ref())?);
             (Some(client.clone()), client)

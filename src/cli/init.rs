@@ -77,7 +77,7 @@ fn settings(context: &Context, found: &Guess) -> String {
         // conda-forge, the default source, starts at CUDA 12.
         let off = if installed.version.major() < 12 { "# " } else { "" };
         text += &format!(
-            "# The version that was installed here. Without this line, the newest compatible one is locked.\n{off}version = \"{}\"\n",
+            "# The version that was installed here. Without this line, the newest that fits and has no known bug is locked.\n{off}version = \"{}\"\n",
             installed.version.first(2)
         );
     }

@@ -2,6 +2,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::Context;
+use crate::base::secrets::masked;
 use crate::base::tree::{Change, Node, Value};
 use crate::base::{Result, list, ui, unique};
 use crate::config::Config;
@@ -32,9 +33,9 @@ struct Line {
 fn value(node: &Node) -> Result<toml::Value> {
     Ok(match &node.value {
         Value::Flag(flag) => (*flag).into(),
-        Value::Text(text) | Value::Number(text) => text.as_str().into(),
+        Value::Text(text) | Value::Number(text) => masked(text).into(),
         Value::List(items) => items.iter().map(value).collect::<Result<Vec<_>>>()?.into(),
-        Value::Edit { .. } => node.texts()?.into_iter().map(|text| text.value).collect::<Vec<_>>().into(),
+        Value::Edit { .. } => node.texts()?.into_iter().map(|text| masked(&text)).collect::<Vec<_>>().into(),
         Value::Table(table) => {
             toml::Value::Table(table.iter().map(|(key, node)| Ok((key.clone(), value(node)?))).collect::<Result<_>>()?)
         }

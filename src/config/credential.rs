@@ -3,6 +3,8 @@
 use base64::Engine;
 use url::Url;
 
+use crate::base::Result;
+
 #[derive(Clone)]
 pub enum Credential {
     Token(String),
@@ -11,17 +13,25 @@ pub enum Credential {
 
 impl Credential {
     /// The `Authorization` header for `url`, from the longest prefix that it starts with.
-    pub fn header(credentials: &[(Url, Self)], url: &Url) -> Option<http::HeaderValue> {
+    pub fn header(credentials: &[(Url, Self)], url: &Url) -> Result<Option<http::HeaderValue>> {
         let matching = credentials.iter().filter(|(prefix, _)| url.as_str().starts_with(prefix.as_str()));
-        let text = match &matching.max_by_key(|(prefix, _)| prefix.as_str().len())?.1 {
-            Self::Token(token) => format!("Bearer {token}"),
+        let Some((prefix, credential)) = matching.max_by_key(|(prefix, _)| prefix.as_str().len()) else {
+            return Ok(None);
+        };
+        // A secret that was read from a file often keeps the end of its line.
+        let text = match credential {
+            Self::Token(token) => format!("Bearer {}", token.trim()),
             Self::Password { user, password } => {
-                format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")))
+                let pair = format!("{user}:{}", password.trim_end_matches(['\r', '\n']));
+                format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair))
             }
         };
-        let mut value = http::HeaderValue::from_str(&text).ok()?;
+        let mut value = http::HeaderValue::from_str(&text).map_err(|_| {
+            invalid!("the token for {} has a line break or a control character in it", prefix.authority())
+                .help("correct it under [credentials] in your cudabuild configuration, or in the variable named there")
+        })?;
         value.set_sensitive(true);
-        Some(value)
+        Ok(Some(value))
     }
 
     pub fn take_from(url: &mut Url) -> Option<Self> {

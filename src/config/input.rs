@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use crate::base::secrets::has_credential;
 use crate::base::tree::Node;
 use crate::base::{Origin, Result, Sha256, Spanned, VersionReq};
 
@@ -53,7 +54,7 @@ impl Location {
     fn read(node: &Node) -> Result<Self> {
         let only = |keys: &[&str]| node.keys(&[keys, &OTHER_KEYS].concat());
         let public = |address: Spanned<String>| match url::Url::parse(&address) {
-            Ok(url) if url.password().is_some() || url.scheme().starts_with("http") && !url.username().is_empty() => {
+            Ok(url) if has_credential(&url) => {
                 Err(invalid!("{}: this URL contains a credential, which would be written to the lock", address.origin)
                     .help("give it to git, or put it under [credentials] in your cudabuild configuration"))
             }

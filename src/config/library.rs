@@ -1,6 +1,7 @@
 //! One entry of `[libraries]`, and what the tables add to it.
 
 use super::{Config, Library, Source, Subject, TORCH};
+use crate::base::secrets::has_credential;
 use crate::base::tree::Node;
 use crate::base::{Result, Spanned};
 use crate::cuda::{KnownLibrary, Tables};
@@ -24,7 +25,7 @@ fn index_address(index: &Spanned<String>, source: &Source) -> Result<String> {
     }
     match url::Url::parse(index) {
         // The line is not quoted, as it holds the secret.
-        Ok(url) if url.password().is_some() || !url.username().is_empty() => {
+        Ok(url) if has_credential(&url) => {
             Err(invalid!("{}: the lock would record the password in this `index`", index.origin)
                 .help("give it under [credentials] in your cudabuild configuration"))
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{Input, Target};
 use crate::base::tree::Node;
-use crate::base::{Origin, Platform, Result, Spanned, Version, VersionReq};
+use crate::base::{Error, Origin, Platform, Result, Spanned, Version, VersionReq};
 use crate::cuda::{Arches, CapabilityList, Compress, GpuSets, Tables};
 
 pub struct Config {
@@ -148,6 +148,12 @@ pub struct InputRange {
 /// A timestamp, or for a date the end of that day in UTC.
 pub fn parse_date(text: &str) -> Option<jiff::Timestamp> {
     text.parse().or_else(|_| format!("{text}T23:59:59Z").parse()).ok()
+}
+
+/// The error for a package that `exclude-newer` cannot be applied to.
+pub fn undated(what: &str) -> Error {
+    invalid!("`exclude-newer` is set, but the source of {what} does not say when it was published")
+        .help("use an index or a mirror that gives upload times, or remove `exclude-newer` and name exact versions")
 }
 
 impl Source {

@@ -85,6 +85,17 @@ impl GpuSets {
         self.get(GpuSet::Supported).is_some_and(|supported| supported.contains(&capability))
     }
 
+    /// The same, with the GPUs in `rows` placed as they are in `today`.
+    pub fn following(mut self, rows: &[Capability], today: &Self) -> Self {
+        for (key, Members(members)) in &mut self.0 {
+            let stated = today.0.get(key).into_iter().flat_map(|set| &set.0).filter(|one| rows.contains(&one.plain()));
+            members.retain(|one| !rows.contains(&one.plain()));
+            members.extend(stated);
+            members.sort_by_key(|one| one.number);
+        }
+        self
+    }
+
     /// The same, with all that `gpus` supports besides.
     pub fn also_supporting(mut self, gpus: &Gpus, cuda: &Version) -> Self {
         let supported = &mut self.0.entry(GpuSet::Supported.key()).or_insert(Members(Vec::new())).0;

@@ -109,6 +109,21 @@ impl Tables {
         here.map(|(nvcc, _)| nvcc.clone()).collect()
     }
 
+    /// The known bugs of a release of "cuda" or of a library.
+    pub fn faults_of<'a>(&'a self, name: &'a str, version: &'a Version) -> impl Iterator<Item = &'a Fault> {
+        self.faults.iter().filter(move |fault| fault.of == name && fault.versions.allows(version))
+    }
+
+    pub fn is_sound(&self, name: &str, version: &Version) -> bool {
+        self.faults_of(name, version).next().is_none()
+    }
+
+    /// The keys of the project's own rows in a table, such as "gpu".
+    pub fn own_rows(&self, table: &str) -> Vec<&str> {
+        let rows = self.project.iter().flat_map(|rows| rows.section(table).unwrap_or_default());
+        rows.map(|row| row.key.as_str()).collect()
+    }
+
     pub fn gpu(&self, capability: Capability) -> Option<&Gpu> {
         self.gpus.get(&capability.plain())
     }
@@ -177,6 +192,12 @@ impl Tables {
                 || known.pypi.as_deref() == Some(wheel)
         };
         self.libraries.iter().find(holds).map(|(name, _)| name.as_str())
+    }
+
+    /// The same for a package of any source.
+    pub fn library_of(&self, package: &str) -> Option<&str> {
+        let on_conda = || self.libraries.iter().find(|(_, known)| known.conda_names().contains(&package));
+        self.library_in(package).or_else(|| Some(on_conda()?.0))
     }
 
     /// The library that this is a file of, if it is known to launch only the fatbins that fit the GPU.

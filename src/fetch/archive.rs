@@ -14,7 +14,7 @@ impl Fetcher {
     pub async fn pin_download(&self, url: &Url, describe: impl Fn(Sha256, u64) -> Package) -> Result<Package> {
         let temp = self.store.temp();
         ui::status("Fetching", net::shown(url));
-        self.net.download(url, &temp, url.path(), None).await?;
+        self.net.download(url, &temp, url.path().rsplit('/').next().unwrap_or_default(), None).await?;
         let package = describe(Sha256::of_file(&temp)?, fs_err::metadata(&*temp)?.len());
         self.unpack(&package, Archive { path: temp.clone(), is_kept: false }).await?;
         Ok(package)
@@ -113,7 +113,9 @@ impl Fetcher {
         }
         let fetch = async {
             let found = match package.source {
-                Registry::Git => self.pin_git(&package.name, &package.path, &package.version).await?.sha256,
+                Registry::Git => {
+                    self.pin_git(&package.name, &package.path, &package.version, Some(package.sha256)).await?.sha256
+                }
                 Registry::Path => {
                     let store = self.store.clone();
                     let root = self.project().join(&package.path);
@@ -148,6 +150,7 @@ impl Fetcher {
     /// The directory of an input: the archive's one top directory, where it has just one.
     pub async fn input(&self, package: &Package) -> Result<PathBuf> {
         let root = self.unpacked(package).await?;
+        self.refuse_pointers(package, &root)?;
         let top: Vec<PathBuf> = fs_err::read_dir(&root)?.flatten().map(|entry| entry.path()).take(2).collect();
         Ok(match top.as_slice() {
             [only] if only.is_dir() && package.source != Registry::Git => only.clone(),

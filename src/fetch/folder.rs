@@ -77,7 +77,8 @@ impl Fetcher {
     /// Takes a git package from a checkout that something else made.
     pub fn adopt_checkout(&self, package: &Package, checkout: &Path) -> Result<()> {
         if import(&self.store, checkout, false)?.0 != package.sha256 {
-            return Err(failed!("{} is not what the lock pins for {}", checkout.display(), package.name));
+            return Err(failed!("{} is not what the lock pins for {}", checkout.display(), package.name)
+                .help("Nix fetches no Git LFS content; pass a whole checkout of such an input in `overrideInputs`"));
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::{Fetcher, Package, Registry, folder};
-use crate::base::{RelPath, Result, Sha256, blocking, os, ui};
+use crate::base::{RelPath, Result, Sha256, blocking, os, ui, unique};
 use crate::store::Store;
 
 /// git's modes.
@@ -94,6 +94,19 @@ fn tracked(top: &Path, within: &RelPath, all: &mut Vec<Tracked>) -> Result<()> {
     Ok(())
 }
 
+/// Replaces the pointers of a checkout and its submodules with their files.
+fn pull_large_files(top: &Path, pointers: &[RelPath]) -> Result<()> {
+    let mut all = Vec::new();
+    tracked(top, &RelPath::default(), &mut all)?;
+    for repository in unique(all.iter().filter(|one| pointers.contains(&one.path)).map(|one| &one.repository)) {
+        git(repository, &["lfs", "install", "--local", "--skip-repo"])
+            .map_err(|error| error.help("install git-lfs"))?;
+        // The empty lists override any settings that would leave files out.
+        git(repository, &["lfs", "pull", "--include=", "--exclude="])?;
+    }
+    Ok(())
+}
+
 /// Copies a checkout into the store, and returns the hash and the size of what was copied.
 fn import(store: &Store, top: &Path) -> Result<(Sha256, u64)> {
     let (mut all, mut tree) = (Vec::new(), store.new_tree()?);
@@ -127,21 +140,31 @@ fn import(store: &Store, top: &Path) -> Result<(Sha256, u64)> {
 }
 
 impl Fetcher {
-    /// Brings a checkout into the store.
-    pub async fn pin_git(&self, name: &str, address: &str, reference: &str) -> Result<Package> {
+    /// Brings a checkout into the store, with its Git LFS content unless `pinned` is the hash without that.
+    pub async fn pin_git(&self, name: &str, address: &str, reference: &str, pinned: Option<Sha256>) -> Result<Package> {
         if self.net.offline {
             return Err(self.net.advise(failed!("{address} is not in the store, and --offline forbids fetching it")));
         }
         ui::status("Fetching", format!("{address} {reference}"));
         let local = self.project().join(address);
         let from = if local.is_dir() { local.to_string_lossy().into_owned() } else { address.to_owned() };
-        let store = self.store.clone();
-        let reference = reference.to_owned();
-        let (commit, (sha256, size)) = blocking(move || {
-            let temp = store.temp();
-            Ok((check_out(&temp, &from, &reference)?, import(&store, &temp)?))
-        })
-        .await?;
-        Ok(Package::new(Registry::Git, name, commit, address.to_owned(), size, sha256))
+        let (temp, reference) = (self.store.temp(), reference.to_owned());
+        let (store, top) = (self.store.clone(), temp.to_path_buf());
+        let (commit, mut tree) =
+            blocking(move || Ok((check_out(&top, &from, &reference)?, import(&store, &top)?))).await?;
+        let pointers_in =
+            |sha256| self.store.tree(sha256)?.map_or(Ok(Vec::new()), |root| self.pointers_in(&root, Registry::Git));
+        let pointers = pointers_in(tree.0)?;
+        if !pointers.is_empty() && pinned != Some(tree.0) {
+            let (store, top, doing) =
+                (self.store.clone(), temp.to_path_buf(), format!("cannot fetch {} from Git LFS", pointers[0]));
+            let pulled = blocking(move || pull_large_files(&top, &pointers).and_then(|()| import(&store, &top))).await;
+            tree = pulled.map_err(|error| error.context(doing))?;
+            if let Some(left) = pointers_in(tree.0)?.first() {
+                let error = failed!("Git LFS left a pointer in place of {left}");
+                return Err(error.help("check the file out by hand, and take that directory as a `path` input"));
+            }
+        }
+        Ok(Package::new(Registry::Git, name, commit, address.to_owned(), tree.1, tree.0))
     }
 }

@@ -8,6 +8,7 @@ mod floor;
 mod folder;
 mod git;
 mod import_library;
+mod lfs;
 mod net;
 pub mod open;
 mod package;
@@ -37,10 +38,13 @@ use url::Url;
 pub use wheel::{Wheel, marker_environment};
 
 use crate::base::{Digest, Result, guard};
-use crate::config::Settings;
+use crate::config::{Listing, PythonIndexes, Settings, conda_forge};
 use crate::store::{Shelf, Store};
 
 const DOWNLOADS_AT_ONCE: usize = 8;
+
+/// By the index that the manifest names, and by project.
+type Listed = HashMap<(Option<String>, String), Arc<[Wheel]>>;
 
 pub struct Fetcher {
     pub store: Arc<Store>,
@@ -54,9 +58,11 @@ pub struct Fetcher {
     pub caches: OnceLock<Arc<crate::cache::Caches>>,
     /// A directory of installed wheels, whose files need not be downloaded again.
     pub site_packages: OnceLock<PathBuf>,
-    python_index: tokio::sync::OnceCell<Result<Url>>,
+    python_indexes: OnceLock<Result<PythonIndexes>>,
+    public_index: tokio::sync::OnceCell<Result<Listing>>,
+    conda_forge: OnceLock<Result<Url>>,
     pages: Mutex<HashMap<Url, Option<Arc<Page>>>>,
-    wheels: Mutex<HashMap<Url, Arc<[Wheel]>>>,
+    wheels: Mutex<Listed>,
 }
 
 pub struct Page {
@@ -69,7 +75,7 @@ impl Fetcher {
     pub fn new(settings: Settings, offline: bool) -> Result<Self> {
         let settings = Arc::new(settings);
         let store = Arc::new(Store::open(&settings.store)?.limited_to(settings.max_cache_size));
-        let net = Net::new(settings.clone(), offline);
+        let net = Net::new(&settings, offline);
         Ok(Self {
             store,
             net,
@@ -80,7 +86,9 @@ impl Fetcher {
             #[cfg(unix)]
             caches: OnceLock::new(),
             site_packages: OnceLock::new(),
-            python_index: Default::default(),
+            python_indexes: OnceLock::new(),
+            public_index: Default::default(),
+            conda_forge: OnceLock::new(),
             wheels: Mutex::default(),
             pages: Mutex::default(),
         })
@@ -92,6 +100,11 @@ impl Fetcher {
 
     /// A page of a package index, fetched once in a run. `--offline` uses the last saved copy.
     pub async fn page(&self, url: &Url, accept: &str) -> Result<Option<Arc<Page>>> {
+        self.page_unless(url, accept, &[]).await
+    }
+
+    /// The same, where the statuses in `absent` count as 404.
+    async fn page_unless(&self, url: &Url, accept: &str, absent: &[u16]) -> Result<Option<Arc<Page>>> {
         if let Some(known) = guard(&self.pages).get(url) {
             return Ok(known.clone());
         }
@@ -100,7 +113,7 @@ impl Fetcher {
         let kept = if self.net.offline { self.store.load::<Option<String>>(&copy)? } else { None };
         let page = match kept {
             Some(text) => text.map(|text| Page { text, url: self.store.load(&moved).ok().flatten() }),
-            None => self.net.located_document(url, accept).await?.map(|(bytes, last)| Page {
+            None => self.net.located_document(url, accept, absent).await?.map(|(bytes, last)| Page {
                 text: String::from_utf8_lossy(&bytes).into_owned(),
                 url: (last != *url).then(|| shown(&last)),
             }),
@@ -112,9 +125,14 @@ impl Fetcher {
         Ok(guard(&self.pages).entry(url.clone()).or_insert(page.map(Arc::new)).clone())
     }
 
-    /// The user's mirror, or else the registry's default URL.
+    /// The user's mirror; else what conda's settings say of conda-forge; else the registry's default URL.
     pub fn base(&self, registry: Registry) -> Result<Url> {
-        self.settings.mirrors.get(registry.name()).cloned().map_or_else(|| self.home(registry), Ok)
+        let of_conda = || self.net.adopt(conda_forge(&self.home(registry)?.join("..")?)?);
+        match self.settings.mirrors.get(registry.name()) {
+            Some(mirror) => Ok(mirror.clone()),
+            None if registry == Registry::CondaForge => self.conda_forge.get_or_init(of_conda).clone(),
+            None => self.home(registry),
+        }
     }
 
     /// The default URL, as the registry's own client defines it.

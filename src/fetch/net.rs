@@ -2,27 +2,28 @@
 
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, AUTHORIZATION, RANGE};
 use reqwest::{Request, Response, StatusCode};
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, RequestBuilder};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use url::Url;
 
 use crate::base::http::{USER_AGENT, is_transient};
-use crate::base::{Error, Result, os, ui};
+use crate::base::{Error, Result, guard, os, secrets, ui};
 use crate::config::{Credential, Settings};
 
 const TRIES: u32 = 4;
 
 pub struct Net {
     pub offline: bool,
-    settings: Arc<Settings>,
     client: OnceLock<Result<ClientWithMiddleware>>,
-    /// Credentials that were embedded in a URL, by that URL's host.
-    adopted: std::sync::Mutex<Vec<(Url, Credential)>>,
+    credentials: Credentials,
 }
+
+/// By URL prefix: those that were embedded in an address, and then the user's.
+type Credentials = Arc<Mutex<Vec<(Url, Credential)>>>;
 
 /// A URL without its credentials and query string, for messages.
 pub fn shown(url: &Url) -> String {
@@ -37,7 +38,7 @@ async fn back_off(failures: u32) {
 }
 
 /// Adds credentials, and retries transient failures. The conda index's requests go through it too.
-struct Persist(Arc<Settings>);
+struct Persist(Credentials);
 
 #[async_trait::async_trait]
 impl Middleware for Persist {
@@ -47,7 +48,9 @@ impl Middleware for Persist {
         extensions: &mut http::Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
-        if let Some(value) = Credential::header(&self.0.credentials, request.url()) {
+        let header = Credential::header(&guard(&self.0), request.url());
+        let unusable = |error: Error| reqwest_middleware::Error::middleware(std::io::Error::other(error.to_string()));
+        if let Some(value) = header.map_err(unusable)? {
             request.headers_mut().insert(AUTHORIZATION, value);
         }
         for failures in 0..TRIES - 1 {
@@ -62,15 +65,18 @@ impl Middleware for Persist {
 }
 
 impl Net {
-    pub fn new(settings: Arc<Settings>, offline: bool) -> Self {
-        Self { offline, settings, client: OnceLock::new(), adopted: std::sync::Mutex::default() }
+    pub fn new(settings: &Settings, offline: bool) -> Self {
+        settings.mirrors.values().for_each(secrets::hide_path);
+        Self { offline, client: OnceLock::new(), credentials: Arc::new(Mutex::new(settings.credentials.clone())) }
     }
 
-    /// Parses a base URL, and moves any password in it to the credentials.
-    pub fn adopt(&self, address: &str) -> Result<Url> {
-        let mut url: Url = format!("{}/", address.trim_end_matches('/')).parse()?;
+    /// Takes an address from another tool's settings, and moves any password in it to the credentials.
+    pub fn adopt(&self, mut url: Url) -> Result<Url> {
+        secrets::hide_path(&url);
         if let Some(credential) = Credential::take_from(&mut url) {
-            crate::base::guard(&self.adopted).push((url.join("/")?, credential));
+            // Its files may lie elsewhere on that host.
+            let entries = [(url.join("/")?, credential.clone()), (url.clone(), credential)];
+            guard(&self.credentials).splice(..0, entries);
         }
         Ok(url)
     }
@@ -84,12 +90,7 @@ impl Net {
             return 0;
         }
         let Ok(client) = self.client() else { return 0 };
-        let response = self
-            .with_adopted(client.head(url.clone()), url)
-            .send()
-            .await
-            .ok()
-            .filter(|response| response.status().is_success());
+        let response = client.head(url.clone()).send().await.ok().filter(|response| response.status().is_success());
         response.and_then(|response| response.headers().get("content-length")?.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 
@@ -105,7 +106,7 @@ impl Net {
                 let read = || Result::<_>::Ok(reqwest::Certificate::from_pem_bundle(&fs_err::read(path)?)?);
                 client = client.tls_certs_only(read().map_err(|error| error.context("cannot use SSL_CERT_FILE"))?);
             }
-            Ok(ClientBuilder::new(client.build()?).with(Persist(self.settings.clone())).build())
+            Ok(ClientBuilder::new(client.build()?).with(Persist(self.credentials.clone())).build())
         };
         self.client.get_or_init(build).as_ref().map_err(Error::clone)
     }
@@ -118,13 +119,6 @@ impl Net {
         })
     }
 
-    fn with_adopted(&self, request: RequestBuilder, url: &Url) -> RequestBuilder {
-        match Credential::header(&crate::base::guard(&self.adopted), url) {
-            Some(value) => request.header(AUTHORIZATION, value),
-            None => request,
-        }
-    }
-
     async fn get(&self, url: &Url, header: Option<(http::HeaderName, String)>) -> Result<Response> {
         if self.offline {
             return Err(self.advise(failed!("{} is not in the store, and --offline forbids fetching it", shown(url))));
@@ -133,7 +127,6 @@ impl Net {
         if let Some((name, value)) = header {
             request = request.header(name, value);
         }
-        let request = self.with_adopted(request, url);
         let response =
             ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), request.send()).await;
         response.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
@@ -145,11 +138,11 @@ impl Net {
 
     /// A small document, or `None` where the server has none.
     pub async fn document(&self, url: &Url, accept: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.located_document(url, accept).await?.map(|(bytes, _)| bytes))
+        Ok(self.located_document(url, accept, &[]).await?.map(|(bytes, _)| bytes))
     }
 
-    /// The same, with the address that any redirects led to.
-    pub async fn located_document(&self, url: &Url, accept: &str) -> Result<Option<(Vec<u8>, Url)>> {
+    /// The same, with the address that any redirects led to. The statuses in `absent` count as 404.
+    pub async fn located_document(&self, url: &Url, accept: &str, absent: &[u16]) -> Result<Option<(Vec<u8>, Url)>> {
         if let Some(path) = local(url) {
             let path = if path.is_dir() { path.join("index.html") } else { path };
             return Ok(path.exists().then(|| fs_err::read(path)).transpose()?.map(|bytes| (bytes, url.clone())));
@@ -159,7 +152,7 @@ impl Net {
             let response = self.get(url, Some((ACCEPT, accept.to_owned()))).await?;
             let last = response.url().clone();
             match response.status() {
-                StatusCode::NOT_FOUND => return Ok(None),
+                status if status == StatusCode::NOT_FOUND || absent.contains(&status.as_u16()) => return Ok(None),
                 status if !status.is_success() => return Err(self.refused(url, status)),
                 _ => match response.bytes().await {
                     Ok(body) => return Ok(Some((body.into(), last))),
@@ -243,6 +236,6 @@ impl Net {
     }
 }
 
-fn local(url: &Url) -> Option<std::path::PathBuf> {
+pub(super) fn local(url: &Url) -> Option<std::path::PathBuf> {
     if url.scheme() == "file" { url.to_file_path().ok() } else { None }
 }

@@ -64,28 +64,21 @@ impl Fetcher {
         if size > 0 { Ok(size) } else { self.measure(&wheel.package).await }
     }
 
-    /// `name` is a path, or the name of a file in `.dist-info`. The outer `None` is for a large wheel whose index
-    /// gives no parts of it, unless `may_download`.
-    async fn read_file(
-        &self,
-        wheel: &Wheel,
-        name: &'static str,
-        may_download: bool,
-    ) -> Result<Option<Option<Vec<u8>>>> {
+    /// `name` is a path, or the name of a file in `.dist-info`. The wheel is downloaded if its index gives no parts.
+    async fn read_file(&self, wheel: &Wheel, name: &'static str) -> Result<Option<Vec<u8>>> {
         let is_it = move |path: &str| path == name || in_dist_info(path) == Some(name);
         if self.stored(&wheel.package)?.is_none() {
             let size = self.wheel_size(wheel).await?;
             if size > SMALL {
                 let read = move |mut archive| Ok(read_members(&mut archive, is_it)?.into_values().next());
-                let found = self.net.with_zip(&wheel.url, size, read).await?;
-                if found.is_some() || !may_download {
+                if let Some(found) = self.net.with_zip(&wheel.url, size, read).await? {
                     return Ok(found);
                 }
             }
         }
         let root = self.unpacked(&wheel.package).await?;
         let path = self.store.listing(&root)?.into_keys().find(|path| is_it(path.as_str()));
-        Ok(Some(path.map(|path| fs_err::read(root.join(path))).transpose()?))
+        Ok(path.map(|path| fs_err::read(root.join(path))).transpose()?)
     }
 
     /// `None` if the wheel has no such file. The store keeps the answer.
@@ -97,9 +90,8 @@ impl Fetcher {
             Some(Some(file)) if self.store.read_blob(&file, &mut bytes)? => return Ok(Some(bytes)),
             _ => {}
         }
-        let found = self.read_file(wheel, name, true).await;
-        let found =
-            found.map_err(|error| error.context(format!("cannot read {name} in {}", wheel.package.path)))?.flatten();
+        let found = self.read_file(wheel, name).await;
+        let found = found.map_err(|error| error.context(format!("cannot read {name} in {}", wheel.package.path)))?;
         let keep = |bytes: &Vec<u8>| {
             let temp = self.store.temp();
             fs_err::write(&*temp, bytes)?;
@@ -113,31 +105,21 @@ impl Fetcher {
         Ok(self.wheel_file(wheel, "RECORD").await?.map(Sha256::of))
     }
 
-    /// `None` for a large wheel whose index gives neither its metadata nor parts of it.
-    pub async fn wheel_metadata(&self, wheel: &Wheel) -> Result<Option<Metadata>> {
+    pub async fn wheel_metadata(&self, wheel: &Wheel) -> Result<Metadata> {
         let read = async {
             let copy = self.store.path(Shelf::Index, Digest::of(format!("METADATA {}", wheel.package.sha256)));
             if let Some(text) = self.store.load::<String>(&copy)? {
-                return Metadata::parse(&text).map(Some);
+                return Metadata::parse(&text);
             }
-            let Some(bytes) = self.metadata_bytes(wheel).await? else { return Ok(None) };
+            let bytes = self.metadata_bytes(wheel).await?;
             let text = String::from_utf8_lossy(&bytes);
             let metadata = Metadata::parse(&text)?;
-            self.store.save(&copy, &text).map(|()| Some(metadata))
+            self.store.save(&copy, &text).map(|()| metadata)
         };
         read.await.map_err(|error| error.context(format!("cannot read what {} requires", wheel.package.path)))
     }
 
-    /// Downloads the whole wheel if it must.
-    pub async fn wheel_metadata_at_any_cost(&self, wheel: &Wheel) -> Result<Metadata> {
-        if let Some(metadata) = self.wheel_metadata(wheel).await? {
-            return Ok(metadata);
-        }
-        self.unpacked(&wheel.package).await?;
-        self.wheel_metadata(wheel).await?.ok_or_else(|| failed!("{} has left the store", wheel.package.path))
-    }
-
-    async fn metadata_bytes(&self, wheel: &Wheel) -> Result<Option<Vec<u8>>> {
+    async fn metadata_bytes(&self, wheel: &Wheel) -> Result<Vec<u8>> {
         if self.stored(&wheel.package)?.is_none() {
             let mut beside = wheel.url.clone();
             beside.set_path(&format!("{}.metadata", wheel.url.path()));
@@ -145,13 +127,10 @@ impl Fetcher {
             if let Ok(Some(bytes)) = self.net.document(&beside, "*/*").await
                 && bytes.starts_with(b"Metadata-Version:")
             {
-                return Ok(Some(bytes));
+                return Ok(bytes);
             }
         }
-        self.read_file(wheel, "METADATA", false)
-            .await?
-            .map(|found| found.ok_or_else(|| failed!("it has no METADATA")))
-            .transpose()
+        self.read_file(wheel, "METADATA").await?.ok_or_else(|| failed!("it has no METADATA"))
     }
 }
 

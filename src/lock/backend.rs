@@ -73,8 +73,7 @@ impl Catalog for Wheels<'_> {
         _: &[Candidate<Package>],
     ) -> Result<Fit<Option<Candidate<Package>>>> {
         let (query, wheel, (project, extra)) = (self.query, &offer.detail, split(subject));
-        let (metadata, by) =
-            (query.fetcher.wheel_metadata_at_any_cost(wheel).await?, format!("{project} {}", wheel.version));
+        let (metadata, by) = (query.fetcher.wheel_metadata(wheel).await?, format!("{project} {}", wheel.version));
         let itself: pep508_rs::Requirement = format!("{project}=={}", wheel.version).parse()?;
         let mut required = metadata.requires(query.request.build, query.python(), extra.as_slice())?;
         required.extend(extra.as_ref().map(|_| &itself));

@@ -68,7 +68,7 @@ impl<'a> Offered<'a> {
         releases.retain(|one| !allows(&one.cuda) || one.likely.iter().all(allows));
         releases.sort_by_key(|one| {
             let is_near = pins.cuda.as_ref().is_some_and(|pin| one.cuda.starts_with(pin));
-            (!one.is_pinned, !pins.has_cuda(&one.cuda), !is_near)
+            (!one.is_pinned, !pins.has_cuda(&one.cuda), !is_near, !config.tables.is_sound("cuda", &one.cuda))
         });
         let offer = |one: Release| Offer { versions: vec![Published::Numbers(one.cuda.clone())], detail: Some(one) };
         Ok(releases.into_iter().map(offer).collect())
@@ -90,7 +90,7 @@ impl<'a> Offered<'a> {
         Ok(Ok(Picked { toolkit: Some(toolkit), supply, runtime }))
     }
 
-    /// The pinned version, the tables' default, and then the source's own order.
+    /// The pinned version, those with no known bug, the tables' default, and then the source's own order.
     async fn library_versions(&self, name: &str, toolkit: &ChosenToolkit) -> Result<Vec<Vec<Published>>> {
         let (tables, pins, library) = (&self.query.request.config.tables, self.query.pins, self.library(name));
         let (source, known) = (sources::of_library(name, &library), tables.libraries.get(name));
@@ -106,16 +106,26 @@ impl<'a> Offered<'a> {
                 .any(|one| one.version == text && tables.library_in(&one.name).unwrap_or(&one.name) == name);
             let is_default =
                 library.version.is_any() && known.is_some_and(|known| known.is_default(&numbers, &toolkit.cuda));
-            [keeps_pin && is_pinned, keeps_pin && is_file, is_default].map(|is_preferred| !is_preferred)
+            [keeps_pin && is_pinned, keeps_pin && is_file, tables.is_sound(name, &numbers), is_default]
+                .map(|is_preferred| !is_preferred)
         };
         versions.sort_by_cached_key(rank);
         if !source.leaves_versions_to_the_solver() {
             return Ok(versions.into_iter().map(|version| vec![version]).collect());
         }
-        // The solver keeps pins by itself, but knows of no default.
-        let has_default = versions.iter().any(|version| !rank(version)[2]);
-        let preferred = versions.iter().filter(|version| rank(version).contains(&false)).cloned().collect();
-        Ok(has_default.then_some(preferred).into_iter().chain([versions]).collect())
+        // The solver keeps pins by itself, but knows of no default and no bug.
+        let group = |is_wanted: fn([bool; 2]) -> bool| {
+            let is_in = |version: &&Published| {
+                let [pinned, file, sound, default] = rank(version).map(|is_last| !is_last);
+                pinned || file || is_wanted([sound, default])
+            };
+            Vec::from_iter(versions.iter().filter(is_in).cloned())
+        };
+        let has_default = versions.iter().any(|version| !rank(version)[3]);
+        let defaults = has_default.then(|| group(|[sound, default]| sound && default));
+        let mut groups = Vec::from_iter(defaults.into_iter().chain([group(|[sound, _]| sound), group(|_| true)]));
+        groups.dedup();
+        Ok(groups)
     }
 
     async fn library_candidate(
@@ -158,6 +168,14 @@ impl<'a> Offered<'a> {
             *label = package.numbers();
         }
         let mut requires = std::mem::take(&mut supply.requires);
+        // torch loads what it pins, whether or not the project declares that.
+        for one in requires.iter().filter(|one| one.is_constraint) {
+            if let (Subject::Library(loaded), Some(oldest)) = (&one.subject, one.range.oldest())
+                && let Err(found) = request.library_driver(loaded, &oldest, &toolkit.cuda, &library.version.origin)
+            {
+                return Ok(clash(found.stage, one.label(found.error)));
+            }
+        }
         for need in
             tables.libraries.get(name).filter(|_| source.needs_the_tables()).into_iter().flat_map(|one| &one.needs)
         {

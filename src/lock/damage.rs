@@ -1,11 +1,11 @@
 //! Checks that a resolution is consistent. A merge or an edit can leave valid JSON that the solver would never write.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::format::{Component, FILE, Lock, Resolution};
 use super::solve::spec_name;
 use crate::base::{Error, Version};
+use crate::config::TORCH;
 use crate::cuda::Tables;
 use crate::fetch::{Package, Registry};
 
@@ -45,6 +45,10 @@ fn unmet(packages: &[&Package], among: &[&Package]) -> Option<String> {
     })
 }
 
+fn wrong(what: &str, label: Option<&Version>, real: &Version) -> Option<String> {
+    Some(format!("says {what} {}, but has {real}", label.map_or("null".to_owned(), Version::to_string)))
+}
+
 impl Resolution {
     /// Checks for the top-level packages that every toolchain and runtime has, as no dependency reveals their absence.
     fn lacks_a_root(&self, toolchain: &[&Package], runtime: &[&Package]) -> Option<String> {
@@ -76,10 +80,23 @@ impl Resolution {
         NVCC.iter().find_map(|name| version_of(&toolchain, name))
     }
 
-    fn wrong_label(&self, lock: &Lock, toolchain: &[&Package]) -> Option<String> {
-        let wrong = |what: &str, label: Option<&Version>, real: &Version| {
-            Some(format!("says {what} {}, but has {real}", label.map_or("null".to_owned(), Version::to_string)))
-        };
+    /// The release that its nvcc belongs to, with that nvcc, if the label names another.
+    fn real_release(&self, lock: &Lock) -> Option<(Version, Version)> {
+        let nvcc = self.nvcc(lock)?;
+        let is_other_minor = nvcc.first(2) != self.cuda.first(2);
+        // Only conda-forge's patch releases are told by the tables.
+        if !is_other_minor && (self.source != "conda-forge" || self.cuda.precision() < 3) {
+            return None;
+        }
+        let (tables, runtime) = (Tables::load(None).ok()?, described(lock, &self.runtime));
+        let cudart = CUDART.iter().find_map(|name| version_of(&runtime, name));
+        let release = tables.release_of(&nvcc, |one| Some(one) == cudart.as_ref());
+        let labelled = tables.toolkit(&self.cuda).and_then(|row| row.releases.get(&self.cuda));
+        let is_other_patch = release.precision() > 2 && labelled.is_some_and(|(its, _)| *its != nvcc);
+        (is_other_minor || is_other_patch).then_some((release, nvcc))
+    }
+
+    fn wrong_host(&self, toolchain: &[&Package]) -> Option<String> {
         let target = self.slot.platform.conda();
         for name in [format!("gxx_impl_{target}"), format!("gcc_impl_{target}")] {
             let gcc = version_of(toolchain, &name)?;
@@ -91,7 +108,11 @@ impl Resolution {
         if self.glibc.as_ref().is_none_or(|glibc| *glibc < sysroot) {
             return wrong("glibc", self.glibc.as_ref(), &sysroot);
         }
-        if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
+        None
+    }
+
+    fn wrong_label(&self, lock: &Lock) -> Option<String> {
+        if let Some((_, nvcc)) = self.real_release(lock) {
             return wrong("CUDA", Some(&self.cuda), &nvcc);
         }
         for (name, component) in self.libraries.iter().chain(&self.tools) {
@@ -106,6 +127,21 @@ impl Resolution {
             }
         }
         None
+    }
+
+    /// Another version of a declared library, which a program may load in its place. Of torch's, only headers are used.
+    fn second_version(&self, lock: &Lock) -> Option<String> {
+        if self.libraries.len() < 2 {
+            return None;
+        }
+        let tables = Tables::load(None).ok()?;
+        let ids = self.libraries.iter().filter(|(name, _)| *name != TORCH).flat_map(|(_, one)| &one.packages);
+        described(lock, ids).into_iter().find_map(|package| {
+            let name = tables.library_in(&package.name)?;
+            let (declared, other) = (self.libraries.get(name)?, package.numbers());
+            let is_second = other != declared.version && !declared.packages.contains(&package.id());
+            is_second.then(|| format!("has both {} {} and {other}", tables.title(name), declared.version))
+        })
     }
 
     /// NVIDIA's archives and wheels declare no dependencies, so a lost one shows only as an unreferenced package.
@@ -123,8 +159,9 @@ impl Resolution {
         if let Some(id) = self.package_ids().find(|id| !lock.packages.contains_key(*id)) {
             return Some(format!("names {id}, which the lock does not describe"));
         }
+        let wrong_version = || self.wrong_label(lock).or_else(|| self.second_version(lock));
         if !self.slot.platform.can_be_built() {
-            return None;
+            return wrong_version();
         }
         let toolchain = described(lock, &self.toolchain);
         let runtime = described(lock, &self.runtime);
@@ -141,17 +178,15 @@ impl Resolution {
             .or_else(|| unmet(&toolchain, &toolchain))
             .or_else(|| unmet(&runtime, &runtime))
             .or_else(|| self.libraries.values().chain(self.tools.values()).find_map(incomplete))
-            .or_else(|| self.wrong_label(lock, &toolchain))
+            .or_else(|| self.wrong_host(&toolchain))
+            .or_else(wrong_version)
             .or_else(|| self.lost_archive(lock, orphans))
     }
 
     /// Marks it to be solved again, preferring the packages that the lock still has.
     fn reopen(&mut self, lock: &Lock) {
-        if let Some(nvcc) = self.nvcc(lock).filter(|nvcc| nvcc.first(2) != self.cuda.first(2)) {
-            let runtime = described(lock, &self.runtime);
-            let cudart = CUDART.iter().find_map(|name| version_of(&runtime, name));
-            let release = |tables: Arc<Tables>| tables.release_of(&nvcc, |one| Some(one) == cudart.as_ref());
-            self.cuda = Tables::load(None).map_or(nvcc.first(2), release);
+        if let Some((release, _)) = self.real_release(lock) {
+            self.cuda = release;
         }
         let place = |package: &Package| (package.name.clone(), package.path.split('/').next().map(str::to_owned));
         let mut held: BTreeSet<_> = described(lock, self.package_ids()).into_iter().map(place).collect();
@@ -215,11 +250,12 @@ mod tests {
     #[test]
     fn a_label_must_be_its_packages_version() {
         let lock = examples().into_iter().find(|lock| lock.resolutions[0].cudnn().is_some()).unwrap();
-        let edits: [fn(&mut Resolution); 5] = [
+        let edits: [fn(&mut Resolution); 6] = [
             |one| one.gcc = Some(Version::leading("9.9")),
             |one| one.gcc = None,
             |one| one.glibc = Some(Version::leading("2.17")),
             |one| one.cuda = Version::leading("12.1"),
+            |one| one.cuda = Version::leading("12.9.0"),
             |one| one.libraries.get_mut("cudnn").unwrap().version = Version::leading("8.1"),
         ];
         for edit in edits {

@@ -3,22 +3,23 @@
 use super::clash::{Fit, Stage, clash};
 use crate::base::{Error, Origin, Spanned, Version};
 use crate::config::Config;
-use crate::cuda::{Code, Compress, GpuDrivers};
+use crate::cuda::{Code, Compress, GpuDrivers, Tables};
 
 /// `cuda.driver`, on the GPUs that the user chose.
 pub struct OldestDriver<'a> {
     config: &'a Config,
+    tables: &'a Tables,
     driver: &'a Spanned<Version>,
     chosen: Vec<Spanned<Code>>,
 }
 
 impl<'a> OldestDriver<'a> {
-    pub fn of(config: &'a Config, chosen: Vec<Spanned<Code>>) -> Option<Self> {
-        config.driver.as_ref().map(|driver| Self { config, driver, chosen })
+    pub fn of(config: &'a Config, tables: &'a Tables, chosen: Vec<Spanned<Code>>) -> Option<Self> {
+        config.driver.as_ref().map(|driver| Self { config, tables, driver, chosen })
     }
 
     fn of_gpu(&self, code: &Code) -> GpuDrivers<'a> {
-        GpuDrivers::of(&self.config.tables, code.capability)
+        GpuDrivers::of(self.tables, code.capability)
     }
 
     /// A number counts as a Jetson's only if every GPU is one.

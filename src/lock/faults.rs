@@ -3,6 +3,7 @@
 use super::catalog::Offered;
 use super::format::Resolution;
 use super::requirement::Requirement;
+use super::rules::Request;
 use super::search::search;
 use super::sources::{self, Query};
 use crate::base::{Error, Result, Version};
@@ -29,6 +30,23 @@ async fn sound_toolkit(query: Query<'_>, fault: &Fault, locked: &Version) -> Res
     Ok(None)
 }
 
+/// For a pin that is kept, though the tables know of a sound release that meets every requirement.
+pub fn avoidable(request: Request<'_>, locked: &Resolution) -> Vec<Error> {
+    let (tables, cuda) = (request.tables, &locked.cuda);
+    let serves = |other: &Version| tables.is_sound("cuda", other) && request.works(other, None).is_ok();
+    let is_free = || locked.torch.is_none() && request.table_toolkits().iter().any(serves);
+    let warning = |fault: &Fault| {
+        invalid!("CUDA {cuda} {}", fault.effect)
+            .help("`cudabuild lock --update cuda` takes a release without that, if the source has one")
+            .help(silencer(fault))
+    };
+    tables.faults_of("cuda", cuda).filter(|_| is_free()).map(warning).collect()
+}
+
+fn silencer(fault: &Fault) -> String {
+    format!("set `tables.fault.{}.ignore = true` to silence this", fault.name)
+}
+
 pub async fn warnings(query: Query<'_>, locked: &Resolution) -> Vec<Error> {
     let (config, mut warnings) = (query.request.config, Vec::new());
     for fault in &config.tables.faults {
@@ -52,7 +70,7 @@ pub async fn warnings(query: Query<'_>, locked: &Resolution) -> Vec<Error> {
                 None => format!("{} has no release without it that suits this project", *config.source),
             });
         }
-        help.push(format!("set `tables.fault.{}.ignore = true` to silence this", fault.name));
+        help.push(silencer(fault));
         warnings.push(help.into_iter().fold(invalid!("{title} {version} {}", fault.effect), Error::help));
     }
     warnings

@@ -60,6 +60,9 @@ pub struct Resolution {
     /// It must be solved again, and its packages are only preferences.
     #[serde(skip)]
     pub is_stale: bool,
+    /// The names and versions of its packages.
+    #[serde(skip)]
+    pub held: Vec<(String, Version)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exclude_newer: Option<String>,
     pub source: String,
@@ -106,7 +109,7 @@ pub struct LockedBackend {
     pub packages: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Drivers {
     pub cubin: Version,
     pub ptx: Version,
@@ -135,8 +138,20 @@ impl Resolution {
             .chain(self.backend.iter().flat_map(|one| &one.packages))
     }
 
+    /// As they were locked, but for the GPUs that the project's own tables describe.
     pub fn gpu_sets(&self, tables: &Tables) -> GpuSets {
-        self.gpus.clone().unwrap_or_else(|| tables.unrecorded_sets(&self.cuda))
+        let own: Vec<_> = tables.own_rows("gpu").into_iter().filter_map(|key| key.parse().ok()).collect();
+        match self.gpus.clone() {
+            Some(locked) if own.is_empty() => locked,
+            Some(locked) => locked.following(&own, &GpuSets::of(&tables.gpus, &self.cuda)),
+            None => tables.unrecorded_sets(&self.cuda),
+        }
+    }
+
+    /// Fills `held`.
+    pub(super) fn look_up(&mut self, packages: &BTreeMap<String, Package>) {
+        let held = self.package_ids().filter_map(|id| packages.get(id));
+        self.held = held.map(|one| (one.name.clone(), Version::leading(&one.version))).collect();
     }
 
     pub fn cudnn(&self) -> Option<&Version> {
@@ -245,6 +260,7 @@ impl Lock {
             Ok(mut lock) if VERSIONS.contains(&lock.version) => {
                 for resolution in &mut lock.resolutions {
                     resolution.is_stale = resolution.source.is_empty();
+                    resolution.look_up(&lock.packages);
                 }
                 return Ok(lock);
             }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
+
 use super::format::{Lock, LockedInput};
 use crate::base::Result;
 use crate::config::{Config, Input, Location};
@@ -77,6 +79,34 @@ impl Lock {
         self.inputs.retain(|_, pin| !freed.contains(&identity(pin)));
     }
 
+    /// Whether the pin of a git input is known to hold Git LFS pointers in place of files.
+    pub(super) fn pins_pointers(&self, fetcher: &Fetcher, name: &str, input: &Input) -> Result<bool> {
+        let pin = self.input(name, input).filter(|(_, package)| package.source == Registry::Git);
+        pin.map_or(Ok(false), |(_, package)| fetcher.has_pointers(package))
+    }
+
+    /// Gives a pinned commit its Git LFS content, and unpins a crate that was published after `cutoff`.
+    pub(super) async fn mend_input(
+        &mut self,
+        fetcher: &Fetcher,
+        name: &str,
+        input: &Input,
+        cutoff: Option<Timestamp>,
+    ) -> Result<()> {
+        let Some((_, old)) = self.input(name, input) else { return Ok(()) };
+        let id = old.id();
+        if self.pins_pointers(fetcher, name, input)? {
+            let new = fetcher.pin_git(&old.name, &old.path, &old.version, None).await?;
+            self.inputs.values_mut().filter(|pin| pin.package == id).for_each(|pin| pin.package = new.id());
+            self.packages.insert(new.id(), new);
+        } else if let Some(cutoff) = cutoff.filter(|_| old.source == Registry::Crates)
+            && !crates::is_in_time(fetcher, old, cutoff).await?
+        {
+            self.inputs.retain(|_, pin| pin.package != id);
+        }
+        Ok(())
+    }
+
     /// Pins `input` unless it is pinned, and returns its key. `in_use` are the keys that this configuration has so far.
     pub async fn pin_input(
         &mut self,
@@ -84,6 +114,7 @@ impl Lock {
         name: &str,
         input: &Input,
         in_use: &BTreeSet<String>,
+        cutoff: Option<Timestamp>,
     ) -> Result<Option<String>> {
         if let Some((key, _)) = self.input(name, input) {
             return Ok(Some(key.clone()));
@@ -93,8 +124,8 @@ impl Lock {
         let package = match (shared, &input.location) {
             (_, Location::Path(_)) => return Ok(None),
             (Some((_, package)), _) => package.clone(),
-            (_, Location::Crate { name, version }) => crates::pin(fetcher, name, version).await?,
-            (_, Location::Git { address, reference }) => fetcher.pin_git(name, address, reference).await?,
+            (_, Location::Crate { name, version }) => crates::pin(fetcher, name, version, cutoff).await?,
+            (_, Location::Git { address, reference }) => fetcher.pin_git(name, address, reference, None).await?,
             (_, Location::Url { url, .. }) => {
                 let describe = |sha256, size| Package::new(Registry::Url, name, "0", url.to_string(), size, sha256);
                 fetcher.pin_download(url, describe).await?

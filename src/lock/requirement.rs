@@ -24,6 +24,13 @@ pub struct Requirement {
 }
 
 impl Range {
+    /// The lower bound of a wheel's requirement.
+    pub fn oldest(&self) -> Option<Version> {
+        let Self::Python(range) = self else { return None };
+        let lower = range.iter().filter(|bound| !bound.operator().to_string().starts_with(['<', '!']));
+        lower.map(|bound| Published::Python(bound.version().clone()).numbers()).max()
+    }
+
     pub fn allows(&self, version: &Published) -> bool {
         match self {
             Self::Numbers(range) => range.is_any() || range.allows(&version.numbers()),

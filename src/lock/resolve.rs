@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::Offered;
 use super::complete::Completed;
-use super::format::{Component, LockedBackend, Resolution, Slot};
+use super::format::{Component, Drivers, LockedBackend, Resolution, Slot};
 use super::requirement::Requirement;
 use super::rules::library_request;
 use super::search::search;
@@ -36,6 +36,14 @@ pub async fn resolve(query: Query<'_>, name: &str) -> Result<Resolved> {
     }
     let mut resolved = describe(query, name, &completed, accepted);
     resolved.add_python_packages(query).await?;
+    let resolution = &mut resolved.resolution;
+    resolution.look_up(&resolved.packages);
+    query.request_for(&resolution.cuda).check_brought_drivers(resolution).map_err(|clash| clash.error)?;
+    resolution.drivers = request.drivers(resolution);
+    // A corrected table may ask for a newer driver than the one that the pins were accepted with.
+    if let Some(accepted) = accepted.filter(|_| !request.is_met_by(resolution)) {
+        resolution.drivers = accepted.drivers.clone();
+    }
     for package in resolved.packages.values_mut().filter(|one| one.source == Registry::Pypi) {
         query.complete_wheel(package).await?;
     }
@@ -142,11 +150,11 @@ fn describe(query: Query<'_>, name: &str, completed: &Completed, accepted: Optio
         Some(held) => held.clone().also_supporting(&config.tables.gpus, cuda),
         None => GpuSets::of(&config.tables.gpus, cuda),
     };
-    let drivers = request.drivers(cuda, libraries.iter().map(|(name, one)| (name, &one.version)));
-    let mut resolution = Resolution {
+    let resolution = Resolution {
         slot: Slot { name: name.to_owned(), platform: request.platform, build: request.build },
         extra: false,
         is_stale: false,
+        held: Vec::new(),
         exclude_newer: config.exclude_newer.map(|date| date.to_string()),
         source: config.source.to_string(),
         redist: completed.toolkit.redist,
@@ -154,7 +162,7 @@ fn describe(query: Query<'_>, name: &str, completed: &Completed, accepted: Optio
         gcc: completed.gcc.clone(),
         glibc: completed.gcc.as_ref().map(|_| config.glibc.value.clone()),
         gpus: Some(gpus),
-        drivers,
+        drivers: Drivers::default(),
         tools,
         libraries,
         toolchain,
@@ -162,9 +170,5 @@ fn describe(query: Query<'_>, name: &str, completed: &Completed, accepted: Optio
         torch: None,
         backend: None,
     };
-    // A corrected table may ask for a newer driver than the one that the pins were accepted with.
-    if let Some(accepted) = accepted.filter(|_| !request.is_met_by(&resolution)) {
-        resolution.drivers = accepted.drivers.clone();
-    }
     Resolved { resolution, packages: described }
 }

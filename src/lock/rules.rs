@@ -3,14 +3,16 @@
 use super::clash::{Fit, Stage, clash};
 use super::drivers::OldestDriver;
 use super::format::{Drivers, Resolution};
-use crate::base::{Error, Platform, Spanned, Version, VersionReq};
-use crate::config::{Backend, Config, Library, Source};
-use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suffix};
+use crate::base::{Error, Origin, Platform, Result, Spanned, Version, VersionReq, list};
+use crate::config::{Backend, Config, Library, Source, undated};
+use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suffix, Tables};
 
 /// A configuration, on one pair of platforms.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub config: &'a Config,
+    /// The configuration's, unless the question is what the built-in ones say.
+    pub tables: &'a Tables,
     pub platform: Platform,
     pub build: Platform,
     /// What the words of capability lists mean, if not what the configuration says.
@@ -34,7 +36,7 @@ pub fn library_request(library: &Library) -> String {
 
 impl<'a> Request<'a> {
     pub fn new(config: &'a Config, platform: Platform, build: Platform) -> Self {
-        Self { config, platform, build, gpus: None }
+        Self { config, tables: &config.tables, platform, build, gpus: None }
     }
 
     /// A back end runs on the machine that it builds for.
@@ -46,19 +48,28 @@ impl<'a> Request<'a> {
     pub(super) fn lists(&self, cuda: &Version) -> Vec<(Arches, bool)> {
         let targets = self.config.targets.values().map(|target| (&target.capabilities, target.kind.needs_jit()));
         let expand = |(list, is_ptx): (&CapabilityList, bool)| {
-            let arches = list.expand_with(&self.config.tables, cuda, self.gpus.or(list.held.as_deref()));
+            let arches = list.expand_with(self.tables, cuda, self.gpus.or(list.held.as_deref()));
             let jit = arches.codes.iter().any(|code| is_ptx || !code.cubin);
             (arches, jit)
         };
         [(&self.config.capabilities, false)].into_iter().chain(targets).map(expand).collect()
     }
 
-    /// Whether a publication date is within `exclude-newer`. A missing date is accepted.
+    /// Whether a publication date is within `exclude-newer`. A missing date passes here, and is refused if
+    /// its package is chosen.
     pub fn in_time(&self, published: Option<&str>) -> bool {
         self.config
             .exclude_newer
             .zip(published.and_then(crate::config::parse_date))
             .is_none_or(|(cutoff, date)| date <= cutoff)
+    }
+
+    /// Fails if `exclude-newer` is set and the source does not say when a package was published.
+    pub fn check_is_dated(&self, what: &str, published: Option<&str>) -> Result<()> {
+        match self.config.exclude_newer.is_some() && published.and_then(crate::config::parse_date).is_none() {
+            true => Err(undated(what)),
+            false => Ok(()),
+        }
     }
 
     pub fn chosen(&self, cuda: &Version) -> Vec<Spanned<Code>> {
@@ -69,16 +80,16 @@ impl<'a> Request<'a> {
         let config = self.config;
         let lists = self.lists(cuda);
         let codes: Vec<Spanned<Code>> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
-        if let Some(code) = codes.iter().find(|code| !config.tables.supports(cuda, code.capability)) {
+        if let Some(code) = codes.iter().find(|code| !self.tables.supports(cuda, code.capability)) {
             return clash(Stage::Capability, self.unsupported(cuda, code, &codes));
         }
         for (arches, _) in &lists {
             arches.check().or_else(|error| clash(Stage::Platform, error))?;
         }
-        let redist = Redist::choose(&codes, self.platform, cuda, &config.tables)
-            .or_else(|error| clash(Stage::Platform, error))?;
+        let redist =
+            Redist::choose(&codes, self.platform, cuda, self.tables).or_else(|error| clash(Stage::Platform, error))?;
         self.source_serves(&config.source, None, cuda, redist)?;
-        let Some(row) = config.tables.nearest_toolkit(cuda) else { return Ok(redist) };
+        let Some(row) = self.tables.nearest_toolkit(cuda) else { return Ok(redist) };
         let from_ptx = lists.iter().any(|(_, jit)| *jit);
         let (needed, purpose) = if from_ptx { (&row.driver, " to load its PTX") } else { (&row.floor, "") };
         if let Some(driver) = self.oldest_driver(cuda) {
@@ -123,11 +134,11 @@ impl<'a> Request<'a> {
 
     /// A toolkit newer than the tables is left to its packages' own constraints.
     pub fn gcc_range(&self, cuda: &Version) -> VersionReq {
-        self.config.tables.toolkit(cuda).map(|row| row.gcc.clone()).unwrap_or_default()
+        self.tables.toolkit(cuda).map(|row| row.gcc.clone()).unwrap_or_default()
     }
 
     fn unsupported(&self, cuda: &Version, code: &Spanned<Code>, all: &[Spanned<Code>]) -> Error {
-        let tables = &self.config.tables;
+        let tables = self.tables;
         let capability = code.capability;
         let Some(gpu) = tables.gpu(capability) else {
             let nearest = tables.gpus.keys().min_by_key(|known| known.number.abs_diff(capability.number));
@@ -185,11 +196,11 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn oldest_driver(&self, cuda: &Version) -> Option<OldestDriver<'a>> {
-        self.config.driver.as_ref().and_then(|_| OldestDriver::of(self.config, self.chosen(cuda)))
+        self.config.driver.as_ref().and_then(|_| OldestDriver::of(self.config, self.tables, self.chosen(cuda)))
     }
 
     pub fn library(&self, name: &str, library: &Library, version: &Version, cuda: &Version, redist: Redist) -> Fit {
-        let tables = &self.config.tables;
+        let tables = self.tables;
         let Some(known) = tables.libraries.get(name) else { return Ok(()) };
         if known.product.is_some() {
             self.source_serves(&library.source, Some(&known.title), cuda, redist)?;
@@ -209,11 +220,7 @@ impl<'a> Request<'a> {
             return clash(Stage::LibraryCuda, error.at(&self.config.cuda.origin, "set here"));
         }
         if let Some(code) = self.chosen(cuda).iter().find(|code| !row.runs_on(code.capability)) {
-            let but = if row.lacks.is_empty() {
-                String::new()
-            } else {
-                format!(", but not {}", crate::base::list(&row.lacks))
-            };
+            let but = if row.lacks.is_empty() { String::new() } else { format!(", but not {}", list(&row.lacks)) };
             let error = invalid!("{what} does not run on capability {}", code.capability)
                 .at(origin, format!("runs on {}{but}", row.gpus));
             return clash(Stage::Library, error.at(&code.origin, "set here"));
@@ -221,26 +228,66 @@ impl<'a> Request<'a> {
         if !row.platforms.is_empty() && !row.platforms.iter().any(|platform| platform == redist.name()) {
             return clash(Stage::Library, invalid!("{what} has no build for {}", redist.name()).at(origin, ""));
         }
-        match row.driver.get(&cuda.first(1)).zip(self.oldest_driver(cuda)) {
-            Some((needed, driver)) => {
-                driver.check(needed, &what, "", origin).or_else(|found| clash(Stage::Library, found.error))
-            }
-            None => Ok(()),
-        }
+        self.library_driver(name, version, cuda, origin)
     }
 
-    pub fn drivers<'v>(&self, cuda: &Version, libraries: impl Iterator<Item = (&'v String, &'v Version)>) -> Drivers {
-        let tables = &self.config.tables;
-        let rows = libraries.filter_map(|(name, version)| tables.libraries.get(name)?.nearest_row(version));
-        let floor = rows.filter_map(|row| row.driver.get(&cuda.first(1))).max().cloned().unwrap_or_default();
-        let (cubin, ptx) =
-            tables.nearest_toolkit(cuda).map(|row| (row.floor.clone(), row.driver.clone())).unwrap_or_default();
+    fn driver_of(&self, library: &str, version: &Version, cuda: &Version) -> Option<&'a Version> {
+        self.tables.libraries.get(library)?.nearest_row(version)?.driver.get(&cuda.first(1))
+    }
+
+    pub fn library_driver(&self, name: &str, version: &Version, cuda: &Version, origin: &Origin) -> Fit {
+        let Some((needed, driver)) = self.driver_of(name, version, cuda).zip(self.oldest_driver(cuda)) else {
+            return Ok(());
+        };
+        let what = format!("{} {version}", self.tables.title(name));
+        driver.check(needed, &what, "", origin).or_else(|found| clash(Stage::Library, found.error))
+    }
+
+    /// The libraries that come only with another, as cuDNN does with torch.
+    fn brought<'r>(&'r self, locked: &'r Resolution) -> impl Iterator<Item = (&'r str, &'r Version)> {
+        let known =
+            locked.held.iter().filter_map(|(package, version)| Some((self.tables.library_of(package)?, version)));
+        known.filter(|(name, _)| !locked.libraries.contains_key(*name))
+    }
+
+    pub fn check_brought_drivers(&self, locked: &Resolution) -> Fit {
+        if self.config.driver.is_none() {
+            return Ok(());
+        }
+        self.brought(locked)
+            .try_for_each(|(name, version)| self.library_driver(name, version, &locked.cuda, &Origin::default()))
+    }
+
+    pub fn drivers(&self, locked: &Resolution) -> Drivers {
+        let declared = locked.libraries.iter().map(|(name, one)| (name.as_str(), &one.version));
+        let needed = declared
+            .chain(self.brought(locked))
+            .filter_map(|(name, version)| self.driver_of(name, version, &locked.cuda));
+        let floor = needed.max().cloned().unwrap_or_default();
+        let row = self.tables.nearest_toolkit(&locked.cuda);
+        let (cubin, ptx) = row.map(|row| (row.floor.clone(), row.driver.clone())).unwrap_or_default();
         Drivers { cubin: cubin.max(floor.clone()), ptx: ptx.max(floor) }
+    }
+
+    /// For a project that lists no capabilities: the GPUs that came after its CUDA, and how they run its code.
+    pub fn newer_gpus(&self, locked: &Resolution) -> Option<String> {
+        let arches = self.config.capabilities.expand_with(self.tables, &locked.cuda, locked.gpus.as_ref());
+        let (built, newest) = (arches.capabilities(), self.tables.cuda.keys().next_back()?);
+        let last = built.iter().max().filter(|_| arches.chosen().next().is_none())?;
+        let mut newer = self.tables.default_capabilities(newest);
+        newer.retain(|gpu| gpu.major() > last.major());
+        let names = crate::base::unique(newer.iter().filter_map(|gpu| Some(&self.tables.gpu(*gpu)?.name)));
+        let fate = match arches.ptx().is_empty() {
+            true => "cannot run it, as it has no PTX".to_owned(),
+            false => format!("run its PTX, with driver {} or later", locked.drivers.ptx),
+        };
+        let (cuda, built, gpus, names) = (&locked.cuda, list(&built), list(&newer), list(names));
+        (!newer.is_empty()).then(|| format!("CUDA {cuda} builds for {built} by default; {gpus} ({names}) {fate}"))
     }
 
     /// Warnings about a valid resolution: unknown versions, and JIT-only support.
     pub fn warnings(&self, locked: &Resolution) -> Vec<Error> {
-        let tables = &self.config.tables;
+        let tables = self.tables;
         let mut warnings = Vec::new();
         let unknown = |what: String, table: &str| {
             invalid!("{what} is not in the compatibility tables, so it was checked against the release before it")

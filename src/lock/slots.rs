@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::format::{Resolution, Slot};
+use super::format::{Drivers, Resolution, Slot};
 use super::rules::Request;
 use super::update::{Locker, Update};
 use crate::base::{Error, Kind, Platform, Result, ui};
@@ -61,7 +61,10 @@ impl Locker<'_> {
             let request = Request::new(config, platform, slot.build);
             let kept = self.lock.resolutions.iter().find(|one| one.slot == slot && request.is_exactly(one));
             let resolution = match kept.filter(|_| !self.is_updating()) {
-                Some(kept) => Resolution { extra: false, ..kept.clone() },
+                Some(kept) => {
+                    super::faults::avoidable(request, kept).into_iter().for_each(ui::warn);
+                    Resolution { extra: false, ..kept.clone() }
+                }
                 None if is_overlay && all.resolutions.iter().any(|one| self.can_share(request, one)) => {
                     is_served = true;
                     continue;
@@ -165,7 +168,12 @@ impl Locker<'_> {
     ) -> Result<Resolution> {
         let build = platform.builder();
         let request = Request::new(config, platform, build);
-        let found = self.find_or_add(request, selection).await?;
+        let mut found = self.find_or_add(request, selection).await?;
+        // A lock may record the drivers of the declared libraries alone.
+        if !found.libraries.is_empty() {
+            let Drivers { cubin, ptx } = request.drivers(&found);
+            found.drivers = Drivers { cubin: cubin.max(found.drivers.cubin), ptx: ptx.max(found.drivers.ptx) };
+        }
         self.drift(request, &found).into_iter().for_each(ui::warn);
         Ok(found)
     }
@@ -183,15 +191,10 @@ impl Locker<'_> {
             });
             fitting.min_by_key(|one| (one.extra, one.slot.name != slot.name, one.slot.name != base)).cloned()
         };
-        // A build that may not repair the lock only warns, since the damage may not affect it.
-        if self.update == Update::Never
-            && let Err(damage) = self.check_is_whole()
-        {
-            ui::warn(damage);
+        if self.update == Update::Never {
+            self.check_is_whole()?;
         }
-        if let Some(found) = find(&self.lock.resolutions)
-            && (self.damage.is_none() || self.update == Update::Never)
-        {
+        if let Some(found) = find(&self.lock.resolutions).filter(|_| self.damage.is_none()) {
             return Ok(found);
         }
         request.check_before_solving(&self.lock.resolutions)?;

@@ -11,6 +11,7 @@ use rattler_repodata_gateway::{ChannelConfig, Gateway, SourceConfig};
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
 
 use crate::base::{Platform, Published, Result, Sha256, Version, guard, os, ui};
+use crate::config::undated;
 use crate::fetch::{Fetcher, Package, Registry};
 use crate::store::{Held, access};
 
@@ -114,6 +115,20 @@ impl Index {
         Ok(records.iter().map(|one| Published::Conda(Box::new(one.package_record.version.clone()))).collect())
     }
 
+    /// The hashes of those of `pins` that it lists within the cutoff.
+    pub async fn listed(&self, fetcher: &Fetcher, pins: &[Package]) -> Result<Vec<Sha256>> {
+        let mut hashes = Vec::new();
+        for platform in Platform::ALL {
+            let own = |pin: &&Package| pin.path.starts_with(&format!("{}/", platform.conda()));
+            if pins.iter().any(|pin| pin.source == Registry::CondaForge && own(&pin)) {
+                let wanted = pins.iter().filter(|pin| own(pin) || pin.path.starts_with("noarch/"));
+                let records = self.records(fetcher, platform, wanted.map(|pin| pin.name.clone()).collect(), false);
+                hashes.extend(records.await?.iter().filter_map(|record| Some(package_of(record)?.sha256)));
+            }
+        }
+        Ok(hashes)
+    }
+
     pub async fn solve(&self, fetcher: &Fetcher, mut problem: Problem<'_>) -> Result<Solved> {
         problem.specs = crate::base::unique(problem.specs);
         let names = problem.specs.iter().map(|spec| spec_name(spec)).collect();
@@ -130,6 +145,13 @@ impl Index {
             return Ok(known.clone());
         }
         let solved = problem.solve(&available, &fetcher.base(Registry::CondaForge)?)?;
+        if let (Ok(solution), Some(_)) = (&solved, self.cutoff) {
+            let dateless = available.iter().filter(|record| record.package_record.timestamp.is_none());
+            let is_chosen = |one: &Package| solution.packages.get(&one.name).is_some_and(|its| its.path == one.path);
+            if let Some(package) = dateless.filter_map(|record| package_of(record)).find(is_chosen) {
+                return Err(undated(&package.path));
+            }
+        }
         Ok(guard(&self.solved).entry(key).or_insert(solved).clone())
     }
 }

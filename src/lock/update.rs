@@ -38,6 +38,8 @@ pub struct Locker<'a> {
     pub(super) damage: Option<Error>,
     /// The known bugs of the new resolutions, which are told only if those are written.
     faults: Vec<Error>,
+    /// Likewise, the GPUs that get only their PTX.
+    notes: Vec<String>,
 }
 
 /// The lock on disk if it can be read, and the one to start from.
@@ -108,6 +110,7 @@ impl<'a> Locker<'a> {
             used_inputs: BTreeSet::new(),
             damage,
             faults: Vec::new(),
+            notes: Vec::new(),
         })
     }
 
@@ -130,10 +133,17 @@ impl<'a> Locker<'a> {
         let mut keys = BTreeSet::new();
         loop {
             for (name, input) in config.inputs.iter().filter(|(_, input)| input.followed.is_none()) {
-                if self.update == Update::Never && !self.lock.serves(name, input) {
+                if self.update != Update::Never {
+                    let is_dated = self.old.iter().flat_map(|old| &old.resolutions).any(|one| one.is_within(&config));
+                    let cutoff = config.exclude_newer.filter(|_| !is_dated);
+                    let mended = self.lock.mend_input(self.fetcher, name, input, cutoff).await;
+                    mended.map_err(|error| error.at(&input.origin, ""))?;
+                } else if !self.lock.serves(name, input) {
                     return Err(self.stale(format!("input `{name}` is not pinned")));
+                } else if self.lock.pins_pointers(self.fetcher, name, input)? {
+                    return Err(self.stale(format!("input `{name}` is pinned without its Git LFS content")));
                 }
-                let key = self.lock.pin_input(self.fetcher, name, input, &keys).await;
+                let key = self.lock.pin_input(self.fetcher, name, input, &keys, config.exclude_newer).await;
                 keys.extend(key.map_err(|error| error.at(&input.origin, ""))?);
             }
             let Some(input) = config.next_import() else { break };
@@ -158,35 +168,37 @@ impl<'a> Locker<'a> {
     }
 
     /// `near` are resolutions to stay close to, if the slot has none of its own.
-    fn pins(&self, config: &Config, slot: &Slot, near: &[Resolution]) -> Pins {
+    async fn pins(&self, config: &Config, slot: &Slot, near: &[Resolution]) -> Result<Pins> {
         let moving = match &self.update {
-            Update::Newest(names) if names.is_empty() => return Pins::default(),
+            Update::Newest(names) if names.is_empty() => return Ok(Pins::default()),
             Update::Newest(names) => names.as_slice(),
             _ => &[],
         };
         let same_pair = |one: &&Resolution| (one.slot.platform, one.slot.build) == (slot.platform, slot.build);
         let own = self.lock.resolutions.iter().find(|one| one.slot == *slot);
-        let date = config.exclude_newer.map(|date| date.to_string());
-        match own.or(near.iter().find(same_pair)).or(near.first()) {
-            Some(old) if date.is_none() || old.exclude_newer == date => {
-                Pins::of(&self.lock, old, own.is_some(), moving, &config.tables)
-            }
-            _ => Pins::default(),
+        let Some(old) = own.or(near.iter().find(same_pair)).or(near.first()) else { return Ok(Pins::default()) };
+        let mut pins = Pins::of(&self.lock, old, own.is_some(), moving, &config.tables);
+        if self.update != Update::Never && !old.is_within(config) {
+            // A wheel's date is checked whenever it is chosen. NVIDIA's archives are looked up again by their versions.
+            let listed = self.index.listed(self.fetcher, &pins.packages).await?;
+            pins.packages.retain(|pin| pin.source == Registry::Pypi || listed.contains(&pin.sha256));
         }
+        Ok(pins)
     }
 
     pub(super) async fn resolve(&mut self, config: &Config, slot: &Slot, near: &[Resolution]) -> Result<Resolution> {
-        let (request, pins) = (Request::new(config, slot.platform, slot.build), self.pins(config, slot, near));
+        self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
+        let (request, pins) = (Request::new(config, slot.platform, slot.build), self.pins(config, slot, near).await?);
         request.check_before_solving(&pins.earlier)?;
         if self.update == Update::Never {
             return Err(self.stale(format!("it has no resolution that satisfies `{}` on {}", slot.name, slot.platform)));
         }
-        self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
         let query =
             Query { request, fetcher: self.fetcher, index: &self.index, pins: &pins, held: None, solved_python: None };
         let resolved = resolve(query, &slot.name).await?;
         if !self.old.iter().any(|old| old.resolutions.contains(&resolved.resolution)) {
             self.faults.extend(super::faults::warnings(query, &resolved.resolution).await);
+            self.notes.extend(request.newer_gpus(&resolved.resolution));
         }
         self.lock.packages.extend(resolved.packages);
         request.warnings(&resolved.resolution).into_iter().for_each(ui::warn);
@@ -226,6 +238,9 @@ impl<'a> Locker<'a> {
         self.faults.drain(..).for_each(ui::warn);
         for (verb, change) in self.changes() {
             ui::status(verb, change);
+        }
+        for note in crate::base::unique(self.notes.drain(..)) {
+            ui::status("Note", note);
         }
         ui::status("Wrote", FILE);
         self.old = Some(self.lock.clone());

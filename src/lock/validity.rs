@@ -1,18 +1,22 @@
-//! Whether a locked resolution still serves a configuration. The manifest can make it stale; a corrected table only
-//! warns.
+//! Whether a locked resolution still serves a configuration. Whatever the project states can make it stale; a correction
+//! of the built-in tables only warns.
 
 use super::drivers::OldestDriver;
 use super::format::{Component, FILE, Resolution};
-use super::requirement::Requirement;
 use super::rules::{Request, library_request};
 use crate::base::{Error, Result, Version, VersionReq, list};
-use crate::config::{InputRange, Library, Subject};
-use crate::cuda::{GpuSets, Redist};
+use crate::config::{Config, InputRange, Library, Source, Subject};
+use crate::cuda::{Capability, GpuSets, Redist, Tables};
 use crate::fetch::Package;
 
 const UPDATE: &str = "the lock stays as it is until `cudabuild lock --update`";
 
 impl Resolution {
+    /// Whether it was solved for the configuration's `exclude-newer`, if that has one.
+    pub(super) fn is_within(&self, config: &Config) -> bool {
+        config.exclude_newer.is_none_or(|date| self.exclude_newer == Some(date.to_string()))
+    }
+
     fn version_of(&self, subject: &Subject) -> Option<&Version> {
         match subject {
             Subject::Cuda => Some(&self.cuda),
@@ -60,12 +64,46 @@ impl Request<'_> {
                 .all(|(name, wanted)| locked.tools.get(name).is_some_and(|one| wanted.allows(&one.version)))
     }
 
-    fn broken_input_ranges<'r>(
-        &'r self,
-        locked: &'r Resolution,
-    ) -> impl Iterator<Item = (&'r InputRange, &'r Version)> {
-        let ranges = self.config.input_ranges.iter().filter_map(|one| Some((one, locked.version_of(&one.subject)?)));
-        ranges.filter(|(one, version)| !one.range.allows(version))
+    fn is_in_inputs_ranges(&self, locked: &Resolution) -> bool {
+        let holds = |one: &InputRange| locked.version_of(&one.subject).is_none_or(|version| one.range.allows(version));
+        self.config.input_ranges.iter().all(holds)
+    }
+
+    /// The capabilities of each list, if its words mean `gpus`.
+    fn built(&self, gpus: Option<&GpuSets>, cuda: &Version) -> Vec<Vec<Capability>> {
+        Request { gpus, ..*self }.lists(cuda).iter().map(|(arches, _)| arches.capabilities()).collect()
+    }
+
+    /// Whether the project's tables give a locked library another package than the lock has.
+    fn has_other_package(&self, locked: &Resolution, name: &str, built_in: &Tables) -> bool {
+        let Some(library) = self.config.libraries.get(name).filter(|library| library.package.is_none()) else {
+            return false;
+        };
+        let package = |tables: &Tables| match (&*library.source, tables.libraries.get(name)?) {
+            (Source::CondaForge, known) => known.conda.clone(),
+            (Source::Nvidia, known) => known.component.clone(),
+            (Source::Pypi, known) => known.pypi.clone(),
+            (Source::Path(_), _) => None,
+        };
+        let is_held = |stated: &String| {
+            locked.held.iter().any(|(held, _)| held == stated || held.starts_with(&format!("{stated}-cu")))
+        };
+        package(self.tables).is_some_and(|stated| !is_held(&stated) && package(built_in) != Some(stated))
+    }
+
+    /// Whether the project's own rows have something against a resolution that the built-in tables do not.
+    fn breaks_own_tables(&self, locked: &Resolution, gpus: &GpuSets) -> bool {
+        if ["gpu", "cuda", "library"].iter().all(|table| self.tables.own_rows(table).is_empty()) {
+            return false;
+        }
+        let Ok(built_in) = Tables::load(None) else { return true };
+        let (plain, cuda) = (Request { tables: &built_in, ..*self }, &locked.cuda);
+        let corrections: Vec<String> = plain.objections(locked, gpus).iter().map(Error::to_string).collect();
+        let drivers = self.drivers(locked);
+        self.objections(locked, gpus).iter().any(|objection| !corrections.contains(&objection.to_string()))
+            || drivers != locked.drivers && drivers != plain.drivers(locked)
+            || locked.gpus.as_ref().is_some_and(|held| self.built(Some(held), cuda) != self.built(Some(gpus), cuda))
+            || self.tables.own_rows("library").iter().any(|name| self.has_other_package(locked, name, &built_in))
     }
 
     /// What today's tables have against a resolution.
@@ -91,7 +129,7 @@ impl Request<'_> {
     /// Whether the GPUs and the driver that are asked for fit what the tables said when the resolution was made.
     /// Nothing else that the tables judge can change without a change of range.
     fn fitted_when_locked(&self, locked: &Resolution, gpus: &GpuSets) -> bool {
-        let (request, tables) = (Request { gpus: Some(gpus), ..*self }, &self.config.tables);
+        let (request, tables) = (Request { gpus: Some(gpus), ..*self }, self.tables);
         let lists = request.lists(&locked.cuda);
         let codes: Vec<_> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
         let driver = if lists.iter().any(|(_, jit)| *jit) { &locked.drivers.ptx } else { &locked.drivers.cubin };
@@ -116,22 +154,22 @@ impl Request<'_> {
 
     /// Whether a locked resolution satisfies this configuration.
     pub fn is_met_by(&self, locked: &Resolution) -> bool {
-        // A lock that records no GPUs was made before inputs' ranges counted.
-        if !self.is_in_own_ranges(locked) || locked.gpus.is_some() && self.broken_input_ranges(locked).next().is_some()
-        {
-            return false;
-        }
-        let gpus = locked.gpu_sets(&self.config.tables);
-        self.fitted_when_locked(locked, &gpus) || self.objections(locked, &gpus).is_empty()
+        let gpus = locked.gpu_sets(self.tables);
+        self.is_in_own_ranges(locked)
+            && self.is_in_inputs_ranges(locked)
+            && Request { gpus: Some(&gpus), ..*self }.check_brought_drivers(locked).is_ok()
+            && !self.breaks_own_tables(locked, &gpus)
+            && (self.fitted_when_locked(locked, &gpus) || self.objections(locked, &gpus).is_empty())
     }
 
-    /// Whether only a correction of the tables stands against a resolution's CUDA, gcc and libraries.
+    /// Whether only a correction of the built-in tables stands against a resolution's CUDA, gcc and libraries.
     pub(super) fn outlives_a_correction(&self, locked: &Resolution) -> bool {
-        let gpus = locked.gpu_sets(&self.config.tables);
+        let gpus = locked.gpu_sets(self.tables);
         self.has_same_setting(locked)
             && self.config.allows(&Subject::Cuda, &locked.cuda)
             && self.fitted_when_locked(locked, &gpus)
             && !self.objections(locked, &gpus).is_empty()
+            && !self.breaks_own_tables(locked, &gpus)
     }
 
     /// The checks that need no network. The tables' are left out where they would reject what is to be kept.
@@ -153,21 +191,15 @@ impl Request<'_> {
 
     /// For a resolution that is met, why it would not be made in the same way today. `packages` are its libraries'.
     pub(super) fn drift(&self, locked: &Resolution, packages: &[&Package]) -> Vec<Error> {
-        let (tables, cuda) = (&self.config.tables, &locked.cuda);
+        let (tables, cuda) = (self.tables, &locked.cuda);
         let gpus = locked.gpu_sets(tables);
         let corrected = |error: Error| error.context("by today's compatibility tables");
         let mut found: Vec<Error> = self.objections(locked, &gpus).into_iter().map(corrected).collect();
         if gpus != GpuSets::of(&tables.gpus, cuda) {
-            let (held, now) =
-                (Request { gpus: Some(&gpus), ..*self }.lists(cuda), Request { gpus: None, ..*self }.lists(cuda));
-            let mut lists = held.iter().zip(&now).map(|(held, now)| (held.0.capabilities(), now.0.capabilities()));
+            let mut lists = self.built(Some(&gpus), cuda).into_iter().zip(self.built(None, cuda));
             if let Some((held, now)) = lists.find(|(held, now)| held != now) {
                 found.push(invalid!("{FILE} builds for {}, where today's tables give {}", list(held), list(now)));
             }
-        }
-        for (one, version) in self.broken_input_ranges(locked) {
-            let error = invalid!("{FILE} has {} {version}, which {} does not allow", one.subject, one.by);
-            found.push(Requirement::of_input(one).label(error));
         }
         let held: Vec<(&str, Version)> =
             packages.iter().filter_map(|one| Some((tables.library_in(&one.name)?, one.numbers()))).collect();

@@ -8,6 +8,7 @@ use super::search::search;
 use super::solve::{Index, spec_name};
 use super::sources::Query;
 use super::{Lock, Request, Resolution};
+use crate::base::secrets::masked;
 use crate::base::{Result, Spanned, Version, VersionReq, list};
 use crate::config::{Subject, TORCH};
 use crate::fetch::Fetcher;
@@ -26,7 +27,7 @@ async fn why_not(query: Query<'_>, subject: &Subject, version: &Version) -> Stri
         ),
         // The solver's account ends with its cause.
         Ok(Err(Clash { error, .. })) => match error.output().lines().rfind(|line| line.contains("└─")) {
-            Some(cause) => format!("{error}: {}", cause.trim_start_matches([' ', '│', '└', '─'])),
+            Some(cause) => masked(&format!("{error}: {}", cause.trim_start_matches([' ', '│', '└', '─']))),
             None => error.to_string(),
         },
         Err(error) => format!("the tables allow it, and the source could not be asked: {error}"),
@@ -106,7 +107,10 @@ pub async fn why(
     } else if name == "cuda" {
         let patches = tables.toolkit(&locked.cuda).into_iter().flat_map(|row| row.releases.keys());
         let newer = patches.chain(tables.cuda.keys()).filter(|one| **one > locked.cuda);
-        let clash = |cuda: &Version| request.works(cuda, None).err().map(|(clash, _)| clash.error.to_string());
+        let clash = |cuda: &Version| {
+            let bug = || tables.faults_of("cuda", cuda).next().map(|fault| format!("it {}", fault.effect));
+            request.works(cuda, None).err().map(|(clash, _)| clash.error.to_string()).or_else(bug)
+        };
         let others = obstacles(query, &Subject::Cuda, newer, clash).await;
         [vec![asked("CUDA", &locked.cuda, &config.cuda)], others].concat()
     } else if let Some(gcc) = &locked.gcc

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::base::{Result, Sha256, ui};
+use crate::base::{Result, Sha256, list_some, secrets, ui, unique};
 use crate::config::{Config, Location, Target};
 use crate::fetch::{Fetcher, Registry};
 use crate::lock::Lock;
@@ -100,13 +100,19 @@ fn variant(setup: &Setup, lock: &Lock) -> Result<Value> {
 
 /// The URL of each PyPI and crates.io archive, which only their indexes know.
 async fn addresses(fetcher: &Fetcher, lock: &Lock) -> BTreeMap<String, String> {
-    let mut found = BTreeMap::new();
+    let (mut found, mut withheld) = (BTreeMap::new(), Vec::new());
     for (id, package) in lock.packages.iter().filter(|(_, one)| matches!(one.source, Registry::Pypi | Registry::Crates))
     {
         match fetcher.address(package).await {
+            Ok(url) if secrets::has_hidden_path(&url) => withheld.push(&package.name),
             Ok(url) => drop(found.insert(id.clone(), crate::fetch::shown(&url))),
             Err(error) => ui::warn(error.context(format!("the flake cannot fetch {}", package.name))),
         }
+    }
+    if !withheld.is_empty() {
+        let names = list_some(unique(withheld), 5);
+        let warning = invalid!("the flake has no address for {names}, as the path of your index may hold a token");
+        ui::warn(warning.help("pass `addresses` or `mirrors` to the Nix function, or export with the public index"));
     }
     found
 }

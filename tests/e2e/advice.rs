@@ -152,5 +152,7 @@ fn why_asks_the_source() {
         "[cuda]\ncapabilities = '8.0'\n[tables.cuda.'99.0']\ndriver = '1'\nfloor = '1'\nptx = '1'\ngcc = '*'",
     );
     let said = project.run(&["why", "cuda"]).ok().stdout;
-    assert!(said.contains("it can be locked now") && said.contains("99.0: conda-forge has no such CUDA"), "{said}");
+    assert!(said.contains("it can miscompile") && said.contains("99.0: conda-forge has no such CUDA"), "{said}");
+    project.add_to_manifest("\n[tables.fault.nested-divergent-branches]\nignore = true");
+    assert!(project.run(&["why", "cuda"]).ok().stdout.contains("it can be locked now"));
 }

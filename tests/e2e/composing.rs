@@ -157,10 +157,8 @@ fn an_inputs_ranges_join_the_projects() {
     let ignoring = ["flags", "--locked", "--set", "inputs.a.ignore-requirements=true"];
     project.run(&ignoring).fails(1, &["out of date"]);
     project.run(&[&ignoring[..], &["--set", "inputs.b.ignore-requirements=true"]].concat()).ok();
-    let new = project.text("cudabuild.lock");
     project.make_lock_a_released_one();
-    project.run(&["lock", "--check"]).ok().says(&["cudnn 8.9.7.29, which input `a:common` does not allow", "--update"]);
-    project.write("cudabuild.lock", new);
+    project.run(&["lock", "--check"]).fails(1, &["out of date"]);
     assert!(cudnn().starts_with("9."));
 }
 

@@ -43,6 +43,75 @@ fn a_git_project_offers_its_targets() {
     assert_eq!(project.run(&["run", "--offline"]).ok().stdout, "2");
 }
 
+#[test]
+fn a_git_input_has_its_lfs_content_also_where_it_was_pinned_without() {
+    needs!("git", "git-lfs");
+    let project = Project::with(
+        "12.9",
+        "8.0",
+        "[inputs]\nlib.git = '../lib'\n[targets.p]\nkind = 'executable'\nsources = ['p.c', 'lib:*.c']\n",
+    );
+    project.write("p.c", PRINTER);
+    project.write("../lib/.gitattributes", "*.c filter=lfs -text\n");
+    git(&project, "lib", "git lfs install --local");
+    let source = format!("int value(void) {{ return 5; }} // {}", project.home.path().display());
+    project.write("../lib/value.c", &source);
+    git(&project, "lib", "git commit -qm one && git show HEAD:value.c >../pointer");
+    assert_eq!(project.run(&["run"]).ok().stdout, "5");
+
+    // The same commit, as a release pinned it.
+    let (whole, mut lock) = (project.text("cudabuild.lock"), project.lock());
+    let line = |name: &str, text: &str| format!("{name}\0file\0{}\0", blake3::hash(text.as_bytes()));
+    let listing =
+        line(".gitattributes", &project.text("../lib/.gitattributes")) + &line("value.c", &project.text("../pointer"));
+    let hash = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(listing));
+    _ = std::fs::remove_dir_all(project.store.join("v1/trees").join(&hash));
+    let (old, id) = (lock["inputs"]["lib"]["package"].take(), format!("git/lib-{}", &hash[..12]));
+    lock["packages"][&id] = lock["packages"].as_object_mut().unwrap().remove(old.as_str().unwrap()).unwrap();
+    (lock["packages"][&id]["sha256"], lock["inputs"]["lib"]["package"]) = (hash.into(), id.clone().into());
+    project.write("cudabuild.lock", lock.to_string());
+    project.write("../lib/value.c", source.replace("return 5", "return 6"));
+    git(&project, "lib", "git commit -qm two");
+    project.run(&["fetch", "--locked"]).fails(1, &["Git LFS pointers in place of value.c"]);
+    project.run(&["lock", "--check", "--offline"]).fails(1, &["without its Git LFS content"]);
+    project.run(&["lock"]).ok();
+    assert_eq!(project.text("cudabuild.lock"), whole);
+
+    std::fs::remove_dir_all(project.path("../lib/.git/lfs/objects")).unwrap();
+    project.run(&["lock", "--update", "lib"]).fails(1, &["cannot fetch value.c from Git LFS"]);
+    let packed = archive(&[("top/value.c", &project.text("../pointer"))]);
+    let server = Server::start(move |_| Reply::bytes(packed.clone()));
+    with_url(&server.url).run(&["realize"]).fails(1, &["Git LFS pointers in place of top/value.c"]);
+}
+
+#[test]
+fn a_crate_is_held_to_exclude_newer() {
+    let file = |version: &str| archive(&[("abcd/version", version)]);
+    let server = Server::start(move |request| {
+        let release = |(version, date): (&str, Option<&str>)| {
+            let hash = hex::encode(<sha2::Sha256 as sha2::Digest>::digest(file(version)));
+            let line = serde_json::json!({
+                "name": "abcd", "vers": version, "deps": [], "features": {}, "cksum": hash, "yanked": false, "pubtime": date,
+            });
+            format!("{line}\n")
+        };
+        let releases =
+            [("0.1.0", None), ("1.0.0", Some("2025-01-01T00:00:00Z")), ("1.1.0", Some("2098-01-01T00:00:00Z"))];
+        match &request.path[1..] {
+            "config.json" => Reply::bytes(format!(r#"{{"dl": "http://{}/{{version}}"}}"#, request.headers["host"])),
+            "ab/cd/abcd" => Reply::bytes(releases.map(release).concat()),
+            version => Reply::bytes(file(version)),
+        }
+    });
+    let project = Project::with("12.9", "8.0", "[inputs]\nc = { crate = 'abcd', version = '*' }\n");
+    project.configure(&format!("mirrors.crates = '{}'", server.url));
+    project.run(&["lock"]).ok().says(&["abcd 1.1.0"]);
+    project.add_to_manifest("[project]\nexclude-newer = 2097-01-01\n");
+    project.run(&["lock"]).ok().says(&["abcd 1.1.0 -> 1.0.0"]);
+    project.edit("cudabuild.toml", "'*'", "'0.1'");
+    project.run(&["lock"]).fails(2, &["the source of abcd 0.1.0 does not say when"]);
+}
+
 /// Entries are a name, and content or `-> target`. Names are written raw, as no honest packer would.
 fn archive(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
@@ -94,8 +163,10 @@ fn a_download_survives_refusals_and_cuts() {
     let mut project = with_url(&server.url);
     project.run(&["realize", "--offline"]).fails(1, &["--offline"]);
     project.run(&["realize"]).fails(1, &["401", "[credentials]"]);
-    project.set("MY_TOKEN", "hunter2");
     project.configure(&format!("credentials.'{}'.token-env = 'MY_TOKEN'", server.url));
+    project.set("MY_TOKEN", "hunter\n2");
+    assert!(!project.run(&["lock"]).fails(1, &["has a line break"]).stderr.contains("hunter"));
+    project.set("MY_TOKEN", "hunter2\n");
     let ran = project.run(&["run", "-v"]).ok();
     assert_eq!(ran.stdout, "7");
     assert!(

@@ -61,7 +61,7 @@ fn chosen_kernels_get_the_machine_code_of_a_full_build() {
 
 #[test]
 fn and_so_they_do_on_the_newest() {
-    compare_with_a_full_build("*", SOURCE);
+    compare_with_a_full_build(">=13", SOURCE);
 }
 
 #[test]

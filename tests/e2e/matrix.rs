@@ -112,15 +112,15 @@ fn a_static_library_is_locked_with_culibos() {
 }
 
 #[test]
-fn an_old_gpu_gets_the_newest_set_that_runs_on_it() {
+fn an_old_gpu_gets_the_newest_sound_set_that_runs_on_it() {
     let project = Project::empty();
     project.write("cudabuild.toml", "[cuda]\ncapabilities = ['6.1']\n[libraries]\ncudnn = '*'\n");
     let first = locked(&project, &[]);
     assert!(
-        first["cuda"].as_str().unwrap().starts_with("12.9") && first["cudnn"].as_str().unwrap().starts_with("9.10.2"),
+        first["cuda"].as_str().unwrap().starts_with("12.6") && first["cudnn"].as_str().unwrap().starts_with("9.10.2"),
         "{first}"
     );
-    assert_eq!(first["drivers"].to_string(), r#"{"cubin":"525.60.13","ptx":"575.51.03"}"#);
+    assert_eq!(first["drivers"].to_string(), r#"{"cubin":"525.60.13","ptx":"560.28.03"}"#);
     let text = project.text("cudabuild.lock");
     assert_eq!(locked(&project, &["--update"]), first);
     assert_eq!((project.text("cudabuild.lock"), text.contains("://")), (text, false));
@@ -143,11 +143,41 @@ fn pins_stay_until_they_are_updated() {
     project.run(&["lock", "--update", "cudnn"]).ok().says(&["cudnn 8.9.7.29 -> 9."]);
     let second = locked(&project, &[]);
     assert_eq!((&second["cuda"], &second["gcc"]), (&first["cuda"], &first["gcc"]));
-    assert_eq!(locked(&project, &["--update"])["cuda"], "12.9.1");
+    assert_eq!(locked(&project, &["--update"])["cuda"], "12.6.3");
+}
 
-    project.edit("cudabuild.toml", "cuda.version = '12'", "project.exclude-newer = 2024-12-31");
+#[test]
+fn exclude_newer_moves_only_the_pins_that_are_too_new() {
+    let project = Project::empty();
+    project.write("cudabuild.toml", "cuda.version = '12.8'\nhost.gcc = '13.3'");
+    let first = locked(&project, &[]);
+    project.write("cudabuild.toml", "project.exclude-newer = 2099-01-01");
+    project.run(&["lock", "--check"]).fails(1, &["out of date"]);
+    assert_eq!(locked(&project, &[]), first);
+    project.edit("cudabuild.toml", "2099-01-01", "2024-12-31");
     project.run(&["lock", "--check"]).fails(1, &["out of date"]);
     assert!(locked(&project, &[])["cuda"].as_str().unwrap() < "12.8");
+}
+
+#[test]
+fn a_release_with_no_known_bug_wins_where_one_fits() {
+    let project = Project::empty();
+    project.write("cudabuild.toml", "cuda.version = '12'");
+    let said = project.run(&["lock"]).ok().says(&["CUDA 12.6.3", "12.0, 12.1 (Blackwell", "run its PTX"]);
+    assert!(!said.stderr.contains("warning"), "{}", said.stderr);
+    assert!(project.run(&["why", "cuda"]).ok().stdout.contains("not 12.8 to 12.9: it can miscompile"));
+    project.add_to_manifest("\ncuda.capabilities = '12.0'");
+    let said = project.run(&["lock"]).ok().says(&["CUDA 12.9.1 can miscompile", "has no release without it"]);
+    assert!(!said.stderr.contains("PTX"));
+
+    // A pin stays, and `lock` says that it need not.
+    project.edit("cudabuild.toml", "12.0", "8.0");
+    project.run(&["lock"]).ok().says(&["up to date", "can miscompile", "lock --update cuda"]);
+    assert_eq!(locked(&project, &["--update", "cuda"])["cuda"], "12.6.3");
+    project.add_to_manifest(
+        "\nlibraries.cudnn = '*'\ntables.fault.own = { of = 'cudnn', versions = '>=9', effect = 'is wrong' }",
+    );
+    assert!(locked(&project, &[])["cudnn"].as_str().unwrap().starts_with("8."));
 }
 
 #[test]
@@ -197,10 +227,12 @@ fn a_lock_that_disagrees_with_itself_is_mended_with_its_own_pins() {
         (whole.replace(&format!("\"{gcc}\","), ""), 1, "lacks gcc_impl"),
         (label("gcc", "9.9"), 1, "says gcc 9.9"),
         (label("cuda", "13.0"), 1, "says CUDA 13.0"),
+        (label("cuda", "12.6.0"), 1, "says CUDA 12.6.0"),
         (whole.replace(&format!("\"{gcc}\":"), "\"other\":"), 2, "does not describe"),
     ] {
         project.write("cudabuild.lock", damaged);
         project.run(&["lock", "--check"]).fails(status, &[why, "run `cudabuild lock`"]);
+        project.run(&["flags", "--locked"]).fails(status, &[why]);
         project.run(&["lock"]).ok().says(&[why]);
         assert!(project.text("cudabuild.lock") == whole, "{why}");
     }

@@ -1,5 +1,7 @@
 //! torch in the lock, and Python package indexes, against a small index on loopback.
 
+mod settings;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 
@@ -177,12 +179,13 @@ fn a_clash_with_torch_is_said_in_the_manifests_terms() {
 
 #[test]
 fn every_form_of_an_index_gives_the_same_lock() {
-    let (mut project, server) = with_index("[libraries]\ntorch = '2.8'\n[project]\nexclude-newer = 2099-01-01\n");
+    let (mut project, server) = with_index("[libraries]\ntorch = '2.8'\n");
     let mut locks = Vec::new();
     for form in ["json", "html", "moved/deeper"] {
         project.set("PIP_INDEX_URL", &format!("{}/{form}", server.url));
-        let said = project.run(&["lock", "--update"]).ok().stderr;
-        assert_eq!(said.contains("`exclude-newer` does not apply"), form != "json", "{said}");
+        let dated = project.run(&["lock", "--dry-run", "--set", "project.exclude-newer=2099-01-01"]);
+        _ = if form == "json" { dated.ok() } else { dated.fails(2, &["`exclude-newer` is set", "does not say when"]) };
+        project.run(&["lock", "--update"]).ok();
         locks.push(project.text("cudabuild.lock"));
         std::fs::remove_file(project.path("cudabuild.lock")).unwrap();
     }
@@ -229,34 +232,25 @@ fn a_part_of_a_wheel_is_held_to_the_lock() {
 }
 
 #[test]
-fn the_index_is_the_one_that_pip_or_uv_would_use() {
-    let server = Server::start(|_| Reply::status(404));
-    let (pip, uv) = (
-        "[install]\nindex_url: URL\n[global]\nindex-url = URL/wrong\n",
-        "[[index]]\nurl = 'URL/wrong'\n[[index]]\nurl = 'URL'\ndefault = true\n",
-    );
-    for (count, (file, text, variable)) in [
-        ("xdg/pip/pip.conf", pip, None),
-        ("named.conf", "[global]\nfind-links =\n  a\n  b\nindex-url = URL\n", Some(("PIP_CONFIG_FILE", "named.conf"))),
-        ("venv/pip.conf", pip, Some(("VIRTUAL_ENV", "venv"))),
-        ("xdg/uv/uv.toml", uv, Some(("PIP_CONFIG_FILE", "/dev/null"))),
-        ("uv.toml", "[pip]\nindex-url = 'URL'\n", None),
-        ("pyproject.toml", "[tool.uv]\nindex-url = 'URL'\n", None),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let project = Project::with("12.9", "8.0", "[libraries]\ntorch = '*'\n");
-        project.write(file, text.replace("URL", &format!("{}/{count}", server.url)));
-        let mut lock = project.command(&["lock"]);
-        lock.env("PIP_INDEX_URL", "")
-            .env_remove("UV_DEFAULT_INDEX")
-            .env_remove("UV_INDEX_URL")
-            .env_remove("PIP_CONFIG_FILE");
-        lock.env("XDG_CONFIG_HOME", project.path("xdg")).envs(variable.map(|(name, path)| (name, project.path(path))));
-        run(&mut lock).fails(2, &["the index has no torch"]);
-        assert_eq!(server.paths().last().unwrap(), &format!("/{count}/torch/"), "{file}");
-    }
+fn the_driver_of_torchs_own_cudnn_counts() {
+    let mut project = Project::with("12.9", "8.0", "[libraries]\ntorch = '*'\n");
+    let torch = |version: &str, cudnn: &str| {
+        let requires = ["nvidia-cuda-runtime-cu12==12.9.79", &format!("nvidia-cudnn-cu12=={cudnn}")];
+        let name = format!("torch-{version}-cp312-cp312-manylinux_2_28_x86_64");
+        wheel(&name, &requires, &[("torch/share/cmake/Torch/TorchConfig.cmake", CMAKE)])
+    };
+    let cudnn = |version: &str| wheel(&format!("nvidia_cudnn_cu12-{version}-py3-none-any"), &[], &[]);
+    let files = Files::from([torch("2.8.0", "9.10.2"), torch("2.9.0", "9.11.0"), cudnn("9.10.2"), cudnn("9.11.0")]);
+    let server = Server::start(move |request| answer(&files, request));
+    project.set("PIP_INDEX_URL", &format!("{}/json", server.url));
+    project.add_to_manifest("[tables.library.cudnn.rows.'9.11']\ndriver.12 = '570'\n");
+    project.run(&["lock"]).ok().says(&["torch 2.9.0"]);
+    assert_eq!(project.lock()["resolutions"][0]["drivers"]["cubin"], "570");
+    project.edit("cudabuild.toml", "[cuda]", "[cuda]\ndriver = '550'");
+    project.run(&["lock", "--check"]).fails(1, &["out of date"]);
+    project.run(&["lock"]).ok().says(&["torch 2.8.0"]);
+    project.edit("cudabuild.toml", "'*'", "'2.9'");
+    project.run(&["lock"]).fails(2, &["cuDNN 9.11.0 does not run on driver 550", "torch 2.9.0 requires cudnn"]);
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn index(wheels: Arc<Mutex<Vec<Wheel>>>, answers_ranges: bool) -> Server {
             return Reply::bytes(json!({ "files": Vec::from_iter(own.map(file)) }).to_string());
         }
         let Some(one) = wheels.iter().find(|one| request.path.ends_with(&one.name)) else { return Reply::status(404) };
-        match request.headers["range"][6..].split_once('-').filter(|_| answers_ranges) {
+        match request.headers.get("range").and_then(|range| range[6..].split_once('-')).filter(|_| answers_ranges) {
             Some((from, to)) => {
                 Reply { status: 206, ..Reply::bytes(&one.bytes[from.parse().unwrap()..=to.parse().unwrap()]) }
             }
@@ -152,13 +152,14 @@ fn a_wheels_requirements_count_and_are_read_without_downloading_it() {
 }
 
 #[test]
-fn an_index_that_cannot_tell_a_wheels_requirements_gets_a_warning() {
-    let server = index(Arc::new(Mutex::new(vec![wheel("nccl", "2.0.1", "")])), false);
-    with_index(&server, "nccl.source = 'pypi'").run(&["lock"]).ok().says(&["its ranges are unchecked"]);
+fn a_wheel_is_downloaded_for_its_requirements_if_the_index_cannot_tell_them() {
+    let wheels = vec![wheel("nccl", "2.0.1", "Requires-Dist: cuda-toolkit>=13")];
+    let server = index(Arc::new(Mutex::new(wheels)), false);
+    with_index(&server, "nccl.source = 'pypi'").run(&["lock"]).fails(2, &["requires CUDA >=13"]);
 }
 
 #[test]
-fn a_released_lock_with_two_versions_of_cublas_warns_until_it_is_updated() {
+fn a_released_lock_with_two_versions_of_cublas_is_mended() {
     needs!("python3");
     let libraries =
         "[libraries]\ncudnn = { version = '9.10', source = 'pypi' }\ncublas = { version = '12.4', source = 'pypi' }";
@@ -173,7 +174,7 @@ fn a_released_lock_with_two_versions_of_cublas_warns_until_it_is_updated() {
     *cudnn = newer(cudnn.to_string());
     project.write("cudabuild.lock", lock.to_string());
     project.make_lock_a_released_one();
-    project.run(&["lock", "--check"]).ok().says(&["both cuBLAS 12.4.5.8 and 12.9.1.4", "lock --update"]);
-    project.run(&["lock", "--update"]).ok();
+    project.run(&["lock", "--check"]).fails(1, &["both cuBLAS 12.4.5.8 and 12.9.1.4"]);
+    project.run(&["lock"]).ok();
     assert_eq!(files(&project, &["nvidia_cublas"]).len(), 1);
 }

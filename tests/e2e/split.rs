@@ -91,7 +91,7 @@ fn equals_nvcc_on_12_9() {
 
 #[test]
 fn equals_nvcc_on_the_newest() {
-    compare_all(&Project::with("*", "8.0", OBJECT));
+    compare_all(&Project::with(">=13", "8.0", OBJECT));
 }
 
 #[test]

@@ -141,10 +141,10 @@ mod tests {
 
     #[test]
     fn an_nvcc_that_the_tables_lack_is_not_taken_for_the_first_patch() {
-        let compilers = ["12.9.41", "12.9.86", "12.9.99", "13.2.51", "13.2.78"];
+        let compilers = ["12.9.41", "12.9.86", "12.9.99", "99.2.51", "99.2.78"];
         let compilers = compilers.map(|text| Published::Numbers(Version::leading(text))).to_vec();
         let found = releases(&Tables::load(None).unwrap(), compilers, &[]);
         let shown = found.iter().map(|one| format!("{} {}", one.cuda, crate::base::list(&one.likely)));
-        assert_eq!(crate::base::list(shown), "12.9.0 , 12.9.1 , 12.9 12.9.2, 13.2 13.2.0, 13.2 13.2.1");
+        assert_eq!(crate::base::list(shown), "12.9.0 , 12.9.1 , 12.9 12.9.2, 99.2 99.2.0, 99.2 99.2.1");
     }
 }

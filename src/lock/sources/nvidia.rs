@@ -16,6 +16,8 @@ pub struct Nvidia;
 /// each list is required.
 const PROGRAMS: [&str; 2] = ["cuda_nvcc", "libnvvm"];
 const HEADERS: [&str; 6] = ["cuda_cudart", "cuda_cccl", "cccl", "cuda_crt", "cuda_culibos", "cuda_profiler_api"];
+/// No archive without a manifest is newer than this.
+const ALL_HAVE_MANIFESTS: &str = "2022-12-31";
 
 struct Manifest {
     product: String,
@@ -31,10 +33,9 @@ impl Manifest {
             serde_json::from_str(&page.text).map_err(|error| failed!("{url} is not a manifest: {error}"))?;
         let row = query.request.config.tables.libraries.get(product).and_then(|known| known.row(release));
         let corrected = row.and_then(|row| row.dates.get(&release.first(3))).map(String::as_str);
-        Ok(query
-            .request
-            .in_time(corrected.or(json["release_date"].as_str()))
-            .then(|| Self { product: product.to_owned(), json }))
+        let date = corrected.or(json["release_date"].as_str());
+        query.request.check_is_dated(&format!("{product} {release}"), date)?;
+        Ok(query.request.in_time(date).then(|| Self { product: product.to_owned(), json }))
     }
 
     fn package(&self, component: &str, redist: Redist, cuda: &Version) -> Result<Option<Package>> {
@@ -113,13 +114,18 @@ async fn old_archive(
     if toolkit.redist != Redist::X86 {
         return Ok(None);
     }
-    let mut files = query.request.config.tables.libraries[name].row(version).into_iter().flat_map(|row| &row.files);
+    let row = query.request.config.tables.libraries[name].row(version);
+    let mut files = row.into_iter().flat_map(|row| &row.files);
     let found = files.find(|file| file.version.starts_with(version) && file.cuda.allows(&toolkit.cuda));
     let Some(file) = found else { return Ok(None) };
     let path = format!("redist/{name}/{}", file.path);
     let mut pins = query.pins.named(Registry::Nvidia, name);
     if let Some(pin) = pins.find(|pin| pin.path == path && file.sha256.is_none_or(|known| known == pin.sha256)) {
         return Ok(Some(Supply::of(vec![pin.clone()])));
+    }
+    let date = row.and_then(|row| row.dates.get(&file.version.first(3))).map(String::as_str);
+    if !query.request.in_time(date.or(Some(ALL_HAVE_MANIFESTS))) {
+        return query.request.check_is_dated(&path, date).map(|()| None);
     }
     let size = query.fetcher.net.size(&query.fetcher.base(Registry::Nvidia)?.join(&path)?).await;
     let package =

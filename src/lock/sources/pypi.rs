@@ -28,7 +28,6 @@ async fn members(query: Query<'_>, cuda: &Version, platform: Platform) -> Result
         return Ok(BTreeMap::new());
     };
     let metadata = query.fetcher.wheel_metadata(&release).await?;
-    let metadata = metadata.ok_or_else(|| failed!("the index gives no metadata for {}", release.package.path))?;
     let requires = metadata.requires(platform, query.python(), &metadata.extras)?;
     Ok(requires.into_iter().map(|one| (one.name.to_string(), range_of(one))).collect())
 }
@@ -47,12 +46,7 @@ fn project(query: Query<'_>, toolkit: &ChosenToolkit, name: &str) -> Option<Stri
 /// A wheel, with what its metadata requires.
 async fn supply(query: Query<'_>, wheel: &Wheel) -> Result<Supply> {
     let (mut supply, by) = (Supply::of(vec![wheel.package.clone()]), wheel.package.file_name());
-    let Some(metadata) = query.fetcher.wheel_metadata(wheel).await? else {
-        let warning =
-            invalid!("the index gives neither the metadata of {by} nor parts of it, so its ranges are unchecked");
-        supply.warnings.push(warning.help("use an index that serves `.metadata` files, or answers range requests"));
-        return Ok(supply);
-    };
+    let metadata = query.fetcher.wheel_metadata(wheel).await?;
     for one in metadata.requires(query.request.platform, query.python(), &[])? {
         let name = one.name.as_ref();
         let subject = match query.request.config.tables.library_in(name) {

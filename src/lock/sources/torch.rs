@@ -58,7 +58,7 @@ async fn required(
     wheel: &Wheel,
     extras: &[pep508_rs::ExtraName],
 ) -> Result<Vec<pep508_rs::Requirement>> {
-    let metadata = query.fetcher.wheel_metadata_at_any_cost(wheel).await?;
+    let metadata = query.fetcher.wheel_metadata(wheel).await?;
     Ok(metadata.requires(query.request.platform, query.python(), extras)?.into_iter().cloned().collect())
 }
 

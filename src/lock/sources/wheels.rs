@@ -4,7 +4,7 @@ use pep440_rs::VersionSpecifiers;
 use pep508_rs::VersionOrUrl;
 
 use super::source::Query;
-use crate::base::{Platform, Published, Result, Version, ui};
+use crate::base::{Platform, Published, Result, Version};
 use crate::config::{PYTHON, Subject};
 use crate::fetch::{Package, Wheel, wheels};
 
@@ -92,13 +92,7 @@ impl Query<'_> {
     /// Adds what an index's page may leave out, so that every form of it gives the same lock.
     pub async fn complete_wheel(&self, package: &mut Package) -> Result<()> {
         let Some(wheel) = wheels::find(self.fetcher, package).await? else { return Ok(()) };
-        if wheel.published.is_none() && self.request.config.exclude_newer.is_some() {
-            let warning = invalid!(
-                "{} gives no upload times, so `exclude-newer` does not apply to its wheels",
-                package.index.as_deref().unwrap_or("the Python package index")
-            );
-            ui::warn(warning.help("give them exact versions, or use an index that has those times"));
-        }
+        self.request.check_is_dated(package.file_name(), wheel.published.as_deref())?;
         if package.size == 0 {
             let pinned = self.pins.packages.iter().find(|pin| pin.sha256 == package.sha256);
             package.size = match pinned.filter(|pin| pin.size > 0) {

@@ -1,0 +1,22 @@
+//! Where pip, uv and conda are set to take packages from, read by each tool's own rules.
+
+mod conda;
+mod files;
+mod indexes;
+mod ini;
+mod pip;
+mod uv;
+
+use std::path::Path;
+
+pub use conda::conda_forge;
+pub use indexes::{Listing, PythonIndexes};
+
+use crate::base::Result;
+
+impl PythonIndexes {
+    /// What pip's and uv's settings say together.
+    pub fn of(project: &Path) -> Result<Self> {
+        Ok(pip::indexes()?.with(uv::indexes(project)?))
+    }
+}
