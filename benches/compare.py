@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tools import REPOSITORY, Bench, Cudabuild, Ninja, Settings, Tool, Workload, binary_to_time, run, spread
+from tools import Bench, Cudabuild, Ninja, Settings, Tool, Workload, binary_to_time, run, spread
 from workloads import CANDLE, GGML, HOST_FUNCTION, MMVQ, add_host_function, add_one_after, insert_at_top
 
 Times = dict[str, float]
@@ -152,8 +152,7 @@ def engine(bench: Bench) -> None:
 
 def first_binary(bench: Bench) -> None:
     """From no package at all to saxpy. Both download the same versions."""
-    folder = bench.folder()
-    shutil.copytree(REPOSITORY / "examples/saxpy", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result*"))
+    folder = bench.saxpy()
     (folder / "empty.toml").write_text("")
     fresh = {"CUDABUILD_STORE": str(bench.folder()), "CUDABUILD_CONFIG": str(folder / "empty.toml")}
     ours = run([bench.binary, "realize", "--locked"], folder, fresh)

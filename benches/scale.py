@@ -28,7 +28,7 @@ class Projects:
         for name, text in (files | {"cudabuild.toml": head + targets}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
-        shutil.copy(REPOSITORY / "examples/saxpy/cudabuild.lock", folder)
+        shutil.copy(REPOSITORY / "benches/cudabuild.lock", folder)
         self.time(folder, "fetch")
         return folder
 

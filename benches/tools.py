@@ -15,7 +15,9 @@ from typing import Protocol
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 TRIPLE = f"{os.uname().machine}-conda-linux-gnu"
-# The packages that a pixi user would ask for. They get the versions in saxpy's lock.
+# saxpy on CUDA 12.9, which every figure is for.
+LOCK = REPOSITORY / "benches/cudabuild.lock"
+# The packages that a pixi user would ask for. They get the versions in the benchmarks' lock.
 ROOTS = ("cuda-nvcc-impl", "cuda-driver-dev_", "gxx_impl_", "sysroot_")
 
 
@@ -74,8 +76,8 @@ class Bench:
     def __init__(self, binary: Path, work: Path, jobs: int) -> None:
         self.binary, self.work, self.jobs = binary, work, jobs
         self.store = work / "store"
-        self.fetched("saxpy")
-        lock = json.loads((REPOSITORY / "examples/saxpy/cudabuild.lock").read_text())
+        self.fetched(self.saxpy())
+        lock = json.loads(LOCK.read_text())
         toolchain = (lock["packages"][name] for name in lock["resolutions"][0]["toolchain"])
         packages = [one for one in toolchain if one["name"].startswith(ROOTS)]
         platform = next(one["path"].split("/")[0] for one in packages if not one["path"].startswith("noarch"))
@@ -102,7 +104,16 @@ class Bench:
         """Another environment with the same compilers."""
         return self.pixi(self.platform, self.pins + more_pins, "install")[1]
 
-    def fetched(self, example: str) -> dict[str, str]:
+    def saxpy(self) -> Path:
+        """A copy of that example, on the benchmarks' toolchain."""
+        folder, example = self.folder(), REPOSITORY / "examples/saxpy"
+        shutil.copytree(example, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("result*"))
+        shutil.copy(LOCK, folder)
+        manifest = folder / "cudabuild.toml"
+        manifest.write_text(manifest.read_text().replace('"12.6"', '"12.9"'))
+        return folder
+
+    def fetched(self, example: str | Path) -> dict[str, str]:
         command = [self.binary, "-qC", REPOSITORY / "examples" / example, "fetch", "--locked", "--json"]
         environment = os.environ | {"CUDABUILD_STORE": str(self.store)}
         places: dict[str, str] = json.loads(subprocess.check_output([str(word) for word in command], env=environment))
@@ -149,7 +160,7 @@ class Cudabuild:
 
     def build(self, folder: Path, workload: Workload, settings: Settings, *options: str) -> float:
         is_generated = workload.sources[0].endswith(".c")
-        write(folder / "cudabuild.lock", (REPOSITORY / "examples/saxpy/cudabuild.lock").read_text())
+        write(folder / "cudabuild.lock", LOCK.read_text())
         manifest = {
             "cuda.version": "12.9",
             "cuda.capabilities": settings.architectures,

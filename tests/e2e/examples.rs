@@ -6,7 +6,8 @@ use crate::support::*;
 #[test]
 fn saxpy_builds_and_runs() {
     let project = Project::example("saxpy");
-    let said = project.run(&["run", "--locked"]).ok().stdout;
+    let Ran { stdout: said, stderr, .. } = project.run(&["run", "--locked"]).ok();
+    assert!(!stderr.contains("warning") && said.starts_with("saxpy:"), "{stderr}");
     if said.contains("there is no GPU") {
         skip_for_no_gpu("the kernel was built but not run");
     } else {
@@ -64,4 +65,13 @@ fn build_light_candle() -> BTreeMap<String, String> {
     assert!(String::from_utf8_lossy(&modules["compute_90/affine.ptx"]).contains(".target sm_90"));
     crate::caches::each_kind_of_cache_serves_a_new_machine(&mut project, &light());
     project.result()
+}
+
+#[test]
+fn saxpy_is_on_a_release_with_no_known_bug() {
+    let project = Project::example("saxpy");
+    project.write("cudabuild.toml", project.text("cudabuild.toml").split("[variants]").next().unwrap());
+    std::fs::remove_dir_all(project.path("overlays")).unwrap();
+    std::fs::remove_file(project.path("cudabuild.lock")).unwrap();
+    assert!(!project.run(&["lock"]).ok().stderr.contains("warning"));
 }

@@ -40,15 +40,15 @@ fn an_exported_flake_gives_our_flags_and_keeps_a_name_as_text() {
     };
     assert_eq!(output("lib.flags.x86_64-linux"), flags(&project, &[]));
     assert_eq!(output("lib.config.x86_64-linux")["cudaCapabilities"], flags(&project, &[])["cudaCapabilities"]);
-    assert!(output("packages.x86_64-linux.cuda-cudart.version").as_str().unwrap().starts_with("12.9"));
+    assert!(output("packages.x86_64-linux.cuda-cudart.version").as_str().unwrap().starts_with("12.6"));
     assert!(evaluate(&project, "(import ./flake.nix).description").ok().json().as_str().unwrap().starts_with(name));
     let orin = evaluate(&project, "(import ./nix/cudabuild { variant = \"orin\"; }).flags").ok().json();
     assert_eq!(orin, flags(&project, &["--variant", "orin"]));
     // No nixpkgs can be fetched offline, so a set with its names stands in.
     let overlay =
         |set: &str| evaluate(&project, &format!("(import ./nix/cudabuild {{ }}).overlay {{ {set} = 1; }} {{ }}"));
-    assert_eq!(overlay("cudaPackages_12_9").ok().json()["cudaPackages"], 1);
-    overlay("cudaPackages_12_4").fails(1, &["no cudaPackages_12_9"]);
+    assert_eq!(overlay("cudaPackages_12_6").ok().json()["cudaPackages"], 1);
+    overlay("cudaPackages_12_4").fails(1, &["no cudaPackages_12_6"]);
 
     project.write("flake.nix", "{ mine = 1; }");
     for list in ["8.6+PTX,75-virtual,9.0a", "12.0f,5.0", "all"] {

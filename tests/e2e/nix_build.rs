@@ -83,10 +83,10 @@ fn nix_builds_saxpy_and_gives_a_shell_with_its_toolchain() {
     let Some(flake) = Flake::of(Project::example("saxpy")) else { return };
     flake.export();
     let out = flake.builds_as_realize(&[".#saxpy"], &[]);
-    assert!(run(&mut flake.project.program(out.join("bin/saxpy"))).ok().stdout.contains("CUDA 12.9"));
+    assert!(run(&mut flake.project.program(out.join("bin/saxpy"))).ok().stdout.contains("CUDA 12.6"));
     let script = "echo $CUDAARCHS && nvcc -arch=sm_80 main.cu -o ../by-hand && ../by-hand";
     let said = flake.nix(&["develop", "-c", "sh", "-c", script]).ok().stdout;
-    assert!(said.starts_with("75-real;80-real;90\n") && said.contains("CUDA 12.9"), "{said}");
+    assert!(said.starts_with("75-real;80-real;90\n") && said.contains("CUDA 12.6"), "{said}");
     if is_long() {
         flake.builds_as_realize(&[".#arm-saxpy"], &["--variant", "arm"]);
     }
