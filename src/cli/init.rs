@@ -5,6 +5,7 @@ use clap::Args;
 use super::Context;
 use crate::base::{Result, files, list_some, os, ui};
 use crate::config::{MANIFEST, Project, TORCH};
+use crate::cuda::Tables;
 use crate::init::{Guess, guess, ignore_results, quoted};
 
 const STARTER: &str = include_str!("../../examples/saxpy/main.cu");
@@ -49,7 +50,7 @@ impl Init {
         } else {
             ui::status("Found", &found.found);
         }
-        files::create(&root.join(MANIFEST), (settings(context, &found) + &found.targets).as_bytes())?;
+        files::create(&root.join(MANIFEST), (settings(context, &tables, &found) + &found.targets).as_bytes())?;
         ui::status("Wrote", MANIFEST);
         match ignore_results(&root) {
             Ok(true) => ui::status("Added", "the result directories to .gitignore"),
@@ -70,14 +71,19 @@ impl Init {
     }
 }
 
-fn settings(context: &Context, found: &Guess) -> String {
+fn settings(context: &Context, tables: &Tables, found: &Guess) -> String {
     let mut text = format!("[project]\nname = \"{}\"\n\n[cuda]\n", found.name);
     // torch's wheel decides its CUDA.
     if let Some(installed) = crate::inspect::Machine::toolkits().first().filter(|_| !found.libraries.contains(TORCH)) {
         // conda-forge, the default source, starts at CUDA 12.
         let off = if installed.version.major() < 12 { "# " } else { "" };
+        // An older release runs on this machine's driver too.
+        let (why, sign) = match tables.is_sound("cuda", &installed.version) {
+            true => ("The version that was installed here.", ""),
+            false => ("The version that was installed here has a known bug, so an older one may serve.", "<="),
+        };
         text += &format!(
-            "# The version that was installed here. Without this line, the newest that fits and has no known bug is locked.\n{off}version = \"{}\"\n",
+            "# {why}\n# Without this line, the newest that fits and has no known bug is locked.\n{off}version = \"{sign}{}\"\n",
             installed.version.first(2)
         );
     }

@@ -37,6 +37,19 @@ fn an_empty_directory_gets_a_starter() {
 }
 
 #[test]
+fn an_installed_release_with_a_known_bug_is_only_an_upper_bound() {
+    for (installed, range) in [("12.6.3", "12.6"), ("12.9.1", "<=12.9")] {
+        let mut project = Project::empty();
+        project.write("../cuda/bin/nvcc", "");
+        project.write("../cuda/version.json", format!(r#"{{"cuda": {{"version": "{installed}"}}}}"#));
+        project.set("PATH", &project.path("../cuda/bin").display().to_string());
+        project.run(&["init"]).ok();
+        assert!(project.text("cudabuild.toml").contains(&format!("\nversion = \"{range}\"")));
+        assert!(!project.run(&["lock"]).ok().says(&["CUDA 12.6.3"]).stderr.contains("warning"));
+    }
+}
+
+#[test]
 fn each_program_gets_only_what_it_uses() {
     let files = [
         (".gitignore", "*.o"),
