@@ -29,7 +29,7 @@ mod wrapper;
 
 pub use call::Surroundings;
 pub use compiler::{Compiler, is_compiler};
-pub use nvcc_call::read_options;
+pub use nvcc_call::{read_options, takes_value};
 pub use run::{Ended, Launch};
 pub use stats::{Outcome, Stats};
 pub use watched::run_watched;

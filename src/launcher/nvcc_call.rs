@@ -118,6 +118,15 @@ fn classify(name: &str) -> Flag {
     }
 }
 
+/// Whether the argument after this one is its value, as far as is known here.
+pub fn takes_value(name: &str) -> bool {
+    use Flag::*;
+    matches!(
+        classify(name),
+        Output | Folder | Language | Threads | Options | DependencyFile | DependencyTarget | WithValue
+    )
+}
+
 /// One source, and the file to make from it.
 #[derive(Debug, PartialEq)]
 pub struct Unit {
@@ -283,10 +292,6 @@ impl Invocation {
             "-rdc" | "--relocatable-device-code" => value != "false",
             _ => ["-dc", "--device-c", "-ewp", "--extensible-whole-program"].contains(&name),
         })
-    }
-
-    pub fn names_architecture(&self) -> bool {
-        self.settings().any(|(name, _)| ARCHITECTURE.contains(&name))
     }
 
     /// Whether it builds for this machine's GPUs.

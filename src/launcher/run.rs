@@ -80,12 +80,6 @@ impl Launch {
         Ok(Self { compiler: compiler.clone(), arguments })
     }
 
-    /// The first CUDA source, if the call leaves the architecture to nvcc's default.
-    pub fn source_without_architecture(&self) -> Option<&str> {
-        let Arguments::Nvcc(invocation) = &self.arguments else { return None };
-        invocation.sources().next().filter(|_| !invocation.names_architecture())
-    }
-
     async fn compile(self, surroundings: Surroundings) -> Result<Done> {
         match self.arguments {
             Arguments::Gcc(arguments) => {
