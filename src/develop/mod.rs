@@ -11,5 +11,7 @@ pub mod windows;
 
 pub use architectures::architectures;
 #[cfg(unix)]
-pub use linux::{Guard, advice, editor, whole_prefix, write_toolchain_file};
+pub use linux::{
+    Guard, advice, editor, keep_other_caches_out, variable_without_native, whole_prefix, write_toolchain_file,
+};
 pub use prefix::held_prefix;

@@ -1,3 +1,5 @@
+mod gpus;
+
 use crate::support::*;
 
 fn shell(project: &Project, script: &str) -> Ran {
@@ -238,17 +240,6 @@ fn cmake_finds_only_the_libraries_that_the_locked_gcc_can_use() {
     assert!(!project.text("build/CMakeCache.txt").contains("=/usr/lib"));
     let asked = shell(&project, "cmake -B asked -DCMAKE_PREFIX_PATH=\"$PWD/own;/usr/\"").ok();
     assert!(asked.stdout.contains("found: [TRUE] [1]"), "{}", asked.stdout);
-}
-
-#[test]
-fn a_compile_with_no_architecture_is_told_once() {
-    let project = Project::with("12.9", "8.0", "");
-    project.write("k.cu", KERNEL);
-    project.write("CMakeFiles/CMakeScratch/probe.cu", KERNEL);
-    let warnings = |script| shell(&project, script).ok().stderr.matches("-gencode=arch=compute_80,code=sm_80").count();
-    let named =
-        "nvcc -arch=sm_80 -ptx k.cu; NVCC_APPEND_FLAGS=-arch=sm_80 nvcc -ptx k.cu; nvcc -ptx CMakeFiles/*/probe.cu";
-    assert_eq!([named, "nvcc -ptx k.cu; nvcc -c k.cu", "nvcc -ptx k.cu"].map(warnings), [0, 1, 0]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::launch::Settings;
 use super::sharing::Sharing;
 use crate::base::{Platform, Result, ui};
 use crate::cuda::Tables;
-use crate::develop::{Guard, architectures, held_prefix, whole_prefix, write_toolchain_file};
+use crate::develop::{Guard, architectures, held_prefix, keep_other_caches_out, whole_prefix, write_toolchain_file};
 use crate::exec::Shortcuts;
 use crate::fetch::open::HOME;
 use crate::launcher::{Compiler, write_wrappers};
@@ -88,6 +88,8 @@ pub async fn environment(
     add_users_nvcc_flags(&mut all);
     let store = &context.fetcher()?.store;
     add_host_compilers(store, top.as_ref(), &setup.config.tables, &mut all)?;
+    let guard = Guard::enter(store, (&setup.config.root, top.as_ref()), (&arches, compress.as_deref()), is_for_wheels)?;
+    keep_other_caches_out(store, &guard.nvcc_stamp, &mut all)?;
     for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
         if let Ok(inherited) = std::env::var(name)
             && !inherited.is_empty()
@@ -98,14 +100,8 @@ pub async fn environment(
     if Path::new(&top).join("bin/python").exists() && std::env::var_os(BYTECODE).is_none() {
         all.insert(BYTECODE.to_owned(), context.fetcher()?.store.path(Shelf::Index, "bytecode").display().to_string());
     }
-    let selection = context.selection();
-    let configuration =
-        (&setup.config.root, selection.variant, selection.overlays, selection.sets, selection.capabilities);
-    let purpose = if is_for_wheels { " wheel" } else { "" };
-    let guard =
-        Guard::enter(store, &format!("{configuration:?}{purpose}"), top.as_ref(), arches.gencode("sm").join(" "))?;
     let settings = Settings {
-        guard: Some(guard),
+        guard,
         has_no_project_cache: setup.config.caches.is_empty(),
         project: setup.config.root.clone(),
         sharing: sharing.for_any_folder()?,

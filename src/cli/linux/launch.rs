@@ -11,7 +11,7 @@ use super::{Context, Global, runtime};
 use crate::base::{Error, Result, ui};
 use crate::config::{Config, MANIFEST, Project, Selection};
 use crate::cuda::Tables;
-use crate::develop::{Guard, advice};
+use crate::develop::{Guard, advice, variable_without_native};
 use crate::launcher::{Compiler, Ended, Launch, Outcome, Stats, Surroundings, is_compiler, run_watched};
 
 /// How the nvcc of a `develop` prefix calls us: `__nvcc PREFIX -- ARGUMENTS`.
@@ -26,19 +26,26 @@ pub struct Settings {
     pub offline: bool,
     pub verbose: bool,
     /// Of device code, on a fingerprint.
-    #[serde(default)]
     pub forbids_reuse: bool,
     /// So a hit need not read the manifest.
-    #[serde(default)]
     pub has_no_project_cache: bool,
-    #[serde(default)]
-    pub guard: Option<Guard>,
+    pub guard: Guard,
+}
+
+impl Settings {
+    fn inherited() -> Result<Option<Self>> {
+        let Some(text) = std::env::var(Compiler::DEVELOP).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+        serde_json::from_str(&text).map_err(|_| {
+            failed!("another version of cudabuild set up this shell")
+                .help("leave it, and start `cudabuild develop` again")
+        })
+    }
 }
 
 /// A command line that is the launcher's.
-pub struct Call<'a> {
+pub struct Call {
     compiler: Result<Compiler>,
-    arguments: &'a [OsString],
+    arguments: Vec<OsString>,
     develop: Option<Settings>,
 }
 
@@ -46,8 +53,8 @@ fn project_config(project: &std::path::Path) -> Result<Config> {
     Project::open(project, MANIFEST)?.configure(&Selection::default())
 }
 
-impl<'a> Call<'a> {
-    pub fn recognise(arguments: &'a [OsString]) -> Option<Self> {
+impl Call {
+    pub fn recognise(arguments: &[OsString]) -> Option<Self> {
         let (compiler, arguments) = match arguments {
             [first, prefix, _, rest @ ..] if first == DEVELOPS_NVCC => {
                 (Ok(Compiler::develops_nvcc(prefix.as_ref())), rest)
@@ -55,13 +62,12 @@ impl<'a> Call<'a> {
             [first, rest @ ..] if is_compiler(first) => (Compiler::find(first.as_ref(), &[]), rest),
             _ => return None,
         };
-        let develop = std::env::var(Compiler::DEVELOP).ok().and_then(|text| serde_json::from_str(&text).ok());
-        Some(Self { compiler, arguments, develop })
+        Some(Self { compiler, arguments: arguments.to_vec(), develop: None })
     }
 
     /// `None` for a compiler from outside `develop`.
     fn guard(&self, compiler: &Compiler) -> Option<&Guard> {
-        self.develop.as_ref()?.guard.as_ref().filter(|_| compiler.prefix.is_some())
+        Some(&self.develop.as_ref()?.guard).filter(|_| compiler.prefix.is_some())
     }
 
     fn surroundings(&self, context: &Context, compiler: &Compiler) -> Result<Surroundings> {
@@ -77,16 +83,30 @@ impl<'a> Call<'a> {
             fetcher: context.fetcher()?.clone(),
             shortcuts: super::reuse::shortcuts(develop.is_none_or(|one| !one.forbids_reuse))?,
             fingerprinted: Box::new(fingerprinted),
-            prerequisite: self.guard(compiler).map(|guard| guard.stamp.clone()),
+            prerequisite: self.guard(compiler).map(|guard| guard.stamp(compiler).display().to_string()),
         })
+    }
+
+    /// Under `develop`, holds a call to the project's toolchain and capabilities.
+    fn keep_to_project(&mut self, context: &Context, compiler: &Compiler) -> Result<()> {
+        let Some((guard, prefix)) = self.guard(compiler).zip(compiler.prefix.as_ref()) else { return Ok(()) };
+        guard.check(prefix)?;
+        if !compiler.is_nvcc() {
+            return Ok(());
+        }
+        if let Some((name, value)) = variable_without_native() {
+            // The launcher's steps take the variable from this process, so it starts over.
+            let mut again = Command::new(std::env::current_exe()?);
+            let error = context.exec(again.args(std::env::args_os().skip(1)).env(name, value));
+            return Err(failed!("cannot start cudabuild: {error}"));
+        }
+        self.arguments = guard.gpus.complete(&self.arguments)?;
+        Ok(())
     }
 
     /// An error says why the real compiler should take the call.
     fn try_cache(&self, context: &Context, compiler: &Compiler) -> Result<Ended> {
-        let launch = Launch::parse(compiler, self.arguments)?;
-        if let (Some(guard), Some(source)) = (self.guard(compiler), launch.source_without_architecture()) {
-            guard.warn_of_default_architecture(source);
-        }
+        let launch = Launch::parse(compiler, &self.arguments)?;
         let warn = |error: &Error| ui::warn(error.clone().context("cudabuild compiles without its cache"));
         let run = async { launch.run(self.surroundings(context, compiler).inspect_err(warn)?).await };
         Ok(runtime::run(runtime::Threads::One, run)?.unwrap_or_default())
@@ -107,18 +127,20 @@ impl<'a> Call<'a> {
         ended.status.into()
     }
 
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
         let compiler = self.compiler.clone()?;
+        self.develop = Settings::inherited()?;
         let is_verbose = std::env::var_os(VERBOSE).is_some_and(|value| !value.is_empty() && value != "0");
         ui::set_verbosity(if is_verbose || self.develop.as_ref().is_some_and(|one| one.verbose) { 1 } else { -1 });
         let offline = self.develop.as_ref().is_some_and(|one| one.offline);
         let context = Context::for_launcher(Global { offline, ..Global::default() });
         let mut command = Command::new(&compiler.path);
-        command.args(self.arguments);
-        if std::env::var_os(Compiler::INSIDE).is_none() {
-            if let (Some(guard), Some(prefix)) = (self.guard(&compiler), &compiler.prefix) {
-                guard.check(prefix)?;
-            }
+        let is_users = std::env::var_os(Compiler::INSIDE).is_none();
+        if is_users {
+            self.keep_to_project(&context, &compiler)?;
+        }
+        command.args(&self.arguments);
+        if is_users {
             let outcome = self.try_cache(&context, &compiler);
             if let (Err(why), Ok(fetcher)) = (&outcome, context.fetcher()) {
                 ui::status(
@@ -135,7 +157,8 @@ impl<'a> Call<'a> {
             if compiler.is_nvcc() {
                 command.env(Compiler::INSIDE, "1");
             }
-            if self.guard(&compiler).is_some() {
+            if let Some(guard) = self.guard(&compiler) {
+                command.args(guard.stamp_flags(&compiler, &self.arguments));
                 // A compile that writes to a pipe has no colours, so on a terminal it is left alone. The attempt above
                 // has its messages, if it failed there.
                 let is_coloured = ui::interactive() && self.arguments.iter().any(|one| one == "-c" || one == "-dc");

@@ -1,24 +1,31 @@
-//! Keeps a build directory from going on with a toolchain that the lock has left.
+//! Keeps a build directory from going on with a toolchain or with capabilities that the project has left.
 //!
-//! Every depfile lists a stamp, which is rewritten when the toolchain changes. So make and ninja compile again, and
-//! either find the new compiler on `PATH` or call the old one by its path, which is refused.
+//! Every depfile lists the stamp of the settings that its object was compiled with. Entering `develop` makes the stamps
+//! of today's settings old, and the project's others new. So make and ninja compile again what others built, and
+//! either get today's settings or insist on the old ones, which is refused.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Digest, Result, ui};
+use super::build_folder::AFRESH;
+use super::gpus::Gpus;
+use crate::base::{Digest, Result, files, os};
+use crate::cuda::Arches;
+use crate::launcher::Compiler;
 use crate::store::Store;
 
-/// CMake and Meson compile these to learn about a compiler, and show nothing that it prints.
-const PROBES: [&str; 5] = ["CompilerId", "CMakeScratch", "CMakeTmp", "/share/cmake", "meson-private"];
+/// A stamp is an empty header.
+const STAMP: &str = "h";
+const DEPFILE_FLAGS: [&str; 3] = ["-M", "--generate-dependencies", "--generate-nonsystem-dependencies"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Guard {
     prefix: PathBuf,
-    pub stamp: String,
-    /// The project's capabilities, as `-gencode` flags.
-    flags: String,
+    host_stamp: PathBuf,
+    pub nvcc_stamp: PathBuf,
+    pub gpus: Gpus,
 }
 
 /// The path of a small file that build directories name. Garbage collection leaves it.
@@ -33,12 +40,58 @@ pub fn write_if_changed(store: &Store, path: &Path, text: &str) -> Result<()> {
     if std::fs::read_to_string(path).is_ok_and(|old| old == text) { Ok(()) } else { store.write(path, text.as_bytes()) }
 }
 
+fn files_in(directory: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let paths = fs_err::read_dir(directory)?.flatten().map(|entry| entry.path());
+    Ok(paths.filter(|path| path.extension().is_some_and(|end| end == extension)).collect())
+}
+
+fn make_old(store: &Store, stamp: &Path) -> Result<()> {
+    if stamp.metadata().and_then(|file| file.modified()).ok() != Some(files::fixed_time(0)) {
+        store.write(stamp, b"")?;
+        os::set_modified(stamp, files::fixed_time(0))?;
+    }
+    Ok(())
+}
+
 impl Guard {
-    /// `configuration` tells the project and its variant from all others.
-    pub fn enter(store: &Store, configuration: &str, prefix: &Path, flags: String) -> Result<Self> {
-        let stamp = kept_file(store, configuration, "toolchain")?;
-        write_if_changed(store, &stamp, &format!("{}\n", prefix.display()))?;
-        Ok(Self { prefix: prefix.to_owned(), stamp: stamp.display().to_string(), flags })
+    /// `compress` is nvcc's flag for `cuda.compress`.
+    pub fn enter(
+        store: &Store,
+        (project, prefix): (&Path, &Path),
+        (arches, compress): (&Arches, Option<&str>),
+        is_for_wheels: bool,
+    ) -> Result<Self> {
+        let directory = kept_file(store, &format!("{project:?} {is_for_wheels}"), "stamps")?;
+        fs_err::create_dir_all(&directory)?;
+        let stamps = [format!("{prefix:?}"), format!("{prefix:?} {:?} {compress:?}", arches.gencode("sm"))]
+            .map(|settings| directory.join(format!("{:.16}.{STAMP}", Digest::of(settings))));
+        stamps.iter().try_for_each(|stamp| make_old(store, stamp))?;
+        for other in files_in(&directory, STAMP)?.iter().filter(|other| !stamps.contains(other)) {
+            store.write(other, b"")?;
+        }
+        // These stamps say nothing of the capabilities. What lists one is compiled again once it is gone.
+        for vague in files_in(&store.root().join("develop"), "toolchain")? {
+            files::remove(&vague)?;
+        }
+        let [host_stamp, nvcc_stamp] = stamps;
+        let gpus = Gpus::new(arches, (!is_for_wheels).then(|| directory.join("warned-1")));
+        Ok(Self { prefix: prefix.to_owned(), host_stamp, nvcc_stamp, gpus })
+    }
+
+    pub fn stamp(&self, compiler: &Compiler) -> &Path {
+        if compiler.is_nvcc() { &self.nvcc_stamp } else { &self.host_stamp }
+    }
+
+    /// The flags that bring the stamp into a depfile which the real compiler writes.
+    pub fn stamp_flags(&self, compiler: &Compiler, arguments: &[OsString]) -> Vec<OsString> {
+        let asks = |word: &str| DEPFILE_FLAGS.iter().any(|flag| word.trim_start_matches("-Wp,").starts_with(flag));
+        let stamp = self.stamp(compiler);
+        // nvcc would split the path at a comma.
+        let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
+        match can_include && arguments.iter().filter_map(|word| word.to_str()).any(asks) {
+            true => vec!["-include".into(), stamp.into()],
+            false => Vec::new(),
+        }
     }
 
     /// `prefix` is that of a compiler that was called.
@@ -47,23 +100,6 @@ impl Guard {
             return Ok(());
         }
         let error = failed!("this build directory was configured with another toolchain than `develop` has now");
-        Err(error.help(
-            "the lock or the variant has changed, so configure afresh: delete the directory, or run \
-            `cmake --fresh` or `meson setup --wipe`",
-        ))
-    }
-
-    /// Warns once for each project, toolchain and list of capabilities.
-    pub fn warn_of_default_architecture(&self, source: &str) {
-        let directory = std::env::current_dir().unwrap_or_default().join(source).display().to_string();
-        let told = Path::new(&self.stamp)
-            .with_extension(format!("{:.16}", Digest::of(format!("{:?} {}", self.prefix, self.flags))));
-        if !PROBES.iter().any(|name| directory.contains(name)) && std::fs::File::create_new(told).is_ok() {
-            let warning = failed!(
-                "{source} is compiled with no architecture, so it gets nvcc's default (sm_52, or sm_75 \
-                from CUDA 13) and not the manifest's capabilities"
-            );
-            ui::warn(warning.help(format!("pass nvcc {}, which `cudabuild flags` prints", self.flags)));
-        }
+        Err(error.help(format!("the lock or the variant has changed, so {AFRESH}")))
     }
 }

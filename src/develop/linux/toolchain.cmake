@@ -27,6 +27,14 @@ foreach(_cudabuild_prefix /usr /usr/local)
   endif()
 endforeach()
 
+# With no GPU, `native` means the project's capabilities. CMake would stop before it calls nvcc.
+function(_cudabuild_fill_native variable access value)
+  if(access MATCHES "MODIFIED_ACCESS" AND NOT value MATCHES "^[0-9]" AND DEFINED ENV{CUDAARCHS})
+    set(${variable} "$ENV{CUDAARCHS}" PARENT_SCOPE)
+  endif()
+endfunction()
+variable_watch(CMAKE_CUDA_ARCHITECTURES_NATIVE _cudabuild_fill_native)
+
 get_property(_cudabuild_is_trying GLOBAL PROPERTY IN_TRY_COMPILE)
 if(_cudabuild_is_trying OR COMMAND _cudabuild_name_libraries)
   return()

@@ -1,0 +1,133 @@
+//! Keeps the calls of nvcc under `develop` to the project's capabilities.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::build_folder;
+use super::builds::is_first_in_this_build;
+use super::nvcc_flags::{CUBIN, Codes, NvccFlags};
+use crate::base::{Result, list, ui};
+use crate::config::detect_gpus;
+use crate::cuda::{Arches, Capability, Tables};
+use crate::inspect::{Form, fit};
+
+/// nvcc adds their words to every call.
+const VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+/// Like a cubin, these outputs hold one architecture.
+const FOR_ONE: [&str; 6] = ["-ptx", "--ptx", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir"];
+const LTO: [&str; 4] = ["-dlto", "--dlink-time-opt", "-lto", "--lto"];
+const WITHOUT_LINK: [&str; 10] =
+    ["-c", "--compile", "-dc", "--device-c", "-dw", "--device-w", "-fatbin", "--fatbin", "-lib", "--lib"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Gpus {
+    capabilities: Vec<Capability>,
+    gencode: Vec<String>,
+    /// The file that lists the builds which were warned. A wheel has none, as its verdict decides.
+    warned: Option<PathBuf>,
+}
+
+fn variable(name: &str) -> NvccFlags {
+    NvccFlags::read(std::env::var(name).unwrap_or_default().split_whitespace())
+}
+
+/// All that nvcc will see.
+fn with_variables(arguments: &[OsString]) -> NvccFlags {
+    let [before, after] = VARIABLES.map(|name| variable(name).into_arguments());
+    NvccFlags::read([&before, arguments, &after].concat()).expanded()
+}
+
+fn is_native_without_gpu(flags: &NvccFlags) -> bool {
+    flags.is_native() && detect_gpus().is_err()
+}
+
+/// One of nvcc's variables that asks for a GPU which the machine lacks, and its value without that.
+pub fn variable_without_native() -> Option<(&'static str, OsString)> {
+    let name = VARIABLES.into_iter().find(|name| is_native_without_gpu(&variable(name)))?;
+    Some((name, variable(name).without_native().into_arguments().join(" ".as_ref())))
+}
+
+impl Gpus {
+    pub fn new(arches: &Arches, warned: Option<PathBuf>) -> Self {
+        Self { capabilities: arches.capabilities(), gencode: arches.gencode("sm"), warned }
+    }
+
+    /// The lowest, since its PTX also runs on the others.
+    fn only_architecture(&self) -> Option<String> {
+        let lowest = *self.capabilities.iter().min()?;
+        Some(format!("-arch={}", if self.capabilities.len() == 1 { lowest } else { lowest.plain() }.real()))
+    }
+
+    /// `all` is the whole call, of which `own` are the arguments.
+    fn added_to(&self, own: NvccFlags, all: &NvccFlags) -> Vec<OsString> {
+        // Beside `-dlto`, a call that compiles takes one `-arch` and no `-gencode`.
+        let compiles_lto = all.has(&LTO) && all.cuda_source().is_some();
+        let is_for_one = all.has(&FOR_ONE) || all.has(&CUBIN);
+        let (added, own) = if compiles_lto && !is_for_one && all.has(&WITHOUT_LINK) && own.has(&LTO) {
+            (self.gencode.iter().map(|flag| flag.replace("code=sm_", "code=lto_")).collect(), own.without(&LTO))
+        } else if compiles_lto || is_for_one {
+            (Vec::from_iter(self.only_architecture()), own)
+        } else {
+            (self.gencode.clone(), own)
+        };
+        added.into_iter().map(OsString::from).chain(own.into_arguments()).collect()
+    }
+
+    /// Gives the project's architectures to a call that names none, or `native` on a machine with no GPU.
+    pub fn complete(&self, arguments: &[OsString]) -> Result<Vec<OsString>> {
+        let (own, all) = (NvccFlags::read(arguments), with_variables(arguments));
+        if all.inputs().next().is_none() {
+            return Ok(arguments.to_vec());
+        }
+        let here = std::env::current_dir().unwrap_or_default();
+        let is_probe = all.inputs().any(|input| build_folder::is_probe(&here.join(input)));
+        let is_outdated = build_folder::is_outdated(&here, &self.gencode.join(" "));
+        let completed = if is_native_without_gpu(&all) {
+            self.added_to(if own.is_native() { own } else { own.expanded() }.without_native(), &all)
+        } else if !all.names_architecture() {
+            self.added_to(own, &all)
+        } else if is_outdated && !is_probe && !self.agrees_with(&all.codes()) {
+            let error = failed!(
+                "this build directory was configured before the capabilities became {}",
+                list(&self.capabilities)
+            );
+            return Err(error.help(build_folder::AFRESH));
+        } else {
+            arguments.to_vec()
+        };
+        if let Some(warned) = self.warned.as_ref().filter(|_| !is_probe) {
+            self.warn_of_gaps(&with_variables(&completed), warned)?;
+        }
+        Ok(completed)
+    }
+
+    fn agrees_with(&self, codes: &Codes) -> bool {
+        codes.is_empty() || *codes == NvccFlags::read(&self.gencode).codes()
+    }
+
+    fn warn_of_gaps(&self, call: &NvccFlags, warned: &Path) -> Result<()> {
+        let Some(source) = call.cuda_source().filter(|_| !call.names_every_gpu()) else { return Ok(()) };
+        let mut codes = call.codes();
+        if call.is_native() {
+            codes.extend(detect_gpus().into_iter().flatten().map(|gpu| (Form::Cubin, gpu)));
+        }
+        let is_named = |gpu: &Capability| codes.iter().any(|(_, code)| code.plain() == gpu.plain());
+        // A hit has no time to load the tables.
+        if codes.is_empty() || self.capabilities.iter().all(is_named) {
+            return Ok(());
+        }
+        let tables = Tables::load(None)?;
+        let runs = |gpu: &Capability| codes.iter().any(|(form, code)| fit(&tables, *form, *code, None, *gpu).runs());
+        let left_out = list(self.capabilities.iter().filter(|gpu| !runs(&gpu.plain())));
+        if !left_out.is_empty() && is_first_in_this_build(warned) {
+            let warning = failed!("{source} gets no code for capability {left_out}, as its flags leave that out");
+            ui::warn(warning.help(format!(
+                "set the architectures in the project's own build, or have it pass nvcc {}",
+                self.gencode.join(" ")
+            )));
+        }
+        Ok(())
+    }
+}
