@@ -40,8 +40,9 @@ static DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// New content for a file outside the store. `commit` renames it over that file, keeping the mode and the owner.
 pub struct Draft {
-    pub file: std::fs::File,
+    // First, so that it is removed while any lock on `file` is still held.
     temp: tempfile::TempPath,
+    pub file: std::fs::File,
     place: PathBuf,
 }
 
@@ -53,6 +54,23 @@ impl Draft {
         let (file, temp) = os::file_to_replace(folder, &place)?.into_parts();
         guard(&DRAFTS).insert(temp.to_path_buf());
         Ok(Self { file, temp, place })
+    }
+
+    /// For a large file. Its directory has one such draft at a time, so the next takes over what a killed process left.
+    #[cfg(unix)]
+    pub fn at_known_name(path: &Path) -> io::Result<Self> {
+        let place = std::path::absolute(path)?;
+        let temp = place.with_file_name(".cudabuild-draft");
+        std::fs::create_dir_all(temp.with_file_name(""))?;
+        loop {
+            let file = os::open_lock_file(std::fs::File::options().write(true).create(true), &temp)?;
+            file.lock()?;
+            if os::is_at(&file, &temp)? {
+                file.set_len(0)?;
+                guard(&DRAFTS).insert(temp.clone());
+                return Ok(Self { file, temp: tempfile::TempPath::try_from_path(temp)?, place });
+            }
+        }
     }
 
     pub fn commit(self) -> io::Result<()> {

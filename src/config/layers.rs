@@ -184,6 +184,7 @@ impl Project {
                 "variants",
                 "tables",
                 "caches",
+                "wheel",
             ])?;
             for section in ["inputs", "libraries"] {
                 merge_entries(&mut tree, layer, section)?;

@@ -22,6 +22,7 @@ mod schema;
 mod settings;
 mod target;
 mod tools;
+mod wheel;
 
 pub use backend::{Backend, PYPROJECT};
 pub use caches::CacheConfig;

@@ -35,6 +35,7 @@ pub struct Config {
     pub targets: BTreeMap<String, Target>,
     /// The project's own way to build a wheel, where the lock is to pin it.
     pub backend: Option<super::Backend>,
+    pub wheel: super::wheel::WheelConfig,
     pub variants: Vec<String>,
     pub caches: Vec<super::CacheConfig>,
     pub tables: std::sync::Arc<Tables>,

@@ -60,6 +60,7 @@ impl Config {
             imports: Default::default(),
             input_ranges: Vec::new(),
             backend: None,
+            wheel: super::wheel::WheelConfig::read(&tree)?,
             share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
             reuse_device_code: cuda.flag_at("reuse-device-code")?.unwrap_or(true),
             caches: super::CacheConfig::read_all(&tree, root, false)?,

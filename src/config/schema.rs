@@ -21,6 +21,14 @@ pub struct Manifest {
     /// Rows that add to or correct the built-in compatibility tables.
     tables: Option<BTreeMap<String, serde_json::Value>>,
     caches: Option<Vec<Cache>>,
+    wheel: Option<Wheel>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename_all = "kebab-case")]
+struct Wheel {
+    /// Files of the wheel that may lack code for some of the capabilities: parts of their paths, or globs.
+    allow_missing: Option<List>,
 }
 
 #[derive(JsonSchema)]

@@ -85,6 +85,7 @@ fn the_schemas_accept_our_files_and_know_the_same_keys_as_the_parser() {
         ("[project]", "/properties/project".to_owned()),
         ("[cuda]", "/properties/cuda".to_owned()),
         ("[host]", "/properties/host".to_owned()),
+        ("[wheel]", "/properties/wheel".to_owned()),
         ("[targets.t]", each("targets")),
         ("[inputs.i]", each("inputs")),
         ("[libraries.l]", each("libraries") + "/anyOf/1"),
