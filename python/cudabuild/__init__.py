@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
+import os
 import runpy
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-__all__ = ["build_sdist", "build_wheel"]
+__all__ = ["build_editable", "build_sdist", "build_wheel"]
 
 
 def _program() -> str:
@@ -49,13 +50,27 @@ def _torch_options() -> list[str]:
     return [f"--site-packages={package.parent}", f"--torch={facts['__version__']}", *cuda]
 
 
+def _installer_options() -> list[str]:
+    """pip installs what the wheel requires. uv has chosen what to install before it asks for one."""
+    if "pip" in Path(sys.argv[0]).parts:
+        return ["--installer-reads=wheel"]
+    return ["--installer-reads=pyproject"] if "UV" in os.environ and sys.argv[0] == "-c" else []
+
+
 def build_wheel(
     wheel_directory: str, config_settings: dict[str, str] | None = None, metadata_directory: str | None = None
 ) -> str:
     if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):
         sys.exit("error: cudabuild builds extensions only for CPython with the GIL")
     python = f"--python={sys.version_info.major}.{sys.version_info.minor}"
-    return _run(["wheel", python, *_torch_options(), "--", wheel_directory], config_settings)
+    return _run(["wheel", python, *_torch_options(), *_installer_options(), "--", wheel_directory], config_settings)
+
+
+def build_editable(
+    wheel_directory: str, config_settings: dict[str, str] | None = None, metadata_directory: str | None = None
+) -> str:
+    """Without this hook, pip would report success and build no extension."""
+    sys.exit("error: cudabuild makes no editable installs\nhelp: leave out pip's -e, or pass uv --no-editable")
 
 
 def build_sdist(sdist_directory: str, config_settings: dict[str, str] | None = None) -> str:

@@ -111,6 +111,9 @@ impl Environment {
         let python = Linkage::read(&self.executable)?.unwrap_or_default();
         let beside_python = fs_err::canonicalize(&self.executable)?.with_file_name("../lib");
         let find = |name: &str| {
+            if let Some(rest) = name.strip_prefix("$ORIGIN/") {
+                return Some(file.with_file_name(rest)).filter(|path| path.is_file());
+            }
             let own = Some(beside_python.join(name)).filter(|path| python.search_path.is_some() && path.is_file());
             own.or_else(|| loader.find(name, &[&Caller { path: file, unit }]))
         };

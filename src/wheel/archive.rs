@@ -133,7 +133,7 @@ impl Wheel {
         members.sort_by_key(|(name, _)| name.starts_with(DIST_INFO));
 
         let cannot_write = |error| failed!("cannot write {}: {error}", path.display());
-        let mut draft = files::Draft::new(path).map_err(cannot_write)?;
+        let mut draft = files::Draft::at_known_name(path).map_err(cannot_write)?;
         let (mut archive, mut record) = (zip::ZipWriter::new(&mut draft.file), csv::Writer::from_writer(Vec::new()));
         let mut add = |name: &str, bytes: &[u8], is_executable: bool| -> Result<()> {
             let options = SimpleFileOptions::DEFAULT.unix_permissions(if is_executable { 0o755 } else { 0o644 });

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::loading::Binary;
+use super::stable_abi::StableAbi;
 use super::surroundings::Surroundings;
 use crate::base::{Platform, Result, list};
 use crate::inspect::{self, Linkage, Manylinux, Symbol, demangled, is_torchs, load_all};
@@ -10,7 +11,10 @@ use crate::inspect::{self, Linkage, Manylinux, Symbol, demangled, is_torchs, loa
 const SHOWN: usize = 10;
 
 fn listed<'a>(symbols: impl IntoIterator<Item = &'a Symbol>) -> String {
-    let mut names: Vec<String> = symbols.into_iter().map(|one| demangled(&one.name)).collect();
+    lines(symbols.into_iter().map(|one| demangled(&one.name)).collect())
+}
+
+fn lines(mut names: Vec<String>) -> String {
     names.sort();
     let more = (names.len() > SHOWN).then(|| format!("and {} more", names.len() - SHOWN));
     names.into_iter().take(SHOWN).chain(more).map(|line| format!("  {line}\n")).collect()
@@ -58,26 +62,50 @@ fn undefined(name: &str, symbols: Vec<&Symbol>, surroundings: &Surroundings) -> 
         .help("add the source that defines them, or link the library that has them, as with `deps`")
 }
 
-/// `is_abi3` is what the wheel's tag claims, and `stable` are the binaries that claim torch's stable ABI.
+/// `of_python` are the symbols that the binary takes from Python.
+fn check_stable_abi(
+    Binary { name, linkage, .. }: &Binary,
+    of_python: &[&Symbol],
+    promise: &StableAbi,
+    tags: &str,
+) -> Result<()> {
+    if linkage.needed.iter().any(|library| library == "libtorch_python.so") {
+        let error = failed!("{name} links libtorch_python.so, which is built for one Python, so it is not abi3");
+        return Err(error.help("register its operators with TORCH_LIBRARY and not with pybind11, or do without abi3"));
+    }
+    let error =
+        failed!("the wheel is tagged {tags}, but {name} would not load in every Python from {}", promise.oldest);
+    let breaches = promise.breaches(of_python);
+    if !breaches.is_empty() {
+        let limit = format!("-DPy_LIMITED_API=0x03{:02X}0000", promise.oldest.part(1));
+        return Err(error.with_output(lines(breaches)).help(format!("compile it with {limit}, or do without abi3")));
+    }
+    if name.contains(".cpython-") && name.ends_with(".so") {
+        return Err(error.help("only one Python imports a file of that name, so have the build name it NAME.abi3.so"));
+    }
+    Ok(())
+}
+
+/// `tags` are the wheel's, and `stable` are the binaries that claim torch's stable ABI.
 pub fn audit(
     binaries: &[Binary],
     surroundings: &Surroundings,
-    is_abi3: bool,
+    tags: &[String; 3],
     stable: &HashSet<String>,
 ) -> Result<TorchUse> {
     let python = Linkage::read(&surroundings.python)?.unwrap_or_default();
     let own = || binaries.iter().map(|one| &one.linkage).chain([&python]);
     let loaded = load_all(own().flat_map(|one| &one.needed), |name| surroundings.find(name))?;
+    let promise = StableAbi::promised_by(tags, &surroundings.setup.resolution.python().cloned().unwrap_or_default())?;
     let mut most = TorchUse::Nothing;
     for binary in binaries {
         let Binary { name, linkage, .. } = binary;
         check_is_whole(binary)?;
         check_platform(binary, &surroundings.policy)?;
-        if is_abi3 && linkage.needed.iter().any(|library| library == "libtorch_python.so") {
-            let error = failed!("{name} links libtorch_python.so, which is built for one Python, so it is not abi3");
-            return Err(
-                error.help("register its operators with TORCH_LIBRARY and not with pybind11, or do without abi3")
-            );
+        if let Some(promise) = &promise {
+            let mut of_python = linkage.undefined_by(binaries.iter().map(|one| &one.linkage));
+            of_python.retain(|one| one.name.trim_start_matches('_').starts_with("Py"));
+            check_stable_abi(binary, &of_python, promise, &tags[..2].join("-"))?;
         }
         let lacking = linkage.undefined_by(own().chain(loaded.values()));
         if !lacking.is_empty() {

@@ -7,8 +7,8 @@ use super::archive::{Member, Wheel};
 use super::audit::{TorchUse, audit};
 use super::loading::Loading;
 use super::surroundings::Surroundings;
-use crate::base::{Published, Result, ui};
-use crate::config::TORCH;
+use super::verdict::check_gpus;
+use crate::base::{Result, ui};
 use crate::inspect;
 use crate::setup::Setup;
 use crate::store::{Shelf, Store};
@@ -40,42 +40,38 @@ impl Wheel {
         }
         Ok(())
     }
-
-    /// Fails if it could never be installed beside the torch that it is built for.
-    pub fn check_torch_range(&self, setup: &Setup) -> Result<()> {
-        let Some(torch) = setup.resolution.torch_version() else { return Ok(()) };
-        let version = Published::Numbers(torch.clone()).as_python();
-        for one in self.requirements()?.iter().filter(|one| one.name.as_ref() == TORCH && one.marker.is_true()) {
-            if let Some(pep508_rs::VersionOrUrl::VersionSpecifier(range)) = &one.version_or_url
-                && !range.iter().all(|bound| bound.contains(&version) || bound.version().is_local())
-            {
-                let error = invalid!("the package depends on {one}, and is built for torch {torch}");
-                return Err(error.at(&setup.config.libraries[TORCH].version.origin, "").help("change one of the two"));
-            }
-        }
-        Ok(())
-    }
 }
 
-/// Returns where it was written.
+pub struct Finished {
+    pub path: PathBuf,
+    /// The requirements that its binaries have added.
+    pub added: Vec<String>,
+}
+
 pub fn finish(
     mut wheel: Wheel,
     surroundings: &Surroundings,
     local: Option<&str>,
     store: &Store,
     directory: &Path,
-) -> Result<PathBuf> {
-    let (setup, loading) = (surroundings.setup, Loading::arrange(&mut wheel, surroundings)?);
+) -> Result<Finished> {
+    let setup = surroundings.setup;
     wheel.check_torch_range(setup)?;
-    let extensions = setup.config.extensions().filter_map(|target| target.extension.as_ref());
-    let stable = extensions.filter(|one| *one.torch_stable_abi).map(|one| one.path()).collect();
-    let torch_use = audit(&loading.binaries, surroundings, wheel.tags[1] == "abi3", &stable)?;
+    let extensions = || setup.config.extensions().filter_map(|target| target.extension.as_ref());
+    let stable: HashSet<String> = extensions().filter(|one| *one.torch_stable_abi).map(|one| one.path()).collect();
+    let loading = Loading::arrange(&mut wheel, surroundings, !stable.is_empty())?;
+    let torch_use = audit(&loading.binaries, surroundings, &wheel.tags, &stable)?;
+    // The build has judged each target and what it loads, by the target's own capabilities.
+    let built: HashSet<String> = extensions().map(|one| one.path()).chain(loading.bundled).collect();
+    let unjudged = wheel.members.iter().filter(|(name, _)| setup.config.backend.is_some() || !built.contains(*name));
+    check_gpus(unjudged, setup, &store.temp())?;
     let mut requires = Vec::from_iter(loading.requires);
     match setup.resolution.torch_version().map(|torch| torch.first(2)) {
         Some(torch) if torch_use == TorchUse::Anything => requires.push(format!("torch=={torch}.*")),
         Some(torch) if torch_use == TorchUse::StableAbi => requires.push(format!("torch>={torch}")),
         _ => {}
     }
+    let added = wheel.unstated(requires)?;
     let has_kernels = |file: &Path| inspect::read(file).is_ok_and(|units| inspect::images(&units).next().is_some());
     if setup.config.backend.is_some() && !loading.binaries.iter().any(|binary| has_kernels(&binary.file)) {
         let warning = failed!("the wheel of {} has no device code", wheel.name);
@@ -94,7 +90,7 @@ pub fn finish(
         directory.join(wheel.file_name()),
         [store.root().to_owned(), fs_err::canonicalize(store.shelf(Shelf::Trees))?],
     );
-    wheel.write(&path, &requires, |name, bytes| {
+    wheel.write(&path, &added, |name, bytes| {
         match stores.iter().find(|store| memchr::memmem::find(bytes, store.as_os_str().as_encoded_bytes()).is_some()) {
             Some(store) => {
                 Err(failed!("{name} holds a path of the store, {}, which no other machine has", store.display())
@@ -103,5 +99,5 @@ pub fn finish(
             None => Ok(()),
         }
     })?;
-    Ok(path)
+    Ok(Finished { path, added })
 }

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::archive::{Content, DATA, Member, Wheel};
-use super::surroundings::Surroundings;
-use crate::base::{Result, ui, unique};
+use super::relink::{Changes, relink};
+use super::surroundings::{Supplier, Surroundings};
+use crate::base::{Digest, Result, ui, unique};
 use crate::fetch::open::room_for_search_path;
-use crate::inspect::{Linkage, Manylinux};
+use crate::inspect::{Linkage, Manylinux, is_torchs};
 
 const DRIVER: [&str; 2] = ["libcuda.so.1", "libnvidia-ml.so.1"];
 
 pub struct Binary {
     /// Its path in the wheel.
     pub name: String,
+    /// It is as it was built, and so is `linkage`.
     pub file: PathBuf,
     pub linkage: Linkage,
 }
@@ -23,6 +25,12 @@ pub struct Loading {
     pub binaries: Vec<Binary>,
     /// NVIDIA's wheels that must be installed too.
     pub requires: BTreeSet<String>,
+    /// The paths in the wheel of the libraries that were added to it.
+    pub bundled: Vec<String>,
+    /// The directories of the files that it came with, by their names.
+    own: BTreeMap<String, Vec<String>>,
+    /// The new name of each bundled library, by its old one.
+    renamed: BTreeMap<String, String>,
 }
 
 /// The directory that a file of the wheel is installed in, from `site-packages`.
@@ -67,37 +75,88 @@ impl Loading {
         Ok(())
     }
 
-    /// Bundles what nothing else brings, and gives each binary the search path that finds it all.
-    pub fn arrange(wheel: &mut Wheel, surroundings: &Surroundings) -> Result<Self> {
-        let (mut loading, mut next) = (Self::default(), 0);
-        let mut inside: BTreeMap<String, String> = BTreeMap::new();
-        for (name, member) in &wheel.members {
-            loading.add(name, member)?;
-            inside.insert(name.rsplit('/').next().unwrap_or_default().to_owned(), directory_of(name).to_owned());
+    /// Returns its new name. A process has one library of each name, so no other wheel may have that.
+    fn bundle(&mut self, wheel: &mut Wheel, user: &str, soname: &str, surroundings: &Surroundings) -> Result<String> {
+        if let Some(name) = self.renamed.get(soname) {
+            return Ok(name.clone());
         }
-        while let Some(binary) = loading.binaries.get(next) {
-            let (name, needed, old) =
-                (binary.name.clone(), binary.linkage.needed.clone(), binary.linkage.search_path.clone());
-            // `import torch` loads the first kind, so a binary with no room for their directories can do without.
-            let (mut torchs, mut others) = (Vec::new(), Vec::new());
-            for soname in needed.iter().filter(|one| !Manylinux::has_library(one) && !DRIVER.contains(&one.as_str())) {
-                if let Some(directory) = inside.get(soname) {
-                    others.push(directory.clone());
-                } else if surroundings.torch.contains_key(soname) {
-                    torchs.push("torch/lib".to_owned());
-                } else if let Some(nvidias) = surroundings.nvidia_wheel(soname) {
-                    if nvidias.requirement.is_some() { &mut others } else { &mut torchs }.push(nvidias.directory);
-                    loading.requires.extend(nvidias.requirement);
-                } else {
-                    let (directory, member) = (format!("{}.libs", wheel.name), to_bundle(&name, soname, surroundings)?);
-                    loading.add(&format!("{directory}/{soname}"), &member)?;
-                    wheel.members.insert(format!("{directory}/{soname}"), member);
-                    inside.insert(soname.clone(), directory.clone());
-                    others.push(directory);
+        let file = to_bundle(user, soname, surroundings)?;
+        let hash = Digest::of(format!("{} {}", wheel.name, Digest::of_file(&file)?));
+        let (stem, end) = soname.split_at(soname.find(".so").unwrap_or(soname.len()));
+        let name = format!("{stem}-{hash:.12}{end}");
+        let (path, member) = (format!("{}/{name}", bundle_directory(wheel)), Member::of_file(&file)?);
+        self.add(&path, &member)?;
+        wheel.members.insert(path.clone(), member);
+        self.bundled.push(path);
+        self.renamed.insert(soname.to_owned(), name.clone());
+        Ok(name)
+    }
+
+    /// What makes the binary at this place find its libraries.
+    fn changes(
+        &mut self,
+        at: usize,
+        wheel: &mut Wheel,
+        surroundings: &Surroundings,
+        is_for_any_torch: bool,
+    ) -> Result<Changes> {
+        let Binary { name, linkage, .. } = &self.binaries[at];
+        let (name, needed, old) =
+            (name.clone(), linkage.needed.clone(), linkage.search_path.clone().unwrap_or_default().0);
+        let versioned: Vec<String> = linkage.versions.iter().map(|(_, library)| library.clone()).collect();
+        let (here, mut changes, mut directories) = (directory_of(&name), Changes::default(), Vec::new());
+        for soname in needed.iter().filter(|one| !Manylinux::has_library(one) && !DRIVER.contains(&one.as_str())) {
+            if let Some(places) = self.own.get(soname) {
+                // The package may count on the file's name, so it is asked for by its path, which is no other
+                // wheel's. glibc cannot match symbol versions to such a path.
+                if let [only] = &places[..]
+                    && !versioned.contains(soname)
+                    && !here.starts_with(DATA)
+                    && !only.starts_with(DATA)
+                {
+                    changes.needed.insert(soname.clone(), format!("{}/{soname}", from_origin(here, only)));
+                }
+                directories.extend(places.iter().find(|place| *place == here).or(places.last()).cloned());
+            } else if surroundings.torch.contains_key(soname) && (is_torchs(soname) || !is_for_any_torch) {
+                directories.push("torch/lib".to_owned());
+            } else {
+                match surroundings.supplier(soname) {
+                    Some(Supplier::Wheel { requirement, directory }) => {
+                        self.requires.insert(requirement);
+                        directories.push(directory);
+                    }
+                    Some(Supplier::JetPack) => {}
+                    None => {
+                        changes.needed.insert(soname.clone(), self.bundle(wheel, &name, soname, surroundings)?);
+                        directories.push(bundle_directory(wheel));
+                    }
                 }
             }
-            if let Some(member) = wheel.members.get_mut(&name) {
-                set_search_path(&name, member, old, [&others, &torchs])?;
+        }
+        let kept = kept_entries(&old, here.split('/').filter(|part| !part.is_empty()).count());
+        changes.search_path =
+            unique(kept.into_iter().chain(directories.iter().map(|to| from_origin(here, to)))).join(":");
+        changes.soname = self.bundled.contains(&name).then(|| file_name(&name).to_owned());
+        Ok(changes)
+    }
+
+    /// Bundles what nothing else brings, and has each binary find it all. `is_for_any_torch` says that later releases
+    /// of torch must do too, whose other libraries are not known.
+    pub fn arrange(wheel: &mut Wheel, surroundings: &Surroundings, is_for_any_torch: bool) -> Result<Self> {
+        let (mut loading, mut next) = (Self::default(), 0);
+        for (name, member) in &wheel.members {
+            loading.add(name, member)?;
+            loading.own.entry(file_name(name).to_owned()).or_default().push(directory_of(name).to_owned());
+        }
+        while next < loading.binaries.len() {
+            let changes = loading.changes(next, wheel, surroundings, is_for_any_torch)?;
+            let Binary { name, linkage, .. } = &loading.binaries[next];
+            let (old, room) = linkage.search_path.clone().unwrap_or_default();
+            let is_changed = changes.search_path != old || changes.soname.is_some() || !changes.needed.is_empty();
+            if let Some(member) = wheel.members.get_mut(name).filter(|_| is_changed) {
+                let relinked = relink(member.bytes()?.into_owned(), room, &changes);
+                member.content =
+                    Content::Bytes(relinked.map_err(|error| error.context(format!("cannot rewrite {name}")))?);
             }
             next += 1;
         }
@@ -105,7 +164,15 @@ impl Loading {
     }
 }
 
-fn to_bundle(user: &str, soname: &str, surroundings: &Surroundings) -> Result<Member> {
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+fn bundle_directory(wheel: &Wheel) -> String {
+    format!("{}.libs", wheel.name)
+}
+
+fn to_bundle(user: &str, soname: &str, surroundings: &Surroundings) -> Result<PathBuf> {
     if soname.starts_with("libpython") {
         return Err(failed!("{user} links {soname}, which most Pythons lack")
             .help("do not link it; Python itself has the symbols"));
@@ -116,39 +183,7 @@ fn to_bundle(user: &str, soname: &str, surroundings: &Surroundings) -> Result<Me
         return Err(error.help("add its package under [libraries], or link it statically"));
     };
     ui::status("Bundling", soname);
-    Member::of_file(&file)
-}
-
-/// Overwrites the old text, so that nothing in the file moves.
-fn set_search_path(
-    name: &str,
-    member: &mut Member,
-    old: Option<(String, std::ops::Range<usize>)>,
-    directories: [&[String]; 2],
-) -> Result<()> {
-    let (own, (old, place)) = (directory_of(name), old.unwrap_or_default());
-    let kept = kept_entries(&old, own.split('/').filter(|part| !part.is_empty()).count());
-    let text = |directories: &[String]| {
-        unique(kept.iter().cloned().chain(directories.iter().map(|to| from_origin(own, to)))).join(":")
-    };
-    let Some(new) = [text(&directories.concat()), text(directories[0])]
-        .into_iter()
-        .find(|new| new.is_empty() || new.len() < place.len())
-    else {
-        let error = failed!("{name} cannot find its libraries in {}", directories[0].join(" and "));
-        return Err(
-            error.help(format!("build it with the locked gcc, or link it with -Wl,-rpath,'{}'", text(directories[0])))
-        );
-    };
-    if new != old {
-        // An empty entry would mean the working directory.
-        let new = if new.is_empty() && place.len() > "$ORIGIN".len() { "$ORIGIN" } else { &new };
-        let mut bytes = member.bytes()?.into_owned();
-        bytes[place.clone()].fill(0);
-        bytes[place][..new.len()].copy_from_slice(new.as_bytes());
-        member.content = Content::Bytes(bytes);
-    }
-    Ok(())
+    Ok(file)
 }
 
 #[cfg(test)]

@@ -68,7 +68,7 @@ impl PyProject {
         let project = file.project.ok_or_else(|| invalid!("{PYPROJECT} has no [project]").help(EXAMPLE))?;
         let mut read =
             Self { root: root.to_owned(), name: String::new(), version: pep440_rs::Version::new([0]), project, tree };
-        if let Some(dynamic) = read.project.dynamic.iter().flatten().next() {
+        if let Some(dynamic) = read.project.dynamic.iter().flatten().find(|field| *field != "dependencies") {
             let error = invalid!("cudabuild runs no code to learn `{dynamic}`").at(&read.origin("dynamic"), "");
             return Err(error.help(format!("write `{dynamic}` under [project], and take it out of `dynamic`")));
         }
@@ -118,7 +118,7 @@ impl PyProject {
         Ok(Some((text, kind.unwrap_or(by_name.to_owned()))))
     }
 
-    fn licence_files(&self) -> Result<Vec<RelPath>> {
+    pub(super) fn licence_files(&self) -> Result<Vec<RelPath>> {
         let (origin, mut found) = (self.origin("license-files"), Vec::new());
         for pattern in self.project.license_files.clone().unwrap_or(strings![LICENCES]) {
             let (matcher, before) = (glob(&pattern, &origin)?, found.len());

@@ -7,11 +7,16 @@ mod label;
 mod loading;
 mod metadata;
 mod package_files;
+mod relink;
+mod requirements;
 mod sdist;
+mod sources;
+mod stable_abi;
 mod surroundings;
+mod verdict;
 
 pub use hooks::run_backend;
-pub use label::{finish, local_versions};
+pub use label::{Finished, finish, local_versions};
 pub use metadata::PyProject;
 pub use package_files::of_extensions;
 pub use sdist::write_sdist;

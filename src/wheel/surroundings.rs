@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::{Result, Version};
 use crate::config::TORCH;
+use crate::cuda::{Redist, Tables};
 use crate::fetch::{Fetcher, Prefix, PrefixKind};
 use crate::inspect::Manylinux;
 use crate::lock::Lock;
@@ -24,12 +25,15 @@ pub struct Surroundings<'a> {
     versions: BTreeMap<String, Version>,
 }
 
-/// One of NVIDIA's wheels.
-pub(super) struct NvidiaWheel {
-    /// Its libraries' directory, from `site-packages`.
-    pub directory: String,
-    /// `None` if torch brings it.
-    pub requirement: Option<String>,
+/// Where an installed wheel gets one of NVIDIA's libraries.
+#[derive(Debug, PartialEq)]
+pub(super) enum Supplier {
+    /// `directory` is that of its libraries, from `site-packages`.
+    Wheel {
+        requirement: String,
+        directory: String,
+    },
+    JetPack,
 }
 
 /// The wheels that a project's own back end imports.
@@ -107,26 +111,54 @@ impl<'a> Surroundings<'a> {
         self.torch.get(soname).cloned().or_else(|| places.find(|path| path.is_file()))
     }
 
-    /// The wheel that has one of NVIDIA's libraries.
-    pub(super) fn nvidia_wheel(&self, soname: &str) -> Option<NvidiaWheel> {
-        let (locked, stem) = (&self.setup.resolution, soname.strip_prefix("lib")?.split(".so").next()?);
-        let has_it = |links: &[String]| links.iter().any(|link| stem == link || stem.starts_with(&format!("{link}_")));
-        let (base, is_in_toolkit, version) =
-            match self.setup.config.tables.libraries.iter().find(|(_, known)| has_it(&known.link)) {
-                Some((name, known)) => (known.pypi.as_deref()?, known.is_in_toolkit(), self.versions.get(name)),
-                None if stem == "cudart" => (RUNTIME, true, Some(&locked.cuda)),
-                None => return None,
-            };
-        let (major, own) = (locked.cuda.major(), base.trim_start_matches("nvidia-").replace('-', "_"));
-        let (project, directory) = match is_in_toolkit && major >= 13 {
-            true => (base.to_owned(), format!("nvidia/cu{major}/lib")),
-            false if own == base => (format!("{base}-cu{major}"), format!("{own}/lib")),
-            false => (format!("{base}-cu{major}"), format!("nvidia/{own}/lib")),
-        };
-        let is_brought =
-            !self.torch.is_empty() && locked.torch.as_ref().is_some_and(|torch| torch.requires.contains_key(&project));
-        let range =
-            version.map(|version| format!(">={},<{}", version.first(2), version.major() + 1)).unwrap_or_default();
-        Some(NvidiaWheel { directory, requirement: (!is_brought).then(|| format!("{project}{range}")) })
+    pub(super) fn supplier(&self, soname: &str) -> Option<Supplier> {
+        let locked = &self.setup.resolution;
+        supplier(&self.setup.config.tables, (&locked.cuda, locked.redist), &self.versions, soname)
+    }
+}
+
+/// It never counts on torch for a library, since each release of torch has builds for several CUDA releases.
+fn supplier(
+    tables: &Tables,
+    (cuda, redist): (&Version, Redist),
+    versions: &BTreeMap<String, Version>,
+    soname: &str,
+) -> Option<Supplier> {
+    let (stem, number) = soname.strip_prefix("lib")?.split_once(".so")?;
+    let has_it = |links: &[String]| links.iter().any(|link| stem == link || stem.starts_with(&format!("{link}_")));
+    let (base, is_in_toolkit, version) = match tables.libraries.iter().find(|(_, known)| has_it(&known.link)) {
+        Some((name, known)) => (known.pypi.as_deref()?, known.is_in_toolkit(), versions.get(name)),
+        None if stem == "cudart" => (RUNTIME, true, Some(cuda)),
+        None => return None,
+    };
+    // NVIDIA's wheels for ARM are for servers.
+    if redist == Redist::Tegra {
+        return (is_in_toolkit || stem.starts_with("cudnn")).then_some(Supplier::JetPack);
+    }
+    let (major, own) = (cuda.major(), base.trim_start_matches("nvidia-").replace('-', "_"));
+    let (project, directory) = match is_in_toolkit && major >= 13 {
+        true => (base.to_owned(), format!("nvidia/cu{major}/lib")),
+        false if own == base => (format!("{base}-cu{major}"), format!("{own}/lib")),
+        false => (format!("{base}-cu{major}"), format!("nvidia/{own}/lib")),
+    };
+    let oldest = version.map(|version| version.first(2)).or_else(|| number.trim_start_matches('.').parse().ok());
+    let range = oldest.map(|oldest| format!(">={oldest},<{}", oldest.major() + 1)).unwrap_or_default();
+    Some(Supplier::Wheel { requirement: format!("{project}{range}"), directory })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jetson_gets_no_library_for_servers() {
+        let (tables, cuda) = (Tables::load(None).unwrap(), Version::leading("12.6"));
+        let on = |redist, soname| supplier(&tables, (&cuda, redist), &BTreeMap::new(), soname);
+        let (requirement, directory) = ("nvidia-cublas-cu12>=12,<13".to_owned(), "nvidia/cublas/lib".to_owned());
+        assert_eq!(on(Redist::Sbsa, "libcublasLt.so.12"), Some(Supplier::Wheel { requirement, directory }));
+        for soname in ["libcublasLt.so.12", "libcudart.so.12", "libcudnn.so.9"] {
+            assert_eq!(on(Redist::Tegra, soname), Some(Supplier::JetPack));
+        }
+        assert_eq!(on(Redist::Tegra, "libcutensor.so.2"), None);
     }
 }

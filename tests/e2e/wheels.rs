@@ -1,5 +1,8 @@
 //! Python extensions and their wheels.
 
+mod installed;
+mod sdists;
+
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -110,7 +113,8 @@ fn a_matrix_compiles_its_kernels_once_and_its_wheels_import() {
     assert_eq!(wheel, project.path(format!("dist/my_pkg-1.0+cu129-cp{tag}-cp{tag}-manylinux_2_28_x86_64.whl")));
     let extension = format!("pkg/_C.cpython-{tag}-x86_64-linux-gnu.so");
     let names = Vec::from_iter(members(&wheel).into_keys().filter(|name| !name.contains(".dist-info/")));
-    assert_eq!(names, ["my_pkg.libs/libhelper.so", &extension, "pkg/__init__.py", "pkg/data/ü ,.txt"]);
+    assert!(names[0].starts_with("my_pkg.libs/libhelper-") && names[0].ends_with(".so"), "{names:?}");
+    assert_eq!(names[1..], [&extension, "pkg/__init__.py", "pkg/data/ü ,.txt"]);
     assert!(members(&wheel).keys().any(|name| name.ends_with("/licenses/LICENSE")));
     let requirements =
         Vec::from_iter(metadata(&wheel).lines().filter(|line| line.starts_with("Requires-Dist")).map(str::to_owned));
@@ -152,7 +156,7 @@ fn what_would_not_import_is_never_written() {
     needs!("python3");
     let project = with_targets();
     project.write("helper.cpp", format!("{HELPER}int absent(char);\nint f() {{ return absent(1); }}\n"));
-    project.run(&["wheel"]).fails(1, &["libhelper.so would not import", "absent(char)"]);
+    project.run(&["wheel"]).fails(1, &["libhelper-", ".so would not import", "absent(char)"]);
     project.write(
         "helper.cpp",
         format!("{HELPER}#include <memory_resource>\nvoid *f() {{ return std::pmr::get_default_resource(); }}\n"),

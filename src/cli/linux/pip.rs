@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::Context;
 use super::wheel::Wheel;
-use crate::base::{Published, Result, Version, ui};
+use crate::base::{Published, Result, Version, files, ui};
 use crate::config::{Selection, TORCH};
 use crate::fetch::Part;
 use crate::lock::Lock;
@@ -31,6 +31,9 @@ pub struct ForInterpreter {
     cuda: Option<String>,
     #[arg(long)]
     site_packages: Option<PathBuf>,
+    /// What the installer takes the requirements from, if that is known.
+    #[arg(long, value_parser = ["wheel", "pyproject"])]
+    installer_reads: Option<String>,
 }
 
 /// A torch without its local version, and its CUDA's minor version.
@@ -109,8 +112,15 @@ impl ForInterpreter {
         let (lock, setup) = self.setup(context).await?;
         // pip refuses a wheel whose version is not that of the sdist which it came from.
         let wheel = Wheel::into_directory(self.out_dir, setup.config.root.join("PKG-INFO").exists());
+        let project = PyProject::read(&setup.config.root)?;
         let written = wheel.build(context, &lock, vec![setup]).await?;
-        written.wheels.into_values().next().ok_or_else(|| failed!("no wheel was written"))
+        let path = written.wheels.into_values().next().ok_or_else(|| failed!("no wheel was written"))?;
+        match (project.objection_to(&written.added), self.installer_reads.as_deref()) {
+            (Some(error), Some("pyproject")) => return files::remove(&path).and(Err(error)),
+            (Some(warning), None) => ui::warn(warning),
+            _ => {}
+        }
+        Ok(path)
     }
 }
 

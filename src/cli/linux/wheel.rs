@@ -13,7 +13,7 @@ use crate::config::{Backend, PYTHON};
 use crate::lock::Lock;
 use crate::realize::Steps;
 use crate::setup::Setup;
-use crate::wheel::{self, PyProject, Surroundings};
+use crate::wheel::{self, Finished, PyProject, Surroundings};
 
 #[derive(Args, Default)]
 #[command(after_help = "Examples:\n  cudabuild wheel\n  cudabuild wheel --all-variants --out-dir wheelhouse")]
@@ -41,6 +41,16 @@ pub struct Written {
     pub wheels: indexmap::IndexMap<String, PathBuf>,
     /// Those of `python-extension` targets. A back end's compiles are counted by `stats`.
     steps: Steps,
+    /// The requirements that their binaries have added.
+    #[serde(skip)]
+    pub added: Vec<String>,
+}
+
+impl Written {
+    fn add(&mut self, variant: &str, wheel: Finished) {
+        self.wheels.insert(variant.to_owned(), wheel.path);
+        self.added.extend(wheel.added);
+    }
 }
 
 /// A setup, and the local version of its wheel.
@@ -89,8 +99,7 @@ impl Wheel {
         for ((mut wheel, setup), local) in wheels.into_iter().zip(&built.setups).zip(locals) {
             wheel.add_extensions(setup)?;
             let surroundings = Surroundings::of_result(fetcher, lock, setup).await?;
-            let path = wheel::finish(wheel, &surroundings, local.as_deref(), &fetcher.store, out_dir)?;
-            written.wheels.insert(setup.name.clone(), path);
+            written.add(&setup.name, wheel::finish(wheel, &surroundings, local.as_deref(), &fetcher.store, out_dir)?);
         }
         written.steps = built.report.steps;
         Ok(())
@@ -102,7 +111,7 @@ impl Wheel {
         lock: &Lock,
         (setup, local): &Wanted,
         out_dir: &Path,
-    ) -> Result<PathBuf> {
+    ) -> Result<Finished> {
         let (fetcher, scratch) = (context.fetcher()?, context.fetcher()?.store.temp());
         let wheels = wheel::site_prefix(lock, setup).ok_or_else(|| failed!("the lock has no build back end"))?;
         let site = fs_err::canonicalize(fetcher.prefix(&wheels).await?)?;
@@ -140,7 +149,7 @@ impl Wheel {
         let mut written = Written::default();
         self.of_targets(context, lock, of_targets, &out_dir, &mut written).await?;
         for wanted in &by_backend {
-            written.wheels.insert(wanted.0.name.clone(), self.of_backend(context, lock, wanted, &out_dir).await?);
+            written.add(&wanted.0.name, self.of_backend(context, lock, wanted, &out_dir).await?);
         }
         Ok(written)
     }

@@ -1,0 +1,256 @@
+//! Changes the names and the search path by which the loader finds a binary's libraries. No code or data moves.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use object::elf::{self, Dyn64, DynamicTag, FileHeader64, ProgramHeader64, SectionHeader64, Verneed};
+use object::read::elf::FileHeader;
+use object::{I64, LittleEndian as LE, U32, U64, pod};
+
+use crate::base::{Error, Result};
+
+/// The largest page of any platform. The loader must not take a new segment for the last page of an old one.
+const PAGE: u64 = 1 << 16;
+
+#[derive(Default)]
+pub struct Changes {
+    /// The new name of each library that gets one.
+    pub needed: BTreeMap<String, String>,
+    pub soname: Option<String>,
+    /// Empty for none.
+    pub search_path: String,
+}
+
+struct Elf {
+    bytes: Vec<u8>,
+    header: FileHeader64<LE>,
+    segments: Vec<ProgramHeader64<LE>>,
+    sections: Vec<SectionHeader64<LE>>,
+    /// The numbers of the dynamic section, and of its strings'.
+    dynamic: usize,
+    strings: usize,
+    /// Those of the dynamic section, without the one that ends it.
+    entries: Vec<(DynamicTag, u64)>,
+}
+
+fn damaged() -> Error {
+    failed!("its dynamic section is damaged")
+}
+
+fn is_search_path(tag: DynamicTag) -> bool {
+    tag == elf::DT_RPATH || tag == elf::DT_RUNPATH
+}
+
+impl Elf {
+    fn read(bytes: Vec<u8>) -> Result<Self> {
+        let header = *FileHeader64::<LE>::parse(&*bytes)?;
+        let (entries, strings) = header.sections(LE, &*bytes)?.dynamic(LE, &*bytes)?.ok_or_else(damaged)?;
+        let entries = entries.iter().map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)));
+        let sections = header.section_headers(LE, &*bytes)?.to_vec();
+        Ok(Self {
+            entries: entries.take_while(|(tag, _)| *tag != elf::DT_NULL).collect(),
+            segments: header.program_headers(LE, &*bytes)?.to_vec(),
+            dynamic: sections.iter().position(|one| one.sh_type.get(LE) == elf::SHT_DYNAMIC).ok_or_else(damaged)?,
+            strings: Some(strings.0).filter(|at| *at < sections.len()).ok_or_else(damaged)?,
+            sections,
+            header,
+            bytes,
+        })
+    }
+
+    fn place_of(&self, section: usize) -> Result<Range<usize>> {
+        let [start, size] = [self.sections[section].sh_offset, self.sections[section].sh_size].map(|one| one.get(LE));
+        let end = start.checked_add(size).filter(|end| *end <= self.bytes.len() as u64).ok_or_else(damaged)?;
+        Ok(start as usize..end as usize)
+    }
+
+    fn string(&self, at: u64) -> Result<String> {
+        let rest = self.bytes[self.place_of(self.strings)?].get(at as usize..).ok_or_else(damaged)?;
+        Ok(std::ffi::CStr::from_bytes_until_nul(rest)?.to_string_lossy().into_owned())
+    }
+
+    fn write(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
+        let place = self.bytes.get_mut(at as usize..).and_then(|rest| rest.get_mut(..bytes.len()));
+        place.map(|place| place.copy_from_slice(bytes)).ok_or_else(damaged)
+    }
+
+    /// Changes every entry of these kinds, or adds one with `tag`.
+    fn set(&mut self, is_kind: impl Fn(DynamicTag) -> bool, tag: DynamicTag, value: u64) {
+        if !self.entries.iter().any(|(old, _)| is_kind(*old)) {
+            self.entries.push((tag, value));
+        }
+        self.entries.iter_mut().filter(|(old, _)| is_kind(*old)).for_each(|entry| entry.1 = value);
+    }
+
+    /// Symbol versions name their libraries too. `places` has each new name's place among the strings.
+    fn rename_needed(&mut self, places: &BTreeMap<&str, u64>) -> Result<()> {
+        for at in 0..self.entries.len() {
+            if let (elf::DT_NEEDED, old) = self.entries[at] {
+                self.entries[at].1 = places.get(&*self.string(old)?).copied().unwrap_or(old);
+            }
+        }
+        let Some(section) = self.sections.iter().find(|one| one.sh_type.get(LE) == elf::SHT_GNU_VERNEED) else {
+            return Ok(());
+        };
+        let mut next = Some(section.sh_offset.get(LE));
+        while let Some(at) = next {
+            let rest = self.bytes.get(at as usize..).ok_or_else(damaged)?;
+            let mut need: Verneed<LE> = *pod::from_bytes(rest).map_err(|()| damaged())?.0;
+            if let Some(new) = places.get(&*self.string(need.vn_file.get(LE).into())?) {
+                need.vn_file.set(LE, u32::try_from(*new)?);
+                self.write(at, pod::bytes_of(&need))?;
+            }
+            next = Some(at + u64::from(need.vn_next.get(LE))).filter(|next| *next > at);
+        }
+        Ok(())
+    }
+
+    fn dynamic_bytes(&self) -> Vec<u8> {
+        let all = self.entries.iter().chain(&[(elf::DT_NULL, 0)]);
+        let all = all.map(|(tag, value)| Dyn64 { d_tag: I64::new(LE, *tag), d_val: U64::new(LE, *value) });
+        pod::bytes_of_slice(&Vec::from_iter(all)).to_vec()
+    }
+
+    /// The place in the file and the address for a segment after all others.
+    fn free_place(&self) -> Result<(u64, u64)> {
+        let mut loads = self.segments.iter().filter(|one| one.p_type.get(LE) == elf::PT_LOAD);
+        let ends = loads.clone().map(|one| one.p_vaddr.get(LE).saturating_add(one.p_memsz.get(LE)));
+        let address = ends.max().filter(|end| *end < 1 << 47).ok_or_else(damaged)?.next_multiple_of(PAGE);
+        let offset = (self.bytes.len() as u64).next_multiple_of(PAGE);
+        if !self.segments.iter().any(|one| one.p_type.get(LE) == elf::PT_INTERP) {
+            return Ok((offset, address));
+        }
+        // Before 5.18, Linux looks for a program's headers as if the whole file were mapped like its start.
+        let base = loads.next().and_then(|first| first.p_vaddr.get(LE).checked_sub(first.p_offset.get(LE)));
+        let base = base.filter(|base| *base <= address).ok_or_else(damaged)?;
+        let offset = offset.max(address - base);
+        Ok((offset, base + offset))
+    }
+
+    /// Adds a segment with the program headers, which grow by its own, and the strings followed by `more`. It takes
+    /// the dynamic section too, if that has outgrown its place.
+    fn grow(&mut self, more: &[u8], moves_dynamic: bool) -> Result<()> {
+        let (offset, address) = self.free_place()?;
+        let strings = [&self.bytes[self.place_of(self.strings)?], more].concat();
+        let dynamic_at = ((self.segments.len() + 1) * size_of::<ProgramHeader64<LE>>()) as u64;
+        let strings_at = dynamic_at + if moves_dynamic { self.dynamic_bytes().len() as u64 } else { 0 };
+        let end = strings_at + strings.len() as u64;
+        let segment = |kind, flags, part: Range<u64>, align| ProgramHeader64 {
+            p_type: U32::new(LE, kind),
+            p_flags: U32::new(LE, flags),
+            p_offset: U64::new(LE, offset + part.start),
+            p_vaddr: U64::new(LE, address + part.start),
+            p_paddr: U64::new(LE, address + part.start),
+            p_filesz: U64::new(LE, part.end - part.start),
+            p_memsz: U64::new(LE, part.end - part.start),
+            p_align: U64::new(LE, align),
+        };
+        let flags = if moves_dynamic { elf::PF_R | elf::PF_W } else { elf::PF_R };
+        for old in &mut self.segments {
+            match old.p_type.get(LE) {
+                elf::PT_PHDR => *old = segment(elf::PT_PHDR, elf::PF_R, 0..dynamic_at, 8),
+                elf::PT_DYNAMIC if moves_dynamic => *old = segment(elf::PT_DYNAMIC, flags, dynamic_at..strings_at, 8),
+                _ => {}
+            }
+        }
+        // A program that is linked at a fixed address may start within a page of that size.
+        let align =
+            if (address ^ offset).is_multiple_of(PAGE) { PAGE } else { 1 << (address ^ offset).trailing_zeros() };
+        self.segments.push(segment(elf::PT_LOAD, flags, 0..end, align));
+        let moved = [(self.strings, strings_at..end), (self.dynamic, dynamic_at..strings_at)];
+        for (section, part) in moved.into_iter().filter(|(_, part)| !part.is_empty()) {
+            let section = &mut self.sections[section];
+            section.sh_offset.set(LE, offset + part.start);
+            section.sh_addr.set(LE, address + part.start);
+            section.sh_size.set(LE, part.end - part.start);
+        }
+        for (tag, value) in [(elf::DT_STRTAB, address + strings_at), (elf::DT_STRSZ, end - strings_at)] {
+            self.set(|one| one == tag, tag, value);
+        }
+        self.header.e_phoff.set(LE, offset);
+        self.header.e_phnum.set(LE, u16::try_from(self.segments.len())?);
+        self.bytes.resize((offset + end) as usize, 0);
+        let (header, segments, sections) = (self.header, self.segments.clone(), self.sections.clone());
+        self.write(0, pod::bytes_of(&header))?;
+        self.write(offset, pod::bytes_of_slice(&segments))?;
+        self.write(header.e_shoff.get(LE), pod::bytes_of_slice(&sections))?;
+        self.write(offset + strings_at, &strings)
+    }
+
+    /// Erases the old search path, which may name the store. Returns the bytes that this frees.
+    fn erase(&mut self, mut room: Range<usize>) -> Result<Range<usize>> {
+        // A linker stores a string that ends another only as that one's end.
+        if room.is_empty() || room.end > self.bytes.len() || self.bytes[..room.start].last() != Some(&0) {
+            return Ok(0..0);
+        }
+        let start = self.place_of(self.strings)?.start;
+        for (_, name) in self.entries.iter().filter(|(tag, _)| [elf::DT_NEEDED, elf::DT_SONAME].contains(tag)) {
+            let name = start.saturating_add(*name as usize);
+            room.end = if room.contains(&name) { name } else { room.end };
+        }
+        self.bytes[room.clone()].fill(0);
+        Ok(room)
+    }
+}
+
+/// `room` holds the old search path. The new strings go there if they fit, as they do in what cudabuild has linked.
+pub fn relink(bytes: Vec<u8>, room: Range<usize>, changes: &Changes) -> Result<Vec<u8>> {
+    let mut elf = Elf::read(bytes)?;
+    let (room, strings) = (elf.erase(room)?, elf.place_of(elf.strings)?);
+    let mut added = Vec::new();
+    let mut add = |text: &String| {
+        added.extend(text.bytes().chain([0]));
+        (added.len() - text.len() - 1) as u64
+    };
+    let search_path = Some(&changes.search_path).filter(|path| !path.is_empty()).map(&mut add);
+    let soname = changes.soname.as_ref().map(&mut add);
+    let needed = Vec::from_iter(changes.needed.iter().map(|(old, new)| (old.as_str(), add(new))));
+
+    let fits = added.len() <= room.len() && strings.contains(&room.start);
+    let start = if fits { room.start - strings.start } else { strings.len() } as u64;
+    elf.rename_needed(&needed.into_iter().map(|(old, at)| (old, start + at)).collect())?;
+    match search_path {
+        Some(at) => elf.set(is_search_path, elf::DT_RUNPATH, start + at),
+        None => elf.entries.retain(|(tag, _)| !is_search_path(*tag)),
+    }
+    if let Some(at) = soname {
+        elf.set(|tag| tag == elf::DT_SONAME, elf::DT_SONAME, start + at);
+    }
+    if fits {
+        elf.write(room.start as u64, &added)?;
+    }
+    let moves_dynamic = elf.dynamic_bytes().len() > elf.place_of(elf.dynamic)?.len();
+    if moves_dynamic || !fits && !added.is_empty() {
+        elf.grow(if fits { &[] } else { &added }, moves_dynamic)?;
+    }
+    let (place, mut dynamic) = (elf.place_of(elf.dynamic)?, elf.dynamic_bytes());
+    dynamic.resize(place.len(), 0);
+    elf.write(place.start as u64, &dynamic)?;
+    Ok(elf.bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inspect::Linkage;
+
+    #[test]
+    fn a_program_runs_with_a_search_path_of_any_length() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut from) = (directory.path().join("sh"), std::path::PathBuf::from("/bin/sh"));
+        // Each round starts from the last, so that some find room and others do not.
+        for length in [40, 10, 11, 0, 5000, 4999] {
+            let old = Linkage::read(&from).unwrap().unwrap();
+            let changes = Changes { search_path: "/".repeat(length), ..Changes::default() };
+            let bytes = relink(std::fs::read(&from).unwrap(), old.search_path.unwrap_or_default().1, &changes).unwrap();
+            from = path.with_extension("new");
+            std::fs::write(&from, bytes).unwrap();
+            let new = Linkage::read(&from).unwrap().unwrap();
+            assert_eq!((new.search_path.unwrap_or_default().0, new.needed), (changes.search_path, old.needed));
+            // Another test's child could still hold a file that this process wrote, which then could not be run.
+            let script = "cp sh.new sh; chmod +x sh; ./sh -c 'exit 7'";
+            let ran = std::process::Command::new("sh").args(["-ec", script]).current_dir(&directory).status();
+            assert_eq!(ran.unwrap().code(), Some(7), "{length}");
+        }
+    }
+}
