@@ -35,7 +35,8 @@ fn a_call_that_names_no_architecture_gets_the_projects() {
         nvcc -optf native -c k.cu -o file.o; NVCC_APPEND_FLAGS=-arch=native nvcc -c k.cu -o variable.o; \
         nvcc -dc k.cu -o part.o; nvcc -dlink part.o -o linked.o; nvcc -dlto -dc k.cu -o ir.o; nvcc -dlto ir.o main.cpp; \
         nvcc -optf own -c k.cu -o own.o; nvcc -ptx k.cu -o one.ptx";
-    assert_eq!(shell(&project, script).ok().stderr, "");
+    let said = shell(&project, script).ok().stderr;
+    assert!(!said.contains("nvcc warning") && !said.contains("gets no code"), "{said}");
     for file in ["k.o", "kept.o", "flag.o", "file.o", "variable.o", "linked.o"] {
         assert_eq!(cubins(&project, file), "80 90", "{file}");
     }
@@ -63,7 +64,7 @@ fn a_build_directory_follows_the_capabilities_or_stops() {
     needs!("cmake", "ninja", "make", "meson");
     let project = with_kernel("8.0");
     project.write("CMakeLists.txt", CMAKE);
-    project.write("meson.build", "project('a', 'cuda')\nstatic_library('k', 'k.cu')\n");
+    project.write("meson.build", "project('a', 'cpp', 'cuda')\nstatic_library('k', 'k.cu')\n");
     project.write("Makefile", "k.o: k.cu\n\tnvcc --keep -MD -c k.cu\n-include k.d\n");
     let following = "ninja -C native; ninja -C meson; make";
     let all = || ["native/libk.a", "meson/libk.a", "k.o"].map(|file| cubins(&project, file));

@@ -28,7 +28,7 @@ fn what_git_ignores_is_never_packed() {
     for path in ["a.pem", "private/key", "nested/token"] {
         project.write(path, "secret");
     }
-    for (target, link) in [("private", "linked"), ("a.pem", "alias"), ("nested", "again"), (".", "nested/itself")] {
+    for (target, link) in [("private", "linked"), ("a.pem", "alias"), ("nested", "again"), ("..", "nested/up")] {
         std::os::unix::fs::symlink(target, project.path(link)).unwrap();
     }
     let check = |has_git| {
