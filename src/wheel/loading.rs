@@ -8,9 +8,7 @@ use super::relink::{Changes, relink};
 use super::surroundings::{Supplier, Surroundings};
 use crate::base::{Digest, Result, ui, unique};
 use crate::fetch::open::room_for_search_path;
-use crate::inspect::{Linkage, Manylinux, is_torchs};
-
-const DRIVER: [&str; 2] = ["libcuda.so.1", "libnvidia-ml.so.1"];
+use crate::inspect::{Linkage, Manylinux, comes_with_driver, is_torchs};
 
 pub struct Binary {
     /// Its path in the wheel.
@@ -105,7 +103,7 @@ impl Loading {
             (name.clone(), linkage.needed.clone(), linkage.search_path.clone().unwrap_or_default().0);
         let versioned: Vec<String> = linkage.versions.iter().map(|(_, library)| library.clone()).collect();
         let (here, mut changes, mut directories) = (directory_of(&name), Changes::default(), Vec::new());
-        for soname in needed.iter().filter(|one| !Manylinux::has_library(one) && !DRIVER.contains(&one.as_str())) {
+        for soname in needed.iter().filter(|one| !Manylinux::has_library(one) && !comes_with_driver(one)) {
             if let Some(places) = self.own.get(soname) {
                 // The package may count on the file's name, so it is asked for by its path, which is no other
                 // wheel's. glibc cannot match symbol versions to such a path.

@@ -348,6 +348,10 @@ fn an_extension_on_torchs_stable_abi_is_built_from_the_real_wheel() {
     let wheel = wheel_of(&project.run(&["wheel", "--json", "--locked"]).ok(), "default");
     assert!(wheel.ends_with("scaled-0.1.0+cu130torch2.12-cp313-abi3-manylinux_2_28_x86_64.whl"));
     assert!(metadata(&wheel).contains("Requires-Dist: torch>=2.12\n") && !metadata(&wheel).contains("nvidia"));
+    // This torch brings the runtime, but a later one need not.
+    project.write("stable.cpp", format!("{source}#include <cuda_runtime.h>\nint f() {{ return cudaFree(0); }}\n"));
+    let wheel = wheel_of(&project.run(&["wheel", "--json"]).ok(), "default");
+    assert!(metadata(&wheel).contains("Requires-Dist: nvidia-cuda-runtime>=13.0,<14\n"));
 
     project.write(
         "stable.cpp",
