@@ -63,7 +63,7 @@ impl Draft {
         let temp = place.with_file_name(".cudabuild-draft");
         std::fs::create_dir_all(temp.with_file_name(""))?;
         loop {
-            let file = os::open_lock_file(std::fs::File::options().write(true).create(true), &temp)?;
+            let file = os::open_lock_file(std::fs::File::options().write(true).create(true).truncate(false), &temp)?;
             file.lock()?;
             if os::is_at(&file, &temp)? {
                 file.set_len(0)?;

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::launcher::Compiler;
+use crate::store::access;
 
 /// Builds may overlap, so the last few are remembered.
 const REMEMBERED: usize = 16;
@@ -42,6 +43,7 @@ fn this_build() -> Option<String> {
 
 fn add(list: &Path, build: &str) -> io::Result<bool> {
     let mut file = std::fs::File::options().read(true).write(true).create(true).truncate(false).open(list)?;
+    access::share(list);
     file.lock()?;
     let mut old = String::new();
     file.read_to_string(&mut old)?;

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::build_folder::AFRESH;
 use super::gpus::Gpus;
-use crate::base::{Digest, Result, files, os};
+use crate::base::{Digest, Result, files};
 use crate::cuda::Arches;
 use crate::launcher::Compiler;
-use crate::store::Store;
+use crate::store::{Store, access};
 
 /// A stamp is an empty header.
 const STAMP: &str = "h";
@@ -31,7 +31,7 @@ pub struct Guard {
 /// The path of a small file that build directories name. Garbage collection leaves it.
 pub fn kept_file(store: &Store, key: &str, extension: &str) -> Result<PathBuf> {
     let directory = store.root().join("develop");
-    crate::store::access::create_directory(&directory)?;
+    access::create_directory(&directory)?;
     Ok(directory.join(format!("{:.16}.{extension}", Digest::of(key))))
 }
 
@@ -47,8 +47,9 @@ fn files_in(directory: &Path, extension: &str) -> Result<Vec<PathBuf>> {
 
 fn make_old(store: &Store, stamp: &Path) -> Result<()> {
     if stamp.metadata().and_then(|file| file.modified()).ok() != Some(files::fixed_time(0)) {
-        store.write(stamp, b"")?;
-        os::set_modified(stamp, files::fixed_time(0))?;
+        let new = store.temp();
+        fs_err::File::create(&*new)?.set_modified(files::fixed_time(0))?;
+        store.install(&new, stamp)?;
     }
     Ok(())
 }
@@ -62,7 +63,7 @@ impl Guard {
         is_for_wheels: bool,
     ) -> Result<Self> {
         let directory = kept_file(store, &format!("{project:?} {is_for_wheels}"), "stamps")?;
-        fs_err::create_dir_all(&directory)?;
+        access::create_directory(&directory)?;
         let stamps = [format!("{prefix:?}"), format!("{prefix:?} {:?} {compress:?}", arches.gencode("sm"))]
             .map(|settings| directory.join(format!("{:.16}.{STAMP}", Digest::of(settings))));
         stamps.iter().try_for_each(|stamp| make_old(store, stamp))?;

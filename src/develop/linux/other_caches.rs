@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::guard::{kept_file, write_if_changed};
 use crate::base::{Digest, Result, files};
-use crate::store::Store;
+use crate::store::{Store, access};
 
 const SWITCHES: [&str; 3] = ["CCACHE_DISABLE", "BUILDCACHE_DISABLE", "TORCH_NO_COMPILER_WRAPPER"];
 const SETUPTOOLS: &str = "DIST_EXTRA_CONFIG";
@@ -25,8 +25,8 @@ fn sccache_bypass(store: &Store) -> Result<Option<PathBuf>> {
         let script = store.temp();
         fs_err::write(&*script, text)?;
         files::set_executable(&script, true)?;
-        fs_err::create_dir_all(&directory)?;
-        fs_err::rename(&*script, directory.join("sccache"))?;
+        access::create_directory(&directory)?;
+        store.install(&script, &directory.join("sccache"))?;
     }
     Ok(Some(directory))
 }

@@ -29,7 +29,7 @@ endforeach()
 
 # With no GPU, `native` means the project's capabilities. CMake would stop before it calls nvcc.
 function(_cudabuild_fill_native variable access value)
-  if(access MATCHES "MODIFIED_ACCESS" AND NOT value MATCHES "^[0-9]" AND DEFINED ENV{CUDAARCHS})
+  if(access MATCHES "MODIFIED_ACCESS" AND NOT value MATCHES "^[0-9]" AND DEFINED ENV{CUDABUILD_DEVELOP})
     set(${variable} "$ENV{CUDAARCHS}" PARENT_SCOPE)
   endif()
 endfunction()

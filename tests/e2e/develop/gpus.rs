@@ -67,7 +67,7 @@ fn a_build_directory_follows_the_capabilities_or_stops() {
     project.write("meson.build", "project('a', 'cpp', 'cuda')\nstatic_library('k', 'k.cu')\n");
     project.write("Makefile", "k.o: k.cu\n\tnvcc --keep -MD -c k.cu\n-include k.d\n");
     let following = "ninja -C native; ninja -C meson; make";
-    let all = || ["native/libk.a", "meson/libk.a", "k.o"].map(|file| cubins(&project, file));
+    let all = || ["native/libk.a", "meson/libk.a.p/k.cu.o", "k.o"].map(|file| cubins(&project, file));
     let configure =
         "cmake -B build -G Ninja; cmake -B native -G Ninja -DCMAKE_CUDA_ARCHITECTURES=native; meson setup meson";
     shell(&project, &format!("{configure}; ninja -C build; {following}")).ok();
