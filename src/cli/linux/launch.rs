@@ -100,7 +100,7 @@ impl Call {
             let error = context.exec(again.args(std::env::args_os().skip(1)).env(name, value));
             return Err(failed!("cannot start cudabuild: {error}"));
         }
-        self.arguments = guard.gpus.complete(&self.arguments)?;
+        self.arguments = guard.nvcc_arguments(&self.arguments)?;
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build_folder::AFRESH;
 use super::gpus::Gpus;
+use super::nvcc_flags::NvccFlags;
 use crate::base::{Digest, Result, files};
 use crate::cuda::Arches;
 use crate::launcher::Compiler;
@@ -25,7 +26,7 @@ pub struct Guard {
     prefix: PathBuf,
     host_stamp: PathBuf,
     pub nvcc_stamp: PathBuf,
-    pub gpus: Gpus,
+    gpus: Gpus,
 }
 
 /// The path of a small file that build directories name. Garbage collection leaves it.
@@ -52,6 +53,19 @@ fn make_old(store: &Store, stamp: &Path) -> Result<()> {
         store.install(&new, stamp)?;
     }
     Ok(())
+}
+
+fn asks_for_depfile(arguments: &[OsString]) -> bool {
+    let asks = |word: &str| DEPFILE_FLAGS.iter().any(|flag| word.trim_start_matches("-Wp,").starts_with(flag));
+    arguments.iter().filter_map(|word| word.to_str()).any(asks)
+}
+
+/// Older Mesons have ninja read a depfile beside each object, and never ask nvcc for it.
+fn mesons_depfile(arguments: &[OsString]) -> Option<String> {
+    let call = NvccFlags::read(arguments).expanded();
+    let object = call.output().filter(|object| object.contains(".p/") && Path::new("meson-private").is_dir())?;
+    let depfile = (call.has(&["-c"]) && call.cuda_source().is_some()).then(|| format!("{object}.d"));
+    depfile.filter(|_| !asks_for_depfile(&call.into_arguments()))
 }
 
 impl Guard {
@@ -83,13 +97,21 @@ impl Guard {
         if compiler.is_nvcc() { &self.nvcc_stamp } else { &self.host_stamp }
     }
 
+    /// The arguments that a call of nvcc is to run with.
+    pub fn nvcc_arguments(&self, given: &[OsString]) -> Result<Vec<OsString>> {
+        let mut arguments = self.gpus.complete(given)?;
+        if let Some(depfile) = mesons_depfile(given) {
+            arguments.extend(["-MD", "-MF", &depfile].map(OsString::from));
+        }
+        Ok(arguments)
+    }
+
     /// The flags that bring the stamp into a depfile which the real compiler writes.
     pub fn stamp_flags(&self, compiler: &Compiler, arguments: &[OsString]) -> Vec<OsString> {
-        let asks = |word: &str| DEPFILE_FLAGS.iter().any(|flag| word.trim_start_matches("-Wp,").starts_with(flag));
         let stamp = self.stamp(compiler);
         // nvcc would split the path at a comma.
         let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
-        match can_include && arguments.iter().filter_map(|word| word.to_str()).any(asks) {
+        match can_include && asks_for_depfile(arguments) {
             true => vec!["-include".into(), stamp.into()],
             false => Vec::new(),
         }

@@ -127,6 +127,10 @@ impl NvccFlags {
         self.words.iter().map(|word| word.name.as_str()).filter(|name| *name == "-" || !name.starts_with('-'))
     }
 
+    pub fn output(&self) -> Option<&str> {
+        self.words.iter().rfind(|word| word.is(&["-o", "--output-file"])).map(|word| word.value.as_str())
+    }
+
     pub fn cuda_source(&self) -> Option<&str> {
         let all_are_cuda = self.words.iter().any(|word| word.is(&["-x", "--x"]) && word.value == "cu");
         self.inputs().find(|input| input.ends_with(".cu")).or(self.inputs().last().filter(|_| all_are_cuda))
