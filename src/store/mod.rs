@@ -205,8 +205,9 @@ impl Store {
     fn sweep_scratch(&self) -> Vec<PathBuf> {
         let mut living = Vec::new();
         for entry in std::fs::read_dir(self.shelf(Shelf::Scratch)).into_iter().flatten().flatten() {
-            match Held::try_take(&self.shelf(Shelf::Locks).join(entry.file_name())) {
-                Ok(Some(_dead)) => drop(files::remove(&entry.path())),
+            let take = || Held::try_take(&self.shelf(Shelf::Locks).join(entry.file_name()));
+            match (entry.path() != self.scratch).then(take) {
+                Some(Ok(Some(_dead))) => drop(files::remove(&entry.path())),
                 _ => living.push(entry.path()),
             }
         }

@@ -41,8 +41,8 @@ fn sixteen_callers_write_four_times_the_limit_and_stay_near_it() {
     needs!("gcc");
     const LIMIT: u64 = 2 << 20;
     const EACH: u64 = 12;
-    let project = Project::isolated();
-    project.configure("max-cache-size = '2M'");
+    let mut project = Project::isolated();
+    project.set("CUDABUILD_MAX_CACHE_SIZE", "2M");
     let (is_done, most) = (AtomicBool::new(false), AtomicU64::new(0));
     let caller = |caller: u64| {
         // The last two come again, and may be hits, or lose their entries at any moment.
@@ -132,12 +132,18 @@ fn gc_keeps_what_was_used_in_the_last_thirty_days() {
 }
 
 #[test]
-fn a_limit_that_is_no_size_is_refused() {
+fn the_limit_is_a_size_from_the_variable_or_the_configuration() {
     let mut project = Project::isolated();
+    let limit = |project: &Project| project.run(&["store", "info", "--json"]).ok().json()["max_cache_size"].as_u64();
+    assert_eq!(limit(&project), Some(20 << 30));
+    for (text, bytes) in [("'2M'", 2 << 20), ("0", 0)] {
+        project.configure(&format!("max-cache-size = {text}"));
+        assert_eq!(limit(&project), Some(bytes));
+    }
     project.configure("max-cache-size = 'plenty'");
     project.run(&["store", "info"]).fails(2, &["config.toml:2", "max-cache-size", "20G"]);
     project.set("CUDABUILD_MAX_CACHE_SIZE", "-1");
     project.run(&["store", "info"]).fails(2, &["CUDABUILD_MAX_CACHE_SIZE cannot be `-1`"]);
     project.set("CUDABUILD_MAX_CACHE_SIZE", "1K");
-    assert_eq!(project.run(&["store", "info", "--json"]).ok().json()["max_cache_size"], 1024);
+    assert_eq!(limit(&project), Some(1024));
 }
