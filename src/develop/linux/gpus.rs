@@ -40,7 +40,9 @@ fn with_variables(arguments: &[OsString]) -> NvccFlags {
 }
 
 fn is_native_without_gpu(flags: &NvccFlags) -> bool {
-    flags.is_native() && detect_gpus().is_err()
+    // nvidia-smi also lists the GPUs that are hidden from nvcc.
+    let are_hidden = std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|list| list.is_empty() || list.starts_with('-'));
+    flags.is_native() && (are_hidden || detect_gpus().is_err())
 }
 
 /// One of nvcc's variables that asks for a GPU which the machine lacks, and its value without that.

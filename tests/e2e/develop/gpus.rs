@@ -9,7 +9,6 @@ fn with_kernel(capabilities: &str) -> Project {
     let mut project = Project::with("12.9", capabilities, "");
     project.write("k.cu", KERNEL);
     // It hides any GPU that the machine has.
-    program(&mut project, "nvidia-smi", "exit 0");
     project.set("CUDA_VISIBLE_DEVICES", "");
     project
 }
@@ -27,7 +26,8 @@ fn cubins(project: &Project, file: &str) -> String {
 
 #[test]
 fn a_call_that_names_no_architecture_gets_the_projects() {
-    let project = with_kernel("8.0,9.0");
+    let mut project = with_kernel("8.0,9.0");
+    program(&mut project, "nvidia-smi", "echo 8.6");
     project.write("native", "-O2 -arch native");
     project.write("own", "-arch=sm_75");
     project.write("main.cpp", "int main() {}");
