@@ -9,7 +9,11 @@ use super::lines::code_lines;
 
 const START: &str = "CUDABUILD_DIRECTORY_";
 /// With these, the front end turns a marker's path into a string.
-const ASKING_FOR_PATH: [&str; 3] = ["__builtin_FILE", "__builtin_source_location", START];
+const ASKING_FOR_PATH: [&str; 2] = ["__builtin_FILE", "__builtin_source_location"];
+
+pub fn asks_for_path(text: &[u8]) -> bool {
+    ASKING_FOR_PATH.iter().any(|word| memmem::find(text, word.as_bytes()).is_some())
+}
 
 /// Each directory, by the name that stands in for it.
 #[derive(Default)]
@@ -21,6 +25,11 @@ fn is_plain(directory: &str) -> bool {
 }
 
 impl HiddenDirectories {
+    /// Whether the user's own text has a name that `restore` would take for a stand-in.
+    pub fn would_change(text: &[u8]) -> bool {
+        memmem::find(text, START.as_bytes()).is_some()
+    }
+
     /// The path with a stand-in for its directory. Each use needs its own `tag`, of letters and digits.
     pub fn hide_in_path(&mut self, path: &str, tag: &str) -> String {
         match path.rsplit_once('/').filter(|(directory, _)| is_plain(directory)) {
@@ -34,7 +43,7 @@ impl HiddenDirectories {
 
     /// Stand-ins are numbered by first use, so a directory that supplies no header changes nothing.
     pub fn hide_in_text(&mut self, text: Vec<u8>, directories: &[String], tag: &str) -> Vec<u8> {
-        if ASKING_FOR_PATH.iter().any(|word| memmem::find(&text, word.as_bytes()).is_some()) {
+        if asks_for_path(&text) {
             return text;
         }
         let mut starts: Vec<String> = directories.iter().map(|one| one.trim_end_matches('/').to_owned()).collect();

@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 use super::lines::{POSITION_WORDS, Sightings, code_lines, marker_flags};
-use super::names::{Renumbering, STARTS, has_made_up_name};
+use super::names::{Renumbering, STARTS, Spelt, has_made_up_name};
 use super::tokens::{line_length, tokens};
 use crate::base::{Digest, replaced};
 
@@ -18,14 +18,18 @@ pub struct HostText {
 
 fn code_digest(text: &[u8]) -> Digest {
     let (mut code, mut numbers) = (Vec::with_capacity(text.len()), Renumbering::default());
-    let mut made_up = Sightings::new(text, &STARTS);
+    let (mut made_up, mut spelt) = (Sightings::new(text, &STARTS), Spelt::default());
     for line in code_lines(text) {
         let (whole, mut at) = (&text[line.range.clone()], 0);
         code.push(u8::from(line.is_system));
         if made_up.within(&line.range) {
-            for token in tokens(whole) {
+            let line = Vec::from_iter(tokens(whole));
+            for (place, token) in line.iter().enumerate() {
                 code.extend_from_slice(&whole[at..token.start]);
-                numbers.write(token.text, &mut code);
+                match spelt.keeps(&line, place) {
+                    true => code.extend_from_slice(token.text),
+                    false => numbers.write(token.text, &mut code),
+                }
                 at = token.end();
             }
         }
@@ -36,10 +40,10 @@ fn code_digest(text: &[u8]) -> Digest {
 }
 
 impl HostText {
-    /// `None` unless it starts with a line marker, from which gcc takes the main file's name.
+    /// `None` unless it starts with a line marker, from which gcc takes the main file's name, and leaves `NAME` to that.
     pub fn new(preprocessed: &[u8]) -> Option<Self> {
         let (first, rest) = preprocessed.split_at(line_length(preprocessed));
-        marker_flags(first)?;
+        marker_flags(first).filter(|_| memmem::find(rest, NAME.as_bytes()).is_none())?;
         let asks_for_position = POSITION_WORDS.iter().any(|word| memmem::find(rest, word.as_bytes()).is_some());
         Some(Self {
             text: [format!("# 0 \"{NAME}\"").as_bytes(), rest].concat(),
@@ -74,13 +78,23 @@ mod tests {
 
     #[test]
     fn positions_and_made_up_numbers_do_not_count() {
-        let first = code("# 3 \"k.cu\"\nint __T3, __T4; f(__T3, \"__T3\");");
-        assert_eq!(first, code("# 9 \"j.cu\"\n\n int __T8, __T19; f(__T8, \"__T3\");"));
-        assert_ne!(first, code("int __T3, __T4; f(__T4, \"__T3\");"));
-        assert_ne!(first, code("int __T8, __T4; f(__T8, \"__T8\");"));
-        assert_ne!(first, code("# 3 \"k.cu\" 3\nint __T3, __T4; f(__T3, \"__T3\");"));
+        let first = code("# 3 \"k.cu\"\nint __T3; int __T4; f(__T3, \"__T3\");");
+        assert_eq!(first, code("# 9 \"j.cu\"\n\n int __T8; int __T19; f(__T8, \"__T3\");"));
+        assert_ne!(first, code("int __T3; int __T4; f(__T4, \"__T3\");"));
+        assert_ne!(first, code("int __T8; int __T4; f(__T8, \"__T8\");"));
+        assert_ne!(first, code("# 3 \"k.cu\" 3\nint __T3; int __T4; f(__T3, \"__T3\");"));
         assert_eq!(code("# 3 \"v\" 3\nint f(int = __builtin_LINE());"), None);
         assert!(HostText::is_general(b"__TMC_END__:") && !HostText::is_general(b"_ZZ1fvE4__T3:"));
+    }
+
+    #[test]
+    fn a_name_that_code_can_read_keeps_its_spelling() {
+        for text in ["int __T9() {}", "struct __T9;", "class __T9 {};", "enum { a, __T9 };", "namespace __T9 {}"] {
+            assert_ne!(code(text), code(&text.replace('9', "10")), "{text}");
+        }
+        let made_up = "namespace __T9 = a; template <class __C9> void f(int &__T91);";
+        assert_eq!(code(made_up), code(&made_up.replace('9', "10")));
+        assert!(HostText::new(format!("# 0 \"k.cpp\"\nputs(\"{NAME}\");").as_bytes()).is_none());
     }
 
     #[test]

@@ -6,11 +6,20 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::tokens::{line_length, tokens};
-use crate::base::Digest;
+use crate::base::{Digest, replaced};
 
 /// The words by which code may ask where it stands. `__LINE__` is not among them, as the preprocessor has replaced it.
 pub(super) const POSITION_WORDS: [&str; 4] =
     ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "source_location"];
+
+/// With their types.
+const POSITION_BUILTINS: [(&str, &str); 5] = [
+    ("__builtin_LINE", "unsigned"),
+    ("__builtin_COLUMN", "unsigned"),
+    ("__builtin_FILE_NAME", "const char*"),
+    ("__builtin_FILE", "const char*"),
+    ("__builtin_source_location", "const void*"),
+];
 
 /// Where some words occur in a text. One search of the whole is much faster than one for each line.
 pub(super) struct Sightings(Peekable<std::vec::IntoIter<usize>>);
@@ -86,9 +95,13 @@ fn flat_text(text: &[u8], lines: &[CodeLine]) -> Vec<u8> {
     flat
 }
 
-/// The same code, with every line at the start of line 1 of one file.
+/// The same code, with every line at the start of line 1 of one file. There a position would be wrong, so it is made a
+/// value that only a running program has, and an attribute that depends on it fails to compile.
 pub fn flatten(text: &[u8]) -> Vec<u8> {
-    flat_text(text, &code_lines(text))
+    let unknowable = |flat: Vec<u8>, (builtin, kind): &(&str, &str)| {
+        replaced(&flat, builtin, format!("(({kind}(*)())0)").as_bytes())
+    };
+    POSITION_BUILTINS.iter().fold(flat_text(text, &code_lines(text)), unknowable)
 }
 
 fn without_directories(text: &[u8]) -> Vec<u8> {
@@ -117,19 +130,24 @@ pub struct Outline {
     pub code_less_paths: Digest,
     /// Of all that flattening removes.
     pub layout: Digest,
-    /// Outside system headers, which only offer the means.
+    /// Outside system headers, which mostly only offer the means.
     pub asks_for_position: bool,
+    /// In any file.
+    pub may_ask_for_position: bool,
 }
 
 impl Outline {
     pub fn of(text: &[u8]) -> Self {
         let (lines, mut position_words) = (code_lines(text), Sightings::new(text, &POSITION_WORDS));
-        let (mut layout, mut at, mut asks_for_position) = (Vec::new(), 0, false);
+        let (mut layout, mut at) = (Vec::new(), 0);
+        let (mut asks_for_position, mut may_ask_for_position) = (false, false);
         for line in &lines {
             layout.extend_from_slice(&text[at..line.range.start]);
             layout.push(0);
             at = line.range.end;
-            asks_for_position |= !line.is_system && position_words.within(&line.range);
+            let asks = position_words.within(&line.range);
+            asks_for_position |= asks && !line.is_system;
+            may_ask_for_position |= asks;
         }
         // A raw string moves the lines after it without any gap changing.
         layout.extend(memchr::memchr_iter(b'\n', text).count().to_le_bytes());
@@ -139,6 +157,7 @@ impl Outline {
             code_less_paths: Digest::of(without_directories(&flat)),
             layout: Digest::of(layout),
             asks_for_position,
+            may_ask_for_position,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads and rewrites the text that passes between nvcc's phases. Nothing here touches the machine.
 
+mod definitions;
 mod device;
 mod directories;
 mod edit;
@@ -9,13 +10,16 @@ mod kernels;
 mod lines;
 mod names;
 pub mod ptx;
+mod time;
 mod tokens;
 
+pub use definitions::Distinction;
 pub use device::{DeviceFile, Reached};
-pub use directories::HiddenDirectories;
+pub use directories::{HiddenDirectories, asks_for_path};
 pub use edit::edited_device_function;
 pub use fatbin::FatbinSource;
 pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;
 pub use lines::{Outline, flatten};
+pub use time::{TIME_MACROS, holds_time};
 pub use tokens::{Kind as TokenKind, mentions, tokens};

@@ -1,8 +1,10 @@
 //! The names that NVIDIA's front end makes up. Their numbers count all that came before, or give a line and a column.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use memchr::memmem;
+
+use super::tokens::Token;
 
 pub(super) const STARTS: [&str; 3] = ["__T", "__C", LOCAL];
 const LOCAL: &str = "__cuda_local_var_";
@@ -22,6 +24,30 @@ pub(super) fn has_made_up_name(output: &[u8]) -> bool {
         memmem::find_iter(output, start).any(|at| output.get(at + start.len()).is_some_and(u8::is_ascii_digit))
     };
     STARTS.iter().any(is_numbered)
+}
+
+/// A user may spell a name alike. That of a function, a type or an enumerator reaches `__PRETTY_FUNCTION__`, where gcc may
+/// fold it into a number, so those keep their spelling. The front end names parameters, variables and aliases.
+#[derive(Default)]
+pub(super) struct Spelt<'a> {
+    seen: HashSet<&'a [u8]>,
+    kept: HashSet<&'a [u8]>,
+}
+
+impl<'a> Spelt<'a> {
+    /// Goes by the tokens around its first use, which declares it.
+    pub fn keeps(&mut self, line: &[Token<'a>], at: usize) -> bool {
+        let word = line[at].text;
+        if made_up_length(word).is_some() && self.seen.insert(word) {
+            let is_before = |texts: &[&str]| at > 0 && line[at - 1].is_any(texts);
+            let is_after = |texts: &[&str]| line.get(at + 1).is_some_and(|next| next.is_any(texts));
+            let is_parameter = is_after(&[",", ")", ">", "="]) && at > 0 && !is_before(&["{", ","]);
+            if !is_parameter && (!is_after(&[";"]) || is_before(&["struct", "class", "union", "enum"])) {
+                self.kept.insert(word);
+            }
+        }
+        self.kept.contains(word)
+    }
 }
 
 /// Numbers them again, in the order of their first use.

@@ -13,7 +13,7 @@ use crate::schedule::Task;
 use crate::store::{FileRef, Provenance, Shelf};
 
 /// Raise this when a stored `EarlierRun` would mean something else. It is part of the name of their list.
-const FORMAT: &str = "fingerprint 2";
+const FORMAT: &str = "fingerprint 3";
 const CHANGED: &str = "the device code changed";
 const RUNS_KEPT: usize = 8;
 /// A comparison takes up to three runs of the front end.

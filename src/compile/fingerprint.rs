@@ -57,11 +57,10 @@ impl FrontEnd {
 
     /// The second half. The IR holds each kernel's line and column, so texts that are laid out differently are flattened.
     pub async fn have_equal_ir(&self, task: &mut Task, one: &Text, other: &Text) -> Result<bool> {
-        // The device file shows any path that the device code holds.
-        if one.outline.code_less_paths == other.outline.code_less_paths {
+        let needs_flattening = one.outline.layout != other.outline.layout;
+        if one.outline.code == other.outline.code && !(needs_flattening && one.outline.may_ask_for_position) {
             return Ok(true);
         }
-        let needs_flattening = one.outline.layout != other.outline.layout;
         let nodes = [one, other].map(|text| {
             let (front_end, file) = (self.clone(), text.file.clone());
             let cost = self.engine.last_duration(&self.step.label.with("front-end", &self.step.label.arch));

@@ -232,7 +232,7 @@ impl Service {
             tools: Tools::Locked(&link.compiler),
             label: link.label(),
             names: Names { stem: "device_link", objects: &paths, ..Names::default() },
-            module_id: "",
+            module_id: Some(""),
             objects,
             output: "out/device_link.o".to_owned(),
             share_ptx: false,

@@ -13,6 +13,7 @@ use super::cluster::{Cluster, Placement};
 use super::engine::Engine;
 use super::executor::{Executor, Finished, Job, Outcome};
 use super::records::{Trace, TracedRecord};
+use super::sandbox::keeper;
 use super::step::{Keep, Mount, Step, StepResult};
 use crate::base::{Kind, Result, guard, ui};
 use crate::inputs::{Snapshot, Wanted};
@@ -114,7 +115,7 @@ impl Engine {
     pub async fn output_of(&self, task: &mut Task, command: std::process::Command) -> Result<std::process::Output> {
         let _core = task.acquire(Need::Core { memory: LIGHT_MEMORY }).await?;
         let _admission = self.budget.admit(Demand { likely: LIGHT_MEMORY, most: LIGHT_MEMORY }).await?;
-        Ok(tokio::process::Command::from(command).kill_on_drop(true).output().await?)
+        keeper::output(&command).await
     }
 
     /// For a step that `cached` did not find.

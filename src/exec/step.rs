@@ -17,7 +17,7 @@ use crate::inputs::{FlagUse, Reading};
 use crate::store::Provenance;
 
 /// Raise this when a step with the same facts could give other bytes.
-const FORMAT: &str = "4";
+const FORMAT: &str = "5";
 
 /// A locked prefix, at a path in the step's root.
 #[derive(Clone, Debug, Serialize)]

@@ -1,15 +1,20 @@
 //! The files that a source or a header names, found without running the preprocessor. Every branch of an `#if` counts.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use memchr::{memchr, memchr_iter, memmem};
+
 use crate::base::replaced;
+use crate::code::{TokenKind, tokens};
 use crate::store::Reads;
 
 /// Notes and logs come and go beside the sources. They answer a `__has_include` only if a macro spells their extension.
 const NOTES: [&str; 3] = ["md", "rst", "log"];
-pub const TESTS: [&str; 2] = ["__has_include", "__has_embed"];
+pub(super) const TESTS: [&str; 5] =
+    ["__has_include", "__has_include_next", "__has_include__", "__has_include_next__", "__has_embed"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HeaderName {
     pub name: String,
     /// It is looked for beside the file that names it, before the include path.
@@ -30,24 +35,20 @@ pub struct Directives {
     pub has_computed_include: bool,
     /// A `__has_include` does.
     pub has_computed_test: bool,
-    /// One in a condition does, and not just in a macro that wraps it.
-    pub has_computed_condition: bool,
-    /// The macros that its definitions call with a header's name.
-    pub calls_with_names: Vec<(String, HeaderName)>,
-    /// The macros that it defines around such a `__has_include`.
-    pub wrappers: BTreeSet<String>,
-    /// The macros that its conditions and definitions call with anything but a header's name.
-    pub calls: BTreeSet<String>,
+    /// `#pragma GCC dependency` compares its time with another file's.
+    pub has_dependency: bool,
+    /// Its `#if`, `#elif` and `#define` lines, without the `#` and without comments.
+    pub(super) macro_lines: String,
     /// As `*.md`.
     pub note_extensions: BTreeSet<String>,
 }
 
-fn is_in_identifier(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
+pub(super) fn is_in_identifier(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '$'
 }
 
 /// The name that `text` starts with, in quotes or angle brackets.
-fn leading_name(text: &str) -> Option<HeaderName> {
+pub(super) fn leading_name(text: &str) -> Option<HeaderName> {
     let is_quoted = text.starts_with('"');
     let (name, _) = text.strip_prefix(['"', '<'])?.split_once(if is_quoted { '"' } else { '>' })?;
     if name.is_empty() { None } else { Some(HeaderName { name: name.to_owned(), is_quoted }) }
@@ -88,14 +89,6 @@ pub fn names_in_flag(flag: &str, reads: &mut Reads) {
     reads.any_name |= TESTS.iter().any(|test| flag.contains(test));
 }
 
-/// What stands before each `(`, with the header's name that follows it.
-fn calls(text: &str) -> impl Iterator<Item = (&str, Option<HeaderName>)> {
-    text.match_indices('(').filter_map(|(at, _)| {
-        let name = text[..at].trim_end().rsplit(|c| !is_in_identifier(c)).next()?;
-        Some((name, leading_name(text[at + 1..].trim_start())))
-    })
-}
-
 fn after_comments(mut text: &str) -> &str {
     while let Some((_, rest)) = text.trim_start().strip_prefix("/*").and_then(|comment| comment.split_once("*/")) {
         text = rest;
@@ -103,61 +96,86 @@ fn after_comments(mut text: &str) -> &str {
     text.trim_start()
 }
 
-/// A carriage return ends a line too. The toolchain's headers are megabytes, for which `str::split` is too slow.
-fn lines(text: &str) -> impl Iterator<Item = &str> {
-    let mut start = 0;
-    let ends = memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]);
-    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+/// The text with each continued line joined to the next. A carriage return ends a line too.
+pub fn spliced(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = Cow::from(bytes);
+    if memchr(b'\r', &bytes).is_some() {
+        bytes = replaced(&replaced(&bytes, "\r\n", b"\n"), "\r", b"\n").into();
+    }
+    // Whether trigraphs count depends on the flags, so the text is given both ways.
+    if ["??=", "??/"].iter().any(|trigraph| memmem::find(&bytes, trigraph.as_bytes()).is_some()) {
+        bytes = [&bytes, &b"\n\n"[..], &replaced(&replaced(&bytes, "??=", b"#"), "??/", b"\\")].concat().into();
+    }
+    let (mut joined, mut at) = (Vec::with_capacity(bytes.len()), 0);
+    for backslash in memchr_iter(b'\\', &bytes) {
+        let end = backslash + 1 + bytes[backslash + 1..].iter().take_while(|byte| b" \t".contains(byte)).count();
+        if bytes.get(end) == Some(&b'\n') {
+            joined.extend_from_slice(&bytes[at..backslash]);
+            at = end + 1;
+        }
+    }
+    joined.extend_from_slice(&bytes[at..]);
+    joined
 }
 
-/// A directive's keyword, and the rest of its line.
-fn directive(line: &str) -> (&str, &str) {
-    fn after_hash(text: &str) -> Option<&str> {
+/// Each line, with where it ends. The toolchain's headers are megabytes, for which `str::split` is too slow.
+fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
+    let mut start = 0;
+    let ends = memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
+    ends.map(move |end| (&text[std::mem::replace(&mut start, end + 1)..end], end))
+}
+
+/// What follows the `#` of a directive. The line may start inside a comment.
+fn after_hash(line: &str) -> Option<&str> {
+    fn at_start(text: &str) -> Option<&str> {
         let text = after_comments(text);
         text.strip_prefix('#').or_else(|| text.strip_prefix("%:"))
     }
-    // The line may start inside a comment.
-    let after_open_comment = || line.contains('#').then(|| after_hash(line.split_once("*/")?.1))?;
-    let Some(rest) = after_hash(line).or_else(after_open_comment) else { return ("", "") };
-    let rest = after_comments(rest);
-    let (keyword, rest) = rest.split_at(rest.find(|c| !is_in_identifier(c)).unwrap_or(rest.len()));
-    (keyword, after_comments(rest))
+    at_start(line).or_else(|| line.contains(['#', '%']).then(|| at_start(line.split_once("*/")?.1))?)
+}
+
+/// The first line of `text`, less its comments, which may carry it on over several more.
+fn without_comments(text: &str) -> String {
+    let (mut kept, mut at) = (String::new(), 0);
+    for token in tokens(text.as_bytes()) {
+        if text[at..token.start].contains('\n') {
+            break;
+        }
+        kept += &text[at..token.start];
+        kept += if token.kind == TokenKind::Comment { " " } else { &text[token.start..token.end()] };
+        at = token.end();
+    }
+    kept.replace('\n', " ")
+}
+
+/// A directive's keyword, and the rest of it.
+fn split_keyword(directive: &str) -> (&str, &str) {
+    let text = directive.trim_start();
+    let (keyword, rest) = text.split_at(text.find(|c| !is_in_identifier(c)).unwrap_or(text.len()));
+    (keyword, rest.trim_start())
 }
 
 impl Directives {
-    /// `is_own` tells the user's files from the locked ones, whose macro calls are of no interest.
+    /// `is_own` tells the user's files from the locked ones, whose macros name few headers.
     pub fn scan(bytes: &[u8], is_own: bool) -> Self {
-        let joined = replaced(&replaced(bytes, "\\\r\n", b""), "\\\n", b"");
+        let joined = spliced(bytes);
         let text = String::from_utf8_lossy(&joined);
-        let (has_tests, has_assembly) = (TESTS.iter().any(|test| text.contains(test)), text.contains(".inc"));
-        let mut found = Self::default();
-        for line in lines(text.trim_start_matches('\u{feff}')) {
-            let (keyword, rest) = directive(line);
-            match keyword {
-                "include" | "include_next" | "import" | "embed" => match leading_name(rest) {
-                    Some(name) => found
-                        .included
-                        .push(HeaderName { is_quoted: name.is_quoted && keyword != "include_next", ..name }),
-                    None => found.has_computed_include = true,
-                },
-                "if" | "elif" => found.tested.extend(literals(rest).filter(looks_like_a_path)),
-                "define" => {
-                    let is_header = |name: &HeaderName| name.name.contains('.') || is_own && !name.is_quoted;
-                    found.defined.extend(literals(rest).filter(looks_like_a_path).filter(is_header));
-                }
-                _ => {}
-            }
-            if is_own && matches!(keyword, "if" | "elif" | "define") {
-                found.scan_calls(keyword, rest);
-                found.note_extensions.extend(note_extensions(line));
-            }
-            if has_tests {
-                found.scan_tests(line);
+        let (text, mut found) = (text.trim_start_matches('\u{feff}'), Self::default());
+        let has_assembly = text.contains(".inc");
+        for (line, end) in lines(text) {
+            if let Some(rest) = after_hash(line) {
+                // `//` is no comment in a header's name.
+                let has_comment =
+                    rest.contains("/*") || rest.contains("//") && !rest.trim_start().starts_with("include");
+                let whole =
+                    if has_comment { without_comments(&text[end - rest.len()..]).into() } else { Cow::from(rest) };
+                found.scan_directive(&whole, is_own);
             }
             if has_assembly {
                 found.scan_assembly(line);
             }
         }
+        found.scan_dependencies(text);
         found
     }
 
@@ -166,44 +184,53 @@ impl Directives {
         self.included.iter().chain(&self.tested).chain(&self.defined)
     }
 
-    fn scan_calls(&mut self, keyword: &str, rest: &str) {
-        let is_definition = keyword == "define";
-        let body = if is_definition { rest.trim_start_matches(is_in_identifier) } else { rest };
-        for (name, argument) in calls(body) {
-            match argument {
-                Some(header) if is_definition => self.calls_with_names.push((name.to_owned(), header)),
-                Some(_) => {}
-                None if self.calls.contains(name) => {}
-                None => _ = self.calls.insert(name.to_owned()),
+    fn scan_directive(&mut self, directive: &str, is_own: bool) {
+        let (keyword, rest) = split_keyword(directive);
+        match keyword {
+            "include" | "include_next" | "import" | "embed" => match leading_name(rest) {
+                Some(name) => {
+                    self.included.push(HeaderName { is_quoted: name.is_quoted && keyword != "include_next", ..name })
+                }
+                None => self.has_computed_include = true,
+            },
+            "if" | "elif" => self.tested.extend(literals(rest).filter(looks_like_a_path)),
+            "define" => {
+                let is_header = |name: &HeaderName| name.name.contains('.') || is_own && !name.is_quoted;
+                self.defined.extend(literals(rest).filter(looks_like_a_path).filter(is_header));
+            }
+            _ => {}
+        }
+        if matches!(keyword, "if" | "elif" | "define") {
+            self.macro_lines.extend([keyword, " ", rest, "\n"]);
+            let has_test = rest.contains("__has_") && self.scan_tests(keyword == "define", rest);
+            if is_own || has_test {
+                self.note_extensions.extend(note_extensions(rest));
             }
         }
     }
 
-    fn scan_tests(&mut self, line: &str) {
-        if !line.contains("__has_") {
-            return;
-        }
-        let (keyword, rest) = directive(line);
-        for (at, test) in TESTS.iter().flat_map(|test| line.match_indices(test)) {
-            self.note_extensions.extend(note_extensions(line));
-            let (before, after) = (&line[..at], line[at + test.len()..].trim_start_matches("_next").trim_start());
-            let argument = after.strip_prefix('(').map(str::trim_start);
-            if let Some(name) = argument.and_then(leading_name) {
-                if keyword == "define" {
-                    self.defined.push(name);
-                } else {
-                    self.tested.push(name);
-                }
-                continue;
+    /// Whether the directive has any.
+    fn scan_tests(&mut self, is_definition: bool, rest: &str) -> bool {
+        let tests = tokens(rest.as_bytes()).filter(|token| token.is_any(&TESTS) && (token.start > 0 || !is_definition));
+        let tests = Vec::from_iter(tests);
+        for test in &tests {
+            let argument = rest[test.end()..].trim_start().strip_prefix('(').map(str::trim_start);
+            match argument.and_then(leading_name) {
+                Some(name) if is_definition => self.defined.push(name),
+                Some(name) => self.tested.push(name),
+                None => self.has_computed_test |= argument.is_some() || is_definition,
             }
-            let is_computed = match argument {
-                Some(_) => !before.trim_end().ends_with("define"),
-                None => keyword == "define",
-            };
-            self.has_computed_test |= is_computed;
-            self.has_computed_condition |= is_computed && matches!(keyword, "if" | "elif");
-            if is_computed && keyword == "define" {
-                self.wrappers.extend(rest.split(|c| !is_in_identifier(c)).next().map(str::to_owned));
+        }
+        !tests.is_empty()
+    }
+
+    /// The pragma may also stand in the string of a `_Pragma`, or in a macro's argument.
+    fn scan_dependencies(&mut self, text: &str) {
+        for at in memmem::find_iter(text.as_bytes(), "dependency") {
+            let rest = text[at + "dependency".len()..].trim_start();
+            if text[..at].trim_end().ends_with("GCC") && rest.starts_with(['"', '<', '\\']) {
+                self.has_dependency = true;
+                self.tested.extend(leading_name(&rest.lines().next().unwrap_or_default().replace('\\', "")));
             }
         }
     }
@@ -235,12 +262,6 @@ mod tests {
     }
 
     #[test]
-    fn a_wrapper_counts_where_it_gets_no_literal() {
-        assert_eq!(scan("#define HAS(x) __has_include(S(x))").wrappers, ["HAS".to_owned()].into());
-        assert!(scan("#if HAS (tune)").calls.contains("HAS") && !scan("#if HAS(<tune>)").calls.contains("HAS"));
-    }
-
-    #[test]
     fn only_lines_that_read_a_file_include_one() {
         let found = scan(
             "\u{feff}#include <a/t.tbl>\r # include\"b c.h\"\r\nasm(\".incbin \\\"d/x.bin\\\"\");\nfopen(\"token\");\n#define K \"k.pem\"",
@@ -259,10 +280,10 @@ mod tests {
     }
 
     #[test]
-    fn a_definition_is_no_call_of_itself() {
-        let found = scan("#define HAS(x) __has_include(x)\n#define TBB HAS(<tbb.h>)");
-        assert!(!found.calls.contains("HAS") && !found.has_computed_condition && found.calls_with_names[0].0 == "HAS");
-        assert!(scan("#if __has_include(NAME)").has_computed_condition);
+    fn the_file_of_a_dependency_pragma_is_tested_for() {
+        let found = scan("#pragma GCC dependency \"g.y\" rerun\n_Pragma(\"GCC  dependency \\\"h.y\\\"\")");
+        assert!(found.has_dependency && names(&found.tested) == ["g.y", "h.y"].into());
+        assert!(!scan("// a GCC dependency is").has_dependency);
     }
 
     #[test]
@@ -281,7 +302,7 @@ mod tests {
 
         #[test]
         fn scanning_never_panics(text in "(__has_include|#|define|include|if|\\.incbin|[<>\"()é \n\\\\]){0,20}") {
-            let (found, joined) = (scan(&text), text.replace("\\\n", ""));
+            let (found, joined) = (scan(&text), String::from_utf8(spliced(text.as_bytes())).unwrap());
             assert!([found.included, found.tested, found.defined].concat().iter().all(|one| joined.contains(&one.name)));
         }
     }

@@ -4,6 +4,8 @@ mod depfile;
 mod directives;
 mod file;
 mod glob;
+mod pasting;
+mod presence;
 mod reading;
 mod snapshot;
 #[cfg(test)]
@@ -13,9 +15,11 @@ mod view;
 mod workspace;
 
 pub use depfile::parse_depfile;
-pub use directives::{Directives, HeaderName, TESTS, names_in_flag};
+pub use directives::{Directives, HeaderName, names_in_flag, spliced};
 pub use file::SourceFile;
 pub use glob::{Matches, Walker};
+pub use pasting::Pieces;
+pub use presence::Presence;
 pub use reading::{FlagUse, Reading};
 pub use snapshot::{Snapshot, Staged, Wanted};
 pub use track::{Tracked, Tracker, missing_names, outside};

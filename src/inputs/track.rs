@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::directives::{Directives, HeaderName, may_answer, suffixes};
+use super::presence::Presence;
 use super::snapshot::{Snapshot, Wanted};
 use super::view::{INPUTS, Located, PROJECT};
 use crate::base::{Error, RelPath, Result, guard};
@@ -186,8 +187,14 @@ fn lookups(snapshot: &Snapshot, opened: &[Opened]) -> Result<Reads> {
             reads.any_name |= directives.has_computed_test;
         }
     }
-    let wrappers: BTreeSet<&String> = opened.iter().flat_map(|file| &file.directives.wrappers).collect();
-    reads.any_name |= own().any(|(_, directives)| wrappers.iter().any(|name| directives.calls.contains(*name)));
+    let presence = Presence::of(&Vec::from_iter(opened.iter().map(|file| &*file.directives)));
+    reads.any_name |= presence.computed_in.is_some();
+    for (header, file) in presence.named {
+        if header.is_quoted && file.is_none_or(|at| opened[at].own.is_some()) {
+            macro_names.insert(header.name.clone());
+        }
+        reads.names.insert(header.name);
+    }
 
     // A file that no include line names came by a macro, a flag or the assembler, under any tail of its path.
     let spelt_out: HashSet<&str> =

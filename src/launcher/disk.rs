@@ -1,7 +1,8 @@
 //! Answers what a compile once asked of this machine, from the files where they lie.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::Metadata;
+use std::io::ErrorKind::NotFound;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,10 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use memchr::{memmem, memrchr};
 use rustix::fs::CWD;
 
 use super::compiler::Compiler;
 use super::present::{Inode, Names, find, join};
+use super::real_paths::RealPaths;
 use super::roots::Roots;
 use crate::base::{Digest, Error, Facts, Kind, Result, ui};
 use crate::exec::{Answers, limits};
@@ -157,6 +160,24 @@ impl Disk {
         Ok(format!("{} {}", said.status, String::from_utf8_lossy(&said.stdout)))
     }
 
+    fn libraries(&self, names: &BTreeSet<String>, cached: &BTreeSet<String>) -> Result<String> {
+        let mut facts = Facts::default();
+        let path = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
+        for directory in path.split([':', ';']).filter(|_| !path.is_empty()) {
+            for (name, _) in Names::new(names).present_in(if directory.is_empty() { "." } else { directory }) {
+                self.compiler_file(&join(directory, name))?.map(|digest| facts.add(name, digest));
+            }
+        }
+        // The list changes with every package that is installed, so only these names' paths count.
+        let list = if cached.is_empty() { Vec::new() } else { std::fs::read("/etc/ld.so.cache").unwrap_or_default() };
+        for name in cached {
+            for end in memmem::find_iter(&list, &format!("/{name}\0")) {
+                facts.add(name, Digest::of(&list[memrchr(0, &list[..end]).unwrap_or(0)..end]));
+            }
+        }
+        Ok(facts.key().to_string())
+    }
+
     fn answer(&self, question: &Question) -> Result<String> {
         let show = |path: &str| self.roots.show(path);
         Ok(match question {
@@ -164,6 +185,8 @@ impl Disk {
                 self.compiler_file(&show(path))?.map(|one| one.to_string()).unwrap_or_default()
             }
             Question::Program { name, directories } => self.program(name, directories)?,
+            Question::Libraries { names, cached } => self.libraries(names, cached)?,
+            Question::Exists(path) => Path::new(&show(path)).exists().to_string(),
             Question::RealPath(path) => {
                 self.roots.hide(&std::fs::canonicalize(show(path)).unwrap_or_default().to_string_lossy())
             }
@@ -178,18 +201,23 @@ impl Disk {
 
     /// `None` if one is gone. `read` gets each file's place in the list.
     fn contents(&self, reads: &Reads, read: &mut HashMap<Inode, usize>) -> Result<Option<Vec<u8>>> {
-        let (mut all, mut copies) = (Vec::with_capacity(reads.files.len() * 33), HashMap::new());
+        let (mut all, mut copies) = (Vec::with_capacity(reads.files.len() * 48), HashMap::new());
         let paths: Vec<String> = reads.files.iter().map(|path| self.roots.show(path)).collect();
+        let mut real_paths = RealPaths::default();
         for (place, path) in paths.iter().enumerate() {
-            let Some(metadata) = std::fs::metadata(path).ok().filter(Metadata::is_file) else { return Ok(None) };
+            let Some((metadata, shorter)) = real_paths.look_at(path).filter(|(found, _)| found.is_file()) else {
+                return Ok(None);
+            };
             let hash = |file: &mut fs_err::File| Ok(Digest::of_reader(file)?);
             let Ok(digest) = self.sources.digest_with(path.as_ref(), &metadata, hash) else { return Ok(None) };
             self.check(path)?;
             // `#pragma once` takes two files for one if they have the same content and the same time.
-            let time = *copies.entry(digest).or_insert(metadata.mtime());
+            let first_copy = *copies.entry((digest, (metadata.len() > 0).then(|| metadata.mtime()))).or_insert(place);
             read.entry((metadata.dev(), metadata.ino())).or_insert(place);
             all.extend(digest.0);
-            all.push(u8::from(time == metadata.mtime() || metadata.len() == 0));
+            all.extend(first_copy.to_le_bytes());
+            all.extend(shorter.map(|real| self.roots.hide(&real.to_string_lossy())).unwrap_or_default().bytes());
+            all.push(b'\n');
         }
         self.check_directories(paths.iter())?;
         Ok(Some(all))
@@ -199,10 +227,13 @@ impl Disk {
     fn lookups(&self, reads: &Reads, read: &HashMap<Inode, usize>) -> Result<Vec<u8>> {
         let mut found: BTreeMap<&str, Vec<(&str, Inode)>> = BTreeMap::new();
         // One directory is often on the path under several names.
-        let (mut by_inode, names) = (HashMap::new(), Names::new(&reads.names));
+        let (mut by_inode, names, mut obstacles) = (HashMap::new(), Names::new(&reads.names), Vec::new());
         for directory in &reads.directories {
             let shown = self.roots.show(directory);
-            let inode = std::fs::metadata(&shown).ok().map(|found| (found.dev(), found.ino()));
+            let inside = std::fs::metadata(join(&shown, "."));
+            // gcc passes over a missing directory in silence, but not over a file or a directory that it may not search.
+            obstacles.extend(inside.as_ref().is_err_and(|error| error.kind() != NotFound).then_some(directory));
+            let inode = inside.ok().map(|found| (found.dev(), found.ino()));
             found.insert(directory, by_inode.entry(inode).or_insert_with(|| names.present_in(&shown)).clone());
         }
         let paths = reads.paths.iter().filter_map(|path| Some((path.as_str(), find(CWD, &self.roots.show(path))?)));
@@ -216,7 +247,7 @@ impl Disk {
         }
         checked.iter().try_for_each(|path| self.check(path))?;
         self.check_directories(checked.iter())?;
-        Ok(serde_json::to_vec(&answers)?)
+        Ok(serde_json::to_vec(&(answers, obstacles))?)
     }
 }
 

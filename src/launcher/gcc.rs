@@ -10,8 +10,10 @@ use super::gcc_call::GccCall;
 use super::gcc_flags::GccFlags;
 use super::host_compiler::HostCompiler;
 use super::job::{Done, Job, Made, Request};
-use super::listings::Listings;
-use super::lookups::Search;
+use super::listings::{Left, Listings};
+use super::lookups::{Found, Search};
+use super::outputs;
+use super::preprocessed::Preprocessed;
 use super::stats::Outcome;
 use crate::base::{Result, ui};
 use crate::exec::Trace;
@@ -30,7 +32,11 @@ struct Compile<'a> {
 
 /// gcc's target for an output.
 fn target(call: &GccCall) -> Vec<u8> {
-    if call.names_its_target() { Vec::new() } else { for_make(call.output.trim_start_matches("./").as_bytes()) }
+    let mut name = call.output.as_str();
+    while let Some(rest) = name.strip_prefix("./") {
+        name = rest.trim_start_matches('/');
+    }
+    if call.names_its_target() { Vec::new() } else { for_make(name.as_bytes()) }
 }
 
 pub async fn compile(shared: &Arc<Call>, mut call: GccCall) -> Result<Done> {
@@ -42,6 +48,7 @@ pub async fn compile(shared: &Arc<Call>, mut call: GccCall) -> Result<Done> {
         words: [&call.flags[..], &call.dependency_flags].concat(),
         variables: &[],
         output: &call.output,
+        is_object: true,
         depfile: call.depfile.clone().map(|path| (path, target(&call))),
         threads: Some(1),
     };
@@ -86,17 +93,21 @@ impl Compile<'_> {
     async fn run(self) -> Result<Done> {
         let Self { job, call, flags, .. } = &self;
         let (compiler, started) = (&job.call.compiler, job.call.started);
-        let start = || job.call.command(&compiler.path);
+        let start = |program: &Path| job.call.command(program);
         let host = HostCompiler::ask(&job.disk, compiler, start, &[], flags, call.language).await?;
         let search = Search::begin(&call.source, &host.directories, &flags.forced, &call.flags, started);
         job.call.wait_for_clock().await;
 
         let listings = Listings::within(self.scratch);
+        listings.plant_old_files()?;
         let Output { status, stdout, stderr } = self.gcc(self.arguments(&listings)).await?;
         if !status.success() {
             let is_ours = memchr::memmem::find(&stderr, self.scratch.as_os_str().as_encoded_bytes()).is_some();
-            let status =
-                status.code().filter(|_| !is_ours).ok_or_else(|| failed!("gcc was killed, or could not write"))?;
+            let status = status
+                .code()
+                .filter(|code| !is_ours && *code < 126)
+                .ok_or_else(|| failed!("gcc was killed, or could not write"))?;
+            self.repeat_failure(&listings)?;
             let outcome = Outcome::Miss("the compile failed".to_owned());
             return Ok(Done { outcome, runs: strings![KIND], stdout, stderr, status: status as u8 });
         }
@@ -111,15 +122,46 @@ impl Compile<'_> {
         Ok(job.finish(made, reads, Trace::default(), Outcome::Miss, strings![KIND]).await)
     }
 
+    /// Does to the caller's files what a failed gcc did to its own.
+    fn repeat_failure(&self, listings: &Listings) -> Result<()> {
+        match (Left::at(&listings.headers)?, &self.call.depfile) {
+            (Left::Written(text), _) => self.job.write_depfile(|_| text)?,
+            (Left::Removed, Some(path)) => outputs::remove(path.as_ref())?,
+            _ => {}
+        }
+        match Left::at(&listings.object)? {
+            Left::Untouched => Ok(()),
+            Left::Removed => outputs::remove(self.call.output.as_ref()),
+            Left::Written(bytes) => outputs::write_object(self.call.output.as_ref(), &bytes),
+        }
+    }
+
+    /// gcc splits short strings into instructions, so only this text tells for certain what an object may hold.
+    async fn preprocess(&self, listings: &Listings) -> Result<Preprocessed> {
+        let ran = self.gcc(strings!["-E", "-P", "-w", "-MD", "-MF", listings.headers]).await?;
+        if !ran.status.success() {
+            return Err(failed!("gcc does not preprocess it"));
+        }
+        Ok(Preprocessed::of(&ran.stdout, &self.job.call.roots))
+    }
+
     async fn reads(&self, search: &Search, host: HostCompiler, listings: &Listings, made: &Made) -> Result<Reads> {
-        if self.call.depfile.is_some()
+        let (roots, mut text) = (&self.job.call.roots, None);
+        if roots.any_is_left_open(self.flags.records_paths) {
+            text = Some(self.preprocess(listings).await?);
+        } else if self.call.depfile.is_some()
             && !self.call.lists_system_headers()
             && !self.gcc(strings!["-M", "-MF", listings.headers]).await?.status.success()
         {
             return Err(failed!("gcc does not list its system headers"));
         }
         let opened = listings.opened(&self.call.source)?;
-        let mut reads = search.reads(&opened, &[], &self.job.call.roots)?;
+        let Found { mut reads, if_timed } = search.reads(&opened, &[], roots)?;
+        if text.is_none() && if_timed.is_some() {
+            text = Some(self.preprocess(listings).await?);
+        }
+        reads.questions.extend(text.unwrap_or_default().questions(if_timed)?);
+        reads.files.extend(Listings::namesake(&self.call.source));
         reads.questions.extend(host.questions.into_iter().chain(self.job.places(made, self.flags.records_paths)));
         Ok(reads)
     }

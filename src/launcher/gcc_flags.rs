@@ -164,7 +164,7 @@ impl GccFlags {
                 }
             }
         }
-        found.records_paths = has_debug || found.has_lto;
+        found.records_paths = has_debug || found.has_lto || flags.iter().any(|flag| flag.starts_with("-fsanitize="));
         Ok(found)
     }
 }

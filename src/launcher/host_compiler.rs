@@ -1,12 +1,15 @@
 //! Asks gcc where it looks for headers, and which programs and specs stand behind it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+use futures::future::try_join_all;
 
 use super::compiler::{Compiler, Family};
 use super::disk::Disk;
 use super::gcc_flags::GccFlags;
+use super::libraries::Libraries;
 use super::present::join;
 use crate::base::{Digest, Facts, Result, unique};
 use crate::store::Question;
@@ -41,11 +44,11 @@ fn searched<'a>(said: &'a str, name: &str) -> Vec<&'a str> {
 }
 
 impl HostCompiler {
-    /// `start` gives its command with the right environment, whose `PATH` has `first` before the caller's.
+    /// `start` gives a program's command with the right environment, whose `PATH` has `first` before the caller's.
     pub async fn ask(
         disk: &Disk,
         compiler: &Compiler,
-        start: impl Fn() -> Command,
+        start: impl Fn(&Path) -> Command,
         first: &[String],
         flags: &GccFlags,
         language: &str,
@@ -54,7 +57,7 @@ impl HostCompiler {
             return Err(not_understood());
         }
         let ask = async |arguments: &[&str]| {
-            let mut command = tokio::process::Command::from(start());
+            let mut command = tokio::process::Command::from(start(&compiler.path));
             command.args(&flags.for_questions).args(arguments).env("LC_ALL", "C").stdin(Stdio::null());
             let said = command.kill_on_drop(true).output().await?;
             let text = String::from_utf8([said.stdout, said.stderr].concat()).ok();
@@ -69,12 +72,26 @@ impl HostCompiler {
         let mut directories = include_path(&path).ok_or_else(not_understood)?;
         directories.extend(flags.program_directories.iter().map(|directory| join(directory, "include")));
         let mut found = Self { directories, questions: BTreeSet::new(), identity: Digest([0; 32]) };
-        found.identify(disk, &compiler.path, &plan, &places, first)?;
+        let programs = found.identify(disk, &compiler.path, &plan, &places, first)?;
+        let mut libraries = Libraries::default();
+        for one in try_join_all(programs.iter().map(|program| Libraries::ask(start(program)))).await? {
+            libraries.absorb(one);
+        }
+        found.identity = Facts::default().add("", found.identity).add("", libraries.digest(disk)?).key();
+        found.questions.extend(libraries.questions(disk));
         Ok(found)
     }
 
-    fn identify(&mut self, disk: &Disk, driver: &Path, plan: &str, places: &str, first: &[String]) -> Result<()> {
-        let mut used = strings![driver.display()];
+    /// Gives the programs that a compile runs.
+    fn identify(
+        &mut self,
+        disk: &Disk,
+        driver: &Path,
+        plan: &str,
+        places: &str,
+        first: &[String],
+    ) -> Result<Vec<PathBuf>> {
+        let (mut used, mut programs) = (strings![driver.display()], vec![driver.to_owned()]);
         let mut candidates: Vec<String> = searched(places, "libraries").iter().map(|one| join(one, "specs")).collect();
         used.extend(plan.lines().filter_map(|line| line.strip_prefix("Reading specs from ")).map(str::to_owned));
         for line in plan.lines().filter(|line| line.starts_with(' ')) {
@@ -88,6 +105,7 @@ impl HostCompiler {
             let file_name = name.rsplit('/').next().unwrap_or(name);
             candidates.extend(searched(places, "programs").iter().map(|directory| join(directory, file_name)));
             used.push(program.path.display().to_string());
+            programs.push(program.path);
         }
         if plan.contains("=native") {
             self.questions.insert(Question::Processor);
@@ -98,7 +116,7 @@ impl HostCompiler {
         }
         self.identity = facts.key();
         self.questions.extend(used.iter().chain(&candidates).map(|path| Question::CompilerFile(disk.roots.hide(path))));
-        Ok(())
+        Ok(programs)
     }
 }
 

@@ -14,11 +14,13 @@ use super::depfile::{Header, headers};
 use super::disk::time_and_size;
 use super::gcc_flags::GccFlags;
 use super::listings::Listings;
+use super::module::Module;
+use super::preprocessed::Preprocessed;
 use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
 use crate::code::{HiddenDirectories, ptx};
 use crate::compile::Inputs;
 use crate::exec::{Artifact, Engine, Step, StepResult};
-use crate::plan::{PhaseKind, records_lines};
+use crate::plan::{MODULE_ID, PhaseKind, records_lines};
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
 
@@ -33,6 +35,7 @@ pub struct InPlace {
     pub directories: Vec<String>,
     /// The caller's name for the object.
     pub output: String,
+    pub module: Module,
     pub seen: Arc<Mutex<Seen>>,
 }
 
@@ -45,6 +48,7 @@ pub struct Seen {
     pub opened: Vec<String>,
     /// Those of `opened` that generated code included.
     pub unnamed: Vec<String>,
+    pub text: Preprocessed,
     pub questions: BTreeSet<Question>,
     /// Why the call can have no record.
     pub obstacle: Option<Error>,
@@ -98,8 +102,8 @@ fn with_own_name(bytes: Vec<u8>, place: &Path) -> Vec<u8> {
 }
 
 impl InPlace {
-    pub fn command(&self) -> Command {
-        let mut command = self.call.command(&self.program);
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = self.call.command(program);
         command.envs(&self.variables);
         command
     }
@@ -116,7 +120,7 @@ impl InPlace {
             let words = arguments.iter().map(String::as_str);
             ui::status("Running", format!("{} {}", self.program.display(), shlex::try_join(words)?));
         }
-        let mut command = self.command();
+        let mut command = self.command(&self.program);
         command.args(arguments);
         let output = engine.output_of(task, command).await?;
         if !output.status.success() {
@@ -163,25 +167,43 @@ impl InPlace {
         }
     }
 
-    async fn preprocess(&self, task: &mut Task, engine: &Engine, call: HostCall<'_>) -> Result<StepResult> {
-        let directory = engine.store.temp();
+    async fn preprocess(&self, task: &mut Task, engine: &Engine, step: &Step) -> Result<StepResult> {
+        let (call, directory) = (HostCall::parse(&step.argv)?, engine.store.temp());
         fs_err::create_dir(&*directory)?;
         let (listings, tag) = (Listings::within(&directory), call.tag());
-        let arguments = [call.flags, self.listing_flags(&listings), strings!["-E", call.source]].concat();
-        let (text, log) = self.gcc(task, engine, PhaseKind::Preprocess.name(), arguments).await?;
+        let mut arguments = [call.flags, self.listing_flags(&listings), strings!["-E", call.source]].concat();
+        // Flags that are not understood may name other files after the output, as `-MD` does.
+        if !self.is_known {
+            arguments.extend(strings!["-o", listings.object]);
+        }
+        let (printed, log) = self.gcc(task, engine, PhaseKind::Preprocess.name(), arguments).await?;
+        let text = if self.is_known { printed } else { fs_err::read(&listings.object)? };
+        if HiddenDirectories::would_change(&text) {
+            return Err(failed!("it uses a name that cudabuild keeps for itself"));
+        }
         self.note(&listings, call.source, &directory);
         let (seen, directories) = (self.seen.clone(), self.directories.clone());
-        let (store, roots) = (engine.store.clone(), self.call.roots.clone());
+        let (store, shared) = (engine.store.clone(), self.call.clone());
+        let module = step.outputs.iter().any(|(path, _)| path == MODULE_ID).then(|| self.module.clone());
         let hide = move || {
             let (included, mut hidden) = (headers(&text), HiddenDirectories::default());
             let text = hidden.hide_in_text(text, &directories, &tag);
+            let id = module.map(|module| module.id(&text, &shared.directory.to_string_lossy()));
+            let found = Preprocessed::of(&text, &shared.roots);
             let seen = &mut *guard(&seen);
-            seen.questions.extend(roots.found_in(&text).into_iter().map(Question::Root));
+            seen.questions.extend(id.iter().filter(|(_, is_tied)| *is_tied).map(|_| Question::WorkingDirectory));
+            seen.text.absorb(found);
             seen.hidden.absorb(hidden);
             seen.headers.insert(tag, included);
-            Artifact::written(&store, &text)
+            Ok((Artifact::written(&store, &text)?, id))
         };
-        Ok(made(call.output, blocking(hide).await?, log))
+        let (text, id) = blocking(hide).await?;
+        let mut result = made(call.output, text, log);
+        if let Some((id, _)) = id {
+            ui::status("Module id", &id);
+            result.outputs.insert(MODULE_ID.to_owned(), Artifact::inline(id));
+        }
+        Ok(result)
     }
 
     /// nvcc's own command. Flags that are not understood may name other files after the object, so it goes in its place.
@@ -220,7 +242,7 @@ impl InPlace {
 impl Inputs for InPlace {
     async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
         match kind {
-            PhaseKind::Preprocess => self.preprocess(task, engine, HostCall::parse(&step.argv)?).await,
+            PhaseKind::Preprocess => self.preprocess(task, engine, &step).await,
             PhaseKind::Host => self.compile(task, engine, &step, HostCall::parse(&step.argv)?).await,
             PhaseKind::Ptxas if records_lines(&step.argv) => {
                 let step = self.with_source_times(task, engine, step).await?;

@@ -1,22 +1,21 @@
 //! One source of a call: its cache key, its record, and the files that the caller gets.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::call::Call;
 use super::depfile::with_prerequisite;
 use super::disk::Disk;
+use super::outputs;
 use super::stats::Outcome;
-use crate::base::{Digest, Error, Result, files, ui};
+use crate::base::{Digest, Error, Result, ui};
 use crate::exec::{CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
 use crate::store::{Question, Reads, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
-const FORMAT: &str = "launcher 1";
+const FORMAT: &str = "launcher 2";
 /// The variables that change what gcc or nvcc reads or runs. `PATH` counts by the programs that it finds.
-const VARIABLES: [&str; 12] = [
+const VARIABLES: [&str; 13] = [
     "BINUTILS_ROOT",
     "COMPILER_PATH",
     "CPATH",
@@ -25,6 +24,7 @@ const VARIABLES: [&str; 12] = [
     "G++_ROOT",
     "GCC_EXEC_PREFIX",
     "GCC_ROOT",
+    "LD_PRELOAD",
     "LIBRARY_PATH",
     "LPATH",
     "OBJCPLUS_INCLUDE_PATH",
@@ -62,6 +62,8 @@ pub struct Request<'a> {
     /// Besides gcc's.
     pub variables: &'a [&'a str],
     pub output: &'a str,
+    /// Whether the assembler would write it.
+    pub is_object: bool,
     /// Its path, and its target if the rules leave that out.
     pub depfile: Option<(String, Vec<u8>)>,
     pub threads: Option<usize>,
@@ -75,26 +77,13 @@ pub struct Job {
     pub label: Label,
     key: Digest,
     output: String,
+    is_object: bool,
     depfile: Option<(String, Vec<u8>)>,
-}
-
-/// As a compiler does, writes through a device or a link, but never into another name's file. A plain file appears whole.
-fn write_output(path: &Path, bytes: &[u8]) -> Result<()> {
-    if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
-        return Ok(fs_err::write(path, bytes)?);
-    }
-    let mode = std::fs::Permissions::from_mode(0o666);
-    let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(path))?;
-    draft.write_all(bytes)?;
-    // ext4 would write the new file to disk if it replaced another.
-    files::remove(path)?;
-    draft.persist(path)?;
-    Ok(())
 }
 
 impl Job {
     pub fn new(call: &Arc<Call>, request: Request) -> Result<Self> {
-        let Request { source, words, variables, output, depfile, threads } = request;
+        let Request { source, words, variables, output, is_object, depfile, threads } = request;
         if let Some(name) = FOREIGN_VARIABLES.iter().find(|name| std::env::var_os(name).is_some()) {
             return Err(failed!("{name} is set"));
         }
@@ -129,7 +118,7 @@ impl Job {
         let (memory, shortcuts) = (limits::memory(), call.surroundings.shortcuts);
         let options = Options { jobs, memory, check: false, shortcuts, shared_cores: Some(cores) };
         let engine = Engine::new(fetcher.clone(), format!("calls for {}", label.source).as_ref(), options);
-        Ok(Self { call: call.clone(), engine, disk, label, key, output: output.to_owned(), depfile })
+        Ok(Self { call: call.clone(), engine, disk, label, key, output: output.to_owned(), is_object, depfile })
     }
 
     fn query(&self) -> CacheQuery<'_> {
@@ -157,15 +146,20 @@ impl Job {
         Ok(Some(self.done(made, Outcome::Hit, Vec::new())))
     }
 
-    pub fn deliver(&self, made: &Made) -> Result<()> {
-        if let Some((path, target)) = &self.depfile {
-            let mut text = [target, &made.rules[..]].concat();
-            if let Some(prerequisite) = &self.call.surroundings.prerequisite {
-                text = with_prerequisite(&text, prerequisite);
-            }
-            write_output(path.as_ref(), &text)?;
+    /// Gives the caller's depfile a text, if the call asks for one.
+    pub fn write_depfile(&self, text: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<()> {
+        let Some((path, target)) = &self.depfile else { return Ok(()) };
+        let mut text = text(target);
+        if let Some(prerequisite) = &self.call.surroundings.prerequisite {
+            text = with_prerequisite(&text, prerequisite);
         }
-        write_output(self.output.as_ref(), &made.output)
+        outputs::rewrite(path.as_ref(), &text)
+    }
+
+    pub fn deliver(&self, made: &Made) -> Result<()> {
+        self.write_depfile(|target| [target, &made.rules].concat())?;
+        let write = if self.is_object { outputs::write_object } else { outputs::rewrite };
+        write(self.output.as_ref(), &made.output)
     }
 
     fn done(&self, made: Made, outcome: Outcome, runs: Vec<String>) -> Done {

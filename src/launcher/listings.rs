@@ -8,6 +8,26 @@ use crate::inputs::parse_depfile;
 
 const NAMES: [&str; 3] = ["object.o", "headers.d", "assembled.d"];
 
+/// Stands for the caller's file from an earlier compile.
+const OLD: &str = "old";
+
+/// What a failed run did to such a file.
+pub enum Left {
+    Untouched,
+    Removed,
+    Written(Vec<u8>),
+}
+
+impl Left {
+    pub fn at(path: &str) -> Result<Self> {
+        if !Path::new(path).exists() {
+            return Ok(Self::Removed);
+        }
+        let bytes = fs_err::read(path)?;
+        Ok(if bytes == OLD.as_bytes() { Self::Untouched } else { Self::Written(bytes) })
+    }
+}
+
 pub struct Listings {
     directory: PathBuf,
     pub object: String,
@@ -24,6 +44,16 @@ impl Listings {
     pub fn within(directory: &Path) -> Self {
         let [object, headers, assembled] = NAMES.map(|name| directory.join(name).display().to_string());
         Self { directory: directory.to_owned(), object, headers, assembled }
+    }
+
+    pub fn plant_old_files(&self) -> Result<()> {
+        Ok([&self.object, &self.headers].into_iter().try_for_each(|path| fs_err::write(path, OLD))?)
+    }
+
+    /// The assembler lists the source's file name in any case, so a file of that name here may have been read.
+    pub fn namesake(source: &str) -> Option<String> {
+        let (name, real) = (Path::new(Path::new(source).file_name()?), |path: &Path| path.canonicalize().ok());
+        (name.is_file() && real(name) != real(source.as_ref())).then(|| name.display().to_string())
     }
 
     /// An error if a flag that seemed harmless wrote a file beside it, which the caller would expect beside its own.

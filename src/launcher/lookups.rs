@@ -12,13 +12,13 @@ use super::disk::{changed_meanwhile, changed_since};
 use super::present::{Names, join};
 use super::roots::Roots;
 use crate::base::{Error, Result, unique};
-use crate::code::mentions;
-use crate::inputs::{Directives, HeaderName, TESTS};
+use crate::code::{TIME_MACROS, mentions};
+use crate::inputs::{Directives, HeaderName, Pieces, Presence, spliced};
 use crate::store::{Question, Reads};
 
-const TIME_MACROS: [&str; 3] = ["__DATE__", "__TIME__", "__TIMESTAMP__"];
 /// gcc includes it unasked, if it exists.
 const PREDEFINED: &str = "stdc-predef.h";
+const COMMAND_LINE: &str = "the command line";
 
 /// Where a compile looks for headers.
 pub struct Search {
@@ -28,9 +28,17 @@ pub struct Search {
     forced: Vec<String>,
     /// The command's `-D` flags, as if a header held them.
     defines: Vec<u8>,
+    /// gcc reports an include directory that does not exist.
+    needs_directories: bool,
     started: SystemTime,
     /// What the directories held before the compile. A file that was only tested for leaves no other trace if it goes.
     listings: HashMap<String, HashSet<OsString>>,
+}
+
+pub struct Found {
+    pub reads: Reads,
+    /// The error for a compile whose preprocessed text holds a time, if a macro may have put it there.
+    pub if_timed: Option<Error>,
 }
 
 struct Opened<'a> {
@@ -90,13 +98,23 @@ fn never(why: &str, path: &str) -> Error {
     failed!("{why}").with_output(path)
 }
 
-fn scan(path: &str, bytes: &[u8]) -> Result<Directives> {
-    if mentions(bytes, &TIME_MACROS) {
-        return Err(never("it uses __DATE__, __TIME__ or __TIMESTAMP__", path));
+/// What the files so far say of them.
+struct TimeMacros {
+    named_in: Option<String>,
+    pieces: Pieces<'static>,
+}
+
+fn scan(path: &str, bytes: &[u8], times: &mut TimeMacros) -> Result<Directives> {
+    let (text, directives) = (spliced(bytes), Directives::scan(bytes, true));
+    if TIME_MACROS.iter().any(|name| memchr::memmem::find(&text, name.as_bytes()).is_some()) {
+        times.named_in.get_or_insert(path.to_owned());
     }
-    let directives = Directives::scan(bytes, true);
-    if directives.has_incbin && mentions(bytes, &[".incbin", ".include"]) {
+    times.pieces.look_in(&text);
+    if directives.has_incbin && mentions(&text, &[".incbin", ".include"]) {
         return Err(never("the assembler reads a file for it", path));
+    }
+    if directives.has_dependency {
+        return Err(never("it has #pragma GCC dependency", path));
     }
     Ok(directives)
 }
@@ -123,18 +141,19 @@ impl Search {
         };
         let listings = directories.iter().map(String::as_str).chain([directory_of(source)]).map(list).collect();
         let (source, directories, forced) = (source.to_owned(), directories.to_vec(), forced.to_vec());
-        Self { source, directories, forced, defines: defines_in(flags), started, listings }
+        let needs_directories = flags.iter().any(|flag| flag.ends_with("missing-include-dirs"));
+        Self { source, directories, forced, defines: defines_in(flags), needs_directories, started, listings }
     }
 
     /// `opened` are the source and its headers. `unnamed` are among them, and were included by generated code. An error
     /// says why the compile can have no record.
-    pub fn reads(&self, opened: &[String], unnamed: &[String], roots: &Roots) -> Result<Reads> {
+    pub fn reads(&self, opened: &[String], unnamed: &[String], roots: &Roots) -> Result<Found> {
         let mut finder = Finder::new(self, opened)?;
         finder.follow_includes(unnamed);
         finder.follow_macros();
         finder.follow_tests()?;
         finder.refuse_precompiled_headers()?;
-        let Finder { mut reads, files, directories, .. } = finder;
+        let Finder { mut reads, files, directories, times, .. } = finder;
         let real = |directory: &String| Some((directory.clone(), std::fs::canonicalize(directory).ok()?));
         let real_directories: Vec<(String, PathBuf)> = self.directories.iter().filter_map(real).collect();
         for file in files {
@@ -147,7 +166,10 @@ impl Search {
         for paths in [&mut reads.files, &mut reads.paths, &mut reads.directories] {
             *paths = paths.iter().map(|path| roots.hide(path)).collect();
         }
-        Ok(reads)
+        let needed = self.directories.iter().filter(|_| self.needs_directories);
+        reads.questions.extend(needed.map(|directory| Question::Exists(roots.hide(directory))));
+        let timed = times.named_in.or(times.pieces.may_be_pasted().then(|| self.source.clone()));
+        Ok(Found { reads, if_timed: timed.map(|path| never("it uses __DATE__, __TIME__ or __TIMESTAMP__", &path)) })
     }
 
     /// Fails if the file may have been there when the compile started.
@@ -183,6 +205,7 @@ struct Finder<'a> {
     /// The include path, and the directory of each file that may have any name tried beside it.
     directories: Vec<String>,
     defines: Directives,
+    times: TimeMacros,
     by_inode: HashMap<(u64, u64), Vec<usize>>,
     reads: Reads,
 }
@@ -190,6 +213,7 @@ struct Finder<'a> {
 impl<'a> Finder<'a> {
     fn new(search: &'a Search, opened: &'a [String]) -> Result<Self> {
         let (mut files, mut by_inode) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
+        let mut times = TimeMacros { named_in: None, pieces: Pieces::of(TIME_MACROS) };
         for spelt in unique([&search.source].into_iter().chain(opened)) {
             let metadata = std::fs::metadata(spelt).map_err(|_| changed_meanwhile(spelt))?;
             if !metadata.is_file() {
@@ -199,16 +223,16 @@ impl<'a> Finder<'a> {
             by_inode.entry((metadata.dev(), metadata.ino())).or_default().push(files.len());
             files.push(Opened {
                 spelt,
-                directives: scan(spelt, &bytes)?,
+                directives: scan(spelt, &bytes, &mut times)?,
                 size: metadata.len(),
                 reached_as: BTreeSet::new(),
             });
         }
-        let defines = scan("the command line", &search.defines)?;
+        let defines = scan(COMMAND_LINE, &search.defines, &mut times)?;
         let computing = files.iter().filter(|file| file.directives.has_computed_include);
         let besides = computing.map(|file| on_disk(directory_of(file.spelt)).to_owned());
         let directories = unique(search.directories.iter().cloned().chain(besides));
-        let mut finder = Self { search, files, directories, defines, by_inode, reads: Reads::default() };
+        let mut finder = Self { search, files, directories, defines, times, by_inode, reads: Reads::default() };
         finder.reach(&search.source);
         Ok(finder)
     }
@@ -296,24 +320,18 @@ impl<'a> Finder<'a> {
     }
 
     fn follow_tests(&mut self) -> Result<()> {
-        let all = || {
-            self.files.iter().map(|file| (file.spelt, &file.directives)).chain([("the command line", &self.defines)])
-        };
-        let wrappers: HashSet<&str> = all().flat_map(|(_, one)| &one.wrappers).map(String::as_str).collect();
-        let is_test = |name: &str| wrappers.contains(name) || TESTS.iter().any(|test| name.starts_with(test));
+        let all = Vec::from_iter(self.files.iter().map(|file| &file.directives).chain([&self.defines]));
+        let path = |at: usize| self.files.get(at).map_or(COMMAND_LINE, |file| file.spelt);
+        let Presence { named, computed_in } = Presence::of(&all);
+        if let Some(at) = computed_in {
+            return Err(never("a macro gives __has_include its argument", path(at)));
+        }
         let mut tested = BTreeSet::new();
-        for (path, directives) in all() {
-            if directives.has_computed_condition || wrappers.iter().any(|name| directives.calls.contains(*name)) {
-                return Err(never("a macro gives __has_include its argument", path));
-            }
-            for name in &directives.tested {
-                tested.insert((&name.name, name.is_quoted.then(|| directory_of(path))));
-            }
-            // A quoted name is looked for beside whichever file uses the macro.
-            for (_, name) in directives.calls_with_names.iter().filter(|(called, _)| is_test(called)) {
-                let besides = self.files.iter().filter(|_| name.is_quoted).map(|file| Some(directory_of(file.spelt)));
-                tested.extend(besides.chain([None]).map(|beside| (&name.name, beside)));
-            }
+        for (header, tester) in &named {
+            // A quoted name in a macro is looked for beside whichever file uses the macro.
+            let testers = tester.map_or(0..self.files.len(), |at| at..at + 1).filter(|_| header.is_quoted);
+            let besides = testers.map(|at| Some(directory_of(path(at))));
+            tested.extend(besides.chain([None]).map(|beside| (&header.name, beside)));
         }
         for (name, beside) in tested {
             for directory in self.search.directories.iter().map(String::as_str).chain(beside) {

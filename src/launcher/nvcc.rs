@@ -11,12 +11,12 @@ use super::gcc_flags::GccFlags;
 use super::host_compiler::HostCompiler;
 use super::in_place::{HostCall, InPlace, Seen};
 use super::job::{Done, Job, Made, Request};
-use super::lookups::{Search, directory_of};
-use super::module;
+use super::lookups::{Found, Search, directory_of};
+use super::module::Module;
 use super::nvcc_call::{Invocation, Unit};
 use super::stats::Outcome;
 use super::toolkit::{Toolkit, VARIABLES};
-use crate::base::{Facts, Result, guard, ui};
+use crate::base::{Facts, Result, guard};
 use crate::compile::{merge_logs, run_phases};
 use crate::exec::Installed;
 use crate::plan::{InstalledTools, Names, NvccCall, PhaseKind, StepGraph, Tools, records_lines, stem_of};
@@ -32,7 +32,7 @@ struct Compile<'a> {
     job: &'a Job,
     invocation: &'a Invocation,
     source: &'a str,
-    module_id: &'a str,
+    module: Module,
     toolkit: Toolkit,
 }
 
@@ -66,15 +66,18 @@ pub async fn compile(call: &Arc<Call>, invocation: &Invocation, unit: &Unit) -> 
     flags.extend(invocation.extension.is_none().then(|| "-c".to_owned()));
     see_through_wrappers(&mut flags);
     let source = base.path(&unit.source);
-    let module_id = module::identify(call, &source, &unit.named_output, invocation.is_relocatable());
-    ui::status("Module id", &module_id);
+    let module = Module::new(call, &source, &unit.named_output);
     let depfile = invocation.depfile.as_ref();
     let request = Request {
         source: &source,
-        words: [flags.clone(), strings![module_id, format!("{:?}", depfile.map(|one| (one.system, one.phony)))]]
-            .concat(),
+        words: [
+            flags.clone(),
+            strings![serde_json::to_string(&module)?, format!("{:?}", depfile.map(|one| (one.system, one.phony)))],
+        ]
+        .concat(),
         variables: &VARIABLES,
         output: &unit.output,
+        is_object: invocation.extension.is_none_or(|extension| extension == "o"),
         depfile: depfile.map(|depfile| {
             let usual = || Path::new(&unit.output).with_extension("d").display().to_string();
             let target = depfile.target.clone().map_or_else(|| for_make(unit.output.as_bytes()), String::into_bytes);
@@ -87,7 +90,7 @@ pub async fn compile(call: &Arc<Call>, invocation: &Invocation, unit: &Unit) -> 
         return Ok(done);
     }
     let toolkit = Toolkit::ask(&job, &flags, invocation.extension.unwrap_or("o")).await?;
-    Box::pin(Compile { job: &job, invocation, source: &source, module_id: &module_id, toolkit }.run(&unit.output)).await
+    Box::pin(Compile { job: &job, invocation, source: &source, module, toolkit }.run(&unit.output)).await
 }
 
 impl Compile<'_> {
@@ -105,7 +108,8 @@ impl Compile<'_> {
     async fn know_host(&self, compiler: &Compiler, inputs: &InPlace, calls: &[HostCall<'_>]) -> Result<KnownHost> {
         let all: Vec<GccFlags> = calls.iter().map(|call| GccFlags::parse(&call.flags)).collect::<Result<_>>()?;
         let (disk, first) = (&self.job.disk, &self.toolkit.first);
-        let mut compiler = HostCompiler::ask(disk, compiler, || inputs.command(), first, &all[0], "c++").await?;
+        let mut compiler =
+            HostCompiler::ask(disk, compiler, |program| inputs.command(program), first, &all[0], "c++").await?;
         compiler.questions.insert(disk.question_of_program(calls[0].program, first));
         let search =
             Search::begin(self.source, &compiler.directories, &all[0].forced, &calls[0].flags, self.job.call.started);
@@ -169,7 +173,7 @@ impl Compile<'_> {
             tools: Tools::Installed(tools),
             label: self.job.label.clone(),
             names: Names { source: self.source, stem: &stem, ..Names::default() },
-            module_id: self.module_id,
+            module_id: None,
             objects: &[],
             output: format!("out/{stem}.{}", self.invocation.extension.unwrap_or("o")),
             share_ptx: false,
@@ -192,6 +196,7 @@ impl Compile<'_> {
             is_known: false,
             directories: Vec::new(),
             output: output.to_owned(),
+            module: self.module.clone(),
             seen: Arc::default(),
         };
         let host = self.know_host(&compiler, &inputs, &calls).await;
@@ -235,11 +240,15 @@ impl Compile<'_> {
         if let Some(obstacle) = seen.obstacle {
             return Err(obstacle);
         }
-        let mut reads = host.search.reads(&seen.opened, &seen.unnamed, &self.job.call.roots)?;
+        let Found { mut reads, if_timed } = host.search.reads(&seen.opened, &seen.unnamed, &self.job.call.roots)?;
+        reads.questions.extend(seen.text.questions(if_timed)?);
         reads
             .questions
             .extend(self.toolkit.questions.iter().cloned().chain(host.compiler.questions).chain(seen.questions));
         reads.questions.extend(self.job.places(made, host.records_paths || self.records_lines()));
+        // `cicc` is told the source's real path.
+        let is_told = self.records_lines() && !self.job.call.is_below_base;
+        reads.questions.extend(is_told.then(|| Question::RealPath(self.source.to_owned())));
         reads.questions.extend(self.invocation.is_native().then_some(Question::Gpus));
         Ok(reads)
     }

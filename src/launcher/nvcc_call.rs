@@ -287,13 +287,6 @@ impl Invocation {
         })
     }
 
-    pub fn is_relocatable(&self) -> bool {
-        self.settings().any(|(name, value)| match name {
-            "-rdc" | "--relocatable-device-code" => value != "false",
-            _ => ["-dc", "--device-c", "-ewp", "--extensible-whole-program"].contains(&name),
-        })
-    }
-
     /// Whether it builds for this machine's GPUs.
     pub fn is_native(&self) -> bool {
         self.settings().any(|(name, value)| ARCHITECTURE.contains(&name) && value.contains("native"))

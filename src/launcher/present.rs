@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::fd::AsFd;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
 
 /// A directory of more bytes than this takes longer to list than its names take to try.
 const LARGE: i64 = 32 << 10;
@@ -21,9 +22,12 @@ pub fn join(directory: &str, name: &str) -> String {
 /// A file's device and number.
 pub type Inode = (u64, u64);
 
-/// gcc passes over a directory, unless it may hold precompiled headers.
+/// gcc passes over a directory, unless it may hold precompiled headers. It fails on a name that it cannot look up.
 pub fn find(directory: impl AsFd, name: &str) -> Option<Inode> {
-    let found = rustix::fs::statat(directory, name, AtFlags::empty()).ok()?;
+    let found = match rustix::fs::statat(directory, name, AtFlags::empty()) {
+        Err(Errno::LOOP | Errno::ACCESS) => return Some((0, 0)),
+        found => found.ok()?,
+    };
     let counts = FileType::from_raw_mode(found.st_mode) != FileType::Directory || name.ends_with(".gch");
     counts.then_some((found.st_dev, found.st_ino))
 }

@@ -65,6 +65,11 @@ impl Roots {
         0..self.installations
     }
 
+    /// Whether a record may serve another place of any of them. Debug information ties it to the installation.
+    pub fn any_is_left_open(&self, records_paths: bool) -> bool {
+        self.directories.len() > if records_paths { self.installations } else { 0 }
+    }
+
     pub fn found_in(&self, bytes: &[u8]) -> Vec<usize> {
         let is_found = |index: &usize| memmem::find(bytes, self.directories[*index].as_bytes()).is_some();
         (0..self.directories.len()).filter(is_found).collect()

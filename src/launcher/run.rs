@@ -13,6 +13,8 @@ use super::nvcc_call::Invocation;
 use super::stats::{Outcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::{Result, ui};
+use crate::exec::sandbox::keeper;
+use crate::plan::has_placeholder;
 
 enum Arguments {
     Gcc(GccCall),
@@ -52,8 +54,7 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &Invocation) -> Result<Done> {
         all.stderr.extend(done.stderr);
     }
     if let Some(arguments) = invocation.link(&units) {
-        let mut command = tokio::process::Command::from(call.command(&call.compiler.path));
-        let linked = command.args(arguments).kill_on_drop(true).output().await?;
+        let linked = keeper::output(call.command(&call.compiler.path).args(arguments)).await?;
         if !linked.status.success() {
             return Err(failed!("its link fails"));
         }
@@ -67,6 +68,9 @@ impl Launch {
     pub fn parse(compiler: &Compiler, arguments: &[OsString]) -> Result<Self> {
         let text = |argument: &OsString| argument.to_str().map(str::to_owned).ok_or_else(|| failed!("it is not UTF-8"));
         let words: Vec<String> = arguments.iter().map(text).collect::<Result<_>>()?;
+        if words.iter().any(|word| has_placeholder(word)) {
+            return Err(failed!("it uses a name that cudabuild keeps for itself"));
+        }
         let arguments = match compiler.family()? {
             Family::Gcc => Arguments::Gcc(GccCall::parse(&compiler.path, &words)?),
             Family::Nvcc => {

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
+
+use futures::future::try_join_all;
 
 use super::compiler::Compiler;
 use super::disk::Disk;
 use super::job::Job;
+use super::libraries::Libraries;
 use crate::base::{Digest, Facts, Result};
 use crate::exec::{Installed, InstalledFile};
 use crate::plan::{InstalledTools, PhaseKind, SOURCE, STEM, Script};
@@ -104,6 +107,7 @@ impl Toolkit {
         let mut toolkit =
             Self { script, warnings, kernels, first, programs: BTreeMap::new(), questions: BTreeSet::new() };
         toolkit.find_programs(&job.disk)?;
+        toolkit.add_libraries(job).await?;
         Ok(toolkit)
     }
 
@@ -139,6 +143,23 @@ impl Toolkit {
             let installed = self.identify(disk, kind, std::path::absolute(found.path)?)?;
             self.programs.insert(kind, installed);
         }
+        Ok(())
+    }
+
+    async fn add_libraries(&mut self, job: &Job) -> Result<()> {
+        let of_phases = self.programs.values().map(|installed| {
+            let mut command = Command::new(&installed.program);
+            command.env_clear().envs(&installed.env);
+            command
+        });
+        let commands = of_phases.chain([job.call.command(&job.call.compiler.path)]);
+        let (found, mut all) = (try_join_all(commands.map(Libraries::ask)).await?, Libraries::default());
+        for (installed, libraries) in self.programs.values_mut().zip(&found) {
+            installed.identity =
+                Facts::default().add("", installed.identity).add("", libraries.digest(&job.disk)?).key();
+        }
+        found.into_iter().for_each(|libraries| all.absorb(libraries));
+        self.questions.extend(all.questions(&job.disk));
         Ok(())
     }
 

@@ -19,6 +19,11 @@ pub const OBJECTS: &str = "CUDABUILD_OBJECTS.o";
 pub const SOURCE_NAME: &str = "--orig_src_file_name";
 pub const SOURCE_PATH: &str = "--orig_src_path_name";
 
+/// Whether a user's word would be taken for one of the placeholders.
+pub fn has_placeholder(word: &str) -> bool {
+    [STEM, DEFINES, INCLUDES, OBJECTS].iter().any(|placeholder| word.contains(placeholder))
+}
+
 /// A file between phases: its name in the plan, and its name inside this phase's own root.
 ///
 /// nvcc puts the architecture into names only when there are several. Taking it out again lets a phase

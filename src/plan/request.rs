@@ -6,17 +6,18 @@ use serde::{Serialize, Serializer};
 
 use super::flag_use::{KEEPING, nvcc_has};
 use super::flags::{Flags, response_file};
-use super::phases::{Arch, DEFINES, INCLUDES, Names, PhaseKind, SOURCE, STEM, Script, set_value};
+use super::phases::{Arch, DEFINES, INCLUDES, Names, PhaseKind, SOURCE, STEM, Script, has_placeholder, set_value};
 use super::steps::{NvccCall, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
 use crate::base::{Digest, Facts, Result, Version};
+use crate::code::Distinction;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
 use crate::inputs::{PROJECT, Reading, SourceFile, View};
 use crate::store::{Provenance, Reuse};
 
 /// Raise this when the same request would be planned as other steps.
-pub(super) const PLANNER: &str = "7";
+pub(super) const PLANNER: &str = "8";
 
 pub(super) const TIMESTAMP: [&str; 2] =
     ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];
@@ -98,11 +99,15 @@ pub struct DeviceCode {
 pub enum Language {
     C,
     Cxx,
-    /// The module id differs between the objects of a link, and stays the same across edits and architectures.
-    Cuda {
-        code: Arc<DeviceCode>,
-        module_id: String,
-    },
+    Cuda { code: Arc<DeviceCode>, module: Module },
+}
+
+/// The module id differs between the objects of a link, and stays the same across most edits and all architectures.
+#[derive(Serialize)]
+pub enum Module {
+    Fixed(String),
+    /// The project, the target and the path. Two projects may have one name, so the source's code counts too.
+    Of([String; 3]),
 }
 
 #[derive(Serialize)]
@@ -199,11 +204,23 @@ impl CompileRequest {
     pub fn plan(&self, script: &Script, provenance: &Provenance) -> Result<StepGraph> {
         let (options, stem) = (self.options(), stem_of(&self.source.path));
         let (defines, includes) = (&options.defines, &options.includes);
+        if let Some(flag) = options.flags.words.iter().find(|flag| has_placeholder(flag)) {
+            let error =
+                invalid!("target `{}` has the flag {flag}, with a name that cudabuild keeps for itself", self.target);
+            return Err(error.help("use a name that does not start with CUDABUILD_"));
+        }
+        let id = match &self.language {
+            Language::Cuda { module: Module::Fixed(id), .. } => id.clone(),
+            Language::Cuda { module: Module::Of(names), .. } => {
+                module_id(&stem, &names.each_ref().map(String::as_str), &Distinction::of(&self.source.read()?))
+            }
+            Language::C | Language::Cxx => String::new(),
+        };
         let call = NvccCall {
             tools: Tools::Locked(&options.compiler),
             label: self.label(""),
             names: Names { source: &self.source.path, stem: &stem, defines, includes, objects: &[] },
-            module_id: if let Language::Cuda { module_id, .. } = &self.language { module_id } else { "" },
+            module_id: Some(&id),
             objects: &[],
             output: self.usual_path(),
             share_ptx: options.share_ptx,
@@ -314,9 +331,9 @@ impl CompileRequest {
     }
 }
 
-/// An id in nvcc's form, which differs wherever `identity` does.
-pub fn module_id(stem: &str, identity: &[&str]) -> String {
-    let hash = Facts::default().words("", identity).key().to_string();
+/// An id in nvcc's form, which differs wherever `identity` or `code` does.
+pub fn module_id(stem: &str, identity: &[&str], code: &Distinction) -> String {
+    let hash = Facts::default().words("", identity).add("", code.digest()).key().to_string();
     let name: String = format!("{stem}_cu").chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     format!("_{}_{}_{name}_{}", &hash[..8], name.len(), &hash[8..16])
 }
@@ -350,7 +367,7 @@ mod tests {
         change(&mut options, &mut code);
         CompileRequest {
             options: SharedOptions::new(options).unwrap(),
-            language: Language::Cuda { code: Arc::new(code), module_id: "id".to_owned() },
+            language: Language::Cuda { code: Arc::new(code), module: Module::Fixed("id".to_owned()) },
             final_path: None,
             source: view.file("project/k.cu").unwrap().unwrap(),
             target: "k".to_owned(),

@@ -14,12 +14,15 @@ use crate::inputs::FlagUse;
 use crate::inspect::PARTIAL_MARK;
 use crate::store::{Provenance, Reuse};
 
+pub const MODULE_ID: &str = "tmp/module-id";
+
 /// One call of nvcc, less the flags, which its dry run has already seen.
 pub struct NvccCall<'a> {
     pub tools: Tools<'a>,
     pub label: Label,
     pub names: Names<'a>,
-    pub module_id: &'a str,
+    /// `None` if the preprocessor's step writes it, as `MODULE_ID`.
+    pub module_id: Option<&'a str>,
     /// What a device link takes.
     pub objects: &'a [(String, Artifact)],
     /// The file that the call is for.
@@ -81,6 +84,9 @@ impl NvccCall<'_> {
             _ => (2, None),
         });
         let (mut steps, mut made, mut output) = (Vec::new(), BTreeMap::<&str, Wire>::new(), None);
+        // The host's text is the same for all architectures.
+        let with_id = phases.iter().position(|phase| phase.kind == PhaseKind::Preprocess && phase.arch.is_none());
+        let with_id = self.module_id.is_none().then_some(with_id.unwrap_or(0));
         for (at, phase) in phases.iter().enumerate() {
             let mut inputs = Vec::new();
             for port in &phase.inputs {
@@ -96,6 +102,10 @@ impl NvccCall<'_> {
             }
             let stand_ins = (0..at).filter(|lower| self.share_ptx && may_stand_in(phases[*lower], phase)).collect();
             let mut step = self.step(script, phase);
+            if let Some((maker, path)) = with_id.zip(phase.module_id.as_ref()) {
+                inputs.push((self.names.fill(path), Wire { step: maker, output: MODULE_ID.to_owned() }));
+            }
+            step.outputs.extend((with_id == Some(at)).then(|| (MODULE_ID.to_owned(), Keep::Transient)));
             let role = match phase.kind {
                 PhaseKind::Cicc => self.cicc_role(script, phase, &mut step)?,
                 PhaseKind::Host => self.host_role(&step, &inputs, &steps),
@@ -145,8 +155,8 @@ impl NvccCall<'_> {
             let path = self.names.fill(&port.local);
             step.outputs.push((path.clone(), self.keep(phase.kind, &path)));
         }
-        if let Some(path) = &phase.module_id {
-            step.inputs.push((self.names.fill(path), Artifact::inline(self.module_id)));
+        if let Some((path, id)) = phase.module_id.as_ref().zip(self.module_id) {
+            step.inputs.push((self.names.fill(path), Artifact::inline(id)));
         }
         if phase.kind == PhaseKind::Nvlink {
             step.inputs.extend_from_slice(self.objects);
@@ -205,7 +215,7 @@ mod tests {
             tools: Tools::Locked(&Compiler::for_tests()),
             label: Label { source: "project/k.cu".to_owned(), ..Label::default() },
             names: Names { source: "project/k.cu", stem: "k", defines: &["-DN=1".to_owned()], ..Names::default() },
-            module_id: "id",
+            module_id: Some("id"),
             objects: &[],
             output: "out/k.o".to_owned(),
             share_ptx,

@@ -9,8 +9,7 @@ use super::flags::{Flags, checked, language_flag};
 use super::phases::Arch;
 use super::python::PythonSettings;
 use super::request::{
-    CompileOptions, CompileRequest, DeviceCode, Language, OutputKind, PLANNER, SharedOptions, TIMESTAMP, module_id,
-    stem_of,
+    CompileOptions, CompileRequest, DeviceCode, Language, Module, OutputKind, PLANNER, SharedOptions, TIMESTAMP,
 };
 use super::sources::Sources;
 use super::toolchain::Toolchain;
@@ -128,7 +127,7 @@ impl CompileSettings<'_> {
             file.digest()?;
             for (directory, code) in &outputs {
                 let language = match (is_cuda, is_c) {
-                    (true, _) => Language::Cuda { code: code.clone(), module_id: self.module_id(file) },
+                    (true, _) => Language::Cuda { code: code.clone(), module: self.module(file) },
                     (_, true) => Language::C,
                     _ => Language::Cxx,
                 };
@@ -168,10 +167,10 @@ impl CompileSettings<'_> {
         Err(error.help("if the file is CUDA, list it under `cuda-sources`"))
     }
 
-    fn module_id(&self, file: &SourceFile) -> String {
+    fn module(&self, file: &SourceFile) -> Module {
         match self.fixed_module_id {
-            Some(id) => id.to_owned(),
-            None => module_id(&stem_of(&file.path), &[&self.config.name, &self.target.name, &file.path]),
+            Some(id) => Module::Fixed(id.to_owned()),
+            None => Module::Of([&self.config.name, &self.target.name, &file.path].map(String::clone)),
         }
     }
 

@@ -88,6 +88,12 @@ pub enum Question {
         name: String,
         directories: Vec<String>,
     },
+    /// What the loader finds for these names in `LD_LIBRARY_PATH`, and what its own list has for those in `cached`.
+    Libraries {
+        names: BTreeSet<String>,
+        cached: BTreeSet<String>,
+    },
+    Exists(String),
     /// Where a path leads, with its links followed.
     RealPath(String),
     /// A file's modification time.

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::archive::Wheel;
 use crate::base::{Digest, Result, files, ui};
 use crate::config::{Backend, PYPROJECT};
+use crate::exec::sandbox::keeper;
 use crate::fetch::marker_environment;
 use crate::lock::Lock;
 use crate::setup::Setup;
@@ -62,7 +63,7 @@ impl Call<'_> {
             "backend": backend.name, "hook": name, "site": site, "directory": scratch, "answer": answer,
             "path": Vec::from_iter(backend.path.iter().map(|path| root.join(path))),
         });
-        let mut command = tokio::process::Command::new(self.top.join("bin/python"));
+        let mut command = keeper::around(&std::process::Command::new(self.top.join("bin/python")));
         for variable in FROM_THE_USERS_PYTHON {
             command.env_remove(variable);
         }
@@ -74,7 +75,7 @@ impl Call<'_> {
             command.stdout(file.try_clone()?).stderr(file);
         }
         let status = tokio::select! {
-            status = crate::exec::sandbox::run_unconfined(command) => status?,
+            status = keeper::run(command, async |mut child| child.wait().await) => status?,
             never = show_last_line(&log) => match never {},
         };
         if !status.success() {

@@ -1,6 +1,9 @@
 //! `cudabuild COMPILER`, with no manifest, on installed toolkits and the machine's gcc.
 
 mod checkouts;
+mod children;
+mod modules;
+mod outputs;
 mod plan;
 mod recipes;
 mod sharing;

@@ -34,6 +34,19 @@ fn no_dependency_flag_hides_a_header() {
 }
 
 #[test]
+fn no_comment_or_macro_hides_a_test_for_a_header() {
+    for condition in ["1 /* two\n lines */ && __has_include(S(n.h))", "J(__has_, include)(S(n.h))"] {
+        let macros = "#define S(x) #x\n#define J(a, b) a##b\n";
+        let project = Project::program_of(&format!(
+            "{macros}int main(void) {{\n#if {condition}\nreturn 5;\n#endif\nreturn 4; }}"
+        ));
+        exits(&project, "", 4);
+        project.write("n.h", "");
+        exits(&project, "", 5);
+    }
+}
+
+#[test]
 fn nor_does_one_in_cxx_or_cuda() {
     for (source, setting) in [("k.cpp", "cxx-flags = ['-MMD']"), ("k.cu", "nvcc-flags = ['-Xcompiler=-MMD']")] {
         let project = Project::with(

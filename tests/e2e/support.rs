@@ -156,6 +156,8 @@ impl Project {
         let home = tempfile::tempdir_in(shared("projects")).unwrap();
         let (root, store) = (home.path().join("my project"), home.path().join("store"));
         fs::create_dir(&root).unwrap();
+        // Or module ids would hold its place in this repository.
+        fs::write(home.path().join("PKG-INFO"), "").unwrap();
         let project = Self { home, root, store, env: BTreeMap::new() };
         project.configure("");
         project

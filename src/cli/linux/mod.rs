@@ -30,7 +30,7 @@ use super::runtime::Threads;
 use super::{Context, Global, init, runtime, store};
 use crate::base::{Result, os};
 use crate::cache::{RELAY, serve_relay};
-use crate::exec::sandbox;
+use crate::exec::sandbox::{self, keeper};
 use crate::store::{COLLECTOR, Store};
 
 pub const EXAMPLES: &str = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make\n  \
@@ -110,6 +110,9 @@ pub fn start(arguments: &[OsString], parse_and_run: fn(&[OsString]) -> Result<Ex
         && first == COLLECTOR
     {
         return Store::keep_within(root.as_ref(), limit.to_string_lossy().parse()?).map(|()| ExitCode::SUCCESS);
+    }
+    if arguments.get(1).is_some_and(|first| first == keeper::KEEPER) {
+        return Ok(keeper::main(&arguments[2..]));
     }
     if let [_, first, address] = arguments
         && first == RELAY

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use rustix::process::{Signal, getppid, set_parent_process_death_signal};
+use rustix::process::{Signal, getpgrp, getpid, getppid, set_parent_process_death_signal};
 
 use super::job::{JOB, Job, LOG, Mode, Outcome, ROOT};
 use super::{namespaces, open, portable};
@@ -16,6 +16,10 @@ pub fn main(arguments: &[std::ffi::OsString]) -> ExitCode {
     let [folder, parent] = arguments else { return ExitCode::from(2) };
     let report = supervise(Path::new(folder), &parent.to_string_lossy()).map_err(|error| error.to_string());
     ui::out(serde_json::to_string(&report).unwrap_or_default());
+    // With no PID namespace, nothing else ends what the command left running.
+    if getpgrp() == getpid() {
+        kill_group(0);
+    }
     ExitCode::SUCCESS
 }
 

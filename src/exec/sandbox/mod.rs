@@ -7,19 +7,22 @@
 mod helper;
 mod job;
 pub mod jobserver;
+pub mod keeper;
 mod namespaces;
 mod open;
+mod own_command;
 mod portable;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 pub use helper::main as helper_main;
 use job::JOB;
 pub use job::{Job, LOG, Mode, Outcome, ROOT};
 pub use open::FROM_ELSEWHERE;
+pub use own_command::{OWN_COMMAND, own_command};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::base::{Digest, Result, guard, ui};
@@ -29,9 +32,6 @@ use crate::store::Store;
 pub const HELPER: &str = "__step";
 
 static GROUPS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
-
-/// How to start this program again. Set where it was started through a loader, which `/proc/self/exe` then names.
-pub static OWN_COMMAND: OnceLock<Vec<String>> = OnceLock::new();
 
 struct Group(i32);
 
@@ -76,10 +76,8 @@ pub fn stop_all() {
 /// Dropping the future kills the command and all that it started.
 pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
     fs_err::write(folder.join(JOB), serde_json::to_vec(job)?)?;
-    let own = OWN_COMMAND.get().and_then(|words| words.split_first());
-    let mut command = tokio::process::Command::new(own.map_or("/proc/self/exe", |(program, _)| program));
-    command.args(own.map_or(&[][..], |(_, arguments)| arguments));
-    command.arg(HELPER).arg(folder).arg(std::process::id().to_string()).env_clear().process_group(0);
+    let mut command = tokio::process::Command::from(own_command(HELPER));
+    command.arg(folder).arg(std::process::id().to_string()).env_clear().process_group(0);
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let group = Group(child.id().unwrap_or(0) as i32);
     guard(&GROUPS).insert(group.0);
@@ -93,14 +91,6 @@ pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
             Ok(Outcome { signal: std::os::unix::process::ExitStatusExt::signal(&output.status), ..Outcome::default() })
         }
     }
-}
-
-/// Runs the user's own build system. Dropping the future kills it and all that it started.
-pub async fn run_unconfined(mut command: tokio::process::Command) -> Result<std::process::ExitStatus> {
-    let mut child = command.process_group(0).spawn()?;
-    let group = Group(child.id().unwrap_or(0) as i32);
-    guard(&GROUPS).insert(group.0);
-    Ok(child.wait().await?)
 }
 
 /// Whether a command in this mode is kept from the machine's files.

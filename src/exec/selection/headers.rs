@@ -1,9 +1,10 @@
 //! The locked headers that a compile's include lines reach, in every branch of an `#if`.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use super::mounted::{Mounted, Place};
 use crate::base::Result;
+use crate::inputs::Presence;
 
 /// A header by its name in a directory. If that is a link, gcc still looks beside the link for what it includes.
 type Found = (Place, String);
@@ -106,8 +107,7 @@ impl Scan<'_> {
 pub(super) fn has_blind_test(mounted: &Mounted, opened: &[String]) -> Result<bool> {
     let files = opened.iter().filter_map(|path| mounted.file(mounted.find_path(path)?));
     let scanned = files.map(|file| file.directives()).collect::<Result<Vec<_>>>()?;
-    let wrappers: BTreeSet<&String> = scanned.iter().flat_map(|one| &one.wrappers).collect();
-    Ok(scanned.iter().any(|one| one.has_computed_condition || wrappers.iter().any(|name| one.calls.contains(*name))))
+    Ok(Presence::of(&scanned).computed_in.is_some())
 }
 
 #[cfg(test)]

@@ -129,13 +129,24 @@ fn a_toolkit_in_another_place_hits_unless_the_output_names_it() {
 }
 
 #[test]
-fn relocatable_objects_of_one_name_from_two_directories_link() {
-    needs!("gcc", "g++");
+fn a_path_below_the_installation_is_not_shared_however_gcc_encodes_it() {
+    needs!("gcc", "cmp");
     let project = machine();
-    project.write("build.ninja", "");
-    project.write("main.cpp", "int main() {}");
-    project.write("a/util.cu", "__global__ void a() {}");
-    project.write("b/util.cu", "__global__ void b() {}");
-    let script = "for d in a b; do (cd $d; cudabuild nvcc -arch=sm_80 -dc util.cu); done; nvcc -arch=sm_80 a/util.o b/util.o main.cpp";
-    assert_eq!(counted(&project, script)["misses"], 2);
+    let install = "mkdir -p ../$e/bin ../$e/include; cp $(readlink -f $(command -v gcc)) ../$e/bin/gcc; \
+        ln -s /usr/lib /usr/libexec ../$e; echo 'static int n = sizeof(__FILE__) + __FILE__[sizeof(__FILE__) - 15];' > ../$e/include/n.h";
+    sh(&project, &format!("for e in one two; do {install}; done")).ok();
+    for (source, is_shared) in [
+        ("int puts(const char *); void f(void) { char path[] = DATA; puts(path); }", false),
+        ("const void *wide = L\"\" DATA;", false),
+        ("#include <n.h>\nint f(void) { return n; }", false),
+        ("#include <stdio.h>\nint n;", true),
+    ] {
+        project.write("a.c", source);
+        let call = |name: &str| {
+            let gcc = "$top/bin/gcc -O2 -DDATA=\\\"$top/share\\\" -I$top/include -c a.c";
+            format!("top=$(realpath ../{name}); cudabuild {gcc}; {gcc} -o plain.o; cmp a.o plain.o")
+        };
+        sh(&project, &call("one")).ok();
+        assert_eq!(outcome(&project, &call("two")) == "hits", is_shared, "{source}");
+    }
 }

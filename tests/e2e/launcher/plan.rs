@@ -12,12 +12,19 @@ grep -v -E '^[A-Z_]+=' out/plan >> out/script
 sh -e out/script
 "#;
 
+/// A hit does not work it out, so then the call is repeated with another store.
+fn module_id(project: &Project, flags: &str, log: &str) -> String {
+    let find = |log: &str| log.lines().find_map(|line| line.trim().strip_prefix("Module id ")).map(str::to_owned);
+    let again = format!("CUDABUILD_STORE=$(mktemp -d -p ..) CUDABUILD_VERBOSE=1 cudabuild nvcc {flags} -o ours");
+    find(log).or_else(|| find(&sh(project, &format!("cp ours kept; {again}; mv kept ours")).stderr)).unwrap()
+}
+
 /// Returns the statistics of the launcher's call.
 #[track_caller]
 fn compare(project: &Project, flags: &str, what: &str) -> Value {
     let stats = counted(project, &format!("CUDABUILD_VERBOSE=1 cudabuild nvcc {flags} -o ours 2> log"));
     let log = project.text("log");
-    let id = log.lines().find_map(|line| line.trim().strip_prefix("Module id ")).unwrap_or_else(|| panic!("{log}"));
+    let id = module_id(project, flags, &log);
     let said = sh(project, &format!("ID={id}; set -- {flags} -o plain; {PLAN}")).ok().stderr;
     assert!(bytes(project, "ours") == bytes(project, "plain"), "{what}");
     let warnings = |text: &str| {

@@ -48,6 +48,8 @@ fn each_lookup_that_failed_is_checked_again() {
         ("#if __has_include(<new.h>)\n#define N 2\n#endif", both, "second/new.h"),
         ("#if __has_include(\"deep/new.h\")\n#define N 2\n#endif", "", "deep/new.h"),
         (&format!("{wrapper}#if HAS_NEW\n#define N 2\n#endif"), both, "first/new.h"),
+        (&format!("{wrapper}#define ALIAS HAS\n#if ALIAS(<new.h>)\n#define N 2\n#endif"), both, "first/new.h"),
+        (&format!("{wrapper}#if 1 /* two\n lines */ && HAS(\"new,1.h\")\n#define N 2\n#endif"), "", "new,1.h"),
     ] {
         check_change(empty, source, flags, &format!("mkdir -p $(dirname {new}); echo '#define N 2' > {new}"), CHANGED);
     }
@@ -59,6 +61,85 @@ fn each_lookup_that_failed_is_checked_again() {
     check_change(twins, "#include <n.h>\n#include <m.h>", both, "echo '#define N 2' > second/m.h", CHANGED);
     let link = ": > first/n.h; echo '#define N 2' > second/n.h; ln -s first a-link-with-a-very-long-name";
     check_change(link, "#include <n.h>", "-isystem \"$PWD\"/a-link*", "ln -sfn second a-link*", CHANGED);
+}
+
+#[test]
+fn a_system_header_that_becomes_a_link_has_other_neighbours() {
+    needs!("gcc", "cmp");
+    let setup = "mkdir -p second/longer; echo '#include \"n.h\"' | tee first/s.h > second/longer/s.h; \
+        : > second/longer/n.h; echo '#define N 2' > first/n.h";
+    let flags = "-isystem \"$PWD\"/second";
+    check_change(setup, "#include <longer/s.h>", flags, "ln -sf ../../first/s.h second/longer", CHANGED);
+    let named = "mkdir second/longer; echo 'char file[] = __FILE__;' > second/longer/s.h";
+    check_change(named, "#include <longer/s.h>", flags, "mv second/longer d; ln -s ../d second/longer", CHANGED);
+}
+
+#[test]
+fn the_libraries_behind_gccs_programs_count() {
+    needs!("gcc", "cmp");
+    let library = |directory: &str, release: u8| {
+        format!("echo 'char *flag = \"--defsym=release={release}\";' | gcc -xc -shared - -o {directory}/libas.so")
+    };
+    let assembler = "printf '#include <unistd.h>\\nextern char *flag; int main(int n, char **a) { char *b[99] = {\"as\", flag}; \
+        for (int i = 1; i < n; i++) b[i + 1] = a[i]; return execv(\"/usr/bin/as\", b); }' \
+        | gcc -xc - -o first/as -Lsecond -las -Wl,--enable-new-dtags,-rpath,\"$PWD/first:$PWD/second\"";
+    let setup = format!("{}; {assembler}; echo 'PATH=first:$PATH' > env; mkdir third", library("second", 1));
+    let by_variable = format!("{}; echo export LD_LIBRARY_PATH=third >> env", library("third", 2));
+    for change in [library("second", 2), library("first", 2), by_variable] {
+        check_change(&setup, "", "", &change, CHANGED);
+    }
+}
+
+#[test]
+fn no_hit_comes_where_gcc_would_complain() {
+    needs!("gcc");
+    for (source, flags, change) in [
+        ("", "-Werror=missing-include-dirs", "rmdir first"),
+        ("", "-Wmissing-include-dirs", "rmdir first"),
+        ("", "", "rmdir first; : > first"),
+        ("#include <stddef.h>", "", "ln -s stddef.h first"),
+        ("#pragma GCC dependency \"g.y\"", "", "rm g.y"),
+        ("_Pragma(\"GCC dependency \\\"g.y\\\"\")", "", "touch -d tomorrow g.y"),
+    ] {
+        let (project, call) = (machine(), format!("gcc -Ifirst {flags} -c a.c"));
+        project.write("a.c", format!("{source}{TAIL}"));
+        sh(&project, &format!("mkdir first; touch -d 2001-01-01 g.y; cudabuild {call}; {change}")).ok();
+        let [ours, plain] = ["cudabuild ", ""].map(|launcher| sh(&project, &format!("{launcher}{call}")));
+        assert!(!plain.stderr.is_empty(), "{change}");
+        assert_eq!((ours.code, ours.stderr), (plain.code, plain.stderr), "{change}");
+    }
+}
+
+#[test]
+fn the_assembler_may_read_a_file_that_has_the_sources_name() {
+    needs!("gcc", "cmp");
+    let project = machine();
+    project.write("sub/a.c", "asm(\".INC\" \"BIN \\\"a.c\\\"\");");
+    sh(
+        &project,
+        "for n in 1 2; do echo $n > a.c; cudabuild gcc -c sub/a.c; gcc -c sub/a.c -o plain.o; cmp a.o plain.o; done",
+    )
+    .ok();
+}
+
+#[test]
+fn names_like_our_own_stay_as_the_user_spelt_them() {
+    needs!("gcc", "g++");
+    let project = machine();
+    let value = |source: &str, flags: &str| {
+        project.write("k.cu", format!("#include <cstdio>\n#define S(x) #x\n#define T(x) S(x)\n{KERNEL}{source}"));
+        sh(&project, &format!("cudabuild nvcc -arch=sm_80 -O2 {flags} -c ./k.cu; nvcc -arch=sm_80 k.o; ./a.out"))
+            .ok()
+            .stdout
+    };
+    for name in ["CUDABUILD_HOST_FILE", "CUDABUILD_DIRECTORY_source", "CUDABUILD_FILE"] {
+        assert_eq!(value("int main() { printf(T(NAME)); }", &format!("-DNAME={name}")), name);
+    }
+    for (name, length) in [("__T9", "5"), ("__T10", "6")] {
+        let source =
+            format!("static int {name}() {{ return sizeof(__func__); }}\nint main() {{ printf(\"%d\", {name}()); }}");
+        assert_eq!(value(&source, ""), length);
+    }
 }
 
 #[test]
@@ -97,6 +178,14 @@ fn what_no_record_can_cover_never_hits() {
     for (source, call, expected) in [
         ("char *d = __DATE__;", "gcc", "misses: it uses __DATE__"),
         ("char *d = T;", "gcc -DT=__TIMESTAMP__", "misses: it uses __DATE__"),
+        ("char *d = \"see \\\nhttp://a\" __TIME__;", "gcc", "misses: it uses __DATE__"),
+        ("#define J(a, b) a##b\nint n = sizeof(J(__TIME, STAMP__));", "gcc", "misses: it uses __DATE__"),
+        (
+            "#define H(x) __has_include(x)\n#define A(f, x) f(x)\n#if A(H, <n.h>)\n#endif",
+            "gcc",
+            "misses: a macro gives __has_include",
+        ),
+        ("#define J(a, b) a##b\n#if J(__has_, include)(N)\n#endif", "gcc -DN='<n.h>'", "misses: a macro gives"),
         ("asm(\".incbin \\\"data\\\"\");", "gcc", "misses: the assembler reads"),
         ("asm(\".INC\" \"BIN \\\"data\\\"\");", "gcc", "misses: the assembler reads"),
         ("#define S(x) #x\n#if __has_include(S(n.h))\n#endif", "gcc", "misses: a macro gives __has_include"),
