@@ -22,4 +22,4 @@ pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;
 pub use lines::{Outline, flatten};
 pub use time::{TIME_MACROS, holds_time};
-pub use tokens::{Kind as TokenKind, mentions, tokens};
+pub use tokens::{Kind as TokenKind, mentions, source_tokens, tokens};

@@ -50,16 +50,22 @@ pub struct Tokens<'a> {
     text: &'a [u8],
     at: usize,
     is_line_start: bool,
+    splits_directives: bool,
 }
 
 pub fn tokens(text: &[u8]) -> Tokens<'_> {
-    Tokens { text, at: 0, is_line_start: true }
+    Tokens { text, at: 0, is_line_start: true, splits_directives: false }
+}
+
+/// For a source, whose directives hold macros and open comments. Its `#` is a symbol like any other.
+pub fn source_tokens(text: &[u8]) -> Tokens<'_> {
+    Tokens { splits_directives: true, ..tokens(text) }
 }
 
 /// Whether any of these words occurs outside comments.
 pub fn mentions(text: &[u8], words: &[&str]) -> bool {
     let has_one = |text: &[u8]| words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some());
-    has_one(text) && tokens(text).any(|token| token.kind != Kind::Comment && has_one(token.text))
+    has_one(text) && source_tokens(text).any(|token| token.kind != Kind::Comment && has_one(token.text))
 }
 
 fn is_word_byte(byte: u8) -> bool {
@@ -113,7 +119,7 @@ impl<'a> Iterator for Tokens<'a> {
         }
         let (start, rest) = (self.at, &self.text[self.at..]);
         let (kind, length) = match rest {
-            [b'#', ..] if self.is_line_start => (Kind::Directive, line_length(rest)),
+            [b'#', ..] if self.is_line_start && !self.splits_directives => (Kind::Directive, line_length(rest)),
             [b'/', b'/', ..] => (Kind::Comment, line_length(rest)),
             [b'/', b'*', ..] => (Kind::Comment, through(rest, 2, b"*/")),
             [b'"' | b'\'', ..] => (Kind::Literal, quoted_length(rest)),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::code::{TokenKind, tokens};
+use crate::code::{TokenKind, source_tokens};
 
 /// With more, the one-letter parameters of any macro library would spell every name.
 const MOST_PIECES: usize = 4;
@@ -26,11 +26,9 @@ impl<'a> Pieces<'a> {
 
     pub fn look_in(&mut self, text: &[u8]) {
         self.has_paste |= ["##", "%:%:"].iter().any(|sign| memchr::memmem::find(text, sign.as_bytes()).is_some());
-        for token in tokens(text).filter(|token| matches!(token.kind, TokenKind::Word | TokenKind::Directive)) {
-            for word in token.text.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_') {
-                if word.iter().all(|byte| self.letters[usize::from(*byte)]) && !self.found.contains(word) {
-                    self.found.insert(word.to_vec());
-                }
+        for word in source_tokens(text).filter(|token| token.kind == TokenKind::Word).map(|token| token.text) {
+            if word.iter().all(|byte| self.letters[usize::from(*byte)]) && !self.found.contains(word) {
+                self.found.insert(word.to_vec());
             }
         }
     }
@@ -61,5 +59,6 @@ mod tests {
         };
         assert!(may("#define J(a, b) a##b\nJ(__TI, ME__)") && may("#define J(a, b) __##a##b##__\nJ(TI, ME)"));
         assert!(!may("J(__TI, ME__)") && !may("a##b __TIME__") && !may("a##b __TI /* ME__ */ \"ME__\""));
+        assert!(!may("#define J(a) a##__ /* two\n lines: __TIME */"));
     }
 }

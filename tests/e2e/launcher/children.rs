@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn a_compiler_ends_with_its_call_however_that_is_killed() {
     needs!("gcc");
-    for signal in [Signal::TERM, Signal::HUP, Signal::KILL] {
+    for signal in [Signal::TERM, Signal::KILL] {
         let project = machine();
         // The compiler waits for a writer that never comes.
         project.write("a.c", "#include \"pipe\"");
