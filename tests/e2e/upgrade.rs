@@ -32,7 +32,22 @@ fn released_sources() -> Project {
 
 #[test]
 fn what_the_first_release_stored_opens_whole() {
-    let project = released("e80a25f");
+    assert_opens_whole(released("e80a25f"), true);
+}
+
+#[test]
+fn what_the_second_release_stored_opens_whole() {
+    let project = released("c57734f");
+    let lock = project.text("../python/cudabuild.lock");
+    assert!(lock.contains("\"version\": 2,"));
+    project.run(&["-C", "../python", "lock", "--check", "--offline"]).ok();
+    project.run(&["-C", "../python", "lock", "--offline"]).ok();
+    assert_eq!(project.text("../python/cudabuild.lock"), lock);
+    assert_opens_whole(project, false);
+}
+
+/// Its records may be wrong, so they must miss, whether or not a header is edited.
+fn assert_opens_whole(project: Project, edits_header: bool) {
     let entries =
         || ["store/v1/records", "store/v1/blobs", "cache"].map(|folder| project.files(&format!("../{folder}")));
     let (lock, before) = (project.text("cudabuild.lock"), entries());
@@ -50,14 +65,15 @@ fn what_the_first_release_stored_opens_whole() {
     }
     project.configure_only("");
 
-    // That release's records do not list this header, which -MMD hid.
-    project.edit("value.h", "first", "second");
+    // The first release's records do not list this header, which -MMD hid.
+    let value = if edits_header { "second" } else { "first" };
+    project.edit("value.h", "first", value);
     project.write("result/notes", "mine");
     let key = project.text("../public-key");
     let ran = project.realize(&["value", "--locked", "--offline", "--cache", "../cache", "--trust", key.trim()]);
     assert!(!ran.stderr.contains("warning") && ran.ran("compile") == 1, "{}", ran.stderr);
     let result = project.files("result");
-    assert!(String::from_utf8_lossy(&result["lib/libvalue.so"]).contains("value: second"));
+    assert!(String::from_utf8_lossy(&result["lib/libvalue.so"]).contains(&format!("value: {value}")));
     assert!(result["notes"] == b"mine" && !project.path("result/obj").exists());
     assert!(
         project
