@@ -15,7 +15,7 @@ use crate::store::{Entry, Shelf, Store, TreeWriter};
 /// packages, so its owner then downloads them again.
 const LAYOUT: &str = "1";
 /// The same for the kinds that no compile reads, so that those keep their keys.
-const OPEN_LAYOUT: &str = "2";
+const OPEN_LAYOUT: &str = "3";
 /// sh starts the Python beside the script, which reads these lines as a string.
 const FIND_PYTHON: &str = "#!/bin/sh\n'''exec' \"${0%/*}/python\" \"$0\" \"$@\"\n' '''\n";
 
@@ -49,7 +49,7 @@ impl PrefixKind {
             Self::Sandboxed(build) => format!("Sealed({})", platform(*build)),
             Self::Develop(Layout { platform: host, build, target, cuda, nvcc, glibc, user }) => {
                 let user = match user {
-                    User::Command { fixed_path } => format!("command with room {}", fixed_path.unwrap_or_default()),
+                    User::Command { fixed_path } => format!("command {}", fixed_path.unwrap_or_default()),
                     User::Develop { note, is_for_wheels } => format!("develop {is_for_wheels} {note}"),
                 };
                 format!("Open {OPEN_LAYOUT} {host} {build} {target} {cuda} {nvcc} {glibc} {user}")
