@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use object::elf::{self, Dyn64, DynamicTag, FileHeader64, ProgramHeader64, SectionHeader64, Verneed};
+use object::elf::{self, Dyn64, DynamicTag, FileHeader64, ProgramHeader64, ProgramType, SectionHeader64, Verneed};
 use object::read::elf::FileHeader;
 use object::{I64, LittleEndian as LE, U32, U64, pod};
 
@@ -11,6 +11,8 @@ use crate::base::{Error, Result};
 
 /// The largest page of any platform. The loader must not take a new segment for the last page of an old one.
 const PAGE: u64 = 1 << 16;
+const HEADER: u64 = size_of::<ProgramHeader64<LE>>() as u64;
+const MOVABLE_SEGMENTS: [ProgramType; 3] = [elf::PT_INTERP, elf::PT_NOTE, elf::PT_GNU_PROPERTY];
 
 #[derive(Default)]
 pub struct Changes {
@@ -37,6 +39,14 @@ fn damaged() -> Error {
     failed!("its dynamic section is damaged")
 }
 
+fn section_bytes(section: &SectionHeader64<LE>) -> Range<u64> {
+    section.sh_offset.get(LE)..section.sh_offset.get(LE).saturating_add(section.sh_size.get(LE))
+}
+
+fn segment_bytes(segment: &ProgramHeader64<LE>) -> Range<u64> {
+    segment.p_offset.get(LE)..segment.p_offset.get(LE).saturating_add(segment.p_filesz.get(LE))
+}
+
 fn is_search_path(tag: DynamicTag) -> bool {
     tag == elf::DT_RPATH || tag == elf::DT_RUNPATH
 }
@@ -59,9 +69,8 @@ impl Elf {
     }
 
     fn place_of(&self, section: usize) -> Result<Range<usize>> {
-        let [start, size] = [self.sections[section].sh_offset, self.sections[section].sh_size].map(|one| one.get(LE));
-        let end = start.checked_add(size).filter(|end| *end <= self.bytes.len() as u64).ok_or_else(damaged)?;
-        Ok(start as usize..end as usize)
+        let place = Some(section_bytes(&self.sections[section])).filter(|place| place.end <= self.bytes.len() as u64);
+        place.map(|place| place.start as usize..place.end as usize).ok_or_else(damaged)
     }
 
     fn string(&self, at: u64) -> Result<String> {
@@ -127,12 +136,66 @@ impl Elf {
         Ok((offset, base + offset))
     }
 
-    /// Adds a segment with the program headers, which grow by its own, and the strings followed by `more`. It takes
-    /// the dynamic section too, if that has outgrown its place.
+    /// The bytes after the program headers that must give way to one more, and their address. `None` unless only the
+    /// loader reads them.
+    fn in_the_way(&self) -> Option<(Range<u64>, u64)> {
+        let start = self.header.e_phoff.get(LE) + self.segments.len() as u64 * HEADER;
+        let overlap = |one: &Range<u64>, other: &Range<u64>| one.start < other.end && other.start < one.end;
+        let of_kind =
+            |kinds: &'static [ProgramType]| self.segments.iter().filter(|one| kinds.contains(&one.p_type.get(LE)));
+        let sections = self.sections.iter().filter(|one| one.sh_type.get(LE) != elf::SHT_NOBITS);
+        let mut parts =
+            Vec::from_iter(sections.clone().map(section_bytes).chain(of_kind(&MOVABLE_SEGMENTS).map(segment_bytes)));
+        parts.sort_by_key(|part| part.start);
+        let mut way = start..start + HEADER;
+        for part in parts {
+            if overlap(&part, &way) {
+                way = way.start.min(part.start)..way.end.max(part.end);
+            }
+        }
+        let is_movable = |one: &SectionHeader64<LE>| {
+            [elf::SHT_NOTE, elf::SHT_HASH, elf::SHT_GNU_HASH, elf::SHT_DYNSYM].contains(&one.sh_type.get(LE))
+                || of_kind(&[elf::PT_INTERP]).any(|loader| segment_bytes(loader) == section_bytes(one))
+        };
+        let is_free = way.start == start
+            && !way.contains(&self.header.e_shoff.get(LE))
+            && sections.filter(|one| overlap(&section_bytes(one), &way)).all(is_movable);
+        let holds = |load: &&ProgramHeader64<LE>| load.p_offset.get(LE) < start && way.end <= segment_bytes(load).end;
+        let load = of_kind(&[elf::PT_LOAD]).find(holds).filter(|_| is_free && way.end <= self.bytes.len() as u64)?;
+        Some((way, load.p_vaddr.get(LE).checked_add(start - load.p_offset.get(LE))?))
+    }
+
+    /// Copies those bytes to a new place and address, and points all that names them there.
+    fn move_away(&mut self, (way, old_address): (Range<u64>, u64), offset: u64, address: u64) -> Result<()> {
+        for one in self.sections.iter_mut().filter(|one| way.contains(&one.sh_offset.get(LE))) {
+            let at = one.sh_offset.get(LE) - way.start;
+            (one.sh_offset, one.sh_addr) = (U64::new(LE, offset + at), U64::new(LE, address + at));
+        }
+        for one in &mut self.segments {
+            if MOVABLE_SEGMENTS.contains(&one.p_type.get(LE)) && way.contains(&one.p_offset.get(LE)) {
+                let at = one.p_offset.get(LE) - way.start;
+                [one.p_offset, one.p_vaddr, one.p_paddr] = [offset, address, address].map(|to| U64::new(LE, to + at));
+            } else if one.p_type.get(LE) == elf::PT_PHDR {
+                [one.p_filesz, one.p_memsz] = [U64::new(LE, way.start + HEADER - self.header.e_phoff.get(LE)); 2];
+            }
+        }
+        for (tag, value) in &mut self.entries {
+            let at = value.checked_sub(old_address).filter(|at| *at < way.end - way.start);
+            if let Some(at) = at.filter(|_| [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB].contains(tag)) {
+                *value = address + at;
+            }
+        }
+        let bytes = self.bytes[way.start as usize..way.end as usize].to_vec();
+        self.write(offset, &bytes)
+    }
+
+    /// Adds a segment with the strings followed by `more`, and with the dynamic section if that has outgrown its place.
+    /// Its header needs room too. The program headers move there only as a last resort, as `strip` then ruins the file.
     fn grow(&mut self, more: &[u8], moves_dynamic: bool) -> Result<()> {
-        let (offset, address) = self.free_place()?;
+        let ((offset, address), way) = (self.free_place()?, self.in_the_way());
         let strings = [&self.bytes[self.place_of(self.strings)?], more].concat();
-        let dynamic_at = ((self.segments.len() + 1) * size_of::<ProgramHeader64<LE>>()) as u64;
+        let headers = (self.segments.len() as u64 + 1) * HEADER;
+        let dynamic_at = way.as_ref().map_or(headers, |(way, _)| (way.end - way.start).next_multiple_of(8));
         let strings_at = dynamic_at + if moves_dynamic { self.dynamic_bytes().len() as u64 } else { 0 };
         let end = strings_at + strings.len() as u64;
         let segment = |kind, flags, part: Range<u64>, align| ProgramHeader64 {
@@ -148,7 +211,7 @@ impl Elf {
         let flags = if moves_dynamic { elf::PF_R | elf::PF_W } else { elf::PF_R };
         for old in &mut self.segments {
             match old.p_type.get(LE) {
-                elf::PT_PHDR => *old = segment(elf::PT_PHDR, elf::PF_R, 0..dynamic_at, 8),
+                elf::PT_PHDR if way.is_none() => *old = segment(elf::PT_PHDR, elf::PF_R, 0..dynamic_at, 8),
                 elf::PT_DYNAMIC if moves_dynamic => *old = segment(elf::PT_DYNAMIC, flags, dynamic_at..strings_at, 8),
                 _ => {}
             }
@@ -167,12 +230,15 @@ impl Elf {
         for (tag, value) in [(elf::DT_STRTAB, address + strings_at), (elf::DT_STRSZ, end - strings_at)] {
             self.set(|one| one == tag, tag, value);
         }
-        self.header.e_phoff.set(LE, offset);
         self.header.e_phnum.set(LE, u16::try_from(self.segments.len())?);
         self.bytes.resize((offset + end) as usize, 0);
+        match way {
+            Some(way) => self.move_away(way, offset, address)?,
+            None => self.header.e_phoff.set(LE, offset),
+        }
         let (header, segments, sections) = (self.header, self.segments.clone(), self.sections.clone());
         self.write(0, pod::bytes_of(&header))?;
-        self.write(offset, pod::bytes_of_slice(&segments))?;
+        self.write(header.e_phoff.get(LE), pod::bytes_of_slice(&segments))?;
         self.write(header.e_shoff.get(LE), pod::bytes_of_slice(&sections))?;
         self.write(offset + strings_at, &strings)
     }

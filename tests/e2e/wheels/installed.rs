@@ -66,7 +66,7 @@ fn two_wheels_keep_their_bundled_libraries_apart() {
 
 #[test]
 fn a_packages_own_libraries_and_those_with_no_room_for_a_new_name_load_too() {
-    needs!("python3", "/usr/bin/cc");
+    needs!("python3", "/usr/bin/cc", "strip");
     // The machine's compiler leaves no room in a search path, and this link none in the dynamic section.
     let mut project = with_backend(
         "/usr/bin/cc -shared -fPIC -DN=$N k.c -o out/$NAME/libk.so -Wl,-soname,libk.so,--spare-dynamic-tags=0 \
@@ -84,6 +84,8 @@ fn a_packages_own_libraries_and_those_with_no_room_for_a_new_name_load_too() {
         project.run(&["doctor", "--python", "python3", wheel.to_str().unwrap()]).ok();
         unpack(&project, &wheel);
     }
+    assert_eq!(answers(&project), "1 2\n");
+    run(project.program("sh").args(["-c", "strip ../site/*/*.so*"])).ok();
     assert_eq!(answers(&project), "1 2\n");
 }
 
