@@ -5,7 +5,8 @@ use crate::support::*;
 
 /// Real Nix, with a store of its own and no network but what a test starts.
 fn nix(project: &Project, arguments: &[&str]) -> Ran {
-    let (home, mut command) = (project.home.path(), project.program("nix"));
+    // Nix takes no link on the way to its store.
+    let (home, mut command) = (&project.home.path().canonicalize().unwrap(), project.program("nix"));
     let settings = "experimental-features = nix-command flakes\nsubstituters =\nflake-registry =\nsandbox = false\nbuild-users-group =";
     command.env("NIX_CONFIG", settings).env("HOME", home).env("XDG_CACHE_HOME", home.join("cache"));
     for (name, folder) in [("NIX_STORE_DIR", "store"), ("NIX_STATE_DIR", "state"), ("NIX_LOG_DIR", "log")] {
