@@ -10,7 +10,7 @@ use super::guard;
 
 const MASK: &str = "***";
 /// The parts of a mirror's path that are known not to be tokens.
-const ORDINARY: [&str; 13] = [
+const ORDINARY: [&str; 14] = [
     "",
     "api",
     "artifactory",
@@ -24,6 +24,7 @@ const ORDINARY: [&str; 13] = [
     "repository",
     "simple",
     "t",
+    "whl",
 ];
 /// How the names of query parameters that hold a credential end.
 const SECRET_PARAMETERS: [&str; 9] =
@@ -35,11 +36,16 @@ fn decoded(part: &str) -> String {
     percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 
+/// An index of torch's has a directory for each CUDA, as in `cu126`.
+fn is_ordinary(part: &str) -> bool {
+    ORDINARY.contains(&part) || part.strip_prefix("cu").is_some_and(|cuda| cuda.parse::<u16>().is_ok())
+}
+
 /// For an address from the user's own settings. Servers take tokens at any place in a path, and nothing tells a token
 /// from a name.
 pub fn hide_path(url: &Url) {
     if url.scheme() != "file" {
-        guard(&HIDDEN).extend(url.path().split('/').filter(|part| !ORDINARY.contains(part)).map(decoded));
+        guard(&HIDDEN).extend(url.path().split('/').filter(|part| !is_ordinary(part)).map(decoded));
     }
 }
 
