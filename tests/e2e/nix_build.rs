@@ -45,7 +45,7 @@ impl Flake {
     }
 
     fn store(&self) -> PathBuf {
-        self.project.home.path().join("nix-root")
+        self.project.home.path().canonicalize().unwrap().join("nix-root")
     }
 
     fn nix(&self, arguments: &[&str]) -> Ran {
