@@ -91,9 +91,13 @@ fn reap(program: Pid) -> Option<WaitStatus> {
 /// The children of each killed process become this one's. One of another user's cannot be killed, and is left.
 fn kill_all_below() {
     while process::wait(WaitOptions::NOHANG).is_ok() {
-        let killed = children().into_iter().filter(|child| process::kill_process(*child, Signal::KILL).is_ok());
-        if killed.map(|child| process::waitpid(Some(child), WaitOptions::empty())).count() == 0 {
+        let mut killed = children();
+        killed.retain(|child| process::kill_process(*child, Signal::KILL).is_ok());
+        if killed.is_empty() {
             return;
+        }
+        for child in killed {
+            let _ = process::waitpid(Some(child), WaitOptions::empty());
         }
     }
 }
