@@ -1,7 +1,7 @@
 //! Makes each library that a wheel's binaries need loadable once the wheel is installed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::archive::{Content, DATA, Member, Wheel};
 use super::relink::{Changes, relink};
@@ -29,6 +29,8 @@ pub struct Loading {
     own: BTreeMap<String, Vec<String>>,
     /// The new name of each bundled library, by its old one.
     renamed: BTreeMap<String, String>,
+    /// The new SONAME of each library that it came with and whose symbol versions are used, by its file name.
+    versioned: BTreeMap<String, String>,
 }
 
 /// The directory that a file of the wheel is installed in, from `site-packages`.
@@ -79,9 +81,7 @@ impl Loading {
             return Ok(name.clone());
         }
         let file = to_bundle(user, soname, surroundings)?;
-        let hash = Digest::of(format!("{} {}", wheel.name, Digest::of_file(&file)?));
-        let (stem, end) = soname.split_at(soname.find(".so").unwrap_or(soname.len()));
-        let name = format!("{stem}-{hash:.12}{end}");
+        let name = unique_name(wheel, soname, &file)?;
         let (path, member) = (format!("{}/{name}", bundle_directory(wheel)), Member::of_file(&file)?);
         self.add(&path, &member)?;
         wheel.members.insert(path.clone(), member);
@@ -101,18 +101,18 @@ impl Loading {
         let Binary { name, linkage, .. } = &self.binaries[at];
         let (name, needed, old) =
             (name.clone(), linkage.needed.clone(), linkage.search_path.clone().unwrap_or_default().0);
-        let versioned: Vec<String> = linkage.versions.iter().map(|(_, library)| library.clone()).collect();
         let (here, mut changes, mut directories) = (directory_of(&name), Changes::default(), Vec::new());
         for soname in needed.iter().filter(|one| !Manylinux::has_library(one) && !comes_with_driver(one)) {
             if let Some(places) = self.own.get(soname) {
                 // The package may count on the file's name, so it is asked for by its path, which is no other
-                // wheel's. glibc cannot match symbol versions to such a path.
+                // wheel's. glibc matches symbol versions only to a name, so that is then asked for too.
                 if let [only] = &places[..]
-                    && !versioned.contains(soname)
                     && !here.starts_with(DATA)
                     && !only.starts_with(DATA)
                 {
-                    changes.needed.insert(soname.clone(), format!("{}/{soname}", from_origin(here, only)));
+                    let (path, new) = (format!("{}/{soname}", from_origin(here, only)), self.versioned.get(soname));
+                    changes.needed.insert(soname.clone(), new.unwrap_or(&path).clone());
+                    changes.loaded_first.extend(new.map(|_| (soname.clone(), path)));
                 }
                 directories.extend(places.iter().find(|place| *place == here).or(places.last()).cloned());
             } else if surroundings.torch.contains_key(soname) && (is_torchs(soname) || !is_for_any_torch) {
@@ -134,7 +134,8 @@ impl Loading {
         let kept = kept_entries(&old, here.split('/').filter(|part| !part.is_empty()).count());
         changes.search_path =
             unique(kept.into_iter().chain(directories.iter().map(|to| from_origin(here, to)))).join(":");
-        changes.soname = self.bundled.contains(&name).then(|| file_name(&name).to_owned());
+        let bundled = self.bundled.contains(&name).then(|| file_name(&name).to_owned());
+        changes.soname = bundled.or_else(|| self.versioned.get(file_name(&name)).cloned());
         Ok(changes)
     }
 
@@ -145,6 +146,14 @@ impl Loading {
         for (name, member) in &wheel.members {
             loading.add(name, member)?;
             loading.own.entry(file_name(name).to_owned()).or_default().push(directory_of(name).to_owned());
+        }
+        let versioned =
+            BTreeSet::from_iter(loading.binaries.iter().flat_map(|one| &one.linkage.versions).map(|one| &*one.1));
+        for Binary { name, file, .. } in loading.binaries.iter().filter(|one| versioned.contains(file_name(&one.name)))
+        {
+            if loading.own[file_name(name)].len() == 1 && !name.starts_with(DATA) {
+                loading.versioned.insert(file_name(name).to_owned(), unique_name(wheel, file_name(name), file)?);
+            }
         }
         while next < loading.binaries.len() {
             let changes = loading.changes(next, wheel, surroundings, is_for_any_torch)?;
@@ -160,6 +169,12 @@ impl Loading {
         }
         Ok(loading)
     }
+}
+
+fn unique_name(wheel: &Wheel, soname: &str, file: &Path) -> Result<String> {
+    let hash = Digest::of(format!("{} {}", wheel.name, Digest::of_file(file)?));
+    let (stem, end) = soname.split_at(soname.find(".so").unwrap_or(soname.len()));
+    Ok(format!("{stem}-{hash:.12}{end}"))
 }
 
 fn file_name(path: &str) -> &str {

@@ -18,6 +18,8 @@ const MOVABLE_SEGMENTS: [ProgramType; 3] = [elf::PT_INTERP, elf::PT_NOTE, elf::P
 pub struct Changes {
     /// The new name of each library that gets one.
     pub needed: BTreeMap<String, String>,
+    /// By its old name, the path to load a library from just before it is asked for by name.
+    pub loaded_first: BTreeMap<String, String>,
     pub soname: Option<String>,
     /// Empty for none.
     pub search_path: String,
@@ -89,6 +91,12 @@ impl Elf {
             self.entries.push((tag, value));
         }
         self.entries.iter_mut().filter(|(old, _)| is_kind(*old)).for_each(|entry| entry.1 = value);
+    }
+
+    fn place_of_needed(&self, name: &str) -> Result<usize> {
+        let is_it =
+            |(tag, at): &(DynamicTag, u64)| *tag == elf::DT_NEEDED && self.string(*at).is_ok_and(|one| one == name);
+        self.entries.iter().position(is_it).ok_or_else(damaged)
     }
 
     /// Symbol versions name their libraries too. `places` has each new name's place among the strings.
@@ -271,10 +279,17 @@ pub fn relink(bytes: Vec<u8>, room: Range<usize>, changes: &Changes) -> Result<V
     let search_path = Some(&changes.search_path).filter(|path| !path.is_empty()).map(&mut add);
     let soname = changes.soname.as_ref().map(&mut add);
     let needed = Vec::from_iter(changes.needed.iter().map(|(old, new)| (old.as_str(), add(new))));
+    let paths = Vec::from_iter(changes.loaded_first.iter().map(|(old, path)| (old.as_str(), add(path))));
 
     let fits = added.len() <= room.len() && strings.contains(&room.start);
     let start = if fits { room.start - strings.start } else { strings.len() } as u64;
+    let mut firsts =
+        paths.into_iter().map(|(old, at)| Ok((elf.place_of_needed(old)?, start + at))).collect::<Result<Vec<_>>>()?;
     elf.rename_needed(&needed.into_iter().map(|(old, at)| (old, start + at)).collect())?;
+    firsts.sort_unstable();
+    for (before, path) in firsts.into_iter().rev() {
+        elf.entries.insert(before, (elf::DT_NEEDED, path));
+    }
     match search_path {
         Some(at) => elf.set(is_search_path, elf::DT_RUNPATH, start + at),
         None => elf.entries.retain(|(tag, _)| !is_search_path(*tag)),

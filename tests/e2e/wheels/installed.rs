@@ -90,6 +90,25 @@ fn a_packages_own_libraries_and_those_with_no_room_for_a_new_name_load_too() {
 }
 
 #[test]
+fn a_packages_own_libraries_with_symbol_versions_stay_apart() {
+    needs!("python3");
+    let mut project = with_backend(
+        "$CC -shared -fPIC -DN=$N k.c -o out/$NAME/libk.so -Wl,-soname,libk.so,--default-symver\n\
+        $CC -shared -fPIC m.c -o out/$NAME/_C.so -Lout/$NAME -lk",
+    );
+    project.write("k.c", "int answer(void) { return N; }\n");
+    for (name, number) in [("a", "1"), ("b", "2")] {
+        project.set("NAME", name);
+        project.set("N", number);
+        let wheel = wheel_of(&project.run(&["wheel", "--json"]).ok(), "default");
+        project.run(&["doctor", "--python", "python3", wheel.to_str().unwrap()]).ok();
+        project.run(&["inspect", "--gpu", "A100", wheel.to_str().unwrap()]).ok();
+        unpack(&project, &wheel);
+    }
+    assert_eq!(answers(&project), "1 2\n");
+}
+
+#[test]
 fn an_abi3_tag_is_checked_against_the_stable_abi() {
     needs!("python3");
     let mut project = with_backend("$CC -w -shared -fPIC -DUSED=$USED m.c used.c -o out/a/_C.$SUFFIX.so");
