@@ -2,10 +2,12 @@
 //!
 //! No two objects of a program define the same external function. What may not be one is passed over.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexSet;
 
 use super::lines::marker_flags;
-use super::tokens::{Kind, Token, Tokens, tokens};
+use super::tokens::{Kind, Token, Tokens, source_tokens, tokens};
 use crate::base::Digest;
 
 /// With these, other sources may define the same function.
@@ -101,6 +103,12 @@ struct Reader<'a> {
     repeatable: HashSet<&'a [u8]>,
     /// A function of a type from an anonymous namespace is not external.
     private_types: HashSet<&'a [u8]>,
+    /// The typedefs, aliases, constants and macros, by name. Two sources may spell different functions alike through them.
+    meanings: HashMap<&'a [u8], Vec<Vec<Token<'a>>>>,
+    /// The names in `using namespace`, which do the same.
+    used_namespaces: Vec<Token<'a>>,
+    /// Before preprocessing, the macros that conditions test. They may choose between two typedefs.
+    tested: Vec<&'a [u8]>,
 }
 
 impl<'a> Reader<'a> {
@@ -131,14 +139,56 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `head` stands before a body, or is a whole declaration.
-    fn external_definition(&self, head: &[Token<'a>], has_body: bool) -> Option<Vec<u8>> {
-        let is_defined = match head {
-            [first, open, close, ..] if first.is("template") && open.is("<") => close.is(">") && has_body,
-            [first, ..] if first.is("template") => true,
-            _ => has_body,
+    fn note_meaning(&mut self, declaration: &[Token<'a>]) {
+        let declaration = without_attributes(declaration);
+        let has = |word: &str| declaration.iter().any(|token| token.is(word));
+        let is_word = |token: &&Token| token.kind == Kind::Word && !token.text[0].is_ascii_digit();
+        let before = |sign: &str| declaration.windows(2).filter(|two| two[1].is(sign)).map(|two| two[0]).collect();
+        let names: Vec<Token> = match &declaration[..] {
+            [first, second, names @ ..] if first.is("using") && second.is("namespace") => {
+                return self.used_namespaces.extend(names);
+            }
+            _ if has("=") && ["using", "namespace", "const", "constexpr"].into_iter().any(has) => before("="),
+            _ if has("typedef") || has("using") => {
+                let pointers = declaration.windows(3).filter(|three| three[0].is("(") && three[1].is("*"));
+                pointers.map(|three| three[2]).chain(declaration.iter().rfind(is_word).copied()).collect()
+            }
+            _ => return,
         };
-        if !is_defined || head.iter().any(|one| one.is_any(&REPEATABLE) || self.private_types.contains(one.text)) {
+        for name in names {
+            self.meanings.entry(name.text).or_default().push(declaration.clone());
+        }
+    }
+
+    fn note_directive(&mut self, line: &'a [u8]) {
+        let words = Vec::from_iter(source_tokens(line).filter(|token| token.kind != Kind::Comment));
+        match &words[..] {
+            [_, keyword, name, ..] if keyword.is("define") => self.meanings.entry(name.text).or_default().push(words),
+            [_, keyword, rest @ ..] if keyword.is_any(&["if", "ifdef", "ifndef", "elif"]) => {
+                self.tested.extend(rest.iter().map(|token| token.text));
+            }
+            _ => {}
+        }
+    }
+
+    /// A head with its scope, and with all that gives its words their meaning.
+    fn spelt_out(&self, head: &[Token<'a>]) -> Vec<u8> {
+        let context = self.scopes.iter().flatten().chain(&self.used_namespaces);
+        let mut text = Vec::from_iter(context.chain(head).map(|token| token.text));
+        let (mut words, mut next) = (IndexSet::<&[u8]>::from_iter(text.iter().chain(&self.tested).copied()), 0);
+        while let Some(word) = words.get_index(next) {
+            let meaning = self.meanings.get(word).into_iter().flatten().flatten().map(|token| token.text);
+            text.extend(meaning.clone());
+            words.extend(meaning);
+            next += 1;
+        }
+        text.join(&b' ')
+    }
+
+    /// `head` stands before a body. An instance of a template is weak, even an explicit one, but a specialization is not.
+    fn external_definition(&self, head: &[Token<'a>]) -> Option<Vec<u8>> {
+        let is_template = matches!(head, [first, _, third, ..] if first.is("template") && !third.is(">"));
+        if is_template || head.iter().any(|one| one.is_any(&REPEATABLE) || self.private_types.contains(one.text)) {
             return None;
         }
         let head = without_attributes(head);
@@ -148,7 +198,7 @@ impl<'a> Reader<'a> {
         {
             return None;
         }
-        Some(Vec::from_iter(self.scopes.iter().flatten().chain(&head).map(|token| token.text)).join(&b' '))
+        Some(self.spelt_out(&head))
     }
 
     /// Empty if there is none.
@@ -157,6 +207,7 @@ impl<'a> Reader<'a> {
         let mut first_on_host = None;
         while let Some(token) = code.next() {
             if token.kind == Kind::Directive {
+                self.note_directive(token.text);
                 continue;
             }
             if depth > 0 || !token.is_any(&["{", "}", ";"]) {
@@ -176,15 +227,18 @@ impl<'a> Reader<'a> {
                 self.scopes.push(head);
                 continue;
             }
-            match (!code.is_system).then(|| self.external_definition(&head, token.is("{"))).flatten() {
+            match (!code.is_system && token.is("{")).then(|| self.external_definition(&head)).flatten() {
                 Some(found) if code.is_in_main_file && head.iter().any(|one| one.is_any(&ON_DEVICE)) => return found,
                 Some(found) if code.is_in_main_file => _ = first_on_host.get_or_insert(found),
                 found => in_headers.extend(found.into_iter().flatten()),
             }
             if token.is("{") {
                 self.skip_block(&mut code, is_anonymous);
-            } else if head.iter().any(|one| one.is_any(&REPEATABLE)) && !code.is_system {
-                self.repeatable.extend(function_name(&without_attributes(&head)));
+            } else if !code.is_system {
+                self.note_meaning(&head);
+                if head.iter().any(|one| one.is_any(&REPEATABLE)) {
+                    self.repeatable.extend(function_name(&without_attributes(&head)));
+                }
             }
         }
         first_on_host.unwrap_or(in_headers)
@@ -222,7 +276,7 @@ mod tests {
             "void declared(int = {}); int a = f(1), b[] = {1}; auto c = [](int) { return 1; };",
             "static void f() {} inline void g() {} __attribute__((weak)) void h() {}",
             "static void f(); void f() {}",
-            "template <class T> __global__ void k(T) {} extern template void k(int);",
+            "template <class T> __global__ void k(T) {} extern template void k(int); template void k(char);",
             "struct __attribute__((aligned(8))) A : B<sizeof(int)> { void f() {} inline void g(); }; void A::g() {}",
             "namespace { void f() {} struct Tile { int size(); }; } int Tile::size() { return 1; } void g(Tile) {}",
             "# 1 \"k.cu\"\n# 1 \"s.h\" 1 3\nvoid f() {}\n# 2 \"k.cu\" 2\n",
@@ -237,10 +291,25 @@ mod tests {
         let kernel = "namespace a { extern \"C\" { } __attribute__((global)) void __launch_bounds__(N) k(T *x) {} }";
         assert_eq!(first(kernel), "namespace a void k ( T * x )");
         assert_eq!(first("template <> void run<half, 8>() {}"), "template < > void run < half , 8 > ( )");
-        assert_eq!(first("template void run<half>();"), "template void run < half > ( )");
         let headers = "# 1 \"k.cu\"\n# 1 \"a.h\" 1\nvoid a() {} void b() {}\n# 2 \"k.cu\" 2\n";
         assert_eq!(first(headers), "void a ( )void b ( )");
         assert_eq!(first(&format!("{headers}void own() {{}}")), "void own ( )");
+    }
+
+    #[test]
+    fn what_gives_a_head_its_meaning_counts() {
+        for text in [
+            "typedef @ real; void f(real *) {}",
+            "using base = @; typedef base (*step)(int); void f(step) {}",
+            "constexpr int N = sizeof(@); void f(Tile<N>) {}",
+            "using namespace lib_@; void Op::run() {}",
+            "#define REAL @\nvoid f(REAL *) {}",
+            "#define IS_@\n#ifdef IS_float\ntypedef float real;\n#else\ntypedef double real;\n#endif\nvoid f(real) {}",
+            "using lib_@::Op; void Op::run() {}",
+        ] {
+            assert_ne!(first(&text.replace('@', "float")), first(&text.replace('@', "double")), "{text}");
+        }
+        assert_eq!(first("typedef float other; int n = 1; void f(float) {}"), first("void f(float) {}"));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! One source to compile. A request holds all that its steps are planned from, and its cache key is the request itself.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -11,9 +12,9 @@ use super::steps::{NvccCall, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
 use crate::base::{Digest, Facts, Result, Version};
-use crate::code::Distinction;
+use crate::code::{Distinction, source_tokens};
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
-use crate::inputs::{PROJECT, Reading, SourceFile, View};
+use crate::inputs::{PROJECT, Reading, SourceFile, View, spliced};
 use crate::store::{Provenance, Reuse};
 
 /// Raise this when the same request would be planned as other steps.
@@ -201,6 +202,18 @@ impl CompileRequest {
         if step.flags.names_files() { self.with_files(step, None) } else { step }
     }
 
+    /// From the source alone, as its preprocessed text may be on a cluster or gone. A macro counts if the source names it.
+    fn distinction(&self) -> Result<Distinction> {
+        let source = spliced(&self.source.read()?);
+        let named = HashSet::<&[u8]>::from_iter(source_tokens(&source).map(|token| token.text));
+        let defines = self.options().defines.iter().chain(&self.options().flags.words);
+        let defines =
+            defines.filter_map(|flag| flag.strip_prefix("-D")).map(|one| one.split_once('=').unwrap_or((one, "1")));
+        let used = defines.filter(|(name, _)| named.contains(name.as_bytes()));
+        let lines: String = used.map(|(name, value)| format!("#define {name} {value}\n")).collect();
+        Ok(Distinction::of(&[lines.as_bytes(), &source].concat()))
+    }
+
     pub fn plan(&self, script: &Script, provenance: &Provenance) -> Result<StepGraph> {
         let (options, stem) = (self.options(), stem_of(&self.source.path));
         let (defines, includes) = (&options.defines, &options.includes);
@@ -212,7 +225,7 @@ impl CompileRequest {
         let id = match &self.language {
             Language::Cuda { module: Module::Fixed(id), .. } => id.clone(),
             Language::Cuda { module: Module::Of(names), .. } => {
-                module_id(&stem, &names.each_ref().map(String::as_str), &Distinction::of(&self.source.read()?))
+                module_id(&stem, &names.each_ref().map(String::as_str), &self.distinction()?)
             }
             Language::C | Language::Cxx => String::new(),
         };

@@ -36,6 +36,23 @@ fn sources_of_one_name_keep_their_anonymous_namespaces() {
 }
 
 #[test]
+fn so_do_sources_whose_first_definitions_are_spelt_alike() {
+    needs!("gcc", "g++");
+    for first in [
+        "typedef @ real; void fill(real *) {}",
+        "template <int> __global__ void k() {} template __global__ void k<1>();",
+    ] {
+        let project = machine();
+        project.write("main.cpp", MAIN);
+        project.write("a/util.cu", first.replace('@', "float") + &tile("a", 16));
+        project.write("b/util.cu", first.replace('@', "double") + &tile("b", 32));
+        let compile = "for d in a b; do (cd $d; mkdir .git; cudabuild nvcc -arch=sm_80 -c util.cu); done";
+        let link = "nvcc -arch=sm_80 a/util.o b/util.o main.cpp; ./a.out";
+        assert_eq!(sh(&project, &format!("{compile}; {link}")).ok().stdout, "16 32", "{first}");
+    }
+}
+
+#[test]
 fn copies_of_a_source_that_defines_nothing_link_outside_any_checkout() {
     needs!("gcc", "g++");
     let (mut project, outside) = (machine(), tempfile::tempdir().unwrap());
@@ -71,7 +88,8 @@ fn two_projects_of_one_name_keep_their_anonymous_namespaces() {
     let project = machine();
     project.write("main.cpp", MAIN);
     for (function, size) in [("a", 16), ("b", 32)] {
-        let library = Project::single("static-library", "nvcc-flags = ['-O0']", &tile(function, size));
+        let settings = format!("nvcc-flags = ['-O0']\ndefines = {{ NAME = '{function}', SIZE = {size} }}");
+        let library = Project::single("static-library", &settings, &tile("NAME", 0).replace("return 0", "return SIZE"));
         library.realize(&[]);
         project.write(format!("lib{function}.a"), bytes(&library, "result/lib/libk.a"));
     }
