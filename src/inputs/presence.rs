@@ -11,6 +11,9 @@ use super::directives::{Directives, HeaderName, TESTS, is_in_identifier, leading
 use super::pasting::Pieces;
 use crate::code::{TokenKind, tokens};
 
+/// The macros of gcc's own that a path may hold.
+const PREDEFINED: [&str; 2] = ["linux", "unix"];
+
 #[derive(Debug, Default)]
 pub struct Presence {
     /// Each with the file whose condition tests it. `None` for one in a macro, which any file may use.
@@ -85,7 +88,9 @@ impl Presence {
     pub fn of(files: &[&Directives]) -> Self {
         let lines = || files.iter().flat_map(|file| file.macro_lines.lines()).map(Line::parse);
         let constants = LazyCell::new(|| {
-            HashSet::<&str>::from_iter(lines().filter(|line| line.parameters.is_none()).filter_map(|line| line.defines))
+            HashSet::<&str>::from_iter(
+                lines().filter(|line| line.parameters.is_none()).filter_map(|line| line.defines).chain(PREDEFINED),
+            )
         });
         let mut known: BTreeMap<&str, Wrapper> = TESTS.map(|test| (test, Wrapper::HandsOn)).into();
         let (mut found, mut pending) = (Self::default(), Vec::from(TESTS));
@@ -163,6 +168,7 @@ mod tests {
             "#define IN(x) __has_include(<x/a.h>)\n#if IN(d)",
             "#define HAS(x) __has_include(S(x))\n#if HAS(\"a.h\")",
             "#define DIRECTORY d\n#if HAS(<DIRECTORY/a.h>)",
+            "#if HAS(<linux/a.h>)",
             "#define OPEN HAS(\n#if OPEN <a.h>)",
             "#define J(a, b) a##b\n#if J(__has_, include)(NAME)",
             "#define J(a, b) a##b\n#if J(H, AS)(NAME)",

@@ -203,7 +203,7 @@ impl Disk {
     fn contents(&self, reads: &Reads, read: &mut HashMap<Inode, usize>) -> Result<Option<Vec<u8>>> {
         let (mut all, mut copies) = (Vec::with_capacity(reads.files.len() * 48), HashMap::new());
         let paths: Vec<String> = reads.files.iter().map(|path| self.roots.show(path)).collect();
-        let mut real_paths = RealPaths::default();
+        let mut real_paths = RealPaths::new((0..).map_while(|index| self.roots.get(index)));
         for (place, path) in paths.iter().enumerate() {
             let Some((metadata, shorter)) = real_paths.look_at(path).filter(|(found, _)| found.is_file()) else {
                 return Ok(None);
