@@ -202,8 +202,10 @@ impl Link {
         Label::of_target(&self.target, if self.is_archive { "archive" } else { "link" })
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.search_path.is_some()
+    /// Whether it makes a shared library whose flags leave it to us which functions bind within it.
+    pub fn leaves_binding_open(&self) -> bool {
+        let chooses = |flag: &String| flag.contains("-Bsymbolic") || flag.contains("--dynamic-list");
+        self.search_path.is_some() && !self.flags.iter().any(chooses)
     }
 
     pub fn written(&self) -> String {

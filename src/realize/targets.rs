@@ -257,7 +257,7 @@ impl Build {
 
     /// The functions of a shared library that another binary may replace. `None` if that is all of them.
     async fn replaceable(&self, request: &LinkRequest<'_>) -> Result<Option<Vec<String>>> {
-        if !request.link.is_shared() {
+        if !request.link.leaves_binding_open() {
             return Ok(None);
         }
         let files = request.files.iter().chain(&request.link.inputs);

@@ -131,8 +131,10 @@ fn kernels_bind_within_their_library_and_other_functions_stay_replaceable() {
         template <class T> __attribute__((noinline)) void *launcher() { return (void *)twin<T>; }
         __attribute__((weak)) int hook() { return 0; }
         inline int &counter() { static int count; return count; }
+        template <class T> void tag() {}
         int plain();
         int NAME(void **stubs) {
+            stubs[3] = (void *)tag<int>;
             stubs[0] = (void *)twin<int>, stubs[1] = (void *)same, stubs[2] = launcher<char>();
             return 100 * ++counter() + hook() + plain();
         }"#,
@@ -143,13 +145,17 @@ fn kernels_bind_within_their_library_and_other_functions_stay_replaceable() {
         int a(void **), b(void **);
         int hook() { return 10; }
         int plain() { return 1; }
+        template <class T> void tag() {}
         int main() {
-            void *x[3], *y[3];
+            void *x[4], *y[4];
             int first = a(x), second = b(y);
             printf("%d %d, %d %d %d", first, second, x[0] != y[0], x[1] != y[1], x[2] != y[2]);
+            return x[3] != (void *)tag<int>;
         }"#,
     );
     assert_eq!(project.run(&["run"]).ok().stdout, "111 211, 1 1 1");
+    let symbolic = project.run(&["run", "--set", "targets.a.link-flags=['-Wl,-Bsymbolic-functions']"]);
+    assert_eq!(symbolic.stdout, "100 211, 1 1 1");
 }
 
 #[test]
