@@ -110,9 +110,18 @@ impl Environment {
         let loader = Loader::new(&self.library_directories());
         let python = Linkage::read(&self.executable)?.unwrap_or_default();
         let beside_python = fs_err::canonicalize(&self.executable)?.with_file_name("../lib");
+        let by_path =
+            |name: &str| Some(file.with_file_name(name.strip_prefix("$ORIGIN/")?)).filter(|path| path.is_file());
+        let soname = |path: &Path| super::read(path).ok()?.into_iter().next()?.soname;
+        // One that was loaded by its path then answers to its SONAME.
+        let named =
+            Vec::from_iter(linkage.needed.iter().filter_map(|name| by_path(name)).map(|path| (soname(&path), path)));
         let find = |name: &str| {
-            if let Some(rest) = name.strip_prefix("$ORIGIN/") {
-                return Some(file.with_file_name(rest)).filter(|path| path.is_file());
+            if name.starts_with("$ORIGIN/") {
+                return by_path(name);
+            }
+            if let Some((_, path)) = named.iter().find(|(soname, _)| soname.as_deref() == Some(name)) {
+                return Some(path.clone());
             }
             let own = Some(beside_python.join(name)).filter(|path| python.search_path.is_some() && path.is_file());
             own.or_else(|| loader.find(name, &[&Caller { path: file, unit }]))

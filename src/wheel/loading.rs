@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::archive::{Content, DATA, Member, Wheel};
 use super::relink::{Changes, relink};
+use super::scripts::move_programs_into_site_packages;
 use super::surroundings::{Supplier, Surroundings};
 use crate::base::{Digest, Result, ui, unique};
 use crate::fetch::open::room_for_search_path;
@@ -29,8 +30,8 @@ pub struct Loading {
     own: BTreeMap<String, Vec<String>>,
     /// The new name of each bundled library, by its old one.
     renamed: BTreeMap<String, String>,
-    /// The new SONAME of each library that it came with and whose symbol versions are used, by its file name.
-    versioned: BTreeMap<String, String>,
+    /// By file name, the new SONAME of each library that it came with and that a path alone cannot stand for.
+    sonames: BTreeMap<String, String>,
 }
 
 /// The directory that a file of the wheel is installed in, from `site-packages`.
@@ -38,6 +39,11 @@ fn directory_of(name: &str) -> &str {
     let name =
         ["platlib/", "purelib/"].iter().find_map(|kind| name.strip_prefix(DATA)?.strip_prefix(kind)).unwrap_or(name);
     name.rsplit_once('/').map_or("", |(directory, _)| directory)
+}
+
+/// Installers put each directory of `.data/` in a place of their own choice. `None` for `site-packages`.
+fn scheme_of(directory: &str) -> Option<&str> {
+    directory.strip_prefix(DATA)?.split('/').next()
 }
 
 fn from_origin(from: &str, to: &str) -> String {
@@ -90,6 +96,35 @@ impl Loading {
         Ok(name)
     }
 
+    /// Symbol versions are matched by name. And a link in a package becomes a copy in its wheel, of which the process must
+    /// load only one, whichever it is asked for. Those get one more, under their common new name.
+    fn give_sonames(&mut self, wheel: &mut Wheel) -> Result<()> {
+        let linkages = || self.binaries.iter().map(|one| &one.linkage);
+        let needed = BTreeSet::from_iter(linkages().flat_map(|one| &one.needed).map(String::as_str));
+        let versioned = BTreeSet::from_iter(linkages().flat_map(|one| &one.versions).map(|one| &*one.1));
+        let (mut alike, mut added) = (BTreeMap::<Digest, Vec<&Binary>>::new(), Vec::new());
+        for binary in self.binaries.iter().filter(|one| self.own[file_name(&one.name)].len() == 1) {
+            alike.entry(Digest::of_file(&binary.file)?).or_default().push(binary);
+        }
+        for copies in alike.into_values() {
+            let Some(used) = copies.iter().find(|one| needed.contains(file_name(&one.name))) else { continue };
+            if used.name.starts_with(DATA) || copies.len() == 1 && !versioned.contains(file_name(&used.name)) {
+                continue;
+            }
+            let soname = unique_name(wheel, file_name(&used.name), &used.file)?;
+            self.sonames.extend(copies.iter().map(|one| (file_name(&one.name).to_owned(), soname.clone())));
+            added.extend((copies.len() > 1).then(|| (used.name.clone(), soname)));
+        }
+        for (original, soname) in added {
+            let (path, member) = (Path::new(&original).with_file_name(&soname), wheel.members[&original].clone());
+            self.add(&path.to_string_lossy(), &member)?;
+            wheel.members.insert(path.to_string_lossy().into_owned(), member);
+            self.own.insert(soname.clone(), vec![directory_of(&original).to_owned()]);
+            self.sonames.insert(soname.clone(), soname);
+        }
+        Ok(())
+    }
+
     /// What makes the binary at this place find its libraries.
     fn changes(
         &mut self,
@@ -103,14 +138,17 @@ impl Loading {
             (name.clone(), linkage.needed.clone(), linkage.search_path.clone().unwrap_or_default().0);
         let (here, mut changes, mut directories) = (directory_of(&name), Changes::default(), Vec::new());
         for soname in needed.iter().filter(|one| !Manylinux::has_library(one) && !comes_with_driver(one)) {
-            if let Some(places) = self.own.get(soname) {
+            if let Some((new, places)) = self.sonames.get(soname).and_then(|new| self.own.get_key_value(new)) {
+                changes.needed.insert(soname.clone(), new.clone());
+                directories.extend(places.clone());
+            } else if let Some(places) = self.own.get(soname) {
                 // The package may count on the file's name, so it is asked for by its path, which is no other
                 // wheel's. glibc matches symbol versions only to a name, so that is then asked for too.
                 if let [only] = &places[..]
                     && !here.starts_with(DATA)
                     && !only.starts_with(DATA)
                 {
-                    let (path, new) = (format!("{}/{soname}", from_origin(here, only)), self.versioned.get(soname));
+                    let (path, new) = (format!("{}/{soname}", from_origin(here, only)), self.sonames.get(soname));
                     changes.needed.insert(soname.clone(), new.unwrap_or(&path).clone());
                     changes.loaded_first.extend(new.map(|_| (soname.clone(), path)));
                 }
@@ -131,11 +169,15 @@ impl Loading {
                 }
             }
         }
+        if let Some(other) = directories.iter().find(|other| scheme_of(other) != scheme_of(here)) {
+            let error = failed!("{name} needs a library in {other}, and no path leads there in every installation");
+            return Err(error.help("install both into the package, or link the library statically"));
+        }
         let kept = kept_entries(&old, here.split('/').filter(|part| !part.is_empty()).count());
         changes.search_path =
             unique(kept.into_iter().chain(directories.iter().map(|to| from_origin(here, to)))).join(":");
         let bundled = self.bundled.contains(&name).then(|| file_name(&name).to_owned());
-        changes.soname = bundled.or_else(|| self.versioned.get(file_name(&name)).cloned());
+        changes.soname = bundled.or_else(|| self.sonames.get(file_name(&name)).cloned());
         Ok(changes)
     }
 
@@ -143,18 +185,12 @@ impl Loading {
     /// of torch must do too, whose other libraries are not known.
     pub fn arrange(wheel: &mut Wheel, surroundings: &Surroundings, is_for_any_torch: bool) -> Result<Self> {
         let (mut loading, mut next) = (Self::default(), 0);
+        move_programs_into_site_packages(wheel)?;
         for (name, member) in &wheel.members {
             loading.add(name, member)?;
             loading.own.entry(file_name(name).to_owned()).or_default().push(directory_of(name).to_owned());
         }
-        let versioned =
-            BTreeSet::from_iter(loading.binaries.iter().flat_map(|one| &one.linkage.versions).map(|one| &*one.1));
-        for Binary { name, file, .. } in loading.binaries.iter().filter(|one| versioned.contains(file_name(&one.name)))
-        {
-            if loading.own[file_name(name)].len() == 1 && !name.starts_with(DATA) {
-                loading.versioned.insert(file_name(name).to_owned(), unique_name(wheel, file_name(name), file)?);
-            }
-        }
+        loading.give_sonames(wheel)?;
         while next < loading.binaries.len() {
             let changes = loading.changes(next, wheel, surroundings, is_for_any_torch)?;
             let Binary { name, linkage, .. } = &loading.binaries[next];

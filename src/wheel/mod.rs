@@ -9,6 +9,7 @@ mod metadata;
 mod package_files;
 mod relink;
 mod requirements;
+mod scripts;
 mod sdist;
 mod sources;
 mod stable_abi;

@@ -109,6 +109,25 @@ fn a_packages_own_libraries_with_symbol_versions_stay_apart() {
 }
 
 #[test]
+fn a_program_starts_once_installed_and_copies_of_a_library_load_once() {
+    needs!("python3");
+    let project = with_backend(
+        "$CC -shared -fPIC k.c -o out/a/libk.so.1 -Wl,-soname,libk.so.1; cp out/a/libk.so.1 out/a/libk.so\n\
+        $CC -shared -fPIC m.c -o out/a/_C.so -Lout/a -lk\n\
+        mkdir -p out/a-1.data/scripts; $CC tool.c -o out/a-1.data/scripts/tool.bin -Lout/a -lk",
+    );
+    project.write("k.c", "static int n = 7;\nvoid set(int x) { n = x; }\nint answer(void) { return n; }\n");
+    project.write("tool.c", "int answer(void);\nint main(int n, char **a) { return answer() + n; }\n");
+    project.edit("own.py", "\"out\").rglob(\"*.*\"):\n", "\"out\").rglob(\"*.*\"):\n          if path.is_file():\n");
+    let wheel = wheel_of(&project.run(&["wheel", "--json"]).ok(), "default");
+    run(project.program("python3").args(["-m", "venv", "../venv"])).ok();
+    run(project.program("../venv/bin/pip").args(["install", "-q", "--no-index", "--no-deps"]).arg(wheel)).ok();
+    assert_eq!(run(project.program("../venv/bin/tool.bin").arg("one")).code, Some(9));
+    let code = "import a, ctypes; ctypes.CDLL(a.__path__[0] + '/libk.so').set(42); import a._C; print(a._C.answer)";
+    assert_eq!(run(project.program("../venv/bin/python").args(["-c", code])).ok().stdout, "42\n");
+}
+
+#[test]
 fn an_abi3_tag_is_checked_against_the_stable_abi() {
     needs!("python3");
     let mut project = with_backend("$CC -w -shared -fPIC -DUSED=$USED m.c used.c -o out/a/_C.$SUFFIX.so");
