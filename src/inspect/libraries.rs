@@ -5,17 +5,20 @@ use crate::base::Result;
 use crate::cuda::{Tables, dlls};
 
 const DRIVER: [&str; 3] = ["cuda", "nvcuda", "nvml"];
-/// Besides manylinux's, the libraries that are known to hold no device code.
-const FOR_THE_HOST: &str = "cudart nvrtc nvjitlink nvfatbin nvtoolsext gomp omp quadmath gfortran itm asan hwasan \
-    tsan lsan ubsan ld64 numa python";
-const OF_WINDOWS: &str = "advapi bcrypt bcryptprimitives cfgmgr comctl comdlg concrt crypt dbghelp gdi imm iphlpapi \
-    kernel msvcp msvcrt ntdll ole oleaut psapi rpcrt secur setupapi shell shlwapi ucrtbase user userenv vcomp \
-    vcruntime version winmm ws";
+/// NVIDIA's libraries that hold no device code.
+const FOR_THE_HOST: &str = "cudart nvrtc nvjitlink nvfatbin nvtoolsext";
+/// Besides manylinux's, the runtimes that a machine may lack without any doubt about device code.
+const RUNTIMES: &str = "gomp omp quadmath gfortran itm asan hwasan tsan lsan ubsan ld64 numa python";
+const OF_WINDOWS: &str = "advapi32 bcrypt bcryptprimitives cfgmgr32 comctl32 comdlg32 crypt32 dbghelp gdi32 imm32 \
+    iphlpapi kernel32 msvcrt ntdll ole32 oleaut32 psapi rpcrt4 secur32 setupapi shell32 shlwapi ucrtbase user32 userenv \
+    version winmm ws2_32";
+/// Their names end with a version.
+const OF_MSVC: [&str; 4] = ["concrt", "msvcp", "vcomp", "vcruntime"];
 
 /// As after `-l`, less the hash that a wheel's tools add: `cublas` for `libcublas-0123abcd.so.12`.
 fn stem(name: &str) -> &str {
     let stem = dlls::link_name(name).unwrap_or_else(|| {
-        let stem = name.split('.').next().unwrap_or_default();
+        let stem = name.split(".so").next().unwrap_or_default().trim_end_matches(".a").trim_end_matches(".lib");
         stem.strip_prefix("lib").unwrap_or(stem)
     });
     let is_hash = |end: &str| end.len() >= 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -37,13 +40,20 @@ pub fn comes_with_driver(name: &str) -> bool {
 /// Whether every system that the program is for has it.
 pub fn is_systems(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
-    let is_listed = dlls::link_name(&lower).is_some_and(|stem| OF_WINDOWS.split(' ').any(|known| known == stem));
+    let is_listed = OF_WINDOWS.split(' ').any(|known| lower.strip_suffix(".dll") == Some(known))
+        || dlls::link_name(&lower).is_some_and(|stem| OF_MSVC.contains(&stem));
     Manylinux::has_library(name) || is_listed || lower.starts_with("api-ms-win-") || name.starts_with("libc.musl-")
 }
 
 pub fn has_no_device_code(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    FOR_THE_HOST.split(' ').any(|known| known == stem(&name)) || name.starts_with("libpython3.")
+    FOR_THE_HOST.split(' ').any(|known| known == stem(&name))
+}
+
+/// One that is found is read like any other, as a project may have its own by that name.
+pub fn may_be_absent(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    RUNTIMES.split(' ').any(|known| known == stem(&name)) || name.starts_with("libpython3.")
 }
 
 /// Whether it is a file of NVIDIA's, whose code for run time is made for the GPU at hand.
@@ -69,13 +79,15 @@ mod tests {
     #[test]
     fn a_name_that_only_starts_like_nvidias_is_not_trusted() {
         let tables = Tables::load(None).unwrap();
-        let is_trusted =
-            |name: &str| is_nvidias(&tables, name).unwrap() || has_no_device_code(name) || is_systems(name);
+        let is_trusted = |name: &str| {
+            is_nvidias(&tables, name).unwrap() || has_no_device_code(name) || may_be_absent(name) || is_systems(name)
+        };
         for name in ["libcufft.so.11", "libnvrtc-builtins.so.12.9", "cudart64_13.dll", "KERNEL32.dll", "libgomp.so.1"] {
             assert!(is_trusted(name), "{name}");
         }
-        for name in ["libcustom.so", "libcublas_wrapper.so", "kernels.dll", "libpython_ops.so"] {
+        for name in ["libcustom.so", "libcublas_wrapper.so", "kernels.dll", "kernel.dll", "libpython_ops.so"] {
             assert!(!is_trusted(name), "{name}");
         }
+        assert!(!has_no_device_code("libcudart.utils.so"));
     }
 }

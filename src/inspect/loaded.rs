@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
-use super::libraries::{comes_with_driver, has_no_device_code, is_driver, is_systems};
+use super::libraries::{comes_with_driver, has_no_device_code, is_driver, is_systems, may_be_absent};
 use super::loader::{Caller, Loader, dll_folders, is_system_folder};
 use super::parse::Unit;
 use super::scan::{Scan, Unseen};
@@ -131,6 +131,7 @@ impl Follower<'_> {
                 } else if asked.insert(name.clone()) {
                     match self.find(&name, &process, next) {
                         Some(library) => process.push(library),
+                        None if may_be_absent(&name) => {}
                         None => unseen.push(Unseen::Library(name)),
                     }
                 }

@@ -72,6 +72,10 @@ impl Outline {
         Some(Self { modules: scan.modules.iter().map(outline).collect(), cuda: scan.cuda })
     }
 
+    pub fn has_module_with(&self, first_kernel: Option<&String>) -> bool {
+        self.modules.iter().any(|module| module.kernel.as_ref() == first_kernel)
+    }
+
     pub fn scan(&self, name: &str) -> Scan {
         let module = |outline: &ModuleOutline| Module {
             member: outline.member.clone(),

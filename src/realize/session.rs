@@ -125,7 +125,7 @@ async fn deliver_all(task: &mut Task, goals: &[Goal<'_>]) -> Result<Report> {
     let mut report = Report::default();
     for Goal { build, selected, wanted, variant } in goals {
         let (account, contents) = (build.account()?, build.contents(task, selected, wanted).await?);
-        build.check_verdicts(&contents.targets)?;
+        build.check_verdicts(task, &contents.targets).await?;
         report.run_folder = build.deliver(&contents, &account.records).await?;
         for (target, found) in &contents.targets {
             report.has_coverage |= found.other_files.keys().any(|path| path.ends_with(".gcno"));

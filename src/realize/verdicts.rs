@@ -11,6 +11,7 @@ use crate::base::{Digest, Error, Result, Spanned, list, unique};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Capability, Code, GpuDrivers};
 use crate::inspect::{Inspection, Judge, Module, Outcome, Outline, Role, Scan, Verdict};
+use crate::schedule::Task;
 
 /// In the name of the stored notes.
 const FORMAT: u32 = 1;
@@ -61,16 +62,29 @@ impl Build {
     }
 
     /// A target's file, less the fatbins of its parts that are meant for other GPUs.
-    fn scan_for(&self, target: &Target, (path, outline): (&String, &Outline), gpu: Capability) -> Result<Scan> {
+    fn scan_for(
+        &self,
+        target: &Target,
+        (path, outline): (&String, &Outline),
+        gpu: Capability,
+        notes: &BTreeMap<String, Notes>,
+    ) -> Result<Scan> {
         let parts = Vec::from_iter(self.setup.dependencies(target).absorbed().chain([target]));
         let for_others = || parts.iter().filter(|part| self.is_meant_for_others(part, gpu));
-        let numbers =
-            |part: &&Target| self.setup.arches(part).codes.iter().map(|code| code.capability.number).collect();
-        let theirs: BTreeSet<BTreeSet<u32>> = for_others().map(numbers).collect();
+        // Other code may be built for just the same GPUs. Its first kernel tells it apart.
+        let holds = |part: &&Target, module: &Module| {
+            let numbers = BTreeSet::from_iter(self.setup.arches(part).codes.iter().map(|code| code.capability.number));
+            let has_kernel = |files: &Notes| {
+                let mut outlines = files.values().filter_map(|note| note.outline.as_ref());
+                outlines.any(|outline| outline.has_module_with(module.kernels.first()))
+            };
+            numbers == module.images.iter().map(|image| image.number).collect()
+                && notes.get(&part.name).is_some_and(has_kernel)
+        };
         let relocatable = parts.iter().filter(|part| part.rdc).count();
         let is_theirs = |module: &Module| match module.role {
             Role::Link if relocatable > 0 => for_others().filter(|part| part.rdc).count() == relocatable,
-            _ => theirs.contains(&module.images.iter().map(|image| image.number).collect()),
+            _ => for_others().any(|part| holds(part, module)),
         };
         let mut scan = outline.scan(path);
         scan.modules.retain(|module| !is_theirs(module));
@@ -124,7 +138,11 @@ impl Build {
     }
 
     /// `targets` are those of the result. Each is judged with the project's libraries that it loads.
-    pub fn check_verdicts(&self, targets: &[(&Target, Arc<TargetResult>)]) -> Result<()> {
+    pub async fn check_verdicts(
+        self: &Arc<Self>,
+        task: &mut Task,
+        targets: &[(&Target, Arc<TargetResult>)],
+    ) -> Result<()> {
         let (store, setup) = (&self.engine.store, &self.setup);
         let path = store.project_file(&setup.config.root, &format!("{}.code-{FORMAT}", setup.result_name));
         let old: BTreeMap<String, Notes> = store.load(&path)?.unwrap_or_default();
@@ -133,13 +151,18 @@ impl Build {
         for (target, result) in targets {
             notes.insert(target.name.clone(), self.notes(result, old.get(&target.name))?);
         }
+        let parts = targets.iter().flat_map(|(target, _)| Vec::from_iter(setup.dependencies(target).absorbed()));
+        for part in Vec::from_iter(parts.filter(|part| part.capabilities.only.is_some() && setup.builds(part))) {
+            let result = task.wait(&self.result(part)).await?;
+            notes.insert(part.name.clone(), self.notes(&result, notes.get(&part.name))?);
+        }
         if notes != old {
             store.save(&path, &notes)?;
         }
+        let in_result: HashSet<&str> = targets.iter().map(|(target, _)| target.name.as_str()).collect();
         let outlines = |target: &Target| {
             notes[&target.name].iter().filter_map(|(path, note)| Some((path, note.outline.as_ref()?)))
         };
-        let in_result: HashSet<&str> = targets.iter().map(|(target, _)| target.name.as_str()).collect();
         for (target, _) in targets {
             let mut files = vec![(*target, Vec::from_iter(outlines(target)))];
             for dep in setup.dependencies(target).below.into_iter().filter(|dep| in_result.contains(&*dep.name)) {
@@ -152,7 +175,8 @@ impl Build {
                 for code in &setup.arches(target).codes {
                     let gpu = code.capability.plain();
                     if !self.is_meant_for_others(owner, gpu) {
-                        let scans = files.iter().map(|file| self.scan_for(owner, *file, gpu)).collect::<Result<_>>()?;
+                        let scans =
+                            files.iter().map(|file| self.scan_for(owner, *file, gpu, &notes)).collect::<Result<_>>()?;
                         self.check_files(target, scans, code)?;
                     }
                 }

@@ -182,6 +182,13 @@ fn a_result_that_does_not_run_on_its_own_gpus_is_refused() {
     std::fs::copy(project.path("result/lib/libpart.a"), project.path("libpart.a")).unwrap();
     project.edit("cudabuild.toml", "deps = ['part']", "link-inputs = ['libpart.a']\nlink-flags = ['libpart.a']");
     project.run(&["realize"]).fails(1, &lacks);
+
+    // A part that is meant for the same GPU excuses only its own code.
+    project.write("other.cu", "__global__ void other() {}");
+    project.add_to_manifest(
+        "deps = ['other']\n[targets.other]\nkind = 'static-library'\nsources = ['other.cu']\nonly-capabilities = '8.0'",
+    );
+    project.run(&["realize", "app"]).fails(1, &lacks);
 }
 
 #[test]

@@ -44,6 +44,15 @@ fn a_program_is_judged_with_the_libraries_that_it_loads() {
 }
 
 #[test]
+fn a_library_with_the_name_of_a_runtime_is_read_too() {
+    let program = "file-name = 'libomp.so'\n[targets.m]\nkind = 'executable'\nsources = ['m.c']\ndeps = ['k']";
+    let project = Project::single("shared-library", program, &format!("{KERNEL}extern \"C\" void go() {{}}"));
+    project.write("m.c", "void go(void); int main() { go(); }");
+    project.realize(&[]);
+    project.run(&["inspect", "result/bin/m", "--gpu", "T4"]).fails(1, &["libomp.so: does not run"]);
+}
+
+#[test]
 fn code_as_data_an_archive_and_a_bundled_driver_cannot_be_known() {
     needs!("cc", "tar", "gzip");
     let project = Project::single("fatbin", "", KERNEL);
