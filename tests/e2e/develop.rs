@@ -12,7 +12,9 @@ pub fn heavy_phases(project: &Project, options: &[&str], script: &str) -> usize 
     let (trace, mut strace) = (project.home.path().join("trace"), project.program("strace"));
     strace.args(["-f", "--seccomp-bpf", "-qq", "-e", "trace=execve", "-s", "200", "-o"]).arg(&trace);
     run(strace.args([binary(), "develop"]).args(options).args(["--", "sh", "-ec", script])).ok();
-    let starts = |line: &&str| !line.contains("ENOENT") && ["cicc\"", "ptxas\""].iter().any(|name| line.contains(name));
+    // With `--version`, the loader is asked for the program's libraries.
+    let is_run = |line: &str| !line.contains("ENOENT") && !line.contains("\"--version\"");
+    let starts = |line: &&str| is_run(line) && ["cicc\"", "ptxas\""].iter().any(|name| line.contains(name));
     std::fs::read_to_string(trace).unwrap().lines().filter(starts).count()
 }
 
@@ -48,6 +50,14 @@ fn the_older_find_cuda_gets_our_nvcc_too() {
     project.write("CMakeLists.txt", lists);
     let script = "rm -rf build; cmake -B build; cmake --build build";
     assert_eq!([heavy_phases(&project, &[], script), heavy_phases(&project, &[], script)], [2, 0]);
+}
+
+#[test]
+fn a_call_that_is_passed_on_still_finds_its_precompiled_header() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("p.h", "#define X 1\n");
+    project.write("u.cpp", "#include \"p.h\"\n");
+    shell(&project, "g++ -x c++-header p.h; g++ -H -MD -gsplit-dwarf -c u.cpp").ok().says(&["! p.h.gch"]);
 }
 
 #[test]

@@ -60,6 +60,16 @@ fn asks_for_depfile(arguments: &[OsString]) -> bool {
     arguments.iter().filter_map(|word| word.to_str()).any(asks)
 }
 
+/// gcc uses a precompiled header only if nothing is included before it.
+fn may_find_precompiled_header(arguments: &[OsString]) -> bool {
+    let named = arguments
+        .iter()
+        .filter_map(|word| word.to_str())
+        .map(|word| word.trim_start_matches("-iquote").trim_start_matches("-I"));
+    let directories = named.map(Path::new).filter_map(|path| if path.is_file() { path.parent() } else { Some(path) });
+    directories.chain([Path::new(".")]).any(|directory| files_in(directory, "gch").is_ok_and(|found| !found.is_empty()))
+}
+
 /// Older Mesons have ninja read a depfile beside each object, and never ask nvcc for it.
 fn mesons_depfile(arguments: &[OsString]) -> Option<String> {
     let call = NvccFlags::read(arguments).expanded();
@@ -111,7 +121,10 @@ impl Guard {
         let stamp = self.stamp(compiler);
         // nvcc would split the path at a comma.
         let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
-        match can_include && asks_for_depfile(arguments) {
+        match can_include
+            && asks_for_depfile(arguments)
+            && (compiler.is_nvcc() || !may_find_precompiled_header(arguments))
+        {
             true => vec!["-include".into(), stamp.into()],
             false => Vec::new(),
         }
