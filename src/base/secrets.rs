@@ -42,10 +42,11 @@ fn is_ordinary(part: &str) -> bool {
 }
 
 /// For an address from the user's own settings. Servers take tokens at any place in a path, and nothing tells a token
-/// from a name.
+/// from a name. One that is given as a login may come back in the paths of links.
 pub fn hide_path(url: &Url) {
     if url.scheme() != "file" {
-        guard(&HIDDEN).extend(url.path().split('/').filter(|part| !is_ordinary(part)).map(decoded));
+        let login = [url.username(), url.password().unwrap_or_default()];
+        guard(&HIDDEN).extend(url.path().split('/').chain(login).filter(|part| !is_ordinary(part)).map(decoded));
     }
 }
 
@@ -104,6 +105,12 @@ mod tests {
     fn what_is_no_secret_stays() {
         let text = "see https://example.org:8080/a@1/b, 'ssh://git@example.org/c' or s3://BUCKET/PATH?region=NAME.";
         assert_eq!(masked(text), text);
+    }
+
+    #[test]
+    fn a_login_is_hidden_where_a_link_repeats_it() {
+        hide_path(&"https://Ylogin:@example.org/simple/".parse().unwrap());
+        assert!(has_hidden_path(&"https://example.org/Ylogin/a.whl".parse().unwrap()));
     }
 
     proptest::proptest! {

@@ -114,8 +114,9 @@ pub(super) fn open_shared(path: &Path, open: impl Fn() -> io::Result<File>) -> i
 pub(super) fn create_root(top: &Path, root: &Path) -> Result<()> {
     let is_new = !root.is_dir();
     if is_new {
-        crate::base::files::create_parent(top)?;
-        os::create_private_directory(top).map_err(|error| failed!("cannot create {}: {error}", top.display()))?;
+        let cannot = |error: &dyn std::fmt::Display| failed!("cannot create {}: {error}", top.display());
+        crate::base::files::create_parent(top).map_err(|error| cannot(&error))?;
+        os::create_private_directory(top).map_err(|error| cannot(&error))?;
         create_directory(root)?;
     }
     let gift = Gift::of(top).map(|gift| Gift { mode: gift.mode | SETGID, ..gift });
