@@ -224,6 +224,16 @@ impl Tables {
         self.libraries.values().filter(is_its).flat_map(|known| &known.opens).any(is_other)
     }
 
+    /// The libraries that only the project's own row says a library loads.
+    pub fn own_needs(&self, library: &str) -> Result<Vec<&str>> {
+        let Some(known) = self.libraries.get(library).filter(|_| self.own_rows("library").contains(&library)) else {
+            return Ok(Vec::new());
+        };
+        let built_in = Self::load(None)?;
+        let usual = built_in.needs(library);
+        Ok(known.needs.iter().map(|need| need.as_str()).filter(|need| !usual.contains(need)).collect())
+    }
+
     /// All that a library loads, directly or not.
     pub fn needs<'a>(&'a self, library: &'a str) -> Vec<&'a str> {
         let (mut found, mut next) = (vec![library], 0);

@@ -179,8 +179,10 @@ impl<'a> Offered<'a> {
         for need in
             tables.libraries.get(name).filter(|_| source.needs_the_tables()).into_iter().flat_map(|one| &one.needs)
         {
-            // What this CUDA release does not have is not needed by it.
-            if !self.library_versions(need, toolkit).await?.concat().is_empty() {
+            // What this CUDA release does not have is not needed by it, unless the project says so.
+            if !self.library_versions(need, toolkit).await?.concat().is_empty()
+                || tables.own_needs(name)?.contains(&need.as_str())
+            {
                 let any = Spanned::new(Default::default(), &need.origin);
                 requires.push(Requirement::new(Subject::Library(need.value.clone()), &any, tables.title(name)));
             }

@@ -4,6 +4,7 @@
 use super::drivers::OldestDriver;
 use super::format::{Component, FILE, Resolution};
 use super::rules::{Request, library_request};
+use super::sources;
 use crate::base::{Error, Result, Version, VersionReq, list};
 use crate::config::{Config, InputRange, Library, Source, Subject};
 use crate::cuda::{Capability, GpuSets, Redist, Tables};
@@ -91,6 +92,23 @@ impl Request<'_> {
         package(self.tables).is_some_and(|stated| !is_held(&stated) && package(built_in) != Some(stated))
     }
 
+    /// Whether the project's tables say that a locked library loads another, which the lock lacks.
+    fn lacks_own_need(&self, locked: &Resolution) -> bool {
+        let tables = self.tables;
+        let is_held =
+            |name: &&str| locked.held.iter().any(|(held, _)| held == name || tables.library_of(held) == Some(name));
+        let declared = self.config.libraries.iter();
+        let declared = declared.filter(|(name, one)| sources::of_library(name, one).needs_the_tables());
+        let is_from_same_source = |name: &&str| {
+            !self.config.libraries.contains_key(*name)
+                && tables.libraries.get(*name).is_some_and(|known| known.is_nvidias())
+        };
+        let users = declared.flat_map(|(name, _)| {
+            tables.needs(name).into_iter().filter(is_from_same_source).filter(is_held).chain([name.as_str()])
+        });
+        users.flat_map(|name| tables.own_needs(name).unwrap_or_default()).any(|need| !is_held(&need))
+    }
+
     /// Whether the project's own rows have something against a resolution that the built-in tables do not.
     fn breaks_own_tables(&self, locked: &Resolution, gpus: &GpuSets) -> bool {
         if ["gpu", "cuda", "library"].iter().all(|table| self.tables.own_rows(table).is_empty()) {
@@ -104,6 +122,7 @@ impl Request<'_> {
             || drivers != locked.drivers && drivers != plain.drivers(locked)
             || locked.gpus.as_ref().is_some_and(|held| self.built(Some(held), cuda) != self.built(Some(gpus), cuda))
             || self.tables.own_rows("library").iter().any(|name| self.has_other_package(locked, name, &built_in))
+            || self.lacks_own_need(locked)
     }
 
     /// What today's tables have against a resolution.

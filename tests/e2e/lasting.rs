@@ -122,3 +122,26 @@ fn a_project_for_another_cudabuild_stops_before_its_other_keys_are_read() {
     project.run(&["show"]).ok();
     project.run(&["lock"]).fails(2, &["needs cudabuild >=99", "a:cudabuild.toml:4"]);
 }
+
+#[test]
+fn a_library_gets_what_the_projects_own_row_says_it_loads() {
+    let project = Project::empty();
+    let manifest = "cuda = { version = '12.9', capabilities = '8.0' }\nlibraries.cusparse.source = 'pypi'\n";
+    project.write("cudabuild.toml", manifest);
+    project.run(&["lock"]).ok();
+    let lock = project.text("cudabuild.lock");
+    for row in ["cusparse.needs = ['nvjitlink', 'curand']", "nvjitlink.needs = ['curand']", "cusparse.needs = ['zlib']"]
+    {
+        project.write("cudabuild.toml", format!("{manifest}tables.library.{row}\n"));
+        project.write("cudabuild.lock", &lock);
+        let is_new = row.contains("curand");
+        if is_new {
+            project.run(&["lock", "--check", "--offline"]).fails(1, &["out of date"]);
+        }
+        project.run(&["lock"]).ok();
+        assert_eq!(project.text("cudabuild.lock").contains("curand"), is_new, "{row}");
+        project.run(&["lock", "--check", "--offline"]).ok();
+    }
+    project.write("cudabuild.toml", format!("{manifest}tables.library.cusparse.needs = ['curnad']\n"));
+    project.run(&["lock"]).fails(2, &["curnad"]);
+}
