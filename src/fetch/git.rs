@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use super::{Fetcher, Package, Registry, folder};
 use crate::base::{RelPath, Result, Sha256, blocking, os, ui, unique};
@@ -27,20 +27,14 @@ const PLAIN: [&str; 6] = [
 
 fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
     let mut command = Command::new("git");
-    command
-        .current_dir(folder)
-        .args(PLAIN.iter().flat_map(|setting| ["-c", setting]))
-        .args(arguments)
-        .stdin(Stdio::null());
+    command.current_dir(folder).args(PLAIN.iter().flat_map(|setting| ["-c", setting])).args(arguments);
     // Under a git hook these would point the commands at the user's own repository.
     for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"] {
         command.env_remove(name);
     }
-    let output = command
-        .env("GIT_LFS_SKIP_SMUDGE", "1")
-        .env("GIT_ATTR_NOSYSTEM", "1")
-        .output()
-        .map_err(|error| failed!("cannot run git: {error}").help("install git"))?;
+    command.env("GIT_LFS_SKIP_SMUDGE", "1").env("GIT_ATTR_NOSYSTEM", "1");
+    let output =
+        os::output_of_tool(&mut command).map_err(|error| failed!("cannot run git: {error}").help("install git"))?;
     if !output.status.success() {
         return Err(failed!("git {} failed", arguments[0]).with_output(String::from_utf8_lossy(&output.stderr)));
     }

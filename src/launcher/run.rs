@@ -12,8 +12,8 @@ use super::job::Done;
 use super::nvcc_call::Invocation;
 use super::stats::{Outcome, Stats};
 use super::{gcc, nvcc};
+use crate::base::os::keeper;
 use crate::base::{Result, ui};
-use crate::exec::sandbox::keeper;
 use crate::plan::has_placeholder;
 
 enum Arguments {

@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use super::run::Ended;
 use crate::base::Result;
-use crate::exec::sandbox::keeper;
+use crate::base::os::keeper;
 
 /// Of its messages, as a linker can print gigabytes.
 const MOST_KEPT: usize = 1 << 20;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::archive::Wheel;
+use crate::base::os::keeper;
 use crate::base::{Digest, Result, files, ui};
 use crate::config::{Backend, PYPROJECT};
-use crate::exec::sandbox::keeper;
 use crate::fetch::marker_environment;
 use crate::lock::Lock;
 use crate::setup::Setup;

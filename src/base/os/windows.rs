@@ -184,6 +184,10 @@ pub fn keep_across_exec(file: File) -> io::Result<()> {
     Ok(())
 }
 
+pub fn output_of_tool(tool: &mut Command) -> io::Result<std::process::Output> {
+    tool.stdin(std::process::Stdio::null()).output()
+}
+
 /// This process stays, and ends as the program does.
 pub fn exec(command: &mut Command) -> io::Error {
     HAS_CHILD.store(true, SeqCst);

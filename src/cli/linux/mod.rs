@@ -28,9 +28,10 @@ pub use parts::{compilers, prefixes, reruns};
 
 use super::runtime::Threads;
 use super::{Context, Global, init, runtime, store};
+use crate::base::os::keeper;
 use crate::base::{Result, os};
 use crate::cache::{RELAY, serve_relay};
-use crate::exec::sandbox::{self, keeper};
+use crate::exec::sandbox;
 use crate::store::{COLLECTOR, Store};
 
 pub const EXAMPLES: &str = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make\n  \

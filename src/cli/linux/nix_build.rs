@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::realize::{self, Building};
 use super::{Context, Global};
+use crate::base::os::OWN_COMMAND;
 use crate::base::{Platform, Result, files, ui};
 use crate::config::Settings;
 use crate::develop::{whole_prefix, write_toolchain_file};
-use crate::exec::sandbox::OWN_COMMAND;
 use crate::nix::{Goal, Recipe, write_shell};
 use crate::setup::environment::{readers, variables};
 use crate::store::MARK;

@@ -7,10 +7,8 @@
 mod helper;
 mod job;
 pub mod jobserver;
-pub mod keeper;
 mod namespaces;
 mod open;
-mod own_command;
 mod portable;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,9 +20,9 @@ pub use helper::main as helper_main;
 use job::JOB;
 pub use job::{Job, LOG, Mode, Outcome, ROOT};
 pub use open::FROM_ELSEWHERE;
-pub use own_command::{OWN_COMMAND, own_command};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use crate::base::os::own_command;
 use crate::base::{Digest, Result, guard, ui};
 use crate::store::Store;
 

@@ -2,6 +2,7 @@
 //!
 //! A fresh copy of this program stands between the two. It adopts all orphans, as ninja and daemons leave their
 //! process groups. The program stays in cudabuild's group, and so keeps its terminal and its job control.
+#![allow(unsafe_code)]
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -17,14 +18,32 @@ use crate::base::{Result, ui};
 
 /// The keeper's first argument.
 pub const KEEPER: &str = "__keep";
+/// Its second: whether to kill what a program leaves behind when it exits.
+const KILL: &str = "kill";
+const SPARE: &str = "spare";
+const NOT_STARTED: u8 = 127;
 /// How long a program gets to remove its temporary files.
 const GRACE: Duration = Duration::from_millis(200);
 const POLL: Duration = Duration::from_millis(5);
 
 /// A keeper with the arguments, the variables and the directory of `inner`, to be given its streams and then to `run`.
 pub fn around(inner: &Command) -> Command {
+    keeper_for(inner, KILL)
+}
+
+/// Runs one of the user's own tools with no input. Unless it is stopped, what it leaves stays, as that may be a
+/// credential cache or a shared ssh connection.
+pub fn output_of_tool(tool: &mut Command) -> io::Result<Output> {
+    let output = keeper_for(tool, SPARE).stdin(Stdio::null()).output()?;
+    if output.status.code() == Some(NOT_STARTED.into()) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(output)
+}
+
+fn keeper_for(inner: &Command, leftovers: &str) -> Command {
     let mut command = own_command(KEEPER);
-    command.arg(std::process::id().to_string()).arg(inner.get_program()).args(inner.get_args());
+    command.arg(leftovers).arg(std::process::id().to_string()).arg(inner.get_program()).args(inner.get_args());
     for (name, value) in inner.get_envs() {
         match value {
             Some(value) => command.env(name, value),
@@ -138,13 +157,15 @@ fn keep(parent: &OsStr, mut command: Command) -> Result<Option<WaitStatus>> {
     Ok(None)
 }
 
-/// Takes the parent's process id and a command line, and ends as the program did.
+/// Takes the arguments that `keeper_for` gives, and ends as the program did.
 pub fn main(arguments: &[OsString]) -> ExitCode {
-    let [parent, program, arguments @ ..] = arguments else { return ExitCode::from(2) };
+    let [leftovers, parent, program, arguments @ ..] = arguments else { return ExitCode::from(2) };
     let mut command = Command::new(program);
     command.args(arguments);
     let ended = keep(parent, command);
-    kill_all_below();
+    if leftovers == KILL || !matches!(ended, Ok(Some(status)) if status.exited()) {
+        kill_all_below();
+    }
     match ended.map(|status| status.map(|status| (status.exit_status(), status.terminating_signal()))) {
         Ok(Some((Some(code), _))) => ExitCode::from(code as u8),
         // As a shell does. Raising the signal again could dump a core.
@@ -152,7 +173,7 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         Ok(None) => ExitCode::from(128 + libc::SIGTERM as u8),
         Err(error) => {
             ui::once(&format!("cudabuild: cannot start {}: {error}", program.display()));
-            ExitCode::from(127)
+            ExitCode::from(NOT_STARTED)
         }
     }
 }
