@@ -294,7 +294,7 @@ fn only_a_link_to_a_toolchains_header_keeps_the_record(mut project: Project) {
     {
         project.set("CHANGE", change);
         let call = format!("$CXX -DN={number} -c a.c");
-        shell(&project, &format!("LD_PRELOAD=$HOOK {call}; {call}")).ok();
+        shell(&project, &format!("LD_PRELOAD=$HOOK {call}; CHANGE=: LD_PRELOAD=$HOOK {call}")).ok();
         assert_eq!(project.run(&["stats", "--json", "--zero"]).ok().json()["hits"], hits, "{change}");
     }
 }

@@ -111,6 +111,7 @@ fn holds(project: &Project, path: &str, text: &str) -> bool {
 }
 
 /// A library to preload. It runs the shell command in `CHANGE` once gcc has read `a.c` and its headers.
+/// `LD_PRELOAD` is part of the key, so a call that looks for the record must load it too.
 pub const CHANGE_DURING_THE_COMPILE: &str = r#"
 #define _GNU_SOURCE
 #include <errno.h>

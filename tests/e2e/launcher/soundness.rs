@@ -237,7 +237,11 @@ fn a_file_that_changes_during_the_compile_leaves_no_record() {
             "{change}"
         );
         let during = bytes(&project, "a.o");
-        sh(&project, &format!("{call}; gcc -Ifirst -Isecond -c a.c -o plain.o; cmp a.o plain.o")).ok();
+        sh(
+            &project,
+            &format!("CHANGE=: LD_PRELOAD=$HOOK {call}; gcc -Ifirst -Isecond -c a.c -o plain.o; cmp a.o plain.o"),
+        )
+        .ok();
         assert!(bytes(&project, "a.o") != during, "{change}");
     }
 }
