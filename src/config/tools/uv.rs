@@ -65,7 +65,7 @@ impl Table {
             let is_flat = node.string_at("format")?.is_some_and(|format| format == "flat");
             let mut listing = Listing::new(&node.require("url")?.text()?, &self.folder, title(node), is_flat)?;
             listing.absent =
-                node.strings_at("ignore-error-codes")?.iter().filter_map(|code| code.parse().ok()).collect();
+                node.strings_at("ignore-error-codes")?.iter().filter_map(|code| code.parse::<u16>().ok()).collect();
             let flag = |name| node.flag_at(name).map(|flag| flag == Some(true));
             let index = Index::new(listing, node.string_at("name")?, self.rank, flag("default")?);
             Ok(Index { is_explicit: flag("explicit")?, ..index })
