@@ -199,10 +199,9 @@ impl Disk {
         })
     }
 
-    /// `None` if one is gone. `read` gets each file's place in the list.
-    fn contents(&self, reads: &Reads, read: &mut HashMap<Inode, usize>) -> Result<Option<Vec<u8>>> {
-        let (mut all, mut copies) = (Vec::with_capacity(reads.files.len() * 48), HashMap::new());
-        let paths: Vec<String> = reads.files.iter().map(|path| self.roots.show(path)).collect();
+    /// `None` if one is gone. `inodes` gets those of the files, in order.
+    fn contents(&self, paths: &[String], inodes: &mut Vec<Inode>) -> Result<Option<Vec<u8>>> {
+        let (mut all, mut copies) = (Vec::with_capacity(paths.len() * 48), HashMap::with_capacity(paths.len()));
         let mut real_paths = RealPaths::new((0..).map_while(|index| self.roots.get(index)));
         for (place, path) in paths.iter().enumerate() {
             let Some((metadata, shorter)) = real_paths.look_at(path).filter(|(found, _)| found.is_file()) else {
@@ -213,7 +212,7 @@ impl Disk {
             self.check(path)?;
             // `#pragma once` takes two files for one if they have the same content and the same time.
             let first_copy = *copies.entry((digest, (metadata.len() > 0).then(|| metadata.mtime()))).or_insert(place);
-            read.entry((metadata.dev(), metadata.ino())).or_insert(place);
+            inodes.push((metadata.dev(), metadata.ino()));
             all.extend(digest.0);
             all.extend(first_copy.to_le_bytes());
             all.extend(shorter.map(|real| self.roots.hide(&real.to_string_lossy())).unwrap_or_default().bytes());
@@ -224,10 +223,15 @@ impl Disk {
     }
 
     /// What each lookup finds: nothing, one of the files that were read, or another.
-    fn lookups(&self, reads: &Reads, read: &HashMap<Inode, usize>) -> Result<Vec<u8>> {
+    fn lookups(&self, reads: &Reads, paths: &[String], inodes: &[Inode]) -> Result<Vec<u8>> {
+        // Of two names of one file, the first stands for both.
+        let read =
+            HashMap::<&Inode, usize>::from_iter(inodes.iter().enumerate().map(|(place, inode)| (inode, place)).rev());
+        let names = Names::new(&reads.names)
+            .having_seen(paths.iter().map(String::as_str).zip(inodes.iter().copied()).collect());
         let mut found: BTreeMap<&str, Vec<(&str, Inode)>> = BTreeMap::new();
         // One directory is often on the path under several names.
-        let (mut by_inode, names, mut obstacles) = (HashMap::new(), Names::new(&reads.names), Vec::new());
+        let (mut by_inode, mut obstacles) = (HashMap::new(), Vec::new());
         for directory in &reads.directories {
             let shown = self.roots.show(directory);
             let inside = std::fs::metadata(join(&shown, "."));
@@ -259,12 +263,12 @@ pub fn time_and_size(path: &str) -> String {
 impl Answers for Disk {
     fn facts(&self, reads: &Reads) -> Result<Option<Facts>> {
         self.was_asked.store(true, Relaxed);
-        let mut read = HashMap::new();
-        let Some(contents) = self.contents(reads, &mut read)? else { return Ok(None) };
+        let (paths, mut inodes) = (Vec::from_iter(reads.files.iter().map(|path| self.roots.show(path))), Vec::new());
+        let Some(contents) = self.contents(&paths, &mut inodes)? else { return Ok(None) };
         let answers: Vec<String> = reads.questions.iter().map(|one| self.answer(one)).collect::<Result<_>>()?;
         let mut facts = Facts::default();
         facts.add("what was asked", Digest::of(serde_json::to_vec(reads)?)).add("the files", Digest::of(contents));
-        facts.add("the lookups", Digest::of(self.lookups(reads, &read)?)).words("the answers", answers);
+        facts.add("the lookups", Digest::of(self.lookups(reads, &paths, &inodes)?)).words("the answers", answers);
         Ok(Some(facts))
     }
 }

@@ -37,11 +37,13 @@ pub struct Names<'a> {
     by_start: HashMap<String, Vec<&'a str>>,
     /// Those that a listing cannot rule out.
     others: Vec<&'a str>,
+    /// Files that have just been looked at, by their paths.
+    seen: HashMap<&'a str, Inode>,
 }
 
 impl<'a> Names<'a> {
     pub fn new(all: &'a BTreeSet<String>) -> Self {
-        let mut names = Self { by_start: HashMap::new(), others: Vec::new() };
+        let mut names = Self { by_start: HashMap::new(), others: Vec::new(), seen: HashMap::new() };
         for name in all {
             match name.split('/').next().unwrap_or_default() {
                 start if ["", ".", ".."].contains(&start) || !start.is_ascii() => names.others.push(name),
@@ -49,6 +51,10 @@ impl<'a> Names<'a> {
             }
         }
         names
+    }
+
+    pub fn having_seen(self, seen: HashMap<&'a str, Inode>) -> Self {
+        Self { seen, ..self }
     }
 
     /// `None` if the directory cannot be listed.
@@ -70,7 +76,13 @@ impl<'a> Names<'a> {
         let mut names: Vec<&str> = is_small.then(|| self.listed_in(directory)).flatten().unwrap_or_else(every_name);
         names.sort_unstable();
         names.dedup();
-        names.into_iter().filter_map(|name| Some((name, find(&opened, name)?))).collect()
+        let mut path = join(directory, "");
+        let start = path.len();
+        let mut inode_of = |name: &str| {
+            path.replace_range(start.., name);
+            self.seen.get(if name.starts_with('/') { name } else { &path }).copied().or_else(|| find(&opened, name))
+        };
+        names.into_iter().filter_map(|name| Some((name, inode_of(name)?))).collect()
     }
 }
 
@@ -96,7 +108,10 @@ mod tests {
             }
             let expected = Vec::from_iter(names.iter().filter(|name| top.join(name).is_file()));
             let found = Names::new(&names).present_in(top.to_str().unwrap());
-            assert_eq!(Vec::from_iter(found.into_iter().map(|(name, _)| name)), expected);
+            assert_eq!(Vec::from_iter(found.iter().map(|(name, _)| name)), expected);
+            let paths = Vec::from_iter(files.iter().map(|file| join(top.to_str().unwrap(), file)));
+            let seen = paths.iter().map(|path| (path.as_str(), find(rustix::fs::CWD, path).unwrap())).collect();
+            assert_eq!(Names::new(&names).having_seen(seen).present_in(top.to_str().unwrap()), found);
         }
     }
 }
