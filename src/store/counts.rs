@@ -37,8 +37,8 @@ impl Store {
         new.resize(new.len().max(old.len()), b' ');
         file.rewind()?;
         file.write_all(&new)?;
-        // A child that another thread is starting may share the descriptor for a moment.
-        file.unlock()?;
+        // A child that another thread is starting may share the descriptor for a moment. If this fails, the close unlocks.
+        let _ = file.unlock();
         Ok(value)
     }
 }
