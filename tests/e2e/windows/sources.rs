@@ -55,7 +55,8 @@ pub fn with_small_toolkit(source: &str) -> Option<(Project, Server)> {
     let mirror = project.home.path().join("mirror");
     if source == "nvidia" {
         let components = [("cuda_nvcc", COMPILER), ("cuda_cudart", RUNTIME)];
-        let manifest = Value::from_iter(components.map(|(name, files)| (name, nvidias(&mirror, name, &files))));
+        let mut manifest = Value::from_iter(components.map(|(name, files)| (name, nvidias(&mirror, name, &files))));
+        manifest["release_date"] = "2025-10-09".into();
         publish(&mirror.join("cuda/redist/redistrib_13.0.2.json"), manifest.to_string().as_bytes());
     } else {
         let packages = Value::from_iter([
