@@ -1,5 +1,6 @@
-//! Reads and rewrites the text that passes between nvcc's phases. Nothing here touches the machine.
+//! Reads and rewrites the files that pass between nvcc's phases. Nothing here touches the machine.
 
+pub mod cubin;
 mod definitions;
 mod device;
 mod directories;
@@ -12,6 +13,7 @@ mod names;
 pub mod ptx;
 mod time;
 mod tokens;
+mod whole;
 
 pub use definitions::Distinction;
 pub use device::{DeviceFile, Reached};
@@ -23,3 +25,4 @@ pub use kernels::Trimmed;
 pub use lines::{Outline, flatten};
 pub use time::{TIME_MACROS, holds_time};
 pub use tokens::{Kind as TokenKind, mentions, source_tokens, tokens};
+pub use whole::{InParts, RunsWhole};

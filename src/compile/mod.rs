@@ -10,8 +10,10 @@ mod log;
 mod object;
 mod phases;
 mod preview;
+mod ptxas;
 mod service;
 mod share;
+mod spread;
 
 pub use inputs::Inputs;
 pub use log::{diagnostics, merge_logs};

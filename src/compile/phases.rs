@@ -9,9 +9,10 @@ use super::fingerprint::FrontEnd;
 use super::host;
 use super::inputs::Inputs;
 use super::log::merge_logs;
+use super::ptxas;
 use crate::base::Result;
 use crate::exec::{Artifact, Engine, Outputs, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PlannedStep, Role, StepGraph, Wire};
+use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph, Wire};
 use crate::schedule::{Node, Task};
 
 /// What a whole nvcc call gave.
@@ -23,6 +24,8 @@ pub struct Compiled {
     pub trace: Trace,
     /// With `--kernels`, the names of all its kernels.
     pub kernels: BTreeSet<String>,
+    /// How many phases did all their work, but in parts.
+    pub done_in_parts: usize,
 }
 
 #[derive(Clone, Default)]
@@ -31,6 +34,8 @@ pub(super) struct PhaseResult {
     pub kernels: Vec<String>,
     /// With `share-ptx`, its PTX was made for a lower architecture.
     pub is_shared: bool,
+    /// It did all its work, but in parts.
+    pub is_done_in_parts: bool,
 }
 
 impl From<StepResult> for PhaseResult {
@@ -85,6 +90,7 @@ pub async fn run_phases(
         other_files,
         log: merge_logs(results.iter().map(|one| one.result.log.as_str())),
         kernels: results.iter().flat_map(|one| &one.kernels).cloned().collect(),
+        done_in_parts: results.iter().filter(|one| one.is_done_in_parts).count(),
         trace,
     })
 }
@@ -122,6 +128,7 @@ impl Phase {
                 Some(result) => result.into(),
                 None => self.run_plain(task).await?.into(),
             },
+            (Role::Ptxas(ptxas), _) => Box::pin(self.run_ptxas(task, ptxas)).await?,
             (Role::Plain, _) => self.run_plain(task).await?.into(),
         };
         if !matches!(role, Role::Cicc(cicc) if !cicc.kernels.is_empty()) {
@@ -145,6 +152,14 @@ impl Phase {
 
     pub async fn front_end(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<FrontEnd> {
         Ok(FrontEnd { engine: self.engine.clone(), cicc: cicc.clone(), step: self.step(task, &[]).await? })
+    }
+
+    async fn run_ptxas(&self, task: &mut Task, ptxas: &Arc<Ptxas>) -> Result<PhaseResult> {
+        let step = self.step(task, &[]).await?;
+        match ptxas::run(task, &self.engine, ptxas, step).await? {
+            Some((result, is_done_in_parts)) => Ok(PhaseResult { result, is_done_in_parts, ..PhaseResult::default() }),
+            None => Ok(self.run_plain(task).await?.into()),
+        }
     }
 
     async fn run_plain(&self, task: &mut Task) -> Result<StepResult> {

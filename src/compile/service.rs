@@ -236,7 +236,7 @@ impl Service {
             objects,
             output: "out/device_link.o".to_owned(),
             share_ptx: false,
-            fingerprinted: &[],
+            tested: &Default::default(),
             kernels: &[],
             flags: Arc::default(),
             provenance: &dry_run.trace.provenance,

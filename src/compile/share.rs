@@ -66,7 +66,7 @@ impl Phase {
         };
         self.engine.history.note_reuse(&self.planned.step.label, &format!("it shares the PTX of {from}, as {ground}"));
         let result = retarget(task, &self.engine, made.result, from.capability(), to.capability()).await?;
-        Ok(PhaseResult { result, kernels: made.kernels, is_shared: true })
+        Ok(PhaseResult { result, kernels: made.kernels, is_shared: true, is_done_in_parts: false })
     }
 }
 
@@ -75,7 +75,7 @@ async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult
         return Prospect::of(task, front_end).await?.settle(task, front_end).await.map(PhaseResult::from);
     }
     let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
-    Ok(PhaseResult { result, kernels, is_shared: false })
+    Ok(PhaseResult { result, kernels, ..PhaseResult::default() })
 }
 
 /// The front end's result for `text`, if under `lower`'s command it has the fingerprint of `lower`'s own text.

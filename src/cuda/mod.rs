@@ -30,4 +30,4 @@ pub use mismatch::mismatch;
 pub use missing::Missing;
 pub use products::gpus_named;
 pub use providers::{DRIVER, Provider};
-pub use tables::Tables;
+pub use tables::{Tables, Tested};

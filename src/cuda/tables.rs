@@ -10,7 +10,7 @@ use super::{Capability, Gpu, GpuSet, GpuSets, dlls};
 use crate::base::tree::Node;
 use crate::base::{Platform, Result, Text, Version, VersionReq, glob};
 
-const FILES: [(&str, &str); 7] = [
+const FILES: [(&str, &str); 8] = [
     ("lock/gpus.toml", include_str!("../../lock/gpus.toml")),
     ("lock/cuda.toml", include_str!("../../lock/cuda.toml")),
     ("lock/cudnn.toml", include_str!("../../lock/cudnn.toml")),
@@ -18,6 +18,7 @@ const FILES: [(&str, &str); 7] = [
     ("lock/jetpack.toml", include_str!("../../lock/jetpack.toml")),
     ("lock/faults.toml", include_str!("../../lock/faults.toml")),
     ("lock/fingerprints.toml", include_str!("../../lock/fingerprints.toml")),
+    ("lock/ptxas.toml", include_str!("../../lock/ptxas.toml")),
 ];
 
 const UNRECORDED: &str = include_str!("../../lock/unrecorded-gpus.toml");
@@ -31,8 +32,17 @@ pub struct Tables {
     pub faults: Vec<Fault>,
     /// By nvcc release, the platforms on which it has passed the mutation suite.
     fingerprints: BTreeMap<Version, Vec<Platform>>,
+    /// By `ptxas` release, the platforms on which its joined cubins have equalled whole ones.
+    ptxas: BTreeMap<Version, Vec<Platform>>,
     project: Option<Node>,
     unrecorded: OnceLock<BTreeMap<Capability, Gpu>>,
+}
+
+/// The releases whose programs may compile a file in parts on this machine.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tested {
+    pub cicc: Vec<Version>,
+    pub ptxas: Vec<Version>,
 }
 
 #[derive(Debug, Serialize)]
@@ -84,11 +94,12 @@ impl Tables {
     fn read(project: Option<&Node>) -> Result<Self> {
         let mut root = Self::built_in()?;
         if let Some(rows) = project {
-            root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault", "fingerprint"])?);
+            root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault", "fingerprint", "ptxas"])?);
         }
         let libraries =
             root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), KnownLibrary::read(one)?)));
         let faults = root.section("fault")?.into_iter().filter_map(|one| Fault::read(one).transpose());
+        let platforms = |row: &Node| row.keys(&["platforms", "source"])?.values_at("platforms");
         Ok(Self {
             project: project.cloned(),
             unrecorded: OnceLock::new(),
@@ -97,16 +108,19 @@ impl Tables {
             jetpacks: keyed(&root, "jetpack", JetPack::read)?,
             libraries: libraries.collect::<Result<_>>()?,
             faults: faults.collect::<Result<_>>()?,
-            fingerprints: keyed(&root, "fingerprint", |row| {
-                row.keys(&["platforms", "source"])?.values_at("platforms")
-            })?,
+            fingerprints: keyed(&root, "fingerprint", platforms)?,
+            ptxas: keyed(&root, "ptxas", platforms)?,
         })
     }
 
-    /// The nvcc releases whose fingerprints can be trusted on this machine.
-    pub fn fingerprinted(&self) -> Vec<Version> {
-        let here = self.fingerprints.iter().filter(|(_, platforms)| platforms.contains(&Platform::here()));
-        here.map(|(nvcc, _)| nvcc.clone()).collect()
+    pub fn tested(&self) -> Tested {
+        let here = |rows: &BTreeMap<Version, Vec<Platform>>| {
+            rows.iter()
+                .filter(|(_, platforms)| platforms.contains(&Platform::here()))
+                .map(|(one, _)| one.clone())
+                .collect()
+        };
+        Tested { cicc: here(&self.fingerprints), ptxas: here(&self.ptxas) }
     }
 
     /// The known bugs of a release of "cuda" or of a library.

@@ -16,8 +16,16 @@ impl Alias {
     /// `known_by` says what `digest` is of.
     pub fn new(step: &Step, input: &str, known_by: &str, digest: Digest) -> Result<Self> {
         let mut facts = step.with_input(input, Artifact::inline("")).facts()?;
-        let base = facts.add(format!("{input} by {known_by}"), digest).key();
-        Ok(Self(CacheQuery { label: step.label.clone(), base, view: None, is_intermediate: true }))
+        Ok(Self::of_key(step, facts.add(format!("{input} by {known_by}"), digest).key()))
+    }
+
+    /// The key that a step has when it runs. It must read none of the user's files.
+    pub fn of_step(step: &Step) -> Result<Self> {
+        Ok(Self::of_key(step, step.facts()?.key()))
+    }
+
+    pub fn of_key(step: &Step, base: Digest) -> Self {
+        Self(CacheQuery { label: step.label.clone(), base, view: None, is_intermediate: true })
     }
 
     /// For a result that is not proved by its key, and so stays unconfirmed in its record.

@@ -31,6 +31,11 @@ impl Budget {
         Self { queue, turn: Semaphore::new(1) }
     }
 
+    /// How many steps of other processes run or wait.
+    pub fn others(&self) -> usize {
+        self.queue.as_ref().map_or(0, Queue::others)
+    }
+
     /// `None` if the other processes have the cores.
     pub async fn admit_at_once(&self, demand: Demand) -> Result<Option<Admission<'_>>> {
         let Some(queue) = &self.queue else { return self.admit(demand).await.map(Some) };

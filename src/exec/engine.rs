@@ -104,6 +104,19 @@ impl Engine {
         schedule::run(capacity, keep_going, root).await
     }
 
+    /// A node's fair share of the cores, beside the rest of this build and the other processes. It may be less than one.
+    pub fn share_of_cores(&self, task: &Task) -> f64 {
+        let (Options { jobs, shared_cores, .. }, own) = (&self.options, 1.0 + task.load_beside());
+        let of_machine = shared_cores.unwrap_or(*jobs) as f64 / (own + self.budget.others() as f64);
+        of_machine.min(*jobs as f64 / own)
+    }
+
+    /// Whether a core is likely to be idle before long. Another process may have more to come than it shows.
+    pub fn has_room(&self, task: &Task) -> bool {
+        let cores = self.options.shared_cores.unwrap_or(self.options.jobs);
+        self.options.jobs > 1 && task.load_beside() + 2.0 * (self.budget.others() as f64) < cores as f64
+    }
+
     /// How long a step took last time, or the same phase for another architecture.
     pub fn last_duration(&self, label: &Label) -> Option<Duration> {
         self.history.like(&self.store, label).map(|run| run.duration)

@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 use super::base_dir::{BaseDir, Relative};
 use super::compiler::Compiler;
 use super::roots::Roots;
-use crate::base::{Result, Version};
+use crate::base::Result;
+use crate::cuda::Tested;
 use crate::exec::Shortcuts;
 use crate::fetch::Fetcher;
 
@@ -22,8 +23,8 @@ pub const ANY_DIRECTORY: &str = "/proc/self/cwd";
 pub struct Surroundings {
     pub fetcher: Arc<Fetcher>,
     pub shortcuts: Shortcuts,
-    /// Gives the nvcc releases whose fingerprints can be trusted. A hit has no time to read the tables.
-    pub fingerprinted: Box<dyn Fn() -> Result<Vec<Version>> + Send + Sync>,
+    /// A hit has no time to read the tables.
+    pub tested: Box<dyn Fn() -> Result<Tested> + Send + Sync>,
     /// A file that every depfile lists.
     pub prerequisite: Option<String>,
 }

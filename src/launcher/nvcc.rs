@@ -177,7 +177,7 @@ impl Compile<'_> {
             objects: &[],
             output: format!("out/{stem}.{}", self.invocation.extension.unwrap_or("o")),
             share_ptx: false,
-            fingerprinted: &(self.job.call.surroundings.fingerprinted)()?,
+            tested: &(self.job.call.surroundings.tested)()?,
             kernels: &self.toolkit.kernels,
             flags: Arc::default(),
             provenance: &Provenance::default(),
@@ -219,7 +219,8 @@ impl Compile<'_> {
         let mut runs = std::mem::take(&mut seen.runs);
         runs.extend(guard(&engine.history.runs).iter().map(|run| run.label.kind.clone()));
         let is_costly = |kind: &&String| COSTLY.iter().any(|one| one.name() == kind.trim_end_matches("-kernels"));
-        let outcome = if runs.iter().filter(is_costly).count() < costly { Outcome::Partial } else { Outcome::Miss };
+        let in_full = runs.iter().filter(is_costly).count() + compiled.done_in_parts;
+        let outcome = if in_full < costly { Outcome::Partial } else { Outcome::Miss };
         let reads = host.and_then(|host| self.reads(host, seen, &made));
         Ok(self.job.finish(made, reads, compiled.trace, outcome, runs).await)
     }

@@ -11,8 +11,9 @@ use super::phases::{Arch, DEFINES, INCLUDES, Names, PhaseKind, SOURCE, STEM, Scr
 use super::steps::{NvccCall, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
-use crate::base::{Digest, Facts, Result, Version};
+use crate::base::{Digest, Facts, Result};
 use crate::code::{Distinction, source_tokens};
+use crate::cuda::Tested;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
 use crate::inputs::{PROJECT, Reading, SourceFile, View, spliced};
 use crate::store::{Provenance, Reuse};
@@ -36,8 +37,7 @@ pub struct CompileOptions {
     /// This machine's, if a flag asks about it.
     pub processor: Option<Digest>,
     pub share_ptx: bool,
-    /// The nvcc releases whose fingerprints can be trusted.
-    pub fingerprinted: Vec<Version>,
+    pub tested: Tested,
 }
 
 /// Options with their key, which is worked out once for all the sources.
@@ -237,7 +237,7 @@ impl CompileRequest {
             objects: &[],
             output: self.usual_path(),
             share_ptx: options.share_ptx,
-            fingerprinted: &options.fingerprinted,
+            tested: &options.tested,
             kernels: self.device_code().map_or(&[], |code| &code.kernels),
             flags: options.flags.uses.clone(),
             provenance,
@@ -373,7 +373,7 @@ mod tests {
             flags: Flags::new(Vec::new(), &view, true).unwrap(),
             processor: None,
             share_ptx: false,
-            fingerprinted: Vec::new(),
+            tested: Tested::default(),
         };
         let arches = vec![Arch::Real("8.0".parse().unwrap())];
         let mut code = DeviceCode { kind: OutputKind::Object, is_relocatable: false, arches, kernels: Vec::new() };
@@ -399,7 +399,7 @@ mod tests {
             |options, _| options.processor = Some(Digest::of("x")),
             |options, _| options.share_ptx = true,
             |options, _| options.compiler = Arc::new(Compiler { nvcc: "x".to_owned(), ..Compiler::for_tests() }),
-            |options, _| options.fingerprinted.push(Version::default()),
+            |options, _| options.tested.cicc.push(Default::default()),
             |_, code| code.kernels.push("x".to_owned()),
             |_, code| code.kind = OutputKind::Fatbin,
             |_, code| code.is_relocatable = true,

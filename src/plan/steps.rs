@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::cicc::Cicc;
 use super::host::HostParts;
 use super::phases::{Arch, Names, Phase, PhaseKind, Script, Wire};
+use super::ptxas::Ptxas;
 use super::tools::Tools;
-use crate::base::{Result, Version};
-use crate::cuda::Suffix;
+use crate::base::Result;
+use crate::cuda::{Suffix, Tested};
 use crate::exec::{Artifact, Keep, Label, Step};
 use crate::inputs::FlagUse;
 use crate::inspect::PARTIAL_MARK;
@@ -28,8 +29,7 @@ pub struct NvccCall<'a> {
     /// The file that the call is for.
     pub output: String,
     pub share_ptx: bool,
-    /// The nvcc releases whose fingerprints can be trusted.
-    pub fingerprinted: &'a [Version],
+    pub tested: &'a Tested,
     /// What `--kernels` asks for.
     pub kernels: &'a [String],
     pub flags: Arc<FlagUse>,
@@ -42,6 +42,7 @@ pub struct NvccCall<'a> {
 pub enum Role {
     Plain,
     Cicc(Arc<Cicc>),
+    Ptxas(Arc<Ptxas>),
     Host(Arc<HostParts>),
 }
 
@@ -108,6 +109,8 @@ impl NvccCall<'_> {
             step.outputs.extend((with_id == Some(at)).then(|| (MODULE_ID.to_owned(), Keep::Transient)));
             let role = match phase.kind {
                 PhaseKind::Cicc => self.cicc_role(script, phase, &mut step)?,
+                PhaseKind::Ptxas => Ptxas::new(phase, |path| self.names.fill(path), &self.tested.ptxas)
+                    .map_or(Role::Plain, |ptxas| Role::Ptxas(Arc::new(ptxas))),
                 PhaseKind::Host => self.host_role(&step, &inputs, &steps),
                 _ => Role::Plain,
             };
@@ -118,7 +121,7 @@ impl NvccCall<'_> {
 
     fn cicc_role(&self, script: &Script, phase: &Phase, step: &mut Step) -> Result<Role> {
         let fill = |path: &str| self.names.fill(path);
-        let Some(cicc) = Cicc::new(script, phase, fill, self.fingerprinted, self.kernels) else {
+        let Some(cicc) = Cicc::new(script, phase, fill, &self.tested.cicc, self.kernels) else {
             if self.kernels.is_empty() {
                 return Ok(Role::Plain);
             }
@@ -219,7 +222,7 @@ mod tests {
             objects: &[],
             output: "out/k.o".to_owned(),
             share_ptx,
-            fingerprinted: &[],
+            tested: &Tested::default(),
             kernels: &[],
             flags: Arc::default(),
             provenance: &Provenance::signed_by("a cache"),

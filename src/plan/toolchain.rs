@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::base::{Platform, Version};
 use crate::config::{Config, Library, PYTHON, TORCH};
+use crate::cuda::Tested;
 use crate::exec::{Label, Mount, Needs, Step};
 use crate::fetch::{Part, Prefix, PrefixKind, RELATIVE_GCC, on_locked_loader};
 use crate::inspect::Manylinux;
@@ -61,8 +62,8 @@ pub struct Toolchain {
     pub shared_runtime: bool,
     /// nvcc's flag for `cuda.compress`.
     pub compress: Option<String>,
-    /// The nvcc releases of this toolkit whose fingerprints can be trusted. Other toolkits' rows reach no key.
-    pub fingerprinted: Vec<Version>,
+    /// Only the releases of this toolkit, so that other toolkits' rows reach no key.
+    pub tested: Tested,
 }
 
 fn python_headers(lock: &Lock, resolution: &Resolution) -> Option<(Version, LockedLibrary)> {
@@ -118,8 +119,10 @@ impl Toolchain {
             libraries: library(TORCH, wanted, Part::Libraries),
             facts,
         });
-        let mut fingerprinted = config.tables.fingerprinted();
-        fingerprinted.retain(|nvcc| nvcc.starts_with(&resolution.cuda.first(2)));
+        let mut tested = config.tables.tested();
+        for releases in [&mut tested.cicc, &mut tested.ptxas] {
+            releases.retain(|release| release.starts_with(&resolution.cuda.first(2)));
+        }
         let floor = PrefixKind::Floor(resolution.slot.build, Manylinux::new(&config.glibc, resolution.slot.platform));
         Self {
             floor: Mount::new("floor", Prefix { packages: lock.packages(&resolution.toolchain), kind: floor }),
@@ -129,7 +132,7 @@ impl Toolchain {
             python: python_headers(lock, resolution),
             has_extensions: config.extensions().next().is_some(),
             torch,
-            fingerprinted,
+            tested,
             shared_runtime: config.shared_runtime,
             compress: config.compress_flag(&resolution.cuda),
             libraries,

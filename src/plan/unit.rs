@@ -196,7 +196,7 @@ impl CompileSettings<'_> {
             flags: flags.clone(),
             processor: flags.uses.is_native.then(limits::processor).transpose()?,
             share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
-            fingerprinted: toolchain.fingerprinted.clone(),
+            tested: toolchain.tested.clone(),
         })
     }
 

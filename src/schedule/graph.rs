@@ -93,8 +93,8 @@ impl Graph {
     }
 
     /// For a planning node that now knows better what it will take.
-    pub fn set_cost(&mut self, node: NodeIndex, cost: Duration) {
-        self.nodes[node].cost = cost;
+    pub fn set_cost(&mut self, node: NodeIndex, cost: Duration) -> Duration {
+        std::mem::replace(&mut self.nodes[node].cost, cost)
     }
 
     fn cuts_waits_short(&self, state: State) -> bool {
@@ -176,6 +176,18 @@ impl Graph {
                 _ => {}
             }
         }
+    }
+
+    /// How many cores the other nodes would keep busy while this one works. One with less before it counts in part.
+    pub fn load_beside(&self, node: NodeIndex) -> f64 {
+        let own = self.nodes[node].priority().as_secs_f64();
+        let others = self.nodes.node_indices().filter(|other| *other != node).map(|other| &self.nodes[other]);
+        let share = |entry: &Entry| match entry.state {
+            State::Waiting(_) | State::Ended(_) => 0.0,
+            State::Queued(Need::Source) => 1.0,
+            _ => (entry.priority().as_secs_f64() / own).min(1.0),
+        };
+        others.map(share).sum()
     }
 
     pub fn is_planning(&self) -> bool {

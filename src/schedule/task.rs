@@ -149,8 +149,14 @@ impl Task {
         receiver
     }
 
-    pub fn set_cost(&mut self, cost: Duration) {
-        guard(&self.scheduler.state).graph.set_cost(self.id, cost);
+    /// Returns the cost that it had.
+    pub fn set_cost(&mut self, cost: Duration) -> Duration {
+        guard(&self.scheduler.state).graph.set_cost(self.id, cost)
+    }
+
+    /// How many cores the rest of the build would keep busy while this node works.
+    pub fn load_beside(&self) -> f64 {
+        guard(&self.scheduler.state).graph.load_beside(self.id)
     }
 
     /// Waits for all of `nodes`, or only for the first failure unless the build keeps going.

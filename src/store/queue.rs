@@ -113,6 +113,13 @@ impl Queue {
         }
     }
 
+    /// How many steps of other processes run or wait.
+    pub fn others(&self) -> usize {
+        let is_others = |name: &&String| Entry::parse(name).is_some_and(|entry| entry.process != std::process::id());
+        let names = self.names(None).unwrap_or_default();
+        names.iter().filter(is_others).filter(|name| !Held::remove_if_abandoned(&self.directory.join(name))).count()
+    }
+
     /// Takes a core only if nobody is waiting for it, and the memory is sure to suffice.
     pub fn take_spare(&self, demand: Demand) -> Result<Option<Ticket>> {
         create_directory(&self.directory)?;

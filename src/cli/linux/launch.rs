@@ -75,14 +75,14 @@ impl Call {
         let config = develop.filter(|one| !one.has_no_project_cache).and_then(|one| project_config(&one.project).ok());
         develop.map(|one| one.sharing.clone()).unwrap_or_default().open(context, config.as_ref())?;
         let project = develop.map(|one| one.project.clone());
-        let fingerprinted = move || match project.as_deref().map(project_config) {
-            Some(config) => Ok(config.map(|config| config.tables.fingerprinted()).unwrap_or_default()),
-            None => Ok(Tables::load(None)?.fingerprinted()),
+        let tested = move || match project.as_deref().map(project_config) {
+            Some(config) => Ok(config.map(|config| config.tables.tested()).unwrap_or_default()),
+            None => Ok(Tables::load(None)?.tested()),
         };
         Ok(Surroundings {
             fetcher: context.fetcher()?.clone(),
             shortcuts: super::reuse::shortcuts(develop.is_none_or(|one| !one.forbids_reuse))?,
-            fingerprinted: Box::new(fingerprinted),
+            tested: Box::new(tested),
             prerequisite: self.guard(compiler).map(|guard| guard.stamp(compiler).display().to_string()),
         })
     }

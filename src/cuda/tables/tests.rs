@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn every_row_names_its_source() {
     let root = Tables::built_in().unwrap();
-    let mut rows: Vec<&Node> = ["gpu", "cuda", "jetpack", "fault", "fingerprint"]
+    let mut rows: Vec<&Node> = ["gpu", "cuda", "jetpack", "fault", "fingerprint", "ptxas"]
         .iter()
         .flat_map(|name| root.section(name).unwrap())
         .collect();

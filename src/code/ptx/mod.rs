@@ -1,9 +1,14 @@
-//! The little that is read from PTX, or changed in it.
+//! What is read from PTX, or changed in it.
+
+mod cut;
+mod module;
+mod numbers;
 
 use std::collections::BTreeSet;
 
 use memchr::memmem;
 
+pub use self::cut::Cut;
 use super::names::has_made_up_name;
 use super::tokens::{Kind, line_length, tokens};
 use crate::base::{Result, Version};
