@@ -1,71 +1,86 @@
-//! Guesses where an edit lies. A wrong guess costs only time.
+//! Guesses which kernels an edit reached, before the front end has run. A wrong guess costs only time.
 
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+
+use imara_diff::{Algorithm, Diff, InternedInput};
+use memchr::memmem;
+
+use super::device::{Line, Survey, line};
 use super::lines::{CodeLine, code_lines};
-use super::tokens::{Kind, Token, tokens};
 
-/// Where the first changed line of `new` first differs. A change of digits alone may be that of `__LINE__` if lines moved.
-fn first_change(old: &[u8], new: &[u8]) -> Option<usize> {
-    let differ = |(before, after): &(CodeLine, CodeLine)| old[before.range.clone()] != new[after.range.clone()];
-    let (before, after) = code_lines(old).into_iter().zip(code_lines(new)).find(differ)?;
-    let (start, lines_moved) = (after.range.start, old[..before.range.start] != new[..after.range.start]);
-    let (before, after) = (&old[before.range], &new[after.range]);
-    let letters = |line: &[u8]| Vec::from_iter(line.iter().copied().filter(|byte| !byte.is_ascii_digit()));
-    if lines_moved && letters(before) == letters(after) {
-        return None;
+/// A statement that goes on for more lines than this is not traced back.
+const LONGEST_STATEMENT: usize = 8;
+
+/// The stretches of the old lines that are gone. One that is empty tells where lines were added.
+fn changes(old: &[&[u8]], new: &[&[u8]]) -> Vec<Range<usize>> {
+    let start = old.iter().zip(new).take_while(|(one, other)| one == other).count();
+    let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(one, other)| one == other).count();
+    let mut input = InternedInput::<&[u8]>::default();
+    input.update_before(old[start..old.len() - end].iter().copied());
+    input.update_after(new[start..new.len() - end].iter().copied());
+    let diff = Diff::compute(Algorithm::Myers, &input);
+    diff.hunks().map(|hunk| start + hunk.before.start as usize..start + hunk.before.end as usize).collect()
+}
+
+/// The places in `survey`, which is that of the `old` text, of the kernels that have code from an edited line.
+pub fn edited_kernels(old: &[u8], new: &[u8], survey: &Survey) -> BTreeSet<usize> {
+    fn texts<'a>(text: &'a [u8], lines: &[CodeLine]) -> Vec<&'a [u8]> {
+        lines.iter().map(|line| &text[line.range.clone()]).collect()
     }
-    Some(start + before.iter().zip(after).take_while(|(one, other)| one == other).count())
-}
-
-/// The name of a `__device__` or `__global__` function, from the tokens before its body.
-fn device_function<'a>(head: &[Token<'a>]) -> Option<&'a [u8]> {
-    head.windows(2).find(|two| two[0].is("(") && two[1].is_any(&["device", "global"]))?;
-    let mut depth = 0;
-    let name = head.windows(2).find(|two| {
-        depth += two[0].nesting();
-        depth == 0 && two[0].kind == Kind::Word && !two[0].is("__attribute__") && two[1].is("(")
-    });
-    name.map(|two| two[0].text)
-}
-
-/// The device function whose body holds the first difference between two preprocessed texts.
-pub fn edited_device_function<'a>(old: &[u8], new: &'a [u8]) -> Option<&'a [u8]> {
-    let (mut open, mut head) = (Vec::new(), Vec::new());
-    for token in tokens(&new[..first_change(old, new)?]).filter(|token| token.kind != Kind::Directive) {
-        match token.text {
-            b"{" => open.push(device_function(&head)),
-            b"}" => _ = open.pop(),
-            b";" => {}
-            _ => {
-                head.push(token);
-                continue;
-            }
+    let lines = code_lines(old);
+    let before = texts(old, &lines);
+    let ends_statement = |at: &usize| before[*at].trim_ascii_end().last().is_some_and(|last| b";{}".contains(last));
+    let (mut edited, mut gaps) = (HashSet::<Line>::new(), Vec::new());
+    for change in changes(&before, &texts(new, &code_lines(new))) {
+        let earlier = (0..change.start).rev().take(LONGEST_STATEMENT).take_while(|at| !ends_statement(at));
+        let statement = earlier.last().unwrap_or(change.start)..change.end;
+        // A constant may have a new value in only some instances.
+        let is_code = |at: &usize| memmem::find(before[*at], b"constexpr").is_none();
+        edited.extend(statement.filter(is_code).map(|at| line(lines[at].origin)));
+        if change.is_empty() && (1..lines.len()).contains(&change.start) {
+            gaps.push([change.start - 1, change.start].map(|at| line(lines[at].origin)));
         }
-        head.clear();
     }
-    open.into_iter().flatten().next()
+    let is_inside = |lines: &HashSet<Line>, [above, below]: &[Line; 2]| {
+        let goes_on = lines.iter().any(|one| one.0 == below.0 && one.1 >= below.1);
+        goes_on
+            && lines.iter().any(|one| one.0 == above.0 && one.1 <= above.1)
+            && (lines.contains(above) || lines.contains(below))
+    };
+    let is_edited = |lines: &HashSet<Line>| !lines.is_disjoint(&edited) || gaps.iter().any(|gap| is_inside(lines, gap));
+    let functions = Vec::from_iter(survey.lines.iter().filter(|(_, lines)| is_edited(lines)).map(|(item, _)| item));
+    let is_reached = |place: &usize| functions.iter().any(|item| survey.kernels[*place].items.contains(*item));
+    (0..survey.kernels.len()).filter(is_reached).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::unshown::Unshown;
     use super::*;
 
-    const TEXT: &str = "namespace n {\ntemplate <int N> __attribute__((device)) int helper(int a) {\nif (a) {\nreturn 12;\n}\n}\n\
-        int host() {\nreturn 34;\n}\n}";
-
-    fn edited(old: &str, new: &str) -> Option<String> {
-        let new = TEXT.replace(old, new);
-        edited_device_function(TEXT.as_bytes(), new.as_bytes()).map(|name| String::from_utf8_lossy(name).into_owned())
-    }
+    const TEXT: &str = "# 1 \"k.cu\"\ntemplate <int N> int helper() {\nif constexpr (N == 1) {\nf(1,\n2);\n}\nreturn 3;\n}\n\
+        void a() {\nconstexpr int n = 4;\nhelper<1>(); }\nvoid b() { helper<2>(); }\nint host() {\nreturn 5;\n}";
+    const DEVICE_FILE: &str = "# 1 \"k.cu\"\n___device__(static) int one(){\n# 3\nf(1, 2);\n# 6\nreturn 3;\n# 7\n}\n\
+        # 1\n___device__(static) int two(){\n# 6\nreturn 3;\n# 7\n}\n\
+        # 8\n__global__ void a(){\n# 9\nint n;\n# 10\none(); }\n# 11\n__global__ void b(){ two(); }";
 
     #[test]
-    fn only_an_edit_inside_a_device_function_names_it() {
-        for (old, new) in [("12", "13"), ("return 12;", "a++;\nreturn 12;")] {
-            assert_eq!(edited(old, new).as_deref(), Some("helper"), "{new}");
-        }
-        for (old, new) in
-            [("34", "35"), ("template", "int more;\ntemplate"), ("return 12", "\nreturn 13"), ("12", "12")]
-        {
-            assert_eq!(edited(old, new), None, "{new}");
+    fn an_edit_reaches_the_instances_that_have_its_statement() {
+        let survey = Survey::new(DEVICE_FILE.as_bytes(), &Unshown::default());
+        for (old, new, expected) in [
+            ("2);", "7);", &[0][..]),
+            ("2);", "2);\ng();", &[]),
+            ("return 3", "return 7", &[0, 1]),
+            ("return 3", "g();\nreturn 3", &[0, 1]),
+            ("helper<2>", "helper<3>", &[1]),
+            ("void a()", "void new_kernel() {}\nvoid a()", &[]),
+            ("n = 4", "n = 7", &[]),
+            ("return 5", "return 7", &[]),
+            ("void a", "\n\n  void a", &[]),
+        ] {
+            let found = edited_kernels(TEXT.as_bytes(), TEXT.replace(old, new).as_bytes(), &survey);
+            assert_eq!(Vec::from_iter(found), expected, "{new}");
         }
     }
 }

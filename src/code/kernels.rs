@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::bodies::{KernelDefinition, kernel_definitions};
 use super::device::DeviceFile;
-use super::tokens::{Kind, Token, tokens};
+use super::tokens::{Kind, Token, unquoted};
 
 const REFUSE: &str = "__cudabuild_refuse";
 const MESSAGE: &str = "cudabuild: this build left out the kernel %s\n";
@@ -33,56 +34,12 @@ static __attribute__((device)) __attribute__((always_inline)) inline void __cuda
 }
 "#;
 
-/// Whether a braced group that this follows was part of a type or a constraint, and so no function's body.
-fn continues_declarator(next: &Token) -> bool {
-    next.is_any(&[">", ",", "(", ")", "&", "|", ".", "{", "=", "?", "+", "-", "*", "<", "!"])
-}
-
-/// Where the body of a declaration opens. `rest` starts inside the declaration, and outside any bracket.
-fn body_start<'a>(rest: &mut std::iter::Peekable<impl Iterator<Item = Token<'a>>>) -> Option<usize> {
-    let (mut depth, mut opened) = (0, 0);
-    while let Some(token) = rest.next() {
-        if depth == 0 && token.is("{") {
-            opened = token.end();
-        }
-        depth += token.nesting();
-        if depth < 0 || depth == 0 && token.is(";") {
-            return None;
-        }
-        if depth == 0 && token.is("}") && !rest.peek().is_some_and(continues_declarator) {
-            return Some(opened);
-        }
-    }
-    None
-}
-
-/// Where each `__global__` function's body opens.
-fn kernel_bodies(text: &[u8]) -> Vec<usize> {
-    const GLOBAL: [&str; 6] = ["__attribute__", "(", "(", "global", ")", ")"];
-    let mut rest = tokens(text).filter(|token| !matches!(token.kind, Kind::Directive | Kind::Comment)).peekable();
-    let (mut bodies, mut matched) = (Vec::new(), 0);
-    while let Some(token) = rest.next() {
-        matched = if token.is(GLOBAL[matched]) { matched + 1 } else { usize::from(token.is(GLOBAL[0])) };
-        if matched == GLOBAL.len() {
-            bodies.extend(body_start(&mut rest));
-            matched = 0;
-        }
-    }
-    bodies
-}
-
 fn name_test(wanted: &str) -> String {
     let escaped: String = wanted.bytes().map(|byte| format!("\\{byte:03o}")).collect();
     let length = wanted.len();
     format!(
         "::__cudabuild_find(__PRETTY_FUNCTION__, (int)sizeof(__PRETTY_FUNCTION__) - {length}, \"{escaped}\", {length})"
     )
-}
-
-/// The text of a string literal. A name holds no escape but those of quotes and backslashes, short of odd characters.
-fn unquoted(literal: &[u8]) -> String {
-    let text = String::from_utf8_lossy(literal.get(1..literal.len() - 1).unwrap_or_default());
-    text.replace("\\\"", "\"").replace("\\'", "'").replace("\\\\", "\\")
 }
 
 struct Kernel {
@@ -105,7 +62,7 @@ impl<'a> Trimmed<'a> {
     pub fn text(text: &[u8], wanted: &[String], kept: &BTreeSet<usize>) -> Option<Vec<u8>> {
         let test = wanted.iter().map(|one| name_test(one)).collect::<Vec<_>>().join(" || ");
         let (mut trimmed, mut at) = (PRELUDE.as_bytes().to_vec(), 0);
-        for (definition, body) in kernel_bodies(text).into_iter().enumerate() {
+        for (definition, KernelDefinition { body, .. }) in kernel_definitions(text).into_iter().enumerate() {
             let end = if kept.contains(&definition) { "" } else { "__builtin_unreachable();" };
             let refuse = format!("::{REFUSE}({definition}, __PRETTY_FUNCTION__);");
             trimmed.extend_from_slice(&text[at..body]);
@@ -135,7 +92,7 @@ impl<'a> Trimmed<'a> {
         // The front end writes a long string as several literals.
         let is_literal = |token: &&Token| token.kind == Kind::Literal;
         let pieces = with_variables.skip_while(|token| !is_literal(token)).take_while(is_literal);
-        let name: String = pieces.map(|piece| unquoted(piece.text)).collect();
+        let name = String::from_utf8_lossy(&Vec::from_iter(pieces.flat_map(|piece| unquoted(piece.text)))).into_owned();
         (!name.is_empty()).then_some(Kernel { name, definition, item })
     }
 
@@ -181,16 +138,6 @@ impl<'a> Trimmed<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_the_bodies_of_kernels_are_found() {
-        let text = "G void declared(int = f({1})); void host() { \"G {\"; } \
-            template <class T> G enable_if_t<is<T>{} && x<T>{}> a(T) requires requires(T t) { t; } {@ { } } \
-            extern \"C\" G\n# 4 \"k.cu\"\nvoid __attribute__((launch_bounds(N{}))) b() {@} ::T c() {}";
-        let text = text.replace('G', "__attribute__((global))");
-        let marks: Vec<usize> = text.match_indices('@').map(|(at, _)| at).collect();
-        assert_eq!(kernel_bodies(text.as_bytes()), marks);
-    }
 
     #[test]
     fn the_wanted_text_stays_text_and_no_line_moves() {

@@ -6,20 +6,11 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::tokens::{line_length, tokens};
-use crate::base::{Digest, replaced};
+use crate::base::{Digest, Facts};
 
 /// The words by which code may ask where it stands. `__LINE__` is not among them, as the preprocessor has replaced it.
 pub(super) const POSITION_WORDS: [&str; 4] =
     ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "source_location"];
-
-/// With their types.
-const POSITION_BUILTINS: [(&str, &str); 5] = [
-    ("__builtin_LINE", "unsigned"),
-    ("__builtin_COLUMN", "unsigned"),
-    ("__builtin_FILE_NAME", "const char*"),
-    ("__builtin_FILE", "const char*"),
-    ("__builtin_source_location", "const void*"),
-];
 
 /// Where some words occur in a text. One search of the whole is much faster than one for each line.
 pub(super) struct Sightings(Peekable<std::vec::IntoIter<usize>>);
@@ -39,8 +30,10 @@ impl Sightings {
 }
 
 /// A line without its indentation. One that opens a raw string or a comment goes on to where that ends.
-pub(super) struct CodeLine {
+pub(super) struct CodeLine<'a> {
     pub range: Range<usize>,
+    /// Its file and its number there.
+    pub origin: (&'a [u8], u32),
     pub is_system: bool,
 }
 
@@ -48,6 +41,13 @@ pub(super) struct CodeLine {
 pub(super) fn marker_flags(line: &[u8]) -> Option<&[u8]> {
     let [b'#', b' ', b'0'..=b'9', ..] = line else { return None };
     Some(line.iter().rposition(|byte| *byte == b'"').map_or(&[][..], |quote| &line[quote + 1..]))
+}
+
+/// The line and the file that a marker names.
+pub(super) fn marker(line: &[u8]) -> Option<(u32, &[u8])> {
+    let rest = &line[2.min(line.len())..line.len() - marker_flags(line)?.len()];
+    let (number, file) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    Some((str::from_utf8(number).ok()?.parse().ok()?, file.trim_ascii()))
 }
 
 /// The length of the first line, with the lines that its tokens run into.
@@ -64,27 +64,33 @@ fn joined_length(text: &[u8]) -> usize {
     end
 }
 
-pub(super) fn code_lines(text: &[u8]) -> Vec<CodeLine> {
+pub(super) fn code_lines(text: &[u8]) -> Vec<CodeLine<'_>> {
     let (mut lines, mut start, mut is_system) = (Vec::new(), 0, false);
+    let mut origin = (&[][..], 1_u32);
     let mut openings = Sightings::new(text, &["R\"", "/*"]);
     while start < text.len() {
         let mut end = start + line_length(&text[start..]);
         if let Some(flags) = marker_flags(&text[start..end]) {
             is_system = flags.contains(&b'3');
+            origin = marker(&text[start..end]).map_or(origin, |(line, file)| (file, line));
         } else {
+            let mut more_lines = 0;
             if openings.within(&(start..end)) {
                 end = start + joined_length(&text[start..]);
+                more_lines = memchr::memchr_iter(b'\n', &text[start..end]).count();
             }
             let length = text[start..end].trim_ascii_start().len();
             if length > 0 {
-                lines.push(CodeLine { range: end - length..end, is_system });
+                lines.push(CodeLine { range: end - length..end, origin, is_system });
             }
+            origin.1 = origin.1.wrapping_add(1 + more_lines as u32);
         }
         start = end + 1;
     }
     lines
 }
 
+/// The same code, with every line at the start of line 1 of one file.
 fn flat_text(text: &[u8], lines: &[CodeLine]) -> Vec<u8> {
     let mut flat = Vec::with_capacity(text.len());
     for line in lines {
@@ -93,15 +99,6 @@ fn flat_text(text: &[u8], lines: &[CodeLine]) -> Vec<u8> {
         flat.push(b'\n');
     }
     flat
-}
-
-/// The same code, with every line at the start of line 1 of one file. There a position would be wrong, so it is made a
-/// value that only a running program has, and an attribute that depends on it fails to compile.
-pub fn flatten(text: &[u8]) -> Vec<u8> {
-    let unknowable = |flat: Vec<u8>, (builtin, kind): &(&str, &str)| {
-        replaced(&flat, builtin, format!("(({kind}(*)())0)").as_bytes())
-    };
-    POSITION_BUILTINS.iter().fold(flat_text(text, &code_lines(text)), unknowable)
 }
 
 fn without_directories(text: &[u8]) -> Vec<u8> {
@@ -130,9 +127,6 @@ pub struct Outline {
     pub code_less_paths: Digest,
     /// Of all that flattening removes.
     pub layout: Digest,
-    /// Outside system headers, which mostly only offer the means.
-    pub asks_for_position: bool,
-    /// In any file.
     pub may_ask_for_position: bool,
 }
 
@@ -140,14 +134,12 @@ impl Outline {
     pub fn of(text: &[u8]) -> Self {
         let (lines, mut position_words) = (code_lines(text), Sightings::new(text, &POSITION_WORDS));
         let (mut layout, mut at) = (Vec::new(), 0);
-        let (mut asks_for_position, mut may_ask_for_position) = (false, false);
+        let mut may_ask_for_position = false;
         for line in &lines {
             layout.extend_from_slice(&text[at..line.range.start]);
             layout.push(0);
             at = line.range.end;
-            let asks = position_words.within(&line.range);
-            asks_for_position |= asks && !line.is_system;
-            may_ask_for_position |= asks;
+            may_ask_for_position |= position_words.within(&line.range);
         }
         // A raw string moves the lines after it without any gap changing.
         layout.extend(memchr::memchr_iter(b'\n', text).count().to_le_bytes());
@@ -156,8 +148,16 @@ impl Outline {
             code: Digest::of(&flat),
             code_less_paths: Digest::of(without_directories(&flat)),
             layout: Digest::of(layout),
-            asks_for_position,
             may_ask_for_position,
+        }
+    }
+
+    /// Two texts with the same meaning differ in no value that code could compute.
+    pub fn meaning(&self) -> Digest {
+        if self.may_ask_for_position {
+            Facts::default().add("", self.code).add("", self.layout).key()
+        } else {
+            self.code
         }
     }
 }
@@ -165,6 +165,10 @@ impl Outline {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn flatten(text: &[u8]) -> Vec<u8> {
+        flat_text(text, &code_lines(text))
+    }
 
     fn outline(text: &str) -> Outline {
         Outline::of(text.as_bytes())
@@ -204,11 +208,16 @@ mod tests {
     }
 
     #[test]
-    fn only_the_users_code_asks_for_its_position() {
-        assert!(
-            !outline("# 1 \"source_location\" 3\nint f(int = __builtin_LINE());\n# 2 \"k.cu\"\nf();").asks_for_position
-        );
-        assert!(outline("# 2 \"k.cu\"\nstd::source_location::current();").asks_for_position);
+    fn layout_has_a_meaning_only_for_code_that_may_ask_for_its_position() {
+        let moves = |text: &str| outline(text).meaning() != outline(&format!("\n{text}")).meaning();
+        assert!(moves("int f(int = __builtin_LINE());") && moves("std::source_location::current();") && !moves("f();"));
+    }
+
+    #[test]
+    fn lines_are_counted_from_their_markers() {
+        let lines = code_lines(b"# 7 \"a b.h\" 1 3\n\nx = R\"(\n)\";\ny;\n# 2 \"k.cu\"\nz;");
+        let origins = Vec::from_iter(lines.iter().map(|line| (str::from_utf8(line.origin.0).unwrap(), line.origin.1)));
+        assert_eq!(origins, [("\"a b.h\"", 8), ("\"a b.h\"", 10), ("\"k.cu\"", 2)]);
     }
 
     proptest::proptest! {

@@ -1,28 +1,37 @@
 //! Reads and rewrites the files that pass between nvcc's phases. Nothing here touches the machine.
 
+mod bodies;
 pub mod cubin;
 mod definitions;
 mod device;
 mod directories;
 mod edit;
 mod fatbin;
+mod guards;
 mod host;
 mod kernels;
 mod lines;
 mod names;
 pub mod ptx;
+mod stub;
 mod time;
 mod tokens;
+mod unshown;
 mod whole;
 
+pub use bodies::{KernelDefinition, kernel_definitions};
 pub use definitions::Distinction;
-pub use device::{DeviceFile, Reached};
+pub use device::{Kernel, Survey};
 pub use directories::{HiddenDirectories, asks_for_path};
-pub use edit::edited_device_function;
+pub use edit::edited_kernels;
 pub use fatbin::FatbinSource;
+pub use guards::{Choice, Known, OWN_NAMES};
 pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;
-pub use lines::{Outline, flatten};
+pub use lines::Outline;
+pub use names::with_module_id;
+pub use stub::true_stub;
 pub use time::{TIME_MACROS, holds_time};
 pub use tokens::{Kind as TokenKind, mentions, source_tokens, tokens};
+pub use unshown::Unshown;
 pub use whole::{InParts, RunsWhole};

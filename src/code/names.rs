@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use memchr::memmem;
 
-use super::tokens::Token;
+use super::tokens::{Kind, Token, tokens};
+use crate::base::replaced;
 
 pub(super) const STARTS: [&str; 3] = ["__T", "__C", LOCAL];
 const LOCAL: &str = "__cuda_local_var_";
@@ -24,6 +25,28 @@ pub(super) fn has_made_up_name(output: &[u8]) -> bool {
         memmem::find_iter(output, start).any(|at| output.get(at + start.len()).is_some_and(u8::is_ascii_digit))
     };
     STARTS.iter().any(is_numbered)
+}
+
+/// The device file or the PTX of the same text under another module id, which is in the names of what other files cannot
+/// see. A string keeps its text, as PTX holds it as numbers.
+pub fn with_module_id(text: Vec<u8>, old: &str, new: &str) -> Vec<u8> {
+    if old == new || old.is_empty() || memmem::find(&text, old.as_bytes()).is_none() {
+        return text;
+    }
+    let (mut renamed, mut at) = (Vec::with_capacity(text.len()), 0);
+    let has_id = |token: &Token| {
+        matches!(token.kind, Kind::Word | Kind::Comment) && memmem::find(token.text, old.as_bytes()).is_some()
+    };
+    for token in tokens(&text).filter(has_id) {
+        let rename = |word: Vec<u8>, start: &str| {
+            let [old, new] = [old, new].map(|id| format!("{}{start}{id}", start.len() + id.len()));
+            replaced(&word, &old, new.as_bytes())
+        };
+        renamed.extend_from_slice(&text[at..token.start]);
+        renamed.extend(["_INTERNAL", "_GLOBAL__N_"].into_iter().fold(token.text.to_vec(), rename));
+        at = token.end();
+    }
+    [&renamed, &text[at..]].concat()
 }
 
 /// A user may spell a name alike. That of a function, a type or an enumerator reaches `__PRETTY_FUNCTION__`, where gcc may
@@ -61,5 +84,17 @@ impl<'a> Renumbering<'a> {
         // No source can spell a word that starts with `@`.
         to.extend_from_slice(format!("@{}@", self.0.entry(word).or_insert(next)).as_bytes());
         to.extend_from_slice(&word[length..]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_module_id_changes_in_names_and_not_in_strings() {
+        let text = "_ZN11_INTERNAL_a1fEv(\"11_INTERNAL_a\"); x_a; // _ZN13_GLOBAL__N__a1kE";
+        let renamed = "_ZN12_INTERNAL_bc1fEv(\"11_INTERNAL_a\"); x_a; // _ZN14_GLOBAL__N__bc1kE";
+        assert_eq!(with_module_id(text.into(), "_a", "_bc"), renamed.as_bytes());
     }
 }

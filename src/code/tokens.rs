@@ -68,6 +68,34 @@ pub fn mentions(text: &[u8], words: &[&str]) -> bool {
     has_one(text) && source_tokens(text).any(|token| token.kind != Kind::Comment && has_one(token.text))
 }
 
+/// The bytes of a string literal as the front end writes it, which is with simple and octal escapes.
+pub fn unquoted(literal: &[u8]) -> Vec<u8> {
+    let (mut rest, mut bytes) = (literal.get(1..literal.len() - 1).unwrap_or_default(), Vec::new());
+    while let [first, after @ ..] = rest {
+        let digits = after.iter().take(3).take_while(|byte| matches!(byte, b'0'..=b'7'));
+        let (byte, length) = match (first, after.first(), digits.clone().count()) {
+            (b'\\', Some(letter), 0) => {
+                (b"abtnvfr".iter().position(|one| one == letter).map_or(*letter, |at| at as u8 + 7), 1)
+            }
+            (b'\\', _, length) => (digits.fold(0, |value: u8, digit| value.wrapping_mul(8) | (digit - b'0')), length),
+            _ => (*first, 0),
+        };
+        bytes.push(byte);
+        rest = &after[length..];
+    }
+    bytes
+}
+
+/// The length of the bracketed group that `tokens` starts with.
+pub fn group_length(tokens: &[Token]) -> usize {
+    let mut depth = 0;
+    let is_end = |token: &Token| {
+        depth += token.nesting();
+        depth <= 0
+    };
+    tokens.iter().position(is_end).map_or(tokens.len(), |end| end + 1)
+}
+
 fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || byte >= 0x80
 }
@@ -144,6 +172,11 @@ mod tests {
         let found: Vec<_> = tokens(text.as_bytes()).map(|token| str::from_utf8(token.text).unwrap()).collect();
         let raw = "u8R\"x()\"\n# 1)x\"";
         assert_eq!(found, ["a", "1'000", "'\"'", "\"b\\\"{\"", raw, "/* ' */", "FOOR", "\"(\"", "#pragma x", "}"]);
+    }
+
+    #[test]
+    fn escapes_are_undone() {
+        assert_eq!(unquoted(br#""a\n\\\"\'\303\2511\0""#), b"a\n\\\"'\xc3\xa91\0");
     }
 
     #[test]

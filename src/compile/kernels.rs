@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::fingerprint::{FrontEnd, is_from_optimiser};
+use super::cicc::{FrontEnd, is_from_optimiser};
 use super::log::diagnostics;
 use crate::base::{Kind, Result};
 use crate::code::{Trimmed, ptx};

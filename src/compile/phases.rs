@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::earlier::Prospect;
-use super::fingerprint::FrontEnd;
+use super::cicc::{FrontEnd, Prospect};
 use super::host;
 use super::inputs::Inputs;
 use super::log::merge_logs;
 use super::ptxas;
 use crate::base::Result;
 use crate::exec::{Artifact, Engine, Outputs, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph, Wire};
+use crate::plan::{Cicc, HostParts, PhaseKind, PlannedStep, Ptxas, Role, StepGraph, Wire};
 use crate::schedule::{Node, Task};
 
 /// What a whole nvcc call gave.
@@ -44,6 +43,12 @@ impl From<StepResult> for PhaseResult {
     }
 }
 
+impl From<(StepResult, bool)> for PhaseResult {
+    fn from((result, is_done_in_parts): (StepResult, bool)) -> Self {
+        Self { result, is_done_in_parts, ..Self::default() }
+    }
+}
+
 pub(super) type PhaseNode = Node<Arc<PhaseResult>>;
 
 /// A planned step, with the phases before it.
@@ -60,7 +65,7 @@ pub(super) struct Phase {
 pub(super) struct Added {
     pub phase: Arc<Phase>,
     pub node: PhaseNode,
-    /// For a `cicc` that stands alone. The host compile need not wait for the rest of its fingerprint.
+    /// For a `cicc` that stands alone. The host compile need not wait for its optimiser.
     prospect: Option<Node<Arc<Prospect>>>,
 }
 
@@ -107,7 +112,12 @@ impl Phase {
                 let (phase, cicc) = (self.clone(), cicc.clone());
                 Some(Node::new(Duration::ZERO, |mut task| async move {
                     let front_end = phase.front_end(&mut task, &cicc).await?;
-                    Prospect::of(&mut task, &front_end).await.map(Arc::new)
+                    let cudafe = phase
+                        .earlier
+                        .iter()
+                        .find(|one| one.phase.planned.kind == PhaseKind::Cudafe)
+                        .map(|one| one.node.any());
+                    Prospect::of(&mut task, &front_end, cudafe, phase.cost()).await.map(Arc::new)
                 }))
             }
             _ => None,
@@ -157,7 +167,7 @@ impl Phase {
     async fn run_ptxas(&self, task: &mut Task, ptxas: &Arc<Ptxas>) -> Result<PhaseResult> {
         let step = self.step(task, &[]).await?;
         match ptxas::run(task, &self.engine, ptxas, step).await? {
-            Some((result, is_done_in_parts)) => Ok(PhaseResult { result, is_done_in_parts, ..PhaseResult::default() }),
+            Some(joined) => Ok(joined.into()),
             None => Ok(self.run_plain(task).await?.into()),
         }
     }
@@ -185,16 +195,18 @@ impl Phase {
         assembly.assemble(task, &self.engine, parts, &fatbinary.result).await
     }
 
-    /// The stub, from the front end if that has run and the rest of `cicc` is likely to be skipped.
+    /// The stub, from a front end if one has run.
     async fn early_stub(&self, task: &mut Task, wire: &Wire) -> Result<Artifact> {
-        let cicc = &self.earlier[wire.step];
-        if let Some(prospect) = &cicc.prospect
-            && let Prospect::Likely { front, .. } = &*task.wait(prospect).await?
-        {
-            // The other phases' priorities still count a `cicc` and a `ptxas`, but this is now the longest path.
-            task.set_cost(self.cost() + self.weight * 3);
-            return front.output(&wire.output);
+        let (cicc, mut made) = (&self.earlier[wire.step], None);
+        if let Some(prospect) = &cicc.prospect {
+            made = task.wait(prospect).await?.early(task).await?;
         }
-        task.wait(&cicc.node).await?.result.output(&wire.output)
+        let made = match made {
+            Some(made) => made,
+            None => task.wait(&cicc.node).await?.result.clone(),
+        };
+        // What is left of the device code is little or can be cut up, and the host compile cannot.
+        task.set_cost(self.cost() + self.weight * 3);
+        made.output(&wire.output)
     }
 }

@@ -4,8 +4,7 @@
 
 use std::sync::Arc;
 
-use super::earlier::Prospect;
-use super::fingerprint::{FrontEnd, Text};
+use super::cicc::{FrontEnd, Prospect, Studied, Text};
 use super::kernels;
 use super::phases::{Added, Phase, PhaseNode, PhaseResult};
 use crate::base::Result;
@@ -53,7 +52,7 @@ impl Phase {
             && lower.cicc.kernels.is_empty()
             && lower.obstacle(task, &theirs.result).await?.is_none()
         {
-            let result = lower.as_full_run(front, theirs.result.output(ptx)?, &theirs.result.trace.provenance);
+            let result = lower.as_whole_run(front, theirs.result.output(ptx)?, &theirs.result.trace.provenance);
             return Ok(Some(result.into()));
         }
         let step = lower.step.with_input(&lower.cicc.text, text.clone());
@@ -72,7 +71,8 @@ impl Phase {
 
 async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult> {
     if front_end.cicc.kernels.is_empty() {
-        return Prospect::of(task, front_end).await?.settle(task, front_end).await.map(PhaseResult::from);
+        let cost = front_end.engine.last_duration(&front_end.step.label).unwrap_or_default();
+        return Prospect::of(task, front_end, None, cost).await?.settle(task, front_end).await.map(PhaseResult::from);
     }
     let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
     Ok(PhaseResult { result, kernels, ..PhaseResult::default() })
@@ -83,20 +83,17 @@ async fn match_fingerprints(task: &mut Task, lower: &FrontEnd, text: &Artifact) 
     let FrontEnd { engine, cicc, step } = lower;
     let (theirs, ours) =
         (Text::read(task, engine, step.input(&cicc.text)?).await?, Text::read(task, engine, text).await?);
-    if theirs.outline.asks_for_position || ours.outline.asks_for_position {
-        return Ok(None);
-    }
-    let nodes = [&theirs, &ours].map(|text| {
-        let (lower, file) = (lower.clone(), text.file.clone());
+    let nodes = [theirs, ours].map(|text| {
+        let lower = lower.clone();
         Node::new(Default::default(), move |mut task| async move {
-            let Some(front) = lower.run(&mut task, &file).await? else { return Ok(None) };
-            Ok(Some((lower.reached(&mut task, &front).await?.digest, front)))
+            let Some(front) = lower.run(&mut task, &text.file).await? else { return Ok(None) };
+            let (studied, file) =
+                (Studied::read(&mut task, &lower.engine, &text).await?, front.output(&lower.cicc.device_file)?);
+            Ok(Some((studied.survey(&mut task, &lower.engine, &file).await?.digest, front)))
         })
     });
     match task.wait_all(&nodes).await?.as_slice() {
-        [Some((one, _)), Some((other, front))] if one == other => {
-            Ok(lower.have_equal_ir(task, &theirs, &ours).await?.then(|| front.clone()))
-        }
+        [Some((one, _)), Some((other, front))] if one == other => Ok(Some(front.clone())),
         _ => Ok(None),
     }
 }

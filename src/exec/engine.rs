@@ -111,10 +111,15 @@ impl Engine {
         of_machine.min(*jobs as f64 / own)
     }
 
+    /// This process's part of the cores, beside the steps of the others.
+    pub fn cores_left_by_others(&self) -> f64 {
+        self.options.shared_cores.unwrap_or(self.options.jobs) as f64 / (1 + self.budget.others()) as f64
+    }
+
     /// Whether a core is likely to be idle before long. Another process may have more to come than it shows.
     pub fn has_room(&self, task: &Task) -> bool {
         let cores = self.options.shared_cores.unwrap_or(self.options.jobs);
-        self.options.jobs > 1 && task.load_beside() + 2.0 * (self.budget.others() as f64) < cores as f64
+        self.options.jobs > 1 && task.load_beside() / 2.0 + 2.0 * (self.budget.others() as f64) < cores as f64
     }
 
     /// How long a step took last time, or the same phase for another architecture.

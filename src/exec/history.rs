@@ -122,7 +122,7 @@ impl History {
     }
 
     pub fn cpu_in_this_build(&self, label: &Label) -> Option<Duration> {
-        guard(&self.runs).iter().rfind(|run| run.label == *label).map(|run| run.cpu)
+        guard(&self.runs).iter().filter(|run| run.label == *label).map(|run| run.cpu).reduce(|sum, more| sum + more)
     }
 
     /// The first ground that is given for a step stands.

@@ -1,8 +1,8 @@
-//! What the compile service must know of a `cicc` step to skip it or to trim it.
+//! What the compile service must know of a `cicc` step to run it for only some kernels.
 
 use super::phases::{Phase, PhaseKind, Script, value_after};
 use crate::base::Version;
-use crate::exec::{Keep, Step};
+use crate::exec::{Artifact, Keep, Step};
 
 /// With these, the output records positions or is compiled further with other files.
 const NEVER_SKIPPED: [&str; 8] = [
@@ -49,9 +49,6 @@ impl Script {
 }
 
 impl Cicc {
-    /// Where `front_end` writes its IR.
-    pub const IR: &str = "out/front-end.ltoir";
-
     /// `fill` gives a path of the dry run its real name. `None` if the command has an unknown form.
     pub(super) fn new(
         script: &Script,
@@ -88,7 +85,7 @@ impl Cicc {
         step
     }
 
-    /// The same command, stopped before the optimiser. It gives the messages, the stub, the device file and the IR.
+    /// The same command, stopped before the optimiser. It gives the messages, the stub and the device file.
     pub fn front_end(&self, step: &Step) -> Step {
         let (mut argv, mut rest) = (Vec::new(), step.argv.iter());
         while let Some(argument) = rest.next() {
@@ -98,18 +95,19 @@ impl Cicc {
                 _ => argv.push(argument.clone()),
             }
         }
-        argv.extend(strings!["-lto", "-o", Self::IR]);
-        let mut outputs = vec![(Self::IR.to_owned(), Keep::Transient)];
-        outputs.extend(self.stub.clone().map(|stub| (stub, Keep::Stored)));
+        argv.extend(strings!["-lto", "-o", "tmp/unused.ltoir"]);
+        let outputs = Vec::from_iter(self.stub.clone().map(|stub| (stub, Keep::Stored)));
         let label = step.label.with("front-end", &step.label.arch);
         self.with_device_file(Step { label, argv, outputs, heavy: false, ..step.clone() }, Keep::Private)
     }
 
-    /// The front end on flattened text, whose other outputs are of no use. With every header in one file, it would warn
-    /// of each unused function.
-    pub fn only_ir(&self, step: &Step) -> Step {
-        let (label, mut step) = (step.label.with("fingerprint", &step.label.arch), self.front_end(step));
-        step.argv.push("-w".to_owned());
-        Step { label, outputs: vec![(Self::IR.to_owned(), Keep::Transient)], ..step }
+    /// The same command on a text that leaves kernels out. If it has none, it is hardly more than a front end.
+    pub fn partial(&self, whole: &Step, text: Artifact, has_kernels: bool) -> Step {
+        let mut step = whole.with_input(&self.text, text);
+        for (_, keep) in step.outputs.iter_mut().filter(|(path, _)| Some(path) != self.stub.as_ref()) {
+            *keep = Keep::Private;
+        }
+        let label = whole.label.with(if has_kernels { "cicc-part" } else { "front-end" }, &whole.label.arch);
+        Step { label, heavy: has_kernels, ..step }
     }
 }

@@ -81,8 +81,9 @@ impl NvccCall<'_> {
         let mut phases: Vec<&Phase> = script.phases.iter().collect();
         phases.sort_by_key(|phase| match phase.kind {
             PhaseKind::Preprocess => (0, None),
-            PhaseKind::Cicc => (1, phase.arch),
-            _ => (2, None),
+            PhaseKind::Cudafe => (1, None),
+            PhaseKind::Cicc => (2, phase.arch),
+            _ => (3, None),
         });
         let (mut steps, mut made, mut output) = (Vec::new(), BTreeMap::<&str, Wire>::new(), None);
         // The host's text is the same for all architectures.

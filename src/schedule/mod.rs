@@ -5,4 +5,4 @@ mod slots;
 mod task;
 
 pub use slots::{Capacity, Need, Slot};
-pub use task::{Node, Task, run};
+pub use task::{AnyNode, Node, Task, run};

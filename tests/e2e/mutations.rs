@@ -8,6 +8,9 @@ use serde::Deserialize;
 
 use crate::support::*;
 
+/// With a kernel that no edit reaches, the others are compiled in part and spliced.
+const BYSTANDER: &str = "\n__global__ void bystander(int *x) { if (*x) x[1] = 7; }\n";
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Case {
@@ -24,7 +27,7 @@ impl Case {
     fn text(&self, round: usize) -> Option<String> {
         let kernel = |body| format!("__global__ void k(float *x, const float *y, int n) {{ {body} }}");
         let source = self.source.clone().or(self.body.as_ref().map(kernel)).unwrap();
-        Some(source.replace('@', self.fills.get(round)?) + "\n")
+        Some(source.replace('@', self.fills.get(round)?) + BYSTANDER)
     }
 }
 
@@ -65,12 +68,16 @@ impl Suite {
         Self { project, cases, nvcc, refused: Vec::new(), against_the_rule: Vec::new(), edits: 0, reused: 0 }
     }
 
-    /// Builds `targets`, less those whose fill nvcc refuses. Returns those for which `cicc` ran in full.
+    /// Builds `targets`, less those whose fill nvcc refuses. Returns those for which `cicc` ran whole.
     fn build(&mut self, targets: &mut Vec<String>, round: usize) -> (Ran, BTreeSet<String>) {
         let mut full = BTreeSet::new();
         loop {
-            let ran = run(self.project.command(&["realize", "-vk"]).args(&*targets));
-            full.extend(targets.iter().filter(|name| ran.stderr.contains(&format!("-o out/{name}.ptx"))).cloned());
+            let ran = run(self.project.command(&["realize", "-k"]).args(&*targets));
+            let has_run_whole = |name: &&String| {
+                let why = self.project.run(&["why", name]).ok().stdout;
+                why.lines().any(|line| line.trim_start().starts_with(&format!("cicc of {name}.cu")))
+            };
+            full.extend(targets.iter().filter(has_run_whole).cloned());
             if ran.code == Some(0) {
                 return (ran, full);
             }
@@ -117,7 +124,7 @@ fn no_edit_fools_the_fingerprint() {
         }
     }
     let Suite { nvcc, edits, reused, refused, against_the_rule, .. } = suite;
-    println!("nvcc {nvcc} passed {edits} edits, and skipped cicc for {reused}. It refused: {refused:?}");
+    println!("nvcc {nvcc} passed {edits} edits, {reused} of them with no whole run. It refused: {refused:?}");
     assert_eq!(against_the_rule, [""; 0], "these break their case's `reuse`");
     assert!(refused.is_empty() || numbers(&nvcc) < numbers("12.9") && refused.len() * 10 < edits);
 }

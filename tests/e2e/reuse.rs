@@ -55,7 +55,11 @@ fn each_edit_runs_only_the_compiler_that_it_reaches() {
     // The call makes the front end number its temporaries differently, in the stub too.
     project.edit("k.cu", "a * 2", "fmaxf(a + 1, a * a)");
     assert_eq!(compilers(&project.realize(&[])), [1, 1, 0]);
-    assert!(why(&project).contains("k.cpp1.ii changed, the device code changed"), "{}", why(&project));
+    assert!(
+        why(&project).contains("1 of 1 kernels were compiled, and 0 reused, as the edit reached most"),
+        "{}",
+        why(&project)
+    );
     project.assert_equals_clean_build(&[]);
 }
 
@@ -71,21 +75,21 @@ fn a_light_file_is_fingerprinted_only_if_its_code_just_moved() {
 }
 
 #[test]
-fn a_heavy_file_is_fingerprinted_unless_the_edit_lies_in_a_function_in_use() {
+fn a_heavy_file_is_fingerprinted_unless_the_edit_lies_in_code_that_most_kernels_have() {
     let source = "// TOP\n__device__ inline float idle(float a) { return a + 5; }\n\
         __device__ inline float step(float a) { return sinf(a) + 7; }\n\
         __global__ void k(float *x) {\n#pragma unroll\nfor (int i = 0; i < 300; ++i) x[i] = step(x[i + 1]); }\n";
     let project = Project::single("ptx", "", source);
-    assert_eq!(project.realize(&[]).ran("front-end"), 0, "a first build pays nothing");
+    assert_eq!(project.realize(&["-j1"]).ran("front-end"), 0, "a first build on a full machine pays nothing");
     project.edit("k.cu", "+ 7", "+ 8");
-    let ran = project.realize(&[]);
+    let ran = project.realize(&["-j1"]);
     assert_eq!((ran.ran("cicc"), ran.ran("front-end")), (1, 0));
-    assert!(why(&project).contains("the edit lies in a function that a kernel uses"), "{}", why(&project));
+    assert!(why(&project).contains("the edit reached most of them"), "{}", why(&project));
     project.edit("k.cu", "+ 5", "+ 6");
     assert_eq!(project.realize(&[]).ran("cicc"), 0);
     project.edit("k.cu", "+ 8", "+ 9");
     assert_eq!(
-        project.realize(&[]).ran("front-end"),
+        project.realize(&["-j1"]).ran("front-end"),
         0,
         "the edit is measured from the last text, not the last full run"
     );
@@ -188,7 +192,7 @@ fn a_refuted_fingerprint_is_reported_and_mended() {
     // Gives the newer run the older one's PTX, as a blind fingerprint would.
     let mut runs: serde_json::Value =
         serde_json::from_slice(&zstd::decode_all(&*std::fs::read(&list).unwrap()).unwrap()).unwrap();
-    runs[0]["ptx"] = runs[1]["ptx"].clone();
+    runs["runs"][0]["ptx"] = runs["runs"][1]["ptx"].clone();
     std::fs::write(&list, zstd::encode_all(runs.to_string().as_bytes(), 1).unwrap()).unwrap();
     add_above(&project, "");
     assert_eq!(project.realize(&[]).ran("cicc"), 0);

@@ -93,6 +93,15 @@ fn use_of(module: &Module, name: &str) -> String {
     format!("{{ {locals}@%is_first call {returned}{name}, ({}); }}\n", names(&parameters))
 }
 
+/// A function's text, less the numbers and the names of shared variables that no cubin keeps.
+fn without_local_names(module: &Module, function: &Function) -> String {
+    let is_local = |name: &&&str| {
+        name.contains("_INTERNAL_") && module.declaration(name).is_some_and(|one| one.kind == Declared::Demoted)
+    };
+    let local = function.uses.iter().filter(is_local).enumerate();
+    local.fold(renumbered(function.text, 0, 0), |text, (number, name)| text.replace(name, &format!("<{number}>")))
+}
+
 fn stand_in(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> String {
     let uses = reach.iter().filter(|name| shapes_layout(module, name)).map(|name| use_of(module, name));
     let start = ".reg .pred %is_first; .reg .b32 %thread; mov.u32 %thread, %tid.x; setp.eq.u32 %is_first, %thread, 0;";
@@ -134,7 +143,7 @@ impl<'a> Context<'a> {
         key.update(self.for_all.as_bytes()).update(&[u8::from(place == 0)]);
         let called = module.functions.iter().filter(|one| one.name == kernel.name || reach.contains(one.name));
         for function in called {
-            add(&mut key, renumbered(function.text, 0, 0));
+            add(&mut key, without_local_names(module, function));
         }
         for (name, first) in &self.first_users {
             if reach.contains(name) || module.declaration(name).is_some_and(is_shared) {

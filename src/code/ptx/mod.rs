@@ -1,14 +1,18 @@
 //! What is read from PTX, or changed in it.
 
 mod cut;
+mod declarations;
 mod module;
 mod numbers;
+mod splice;
 
 use std::collections::BTreeSet;
 
 use memchr::memmem;
 
 pub use self::cut::Cut;
+use self::module::string_in;
+pub use self::splice::{Spliced, check_can_splice, splice};
 use super::names::has_made_up_name;
 use super::tokens::{Kind, line_length, tokens};
 use crate::base::{Result, Version};
@@ -26,6 +30,10 @@ pub fn source_files(ptx: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(ptx);
     let lines = text.lines().filter(|line| line.trim_start().starts_with(".file"));
     lines.filter_map(|line| Some(line.split_once('"')?.1.rsplit_once('"')?.0.to_owned())).collect()
+}
+
+pub fn count_kernels(ptx: &[u8]) -> usize {
+    memmem::find_iter(ptx, ".entry ").count()
 }
 
 /// Whether its header names this release.
@@ -50,12 +58,6 @@ pub fn mark_as_partial(ptx: Vec<u8>, last_kernel_prints: bool) -> Result<Vec<u8>
     let (comment, kernel) = (format!("\n// {PARTIAL_MARK}"), format!("\n.entry {PARTIAL_MARK}()\n{{\n\tret;\n}}\n"));
     let [first, second] = if last_kernel_prints { [kernel.as_bytes(), rest] } else { [rest, kernel.as_bytes()] };
     Ok([head, comment.as_bytes(), first, second].concat())
-}
-
-/// The text that a line such as `.global .b8 name[3] = {104, 105};` defines.
-fn string_in(line: &str) -> Option<Vec<u8>> {
-    let (_, numbers) = line.strip_suffix("};\n")?.split_once(" = {")?;
-    numbers.split(", ").filter(|number| *number != "0").map(|number| number.parse::<u8>().ok()).collect()
 }
 
 /// Declares `strings` after all other variables, as their address slots follow that order.

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use memchr::{memchr, memchr_iter, memchr2, memmem, memrchr3};
 
 use super::super::whole::{InParts, RunsWhole, require};
+use super::numbers::{count_calls, is_at};
 
 const HEADER_END: &str = ".address_size 64\n\n";
 const UNKNOWN: &str = "its PTX has a layout that is not understood";
@@ -81,6 +82,12 @@ pub fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
         }
         None
     })
+}
+
+/// The text that a line such as `.global .b8 name[3] = {104, 105};` defines, less its NULs.
+pub fn string_in(line: &str) -> Option<Vec<u8>> {
+    let (_, numbers) = line.strip_suffix("};\n")?.split_once(" = {")?;
+    numbers.split(", ").filter(|number| *number != "0").map(|number| number.parse::<u8>().ok()).collect()
 }
 
 /// The name in a function's first line, which is its last word.
@@ -161,10 +168,15 @@ impl<'a> Module<'a> {
             rest = &rest[one.text.len()..];
             declarations.push(one);
         }
-        rest = &rest[1..];
+        let (mut rest, mut calls) = (&rest[1..], 0);
         while !["", "\n"].contains(&rest) {
             let one = function(rest)?;
             rest = after_comment(&rest[one.text.len()..]);
+            require(
+                is_at(one.text, functions.len(), calls),
+                "its PTX numbers its labels or its calls in an unknown way",
+            )?;
+            calls += count_calls(one.text);
             functions.push(one);
         }
         let declared: HashMap<_, _> = declarations.iter().enumerate().map(|(at, one)| (one.name, at)).collect();

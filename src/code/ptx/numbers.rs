@@ -20,6 +20,13 @@ pub fn count_calls(function: &str) -> usize {
     memmem::find_iter(function.as_bytes(), "{ // callseq ").count()
 }
 
+/// Whether all such numbers are those of this place. Inline assembly may hold text that only looks like them.
+pub fn is_at(function: &str, place: usize, calls_before: usize) -> bool {
+    let calls = calls_before..calls_before + count_calls(function);
+    PLACES.iter().flat_map(|start| numbers_after(function, start)).all(|(.., number)| number == place)
+        && numbers_after(function, CALL).all(|(.., number)| calls.contains(&number))
+}
+
 /// The same function at another `place`, with `calls_before` it.
 pub fn renumbered(function: &str, place: usize, calls_before: usize) -> String {
     let lowest = numbers_after(function, CALL).map(|(_, _, number)| number).min().unwrap_or(0);
@@ -46,5 +53,6 @@ mod tests {
         let moved = "__local_depot10[8]; bra $L__BB10_12; { // callseq 5, 0\n} // callseq 5\n{ // callseq 4, 0\n$L__BB";
         assert_eq!((renumbered(text, 10, 4).as_str(), count_calls(text)), (moved, 2));
         assert_eq!(renumbered(moved, 7, 30), text);
+        assert!(is_at(text, 7, 30) && !is_at(text, 8, 30) && !is_at(text, 7, 29));
     }
 }

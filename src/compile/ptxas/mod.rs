@@ -136,6 +136,7 @@ impl ByKernel {
     }
 
     async fn run(self: Arc<Self>, task: &mut Task) -> Result<Joined> {
+        task.set_cost(Duration::from_micros(self.ptx.file.size));
         let (frame, mut kept) = (self.part("ptxas-frame", BTreeSet::new()), self.kept(task).await?);
         let parts = self.parts(task, (0..kept.len()).filter(|place| kept[*place].is_none()));
         let is_all_new = parts.iter().map(BTreeSet::len).sum::<usize>() == kept.len();

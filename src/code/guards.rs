@@ -1,0 +1,169 @@
+//! Starts kernels with a constant test, so that `cicc`'s optimiser drops the bodies of those that are left out.
+//!
+//! The front end still reads and numbers everything, so its messages, its stub and its device file are a whole run's but for
+//! the tests. An instance of a template can tell itself only by a hash of `__PRETTY_FUNCTION__`, which the first such run shows.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::bodies::{KernelDefinition, may_be_named};
+use super::tokens::Token;
+
+/// The comment that is all of a left-out kernel's PTX.
+pub const LEFT_OUT: &str = "// cudabuild left this out";
+/// How every name that this adds starts.
+pub const OWN_NAMES: &str = "__cudabuild_";
+
+/// The hash halves its range, as constant evaluation may not recurse as deeply as a name is long.
+const PRELUDE: &str = r#"# 1 "<cudabuild>" 3
+__attribute__((device)) constexpr unsigned long __cudabuild_mix(unsigned long h) { return (h ^ h >> 29) * 0x9e3779b97f4a7c15ul; }
+__attribute__((device)) constexpr unsigned long __cudabuild_hash(const char *a, int n) {
+  return n == 1 ? (unsigned char)*a : __cudabuild_mix(__cudabuild_mix(__cudabuild_hash(a, n / 2) + n) + __cudabuild_hash(a + n / 2, n - n / 2));
+}
+template <unsigned long H, bool B> struct __cudabuild_kernel { static const bool is_left_out = B; static const unsigned long hash = H; };
+static __attribute__((device)) inline unsigned __cudabuild_same(unsigned a) { return a; }
+static __attribute__((device)) inline bool __cudabuild_true() {
+  unsigned any; __asm__("mov.u32 %0, %%tid.x;" : "=r"(any)); return __cudabuild_same(any) == any;
+}
+"#;
+/// It is known to be true only once calls are inlined. Until then the optimiser fits each function to all its callers, as by
+/// the constants that they pass, and so must see the left-out ones too.
+const TRUE_AFTER_INLINING: &str = "::__cudabuild_true()";
+const HASH: &str = "::__cudabuild_hash(__PRETTY_FUNCTION__, sizeof(__PRETTY_FUNCTION__))";
+/// What follows a test's condition in the device file. `N` stands for the hash, and `S` for the comment.
+const LOWERED: &str = "{ __asm volatile ( S : : \"n\" ( N ) ) ; return ; } }";
+
+/// A kernel that an earlier run had.
+pub struct Known<'a> {
+    pub name: &'a str,
+    pub hash: Option<u64>,
+    pub is_wanted: bool,
+}
+
+/// Which kernels a run compiles. It may be more than the wanted ones.
+pub struct Choice<'a> {
+    pub definitions: &'a [KernelDefinition],
+    pub kernels: Vec<Known<'a>>,
+    /// The definitions of these names are wanted too.
+    pub new_names: HashSet<&'a [u8]>,
+}
+
+impl Choice<'_> {
+    /// Whether a definition is compiled, as far as no hash says otherwise.
+    fn takes(&self, definition: &KernelDefinition) -> bool {
+        let wanted = self.kernels.iter().filter(|one| one.is_wanted && (one.hash.is_none() || !definition.is_template));
+        self.new_names.contains(definition.name.as_slice()) || { wanted }
+            .any(|one| may_be_named(one.name, &definition.name))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.new_names.is_empty() && !self.kernels.iter().any(|kernel| kernel.is_wanted)
+    }
+
+    /// For each of `kernels`, whether it is likely to be compiled.
+    pub fn compiles(&self) -> Vec<bool> {
+        let taken = Vec::from_iter(self.definitions.iter().filter(|definition| self.takes(definition)));
+        let is_taken =
+            |one: &Known| one.hash.is_none() && taken.iter().any(|taken| may_be_named(one.name, &taken.name));
+        self.kernels.iter().map(|one| one.is_wanted || is_taken(one)).collect()
+    }
+
+    /// Whether some instances of templates cannot yet be told apart.
+    pub fn lacks_hashes(&self) -> bool {
+        let mut templates = self.definitions.iter().filter(|definition| definition.is_template);
+        templates
+            .any(|template| self.kernels.iter().any(|one| one.hash.is_none() && may_be_named(one.name, &template.name)))
+    }
+
+    /// The text with the tests. No line moves.
+    pub fn guarded(&self, text: &[u8]) -> Vec<u8> {
+        let mut by_hash = BTreeMap::<u64, bool>::new();
+        for kernel in &self.kernels {
+            if let Some(hash) = kernel.hash.filter(|hash| *hash != 0) {
+                *by_hash.entry(hash).or_default() |= kernel.is_wanted;
+            }
+        }
+        let (mut guarded, mut at) = (PRELUDE.as_bytes().to_vec(), 0);
+        for (hash, is_wanted) in by_hash {
+            let members =
+                format!("static const bool is_left_out = {}; static const unsigned long hash = {hash}ul;", !is_wanted);
+            guarded
+                .extend(format!("template <bool B> struct __cudabuild_kernel<{hash}ul, B> {{ {members} }};\n").bytes());
+        }
+        for definition in self.definitions {
+            let is_taken = self.takes(definition);
+            if is_taken && !definition.is_template {
+                continue;
+            }
+            let own =
+                format!("::__cudabuild_kernel<{}, {}>", if definition.is_template { HASH } else { "0" }, !is_taken);
+            let is_true = if self.is_empty() { format!("{own}::is_left_out") } else { TRUE_AFTER_INLINING.to_owned() };
+            let comment = format!("__asm__ __volatile__(\"{LEFT_OUT} %0\" :: \"n\"({own}::hash));");
+            guarded.extend_from_slice(&text[at..definition.body]);
+            // A plain `if` changes a wanted kernel even when it is false: its `__restrict__` locals lose their effect. And
+            // after a bare `return`, the front end would warn.
+            guarded.extend(
+                format!(" if constexpr ({own}::is_left_out) {{ if ({is_true}) {{ {comment} return; }} }} ").bytes(),
+            );
+            at = definition.body;
+        }
+        [&guarded, &text[at..]].concat()
+    }
+}
+
+/// Takes the test out of a kernel's tokens in the device file, and returns the hash in it. That of no template is 0.
+pub(super) fn remove_test(kernel: &mut Vec<Token>) -> Option<u64> {
+    let pattern = Vec::from_iter(LOWERED.split(' '));
+    let comment = kernel
+        .iter()
+        .position(|token| token.text.get(1..).is_some_and(|text| text.starts_with(LEFT_OUT.as_bytes())))?;
+    let start = comment.checked_sub(pattern.iter().position(|word| *word == "S")?)?;
+    let test = kernel.get(start..start + pattern.len())?;
+    if !test.iter().zip(&pattern).all(|(token, word)| token.is(word) || ["N", "S"].contains(word)) {
+        return None;
+    }
+    let hash = test[pattern.iter().rposition(|word| *word == "N")?].text;
+    let hash = str::from_utf8(hash).ok()?.trim_end_matches(['U', 'L']).parse().ok()?;
+    let opening = kernel[..start].iter().rposition(|token| token.is("{"))?;
+    kernel.drain(opening..start + pattern.len());
+    Some(hash)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::bodies::kernel_definitions;
+    use super::super::tokens::tokens;
+    use super::*;
+
+    #[test]
+    fn instances_are_told_apart_once_their_hashes_are_known() {
+        let text =
+            "G void a() {\n}\nG void b() {}\ntemplate <int> G void t() {}".replace('G', "__attribute__((global))");
+        let definitions = kernel_definitions(text.as_bytes());
+        let choice = |hashes: [Option<u64>; 2]| {
+            let kernels = [
+                ("_Z1av", None, true),
+                ("_Z1bv", None, false),
+                ("_Z1tILi1EEvv", hashes[0], true),
+                ("_Z1tILi2EEvv", hashes[1], false),
+            ];
+            let kernels = kernels.map(|(name, hash, is_wanted)| Known { name, hash, is_wanted }).into();
+            Choice { definitions: &definitions, kernels, new_names: HashSet::new() }
+        };
+        let (first, later) = (choice([None; 2]), choice([Some(7), Some(8)]));
+        assert_eq!((first.compiles(), first.lacks_hashes()), (vec![true, false, true, true], true));
+        assert_eq!((later.compiles(), later.lacks_hashes()), (vec![true, false, true, false], false));
+        let guarded = String::from_utf8(later.guarded(text.as_bytes())).unwrap();
+        let own = &guarded[guarded.find("__attribute__((global))").unwrap()..];
+        assert_eq!((own.matches(LEFT_OUT).count(), own.lines().count()), (2, text.lines().count()));
+    }
+
+    #[test]
+    fn a_test_leaves_no_trace_in_the_device_file() {
+        let text = format!(
+            "{{ int a; {{ if (1) {{ __asm volatile(\"{LEFT_OUT} %0\" : : \"n\" (18446744073709551615UL)); return; }} }} a = 1; }}"
+        );
+        let mut kernel = Vec::from_iter(tokens(text.as_bytes()));
+        assert_eq!(remove_test(&mut kernel), Some(u64::MAX));
+        assert_eq!(kernel.iter().map(|token| token.text).collect::<Vec<_>>().concat(), b"{inta;a=1;}");
+    }
+}
