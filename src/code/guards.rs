@@ -20,8 +20,8 @@ __attribute__((device)) constexpr unsigned long __cudabuild_hash(const char *a, 
   return n == 1 ? (unsigned char)*a : __cudabuild_mix(__cudabuild_mix(__cudabuild_hash(a, n / 2) + n) + __cudabuild_hash(a + n / 2, n - n / 2));
 }
 template <unsigned long H, bool B> struct __cudabuild_kernel { static const bool is_left_out = B; static const unsigned long hash = H; };
-static __attribute__((device)) inline unsigned __cudabuild_same(unsigned a) { return a; }
-static __attribute__((device)) inline bool __cudabuild_true() {
+static __attribute__((device, always_inline)) inline unsigned __cudabuild_same(unsigned a) { return a; }
+static __attribute__((device, always_inline)) inline bool __cudabuild_true() {
   unsigned any; __asm__("mov.u32 %0, %%tid.x;" : "=r"(any)); return __cudabuild_same(any) == any;
 }
 "#;

@@ -49,7 +49,7 @@ impl Editor {
     pub fn edit(&mut self) -> &'static str {
         self.count += 1;
         let n = self.count;
-        let (kind, at, text) = match self.below(10) {
+        let (kind, at, text) = match self.below(14) {
             0 | 1 => ("comment", self.line(|_| true), self.one_of(&["// Why.", "", "\n\n// Two.", "  "]).to_owned()),
             2 | 3 => {
                 let text = self.one_of(&[
@@ -66,6 +66,9 @@ impl Editor {
                     "__device__ inline int idle_N() { return 1; }",
                     "__device__ int variable_N = 2;",
                     "__global__ void kernel_N(int *x) { int unused; *x = __LINE__; }",
+                    "__global__ void kernel_N(float *x) { *x = __shfl_xor_sync(~0u, *x, 3, 8); }",
+                    "__global__ void kernel_N(int *x) { extern __shared__ int own_N[]; own_N[*x] = 1; printf(\"k_N\"); }",
+                    "template <int N> __global__ void made_N(double *x) { *x = pow(*x, N + 0.5); } void *use_N = (void *)made_N<2>;",
                 ]);
                 ("device definition", self.top_level(), text.replace("_N", &format!("_{n}")))
             }
@@ -75,6 +78,17 @@ impl Editor {
                 return "device statement";
             }
             7 | 8 => return self.change_attribute(),
+            9 | 10 => return self.change_number(),
+            11 | 12 => {
+                let at = self.line(|line| line.starts_with(' ') && line.contains("threadIdx.") && line.ends_with(';'));
+                let text = self.one_of(&[
+                    "printf(\"at N\");",
+                    "__syncthreads();",
+                    "if (clock() == N) __trap();",
+                    "assert(clock() != N);",
+                ]);
+                ("added statement", at + 1, text.replace('N', &n.to_string()))
+            }
             _ => {
                 let function = self.one_of(&MOVABLE);
                 self.lines.retain(|line| line != function);
@@ -83,6 +97,17 @@ impl Editor {
         };
         self.lines.insert(at, text);
         kind
+    }
+
+    /// Doubles what an indented line accumulates, which is mostly in a function that only some kernels use.
+    fn change_number(&mut self) -> &'static str {
+        let is_sum = |line: &str| line.starts_with(' ') && line.contains(" += ") && line.ends_with(';');
+        if !self.lines.iter().any(|line| is_sum(line)) {
+            return self.edit();
+        }
+        let at = self.line(is_sum);
+        self.lines[at] = self.lines[at].replacen(" += ", " += 2 * ", 1);
+        "operand"
     }
 
     fn change_attribute(&mut self) -> &'static str {
@@ -116,31 +141,46 @@ pub fn start_editing(project: &Project, seed: u8, path: &str) -> Editor {
     let source = std::fs::read_to_string(candle.join(path)).unwrap();
     // A tenth of the heavy file is enough.
     let source = if path == "mmvq_gguf.cu" { lighten(&source) } else { source };
-    let lines = ["// TOP"].into_iter().chain(MOVABLE).chain(source.lines()).map(str::to_owned).collect();
+    let lines = ["#include <cassert>", "#include <cstdio>", MOVABLE[0], "// TOP", MOVABLE[1]]
+        .into_iter()
+        .chain(source.lines())
+        .map(str::to_owned)
+        .collect();
     Editor { random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]), lines, count: 0 }
 }
 
-/// Returns how many of the edits skipped `cicc`, and how many the host compile.
-fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize; 2] {
+/// Returns how many of the edits ran no whole `cicc`, how many no whole `ptxas`, and how many no host compile.
+fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize; 3] {
     let flags = "nvcc-flags = ['-std=c++17', '-O3', '--expt-relaxed-constexpr']";
     let mut project = Project::single(kind, flags, "");
     project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
     let mut editor = start_editing(&project, seed, path);
-    let mut skipped = [0, 0];
+    let mut skipped = [0; 3];
     for round in 0..=edits {
-        let edit = if round == 0 { "none" } else { editor.edit() };
-        project.write("k.cu", editor.text());
-        let ran = project.realize(&[]);
+        // An edit that does not compile is taken back, and another is made.
+        let (edit, ran) = loop {
+            let before = editor.lines.clone();
+            let edit = if round == 0 { "none" } else { editor.edit() };
+            project.write("k.cu", editor.text());
+            let ran = project.run(&["realize", "--json"]);
+            if ran.code == Some(0) || round == 0 {
+                break (edit, ran.ok());
+            }
+            let clean = project.clone_files().run(&["realize", "-j1"]);
+            assert_eq!(clean.code, ran.code, "{path}, seed {seed}, edit {round}: {edit}\n{}", ran.stderr);
+            editor.lines = before;
+        };
         if round > 0 {
             let clean = project.clone_files();
             assert_eq!(
                 ran.sorted_messages(),
-                clean.realize(&[]).sorted_messages(),
+                clean.realize_whole(&[]).sorted_messages(),
                 "{path}, seed {seed}, edit {round}: {edit}"
             );
             assert_eq!(project.result(), clean.result(), "{path}, seed {seed}, edit {round}: {edit}");
             skipped[0] += usize::from(ran.ran("cicc") == 0);
-            skipped[1] += usize::from(kind == "object" && ran.ran("host") == 0);
+            skipped[1] += usize::from(kind != "ptx" && ran.ran("ptxas") == 0);
+            skipped[2] += usize::from(kind == "object" && ran.ran("host") == 0);
         }
     }
     skipped
@@ -159,13 +199,14 @@ fn lighten(source: &str) -> String {
 
 #[test]
 fn random_edits_give_what_a_clean_build_gives() {
-    let (seeds, edits): (u8, _) = if is_long() { (12, 25) } else { (1, 12) };
+    let (seeds, edits): (u8, _) = if is_long() { (20, 25) } else { (1, 12) };
     let run = |seed| edit_at_random(seed, SOURCES[usize::from(seed) % SOURCES.len()], edits);
-    let counts: Vec<[usize; 2]> = std::thread::scope(|scope| {
+    let counts: Vec<[usize; 3]> = std::thread::scope(|scope| {
         let halves = [0..seeds / 2, seeds / 2..seeds].map(|half| scope.spawn(move || Vec::from_iter(half.map(run))));
         halves.into_iter().flat_map(|half| half.join().unwrap()).collect()
     });
-    let (all, skipped) = (counts.len() * edits, [0, 1].map(|at| counts.iter().map(|count| count[at]).sum::<usize>()));
-    println!("of {all} edits, {} skipped cicc and {} the host compile", skipped[0], skipped[1]);
-    assert!(skipped.iter().all(|count| (1..all).contains(count)), "{skipped:?}");
+    let (all, skipped) =
+        (counts.len() * edits, [0, 1, 2].map(|at| counts.iter().map(|count| count[at]).sum::<usize>()));
+    println!("of {all} edits, these ran no whole cicc, no whole ptxas and no host compile: {skipped:?}");
+    assert!(skipped.iter().all(|count| *count > 0) && skipped[2] < all, "{skipped:?}");
 }

@@ -32,6 +32,7 @@ mod matrix;
 mod mutations;
 mod nix;
 mod nix_build;
+mod parts;
 mod python_index;
 mod recovery;
 mod remote;

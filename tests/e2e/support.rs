@@ -343,6 +343,14 @@ impl Project {
         self.run(&[&["realize", "--json"], arguments].concat()).ok()
     }
 
+    /// With an empty store, this compiles no file in parts.
+    #[track_caller]
+    pub fn realize_whole(&self, arguments: &[&str]) -> Ran {
+        let one_core: &[&str] = if arguments.iter().any(|one| one.starts_with("-j")) { &[] } else { &["-j1"] };
+        let mut command = self.command(&[&["realize", "--json"], one_core, arguments].concat());
+        run(command.env("CUDABUILD_REUSE_DEVICE_CODE", "0")).ok()
+    }
+
     pub fn set(&mut self, name: &str, value: &str) {
         self.env.insert(name.to_owned(), value.to_owned());
     }
@@ -356,7 +364,7 @@ impl Project {
     #[track_caller]
     pub fn assert_equals_clean_build(&self, arguments: &[&str]) {
         let clean = self.clone_files();
-        clean.realize(arguments);
+        clean.realize_whole(arguments);
         assert_eq!(self.result(), clean.result());
     }
 }

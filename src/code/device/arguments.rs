@@ -20,6 +20,16 @@ fn arguments<'a, 'b>(tokens: &'b [Token<'a>]) -> impl Iterator<Item = &'b [Token
     })
 }
 
+/// The expression that `tokens` start with.
+fn expression<'a, 'b>(tokens: &'b [Token<'a>]) -> &'b [Token<'a>] {
+    let mut depth = 0;
+    let is_end = |token: &Token| {
+        depth += token.nesting();
+        depth < 0 || depth == 0 && token.is_any(&[",", ";"])
+    };
+    &tokens[..tokens.iter().position(is_end).unwrap_or(tokens.len())]
+}
+
 /// A function's body, less the branches that a constant condition rules out.
 fn live<'a>(item: &Item<'a>) -> Vec<Token<'a>> {
     let (mut rest, mut live, mut dead_from) = (&item.tokens[item.head().len()..], Vec::new(), Vec::new());
@@ -88,7 +98,7 @@ impl<'a> Scope<'a, '_> {
             let is_changed =
                 is_step(first, second) || first.is_any(&["+", "-", "*", "/", "%", "&", "|", "^"]) && second.is("=");
             if name.kind == Kind::Word && first.is("=") && !second.is("=") {
-                let value = body[at + 2..].split(|token| token.is(";")).next().and_then(|value| self.value(value));
+                let value = self.value(expression(&body[at + 2..]));
                 self.values.entry(name.text).and_modify(|old| *old = None).or_insert(value);
             } else if name.kind == Kind::Word && is_changed {
                 self.values.insert(name.text, None);

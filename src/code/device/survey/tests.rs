@@ -97,9 +97,15 @@ fn a_kernel_changes_with_the_constants_that_all_callers_of_its_functions_agree_o
         .kernels[0]
             .key
     };
-    for same in
-        ["f(4, 0);", "g(4);", "w = 4; f(w, 0);", "if (0) { f(5, 0); }", "if (1) { } else { g(n); }", "f(((int)4), 0);"]
-    {
+    for same in [
+        "f(4, 0);",
+        "g(4);",
+        "w = 4; f(w, 0);",
+        "((w = 4) , (void)(v = n)) , f(w, 0);",
+        "if (0) { f(5, 0); }",
+        "if (1) { } else { g(n); }",
+        "f(((int)4), 0);",
+    ] {
         assert_eq!(key(same), key(""), "{same}");
     }
     for other in ["f(5, 0);", "g(5);", "g(n);", "w = 4; w = n; f(w, 0);", "w = 4; w++; f(w, 0);", "if (1) { f(n, 0); }"]
