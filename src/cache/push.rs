@@ -92,6 +92,10 @@ impl Caches {
         self.push_only(backend, store, store.closure(top)?).await
     }
 
+    pub fn takes_pushes(&self) -> bool {
+        self.backends.iter().any(|backend| backend.config.push)
+    }
+
     /// To each cache that takes pushes. A build that succeeded stays a success if one fails.
     pub async fn push_to_all(&self, store: &Store, top: &[Id]) {
         for backend in self.backends.iter().filter(|backend| backend.config.push && !backend.is_down()) {

@@ -12,15 +12,19 @@ use super::lines::{CodeLine, code_lines};
 /// A statement that goes on for more lines than this is not traced back.
 const LONGEST_STATEMENT: usize = 8;
 
-/// The stretches of the old lines that are gone. One that is empty tells where lines were added.
+/// The stretches of the old lines that are gone, but for those of constants. One that is empty tells where lines were added.
 fn changes(old: &[&[u8]], new: &[&[u8]]) -> Vec<Range<usize>> {
+    // A constant may have a new value, or a branch be taken, in only some instances.
+    let is_constant = |line: &&[u8]| memmem::find(line, b"constexpr").is_some();
     let start = old.iter().zip(new).take_while(|(one, other)| one == other).count();
     let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(one, other)| one == other).count();
     let mut input = InternedInput::<&[u8]>::default();
     input.update_before(old[start..old.len() - end].iter().copied());
     input.update_after(new[start..new.len() - end].iter().copied());
     let diff = Diff::compute(Algorithm::Myers, &input);
-    diff.hunks().map(|hunk| start + hunk.before.start as usize..start + hunk.before.end as usize).collect()
+    let shifted = |lines: Range<u32>| start + lines.start as usize..start + lines.end as usize;
+    let hunks = diff.hunks().map(|hunk| (shifted(hunk.before), shifted(hunk.after)));
+    hunks.filter(|(_, after)| !new[after.clone()].iter().any(is_constant)).map(|(before, _)| before).collect()
 }
 
 /// The places in `survey`, which is that of the `old` text, of the kernels that have code from an edited line.
@@ -35,9 +39,7 @@ pub fn edited_kernels(old: &[u8], new: &[u8], survey: &Survey) -> BTreeSet<usize
     for change in changes(&before, &texts(new, &code_lines(new))) {
         let earlier = (0..change.start).rev().take(LONGEST_STATEMENT).take_while(|at| !ends_statement(at));
         let statement = earlier.last().unwrap_or(change.start)..change.end;
-        // A constant may have a new value in only some instances.
-        let is_code = |at: &usize| memmem::find(before[*at], b"constexpr").is_none();
-        edited.extend(statement.filter(is_code).map(|at| line(lines[at].origin)));
+        edited.extend(statement.map(|at| line(lines[at].origin)));
         if change.is_empty() && (1..lines.len()).contains(&change.start) {
             gaps.push([change.start - 1, change.start].map(|at| line(lines[at].origin)));
         }

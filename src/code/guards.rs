@@ -8,35 +8,53 @@ use std::collections::{BTreeMap, HashSet};
 use super::bodies::{KernelDefinition, may_be_named};
 use super::tokens::Token;
 
-/// The comment that is all of a left-out kernel's PTX.
-pub const LEFT_OUT: &str = "// cudabuild left this out";
+/// The comment that is all of a left-out kernel's PTX. Its treatment and its hash follow.
+const LEFT_OUT: &str = "// cudabuild left this out";
 /// How every name that this adds starts.
 pub const OWN_NAMES: &str = "__cudabuild_";
 
-/// The hash halves its range, as constant evaluation may not recurse as deeply as a name is long.
+/// The hash halves its range, as constant evaluation may not recurse as deeply as a name is long. The last function is known
+/// to be true only once it is inlined.
 const PRELUDE: &str = r#"# 1 "<cudabuild>" 3
 __attribute__((device)) constexpr unsigned long __cudabuild_mix(unsigned long h) { return (h ^ h >> 29) * 0x9e3779b97f4a7c15ul; }
 __attribute__((device)) constexpr unsigned long __cudabuild_hash(const char *a, int n) {
   return n == 1 ? (unsigned char)*a : __cudabuild_mix(__cudabuild_mix(__cudabuild_hash(a, n / 2) + n) + __cudabuild_hash(a + n / 2, n - n / 2));
 }
-template <unsigned long H, bool B> struct __cudabuild_kernel { static const bool is_left_out = B; static const unsigned long hash = H; };
+template <unsigned long H, int T> struct __cudabuild_kernel { static const int treatment = T; static const unsigned long hash = H; };
 static __attribute__((device, always_inline)) inline unsigned __cudabuild_same(unsigned a) { return a; }
 static __attribute__((device, always_inline)) inline bool __cudabuild_true() {
   unsigned any; __asm__("mov.u32 %0, %%tid.x;" : "=r"(any)); return __cudabuild_same(any) == any;
 }
 "#;
-/// It is known to be true only once calls are inlined. Until then the optimiser fits each function to all its callers, as by
-/// the constants that they pass, and so must see the left-out ones too.
-const TRUE_AFTER_INLINING: &str = "::__cudabuild_true()";
 const HASH: &str = "::__cudabuild_hash(__PRETTY_FUNCTION__, sizeof(__PRETTY_FUNCTION__))";
-/// What follows a test's condition in the device file. `N` stands for the hash, and `S` for the comment.
-const LOWERED: &str = "{ __asm volatile ( S : : \"n\" ( N ) ) ; return ; } }";
+/// What follows a test's condition in the device file. `N` stands for the treatment and the hash, and `S` for the comment.
+const LOWERED: &str = "{ __asm volatile ( S : : \"n\" ( N ) , \"n\" ( N ) ) ; return ; } }";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Treatment {
+    #[default]
+    Dropped,
+    /// It is dropped only once calls are inlined. Until then the optimiser fits each function to all its callers, as by the
+    /// constants that they pass.
+    InView,
+    Compiled,
+}
+
+impl Treatment {
+    pub(super) fn of_ptx(kernel: &str) -> Self {
+        match kernel.split_once(LEFT_OUT) {
+            None => Self::Compiled,
+            Some((_, rest)) if rest.starts_with(" 1 ") => Self::InView,
+            Some(_) => Self::Dropped,
+        }
+    }
+}
 
 /// A kernel that an earlier run had.
 pub struct Known<'a> {
     pub name: &'a str,
     pub hash: Option<u64>,
-    pub is_wanted: bool,
+    pub treatment: Treatment,
 }
 
 /// Which kernels a run compiles. It may be more than the wanted ones.
@@ -48,23 +66,30 @@ pub struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// Whether a definition is compiled, as far as no hash says otherwise.
-    fn takes(&self, definition: &KernelDefinition) -> bool {
-        let wanted = self.kernels.iter().filter(|one| one.is_wanted && (one.hash.is_none() || !definition.is_template));
-        self.new_names.contains(definition.name.as_slice()) || { wanted }
-            .any(|one| may_be_named(one.name, &definition.name))
+    /// What becomes of a definition, as far as no hash says otherwise.
+    fn treatment(&self, definition: &KernelDefinition) -> Treatment {
+        let by_name = self
+            .kernels
+            .iter()
+            .filter(|one| one.treatment != Treatment::Dropped && (one.hash.is_none() || !definition.is_template));
+        let known = by_name.filter(|one| may_be_named(one.name, &definition.name)).map(|one| one.treatment).max();
+        if self.new_names.contains(definition.name.as_slice()) {
+            Treatment::Compiled
+        } else {
+            known.unwrap_or_default()
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.new_names.is_empty() && !self.kernels.iter().any(|kernel| kernel.is_wanted)
+        self.new_names.is_empty() && self.kernels.iter().all(|kernel| kernel.treatment != Treatment::Compiled)
     }
 
     /// For each of `kernels`, whether it is likely to be compiled.
     pub fn compiles(&self) -> Vec<bool> {
-        let taken = Vec::from_iter(self.definitions.iter().filter(|definition| self.takes(definition)));
+        let taken = Vec::from_iter(self.definitions.iter().filter(|one| self.treatment(one) == Treatment::Compiled));
         let is_taken =
             |one: &Known| one.hash.is_none() && taken.iter().any(|taken| may_be_named(one.name, &taken.name));
-        self.kernels.iter().map(|one| one.is_wanted || is_taken(one)).collect()
+        self.kernels.iter().map(|one| one.treatment == Treatment::Compiled || is_taken(one)).collect()
     }
 
     /// Whether some instances of templates cannot yet be told apart.
@@ -76,34 +101,35 @@ impl Choice<'_> {
 
     /// The text with the tests. No line moves.
     pub fn guarded(&self, text: &[u8]) -> Vec<u8> {
-        let mut by_hash = BTreeMap::<u64, bool>::new();
-        for kernel in &self.kernels {
-            if let Some(hash) = kernel.hash.filter(|hash| *hash != 0) {
-                *by_hash.entry(hash).or_default() |= kernel.is_wanted;
-            }
+        let mut by_hash = BTreeMap::<u64, Treatment>::new();
+        for (hash, treatment) in self.kernels.iter().filter_map(|kernel| Some((kernel.hash?, kernel.treatment))) {
+            by_hash.entry(hash).and_modify(|other| *other = treatment.max(*other)).or_insert(treatment);
         }
         let (mut guarded, mut at) = (PRELUDE.as_bytes().to_vec(), 0);
-        for (hash, is_wanted) in by_hash {
-            let members =
-                format!("static const bool is_left_out = {}; static const unsigned long hash = {hash}ul;", !is_wanted);
+        for (hash, treatment) in by_hash {
+            let members = format!(
+                "static const int treatment = {}; static const unsigned long hash = {hash}ul;",
+                treatment as u8
+            );
             guarded
-                .extend(format!("template <bool B> struct __cudabuild_kernel<{hash}ul, B> {{ {members} }};\n").bytes());
+                .extend(format!("template <int T> struct __cudabuild_kernel<{hash}ul, T> {{ {members} }};\n").bytes());
         }
         for definition in self.definitions {
-            let is_taken = self.takes(definition);
-            if is_taken && !definition.is_template {
+            let treatment = self.treatment(definition);
+            if treatment == Treatment::Compiled && !definition.is_template {
                 continue;
             }
-            let own =
-                format!("::__cudabuild_kernel<{}, {}>", if definition.is_template { HASH } else { "0" }, !is_taken);
-            let is_true = if self.is_empty() { format!("{own}::is_left_out") } else { TRUE_AFTER_INLINING.to_owned() };
-            let comment = format!("__asm__ __volatile__(\"{LEFT_OUT} %0\" :: \"n\"({own}::hash));");
-            guarded.extend_from_slice(&text[at..definition.body]);
-            // A plain `if` changes a wanted kernel even when it is false: its `__restrict__` locals lose their effect. And
-            // after a bare `return`, the front end would warn.
-            guarded.extend(
-                format!(" if constexpr ({own}::is_left_out) {{ if ({is_true}) {{ {comment} return; }} }} ").bytes(),
+            let own = format!(
+                "::__cudabuild_kernel<{}, {}>",
+                if definition.is_template { HASH } else { "0" },
+                treatment as u8
             );
+            let comment =
+                format!("__asm__ __volatile__(\"{LEFT_OUT} %0 %1\" :: \"n\"({own}::treatment), \"n\"({own}::hash));");
+            let leave = format!("if ({own}::treatment == 0 || ::__cudabuild_true()) {{ {comment} return; }}");
+            guarded.extend_from_slice(&text[at..definition.body]);
+            // A plain `if` changes a wanted kernel even when it is false: its `__restrict__` locals lose their effect.
+            guarded.extend(format!(" if constexpr ({own}::treatment < 2) {{ {leave} }} ").bytes());
             at = definition.body;
         }
         [&guarded, &text[at..]].concat()
@@ -146,7 +172,13 @@ mod tests {
                 ("_Z1tILi1EEvv", hashes[0], true),
                 ("_Z1tILi2EEvv", hashes[1], false),
             ];
-            let kernels = kernels.map(|(name, hash, is_wanted)| Known { name, hash, is_wanted }).into();
+            let kernels = kernels
+                .map(|(name, hash, is_wanted)| Known {
+                    name,
+                    hash,
+                    treatment: if is_wanted { Treatment::Compiled } else { Treatment::Dropped },
+                })
+                .into();
             Choice { definitions: &definitions, kernels, new_names: HashSet::new() }
         };
         let (first, later) = (choice([None; 2]), choice([Some(7), Some(8)]));
@@ -160,7 +192,7 @@ mod tests {
     #[test]
     fn a_test_leaves_no_trace_in_the_device_file() {
         let text = format!(
-            "{{ int a; {{ if (1) {{ __asm volatile(\"{LEFT_OUT} %0\" : : \"n\" (18446744073709551615UL)); return; }} }} a = 1; }}"
+            "{{ int a; {{ if (1) {{ __asm volatile(\"{LEFT_OUT} %0 %1\" : : \"n\" (0), \"n\" (18446744073709551615UL)); return; }} }} a = 1; }}"
         );
         let mut kernel = Vec::from_iter(tokens(text.as_bytes()));
         assert_eq!(remove_test(&mut kernel), Some(u64::MAX));

@@ -7,7 +7,7 @@ use super::device::Survey;
 use super::tokens::tokens;
 
 /// The stub of the text without the tests, which make the string of `__PRETTY_FUNCTION__` for each instance that had none.
-/// The stub's one made-up name counts those too. `None` if it cannot be told which had none.
+/// The numbers of the stub's made-up names count those too. `None` if it cannot be told which had none.
 pub fn true_stub(stub: &[u8], definitions: &[KernelDefinition], survey: &Survey) -> Option<Vec<u8>> {
     let function = |text| function_name(&Vec::from_iter(tokens(text)));
     let functions = Vec::from_iter(survey.name_strings.iter().map(|(item, text)| (item, function(text))));
@@ -25,18 +25,16 @@ pub fn true_stub(stub: &[u8], definitions: &[KernelDefinition], survey: &Survey)
         }
         added += unused;
     }
-    let numbered = tokens(stub).filter_map(|token| str::from_utf8(token.text.strip_prefix(b"__T")?).ok()?.parse().ok());
-    match Vec::from_iter(BTreeSet::<usize>::from_iter(numbered))[..] {
-        _ if added == 0 => Some(stub.to_vec()),
-        [number] => {
-            let new = format!("__T{}", number.checked_sub(added)?);
-            let (old, mut fixed, mut at) = (format!("__T{number}"), Vec::new(), 0);
-            for token in tokens(stub).filter(|token| token.is(&old)) {
-                fixed.extend(stub[at..token.start].iter().chain(new.as_bytes()));
-                at = token.end();
-            }
-            Some([&fixed, &stub[at..]].concat())
+    let (mut fixed, mut at) = (Vec::with_capacity(stub.len()), 0);
+    for token in tokens(stub).filter(|token| added > 0 && token.text.starts_with(b"__T")) {
+        let Some(number) = str::from_utf8(&token.text[3..]).ok().and_then(|digits| digits.parse::<usize>().ok()) else {
+            continue;
+        };
+        if number < survey.name_strings.len() {
+            return None;
         }
-        _ => None,
+        fixed.extend(stub[at..token.start].iter().chain(format!("__T{}", number - added).as_bytes()));
+        at = token.end();
     }
+    Some([&fixed, &stub[at..]].concat())
 }

@@ -1,6 +1,7 @@
 //! The compile service: takes a request, and adds its steps to the build's graph. `realize` and the launcher are its clients.
 
 mod cicc;
+mod cudafe;
 mod declared;
 mod host;
 mod inputs;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cicc::{FrontEnd, Prospect};
-use super::host;
 use super::inputs::Inputs;
 use super::log::merge_logs;
-use super::ptxas;
+use super::{cudafe, host, ptxas};
 use crate::base::Result;
-use crate::exec::{Artifact, Engine, Outputs, Step, StepResult, Trace};
+use crate::exec::{Artifact, Engine, Outputs, Shortcuts, Step, StepResult, Trace};
 use crate::plan::{Cicc, HostParts, PhaseKind, PlannedStep, Ptxas, Role, StepGraph, Wire};
 use crate::schedule::{Node, Task};
 
@@ -139,6 +138,7 @@ impl Phase {
                 None => self.run_plain(task).await?.into(),
             },
             (Role::Ptxas(ptxas), _) => Box::pin(self.run_ptxas(task, ptxas)).await?,
+            (Role::Cudafe(text), _) => Box::pin(self.run_cudafe(task, text)).await?.into(),
             (Role::Plain, _) => self.run_plain(task).await?.into(),
         };
         if !matches!(role, Role::Cicc(cicc) if !cicc.kernels.is_empty()) {
@@ -162,6 +162,21 @@ impl Phase {
 
     pub async fn front_end(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<FrontEnd> {
         Ok(FrontEnd { engine: self.engine.clone(), cicc: cicc.clone(), step: self.step(task, &[]).await? })
+    }
+
+    /// `text` is the path of its preprocessed source.
+    async fn run_cudafe(&self, task: &mut Task, text: &str) -> Result<StepResult> {
+        let Engine { options, records, .. } = &*self.engine;
+        let is_for_device =
+            |one: &&Added| one.phase.planned.kind == PhaseKind::Preprocess && one.phase.planned.arch.is_some();
+        let may_spare = options.shortcuts != Shortcuts::Never && !records.caches.takes_pushes();
+        let Some(device) = self.earlier.iter().find(is_for_device).filter(|_| may_spare) else {
+            return self.run_plain(task).await;
+        };
+        let step = self.step(task, &[]).await?;
+        let (node, path) = (device.node.clone(), device.phase.planned.step.outputs[0].0.clone());
+        let device_text = Node::new(Duration::ZERO, async move |mut task| task.wait(&node).await?.result.output(&path));
+        cudafe::run(task, &self.engine, (step, text), &device_text).await
     }
 
     async fn run_ptxas(&self, task: &mut Task, ptxas: &Arc<Ptxas>) -> Result<PhaseResult> {

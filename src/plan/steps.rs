@@ -41,6 +41,8 @@ pub struct NvccCall<'a> {
 #[derive(Clone)]
 pub enum Role {
     Plain,
+    /// With the path of its text. It may be spared, as the host compile records none of its made-up names.
+    Cudafe(String),
     Cicc(Arc<Cicc>),
     Ptxas(Arc<Ptxas>),
     Host(Arc<HostParts>),
@@ -117,6 +119,7 @@ impl NvccCall<'_> {
             };
             steps.push(PlannedStep { role, kind: phase.kind, arch: phase.arch, step, inputs, stand_ins });
         }
+        mark_cudafe(&mut steps);
         Ok(StepGraph { steps, output: output.ok_or_else(|| failed!("nvcc's plan makes no {}", self.output))? })
     }
 
@@ -171,6 +174,18 @@ impl NvccCall<'_> {
             mark_as_partial(&mut step);
         }
         Step { heavy: phase.kind.is_heavy(), flags: self.flags.clone(), ..step }
+    }
+}
+
+fn mark_cudafe(steps: &mut [PlannedStep]) {
+    let is_tested = steps.iter().any(|one| matches!(&one.role, Role::Cicc(cicc) if cicc.fingerprinted.is_some()));
+    if !is_tested || !steps.iter().any(|one| matches!(one.role, Role::Host(_))) {
+        return;
+    }
+    for cudafe in steps.iter_mut().filter(|one| one.kind == PhaseKind::Cudafe) {
+        if let Some((text, _)) = cudafe.inputs.iter().find(|(path, _)| path.ends_with(".ii")) {
+            cudafe.role = Role::Cudafe(text.clone());
+        }
     }
 }
 

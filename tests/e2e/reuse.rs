@@ -96,6 +96,25 @@ fn a_heavy_file_is_fingerprinted_unless_the_edit_lies_in_code_that_most_kernels_
 }
 
 #[test]
+fn cudafe_is_spared_only_for_an_edit_that_the_host_cannot_see() {
+    let project = built("", &SOURCE.replace("float unused; ", "\n#ifndef __CUDA_ARCH__\na += 5;\n#endif\n"));
+    for (old, new, runs) in [
+        ("a * 2", "a * (a + 3)", 0),
+        ("+ 3", "+ 4", 0),
+        ("+= 5", "+= 6", 1),
+        ("1, 32", "1, 64", 1),
+        ("+ 4", "+ sinf(a)", 1),
+    ] {
+        project.edit("k.cu", old, new);
+        assert_eq!(project.realize(&[]).ran("cudafe++"), runs, "{new}");
+        project.assert_equals_clean_build(&[]);
+    }
+    project.edit("k.cu", "sinf(a)", "sinf(7)");
+    assert_eq!(project.realize(&[]).ran("cudafe++"), 0);
+    assert_eq!(project.realize(&["--copy-to", "../copy"]).ran("cudafe++"), 1);
+}
+
+#[test]
 fn another_list_of_architectures_spares_the_old_ones_and_the_host() {
     let listed = "// TOP\nconstexpr int list[] = {__CUDA_ARCH_LIST__};\nint count() { return sizeof list; }";
     let project = built("", &SOURCE.replace("// TOP", listed));

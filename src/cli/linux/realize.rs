@@ -162,7 +162,7 @@ impl Building {
         let mut options = Options::default();
         options.jobs = self.jobs.map_or(options.jobs, usize::from);
         options.memory = self.memory.unwrap_or(options.memory);
-        let is_pushed = goal == Goal::Push || caches.backends.iter().any(|backend| backend.config.push);
+        let is_pushed = goal == Goal::Push || caches.takes_pushes();
         let needs_proof = is_pushed || self.copy_to.is_some() || self.check || goal == Goal::Wheels;
         options.shortcuts =
             super::reuse::shortcuts(!needs_proof && setups.iter().all(|setup| setup.config.reuse_device_code))?;

@@ -118,45 +118,64 @@ fn parameters<'a>(item: &Item<'a>) -> Vec<&'a [u8]> {
     arguments(list).map(name).collect()
 }
 
-/// For each function that has any, the text of the constants among its arguments.
-pub fn constant_arguments(file: &DeviceFile, callers_first: impl Iterator<Item = usize>) -> Vec<(usize, Vec<u8>)> {
-    let mut passed = HashMap::<usize, Vec<Value>>::new();
+/// What a function's callers pass to it.
+pub struct Passed {
+    values: Vec<Value>,
+    /// A few of the callers, which alone would give the same values.
+    pub deciders: Vec<usize>,
+}
+
+impl Passed {
+    fn add(&mut self, caller: usize, values: Vec<Value>) {
+        let constants = self.values.iter().flatten().count();
+        self.values.truncate(values.len());
+        for (known, value) in self.values.iter_mut().zip(values) {
+            known.take_if(|known| Some(&*known) != value.as_ref());
+        }
+        if self.values.iter().flatten().count() < constants {
+            self.deciders.push(caller);
+        }
+    }
+
+    /// The text of the arguments on which all callers agree.
+    pub fn constants(&self) -> Vec<u8> {
+        let known = self.values.iter().enumerate().filter_map(|(at, value)| Some((at, value.as_ref()?)));
+        known.flat_map(|(at, value)| [format!("\n{at} ").as_bytes(), value].concat()).collect()
+    }
+
+    pub fn varies(&self) -> bool {
+        self.values.contains(&None)
+    }
+}
+
+/// By the functions that kernels call.
+pub fn passed_arguments(file: &DeviceFile, callers_first: impl Iterator<Item = usize>) -> HashMap<usize, Passed> {
+    let mut passed = HashMap::<usize, Passed>::new();
     for at in callers_first {
         let item = &file.items[at];
         if item.role == Role::Function && !passed.contains_key(&at) {
             continue;
         }
-        let own = passed.get(&at).cloned().unwrap_or_default().into_iter().chain(std::iter::repeat(None));
+        let own = passed
+            .get(&at)
+            .map(|own| own.values.clone())
+            .unwrap_or_default()
+            .into_iter()
+            .chain(std::iter::repeat(None));
         let (mut scope, body) = (Scope { file, values: parameters(item).into_iter().zip(own).collect() }, live(item));
         scope.add_locals(&body);
         for (place, token) in body.iter().enumerate().filter(|(_, token)| token.kind == Kind::Word) {
-            let is_call = body.get(place + 1).is_some_and(|next| next.is("("));
-            let declarations = file.declarations_of(token.text).iter();
-            for called in declarations.filter(|other| file.items[**other].role == Role::Function) {
-                let values = if is_call {
-                    arguments(&body[place + 1..]).map(|one| scope.value(one)).collect()
-                } else {
-                    Vec::new()
-                };
-                let known = passed.entry(*called).or_insert_with(|| values.clone());
-                known.truncate(values.len());
-                known
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(known, value)| _ = known.take_if(|known| Some(&*known) != value.as_ref()));
+            let list = Some(&body[place + 1..]).filter(|rest| rest.first().is_some_and(|next| next.is("(")));
+            for called in
+                file.declarations_of(token.text).iter().filter(|other| file.items[**other].role == Role::Function)
+            {
+                let values = Vec::from_iter(list.into_iter().flat_map(arguments).map(|one| scope.value(one)));
+                passed
+                    .entry(*called)
+                    .or_insert_with(|| Passed { values: values.clone(), deciders: vec![at] })
+                    .add(at, values);
             }
         }
     }
-    let text = |values: Vec<Value>| {
-        let constants = values
-            .into_iter()
-            .enumerate()
-            .filter_map(|(at, value)| Some([format!("\n{at} ").into_bytes(), value?].concat()));
-        constants.flatten().collect()
-    };
     passed
-        .into_iter()
-        .map(|(function, values)| (function, text(values)))
-        .filter(|(_, text): &(_, Vec<u8>)| !text.is_empty())
-        .collect()
 }

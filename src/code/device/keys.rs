@@ -1,12 +1,14 @@
 //! Hashes an item of the device file together with all that it uses.
 
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::super::names::{Renumbering, made_up_length};
 use super::super::tokens::Kind;
-use super::arguments::constant_arguments;
+use super::arguments::passed_arguments;
 use super::file::{DeviceFile, Item, Role};
 use crate::base::Digest;
 
@@ -25,6 +27,8 @@ pub struct Keys {
     pub weights: Vec<u64>,
     /// The functions that call themselves, if only through others.
     pub recursive: IndexSet<usize>,
+    /// By function, a few callers that show the optimiser which of its arguments vary.
+    pub deciders: HashMap<usize, Vec<usize>>,
 }
 
 fn hashed(file: &DeviceFile, own: usize, item: &Item) -> Hashed {
@@ -62,8 +66,10 @@ impl Keys {
         // Those that are called come first.
         let circles = tarjan_scc(&graph);
         let callers_first = circles.iter().rev().flatten().copied();
-        for (function, constants) in constant_arguments(file, callers_first) {
-            items[function].digest = Digest::of([&items[function].digest.0[..], &constants].concat());
+        let mut deciders = HashMap::new();
+        for (function, passed) in passed_arguments(file, callers_first) {
+            items[function].digest = Digest::of([&items[function].digest.0[..], &passed.constants()].concat());
+            deciders.extend(passed.varies().then_some((function, passed.deciders)));
         }
         for circle in circles {
             if circle.len() > 1 || graph.contains_edge(circle[0], circle[0]) {
@@ -74,7 +80,7 @@ impl Keys {
                     items[at].calls.iter().fold(weights[at], |sum, called| sum.saturating_add(weights[*called]));
             }
         }
-        Self { items, weights, recursive }
+        Self { items, weights, recursive, deciders }
     }
 
     pub fn of_item(&self, item: usize) -> Digest {

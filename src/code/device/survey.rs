@@ -61,6 +61,7 @@ pub struct Survey {
     pub may_be_reordered: bool,
     /// By item, the files and lines of a function's statements.
     pub lines: HashMap<usize, HashSet<Line>>,
+    deciders: HashMap<usize, Vec<usize>>,
 }
 
 fn text(name: &[u8]) -> String {
@@ -195,6 +196,7 @@ impl Survey {
             may_be_reordered: kernels.iter().any(|kernel| may_be_reordered(&file, &name_strings, kernel)),
             lines: defined.map(|(at, item)| (at, lines(item))).collect(),
             first_users: order.first_users,
+            deciders: keys.deciders.clone(),
             kernels,
             variables,
             name_strings,
@@ -204,6 +206,34 @@ impl Survey {
     /// These kernels, and all that a run must compile with them to give them a whole run's code.
     pub fn needed_with(&self, places: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
         needed_with(&self.kernels, places)
+    }
+
+    /// The items that the optimiser must see for these kernels' functions to be fitted to their callers as in a whole run.
+    pub fn callers_needed(&self, places: impl IntoIterator<Item = usize>) -> IndexSet<usize> {
+        let (mut needed, mut next) =
+            (IndexSet::from_iter(places.into_iter().flat_map(|place| &self.kernels[place].items).copied()), 0);
+        while let Some(item) = needed.get_index(next) {
+            needed.extend(self.deciders.get(item).into_iter().flatten());
+            next += 1;
+        }
+        needed
+    }
+
+    /// A few other kernels, which have those items.
+    pub fn in_view_with(&self, wanted: &BTreeSet<usize>) -> BTreeSet<usize> {
+        let mut seen =
+            HashSet::<usize>::from_iter(wanted.iter().flat_map(|place| &self.kernels[*place].items).copied());
+        let mut others = BTreeSet::new();
+        for item in self.callers_needed(wanted.iter().copied()) {
+            let users = self.kernels.iter().enumerate().filter(|(_, kernel)| kernel.items.contains(&item));
+            if !seen.contains(&item)
+                && let Some((place, kernel)) = users.min_by_key(|(_, kernel)| kernel.weight)
+            {
+                seen.extend(&kernel.items);
+                others.insert(place);
+            }
+        }
+        others
     }
 
     pub fn weight(&self, places: impl IntoIterator<Item = usize>) -> u64 {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use super::super::device::{Kernel, Survey};
-use super::super::guards::LEFT_OUT;
+use super::super::guards::Treatment;
 use super::super::names::has_made_up_name;
 use super::super::whole::{InParts, RunsWhole, require};
 use super::declarations::{Id, Rank, Sorted, UNNAMED, is_from_libdevice, rank, sort, string_number};
@@ -26,7 +26,7 @@ struct Source<'a> {
     module: Module<'a>,
     /// For an earlier text.
     earlier: Option<&'a Survey>,
-    /// The places of the kernels that a partial run left out.
+    /// The places of the kernels that a partial run left out, or whose functions it did not see with enough of their callers.
     left_out: HashSet<usize>,
     /// What its `__unnamed_` strings are, as far as the kernels that are taken from it tell.
     unnamed: HashMap<&'a str, usize>,
@@ -59,6 +59,17 @@ fn parse<'a>(ptx: &'a [u8], survey: &Survey) -> InParts<Module<'a>> {
         "its PTX has other kernels than its device file",
     )?;
     Ok(module)
+}
+
+fn left_out(module: &Module, survey: &Survey) -> HashSet<usize> {
+    let treatments = Vec::from_iter(module.kernels().map(|kernel| Treatment::of_ptx(kernel.text)));
+    let in_view = survey.kernels.iter().zip(&treatments).filter(|(_, treatment)| **treatment >= Treatment::InView);
+    let seen = HashSet::<&usize>::from_iter(in_view.flat_map(|(kernel, _)| &kernel.items));
+    let is_good = |place: &usize| {
+        treatments[*place] == Treatment::Compiled
+            && survey.callers_needed([*place]).iter().all(|item| seen.contains(item))
+    };
+    (0..treatments.len()).filter(|place| !is_good(place)).collect()
 }
 
 /// Whether kernels can be taken from this PTX.
@@ -313,8 +324,7 @@ pub fn splice(survey: &Survey, runs: &[&[u8]], earlier: Option<(&[u8], &Survey)>
     let all = runs.iter().rev().map(|ptx| (*ptx, None)).chain(earlier.map(|(ptx, survey)| (ptx, Some(survey))));
     let source = |(ptx, earlier): (_, Option<_>)| {
         let module = parse(ptx, earlier.unwrap_or(survey))?;
-        let left_out =
-            module.kernels().enumerate().filter(|(_, one)| one.text.contains(LEFT_OUT)).map(|(at, _)| at).collect();
+        let left_out = if earlier.is_some() { HashSet::new() } else { left_out(&module, survey) };
         Ok(Source { module, earlier, left_out, unnamed: HashMap::new() })
     };
     let mut splicer = Splicer { survey, sources: all.map(source).collect::<InParts<_>>()?, taken: Vec::new() };

@@ -9,7 +9,7 @@ use super::earlier::{Earlier, Hashes, kinds_of_warnings};
 use super::front_end::{FrontEnd, Studied, Text};
 use crate::base::{Result, blocking};
 use crate::code::ptx::{Spliced, splice};
-use crate::code::{Choice, InParts, Kernel, Known, OWN_NAMES, Survey, true_stub};
+use crate::code::{Choice, InParts, Kernel, Known, OWN_NAMES, Survey, Treatment, true_stub};
 use crate::exec::{Artifact, Shortcuts, StepResult};
 use crate::schedule::{Node, Task};
 
@@ -47,10 +47,15 @@ pub struct Surveyed {
 impl Partial {
     /// Each of `wanted` is a place in `survey`, which may be the earlier text's.
     fn choice<'a>(&'a self, survey: Option<&'a Survey>, wanted: &BTreeSet<usize>, takes_new: bool) -> Choice<'a> {
+        let in_view = survey.map(|survey| survey.in_view_with(wanted)).unwrap_or_default();
         let known = |(place, kernel): (usize, &'a Kernel)| Known {
             name: &kernel.name,
             hash: self.hashes.of(&kernel.name),
-            is_wanted: wanted.contains(&place),
+            treatment: match (wanted.contains(&place), in_view.contains(&place)) {
+                (true, _) => Treatment::Compiled,
+                (_, true) => Treatment::InView,
+                _ => Treatment::Dropped,
+            },
         };
         let names = |text: &'a Studied| HashSet::from_iter(text.definitions.iter().map(|one| one.name.as_slice()));
         let old_names = self.earlier.as_ref().filter(|_| takes_new).map(|earlier| names(&earlier.text));

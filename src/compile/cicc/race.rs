@@ -56,7 +56,7 @@ impl Race {
     ) -> Option<Self> {
         let (engine, (is_over, _)) = (&front_end.engine, watch::channel(false));
         let cores = engine.share_of_cores(task);
-        if cores < 1.5 || engine.records.caches.backends.iter().any(|backend| backend.config.push) {
+        if cores < 1.5 || engine.records.caches.takes_pushes() {
             return None;
         }
         let (owned, file, over) = (front_end.clone(), text.file.clone(), is_over.clone());

@@ -133,6 +133,16 @@ fn a_kernel_with_no_launch_bounds_changes_with_the_last_one_that_has_them() {
 }
 
 #[test]
+fn a_few_callers_show_that_an_argument_varies() {
+    let calls = ["f(1, 7)", "f(1, 7)", "f(2, 7)", "f(3, 7)", "0"].into_iter().enumerate();
+    let kernels: String = calls.map(|(at, call)| format!("__global__ void k{at}(){{ {call}; }}")).collect();
+    let survey = survey(&format!("___device__(static) int f(int n, int m){{ return n; }} {kernels}"));
+    let in_view = survey.in_view_with(&[1].into());
+    assert!(in_view.len() <= 2 && in_view.iter().any(|place| [2, 3].contains(place)), "{in_view:?}");
+    assert!(survey.in_view_with(&[4].into()).is_empty());
+}
+
+#[test]
 fn a_string_keeps_its_number_until_those_before_it_change() {
     let keeps =
         |old: &str, new: &str| survey(FILE).kernels[2].strings == survey(&FILE.replace(old, new)).kernels[2].strings;

@@ -1,0 +1,86 @@
+//! Spares `cudafe++` after an edit that lies inside device functions, whose bodies the host compile never sees.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use memchr::memmem;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Digest, Result, blocking};
+use crate::code::edited_device_lines;
+use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
+use crate::schedule::{Node, Task};
+use crate::store::{FileRef, Provenance, Shelf};
+
+/// Raise this when a stored `LastRun` would mean something else. It is part of the file's name.
+const FORMAT: &str = "cudafe++ 1";
+
+/// The last run of one command that printed nothing.
+#[derive(Serialize, Deserialize)]
+struct LastRun {
+    text: FileRef,
+    outputs: BTreeMap<String, FileRef>,
+    provenance: Provenance,
+}
+
+impl LastRun {
+    /// Whether it can stand for a run on `text`. `device_text` must have the edited lines too, so that a front end checks them.
+    async fn serves(
+        &self,
+        task: &mut Task,
+        engine: &Engine,
+        text: &Artifact,
+        device_text: &Node<Artifact>,
+    ) -> Result<bool> {
+        if !self.outputs.values().chain([&self.text]).all(|file| engine.store.has_blob(file.digest)) {
+            return Ok(false);
+        }
+        let old = engine.with_bytes(task, &Artifact::stored(self.text, Arc::default()), Ok).await?;
+        let edited = move |new: Vec<u8>| {
+            Ok(edited_device_lines(&old, &new).map(|lines| Vec::from_iter(lines.into_iter().map(<[u8]>::to_vec))))
+        };
+        let Some(lines) = engine.with_bytes(task, text, edited).await? else { return Ok(false) };
+        let device_text = task.wait(device_text).await?;
+        engine
+            .with_bytes(task, &device_text, move |text| {
+                Ok(lines.iter().all(|line| memmem::find(&text, line).is_some()))
+            })
+            .await
+    }
+}
+
+/// `path` is that of the step's preprocessed text.
+pub async fn run(
+    task: &mut Task,
+    engine: &Arc<Engine>,
+    (mut step, path): (Step, &str),
+    device_text: &Node<Artifact>,
+) -> Result<StepResult> {
+    if let Some(result) = engine.cached_or_hold(&mut step).await? {
+        return Ok(result);
+    }
+    let text = engine.materialize(task, step.input(path)?).await?;
+    let key = Alias::new(&step, path, FORMAT, Digest::of("any text"))?.key();
+    let note = engine.store.path(Shelf::Records, format!("{key}.last"));
+    if let Some(last) = engine.store.load::<LastRun>(&note)?
+        && last.provenance.signers.is_empty()
+        && last.serves(task, engine, &text, device_text).await?
+    {
+        engine.history.note_reuse(&step.label, "the edit lies within lines of device functions");
+        let outputs =
+            last.outputs.into_iter().map(|(path, file)| (path, Artifact::stored(file, Arc::default()))).collect();
+        let result = StepResult { outputs, ..StepResult::default() };
+        return Ok(result.resting_on(&Provenance { is_unconfirmed: true, ..step.inherited() }));
+    }
+    let result = engine.execute(task, step.with_input(path, text.clone())).await?;
+    if result.log.is_empty() {
+        let store = engine.store.clone();
+        let outputs = result.outputs.iter().map(|(path, output)| (path.clone(), output.file)).collect();
+        let provenance = result.trace.provenance.clone();
+        blocking(move || {
+            store.save(&note, &LastRun { text: store.put_file(&text.to_temp(&store)?)?, outputs, provenance })
+        })
+        .await?;
+    }
+    Ok(result)
+}
