@@ -56,11 +56,15 @@ FILES: dict[str, tuple[Workload, Settings, dict[str, Edit]]] = {
 }
 
 
-def one_round(bench: Bench, workload: Workload, settings: Settings, edits: dict[str, Edit]) -> dict[str, tuple[float, float]]:
+def one_round(
+    bench: Bench, workload: Workload, settings: Settings, edits: dict[str, Edit]
+) -> dict[str, tuple[float, float]]:
     """cudabuild's and nvcc's seconds for each case, from a store in which nothing was built."""
     ours, folder = Cudabuild(bench), bench.check_out(workload)
     # nvcc does the same work after any edit.
-    nvcc = Ninja(bench, "").build(bench.check_out(workload), replace(workload, flags=(*workload.flags, "--threads=0")), settings)
+    nvcc = Ninja(bench, "").build(
+        bench.check_out(workload), replace(workload, flags=(*workload.flags, "--threads=0")), settings
+    )
     times = {"first build": (ours.build(folder, workload, settings), nvcc)}
     for name, edit in edits.items():
         before = ours.output(folder).read_bytes()
@@ -90,7 +94,10 @@ def main() -> None:
             for case, pairs in rounds.items():
                 ours, nvcc = (statistics.median(times) for times in zip(*pairs, strict=True))
                 spread = f"{min(pairs)[0]:.2f} to {max(pairs)[0]:.2f}"
-                print(f"{name}: {case:42} cudabuild {ours:.2f} ({spread})  nvcc {nvcc:.2f}  {nvcc / ours:.2f}x", flush=True)
+                print(
+                    f"{name}: {case:42} cudabuild {ours:.2f} ({spread})  nvcc {nvcc:.2f}  {nvcc / ours:.2f}x",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

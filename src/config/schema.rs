@@ -115,7 +115,7 @@ struct Cuda {
     jetpack: Option<Text>,
     /// Run cicc once for architectures whose device code is the same.
     share_ptx: Option<bool>,
-    /// Skip cicc's optimiser when a fingerprint shows that an edit left the device code alone.
+    /// Run cicc's optimiser only for the kernels that an edit reached, and in shards on idle cores.
     reuse_device_code: Option<bool>,
 }
 

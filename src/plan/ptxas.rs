@@ -96,7 +96,7 @@ impl Ptxas {
 
     /// Has the program print its release.
     pub fn version(&self, whole: &Step) -> Step {
-        let argv = [&whole.argv[..whole.argv.len() - self.arguments], &strings!["--version"]].concat();
+        let argv = [&whole.argv[..whole.argv.len() - self.arguments], &["--version".to_owned()]].concat();
         let label = whole.label.with("ptxas-version", "");
         Step { label, argv, inputs: Vec::new(), outputs: Vec::new(), heavy: false, ..whole.clone() }
     }

@@ -1,4 +1,4 @@
-//! Whether a build may skip `cicc` on a fingerprint.
+//! Whether a build may compile kernels in part, on their fingerprints.
 
 use crate::base::Result;
 use crate::exec::Shortcuts;
