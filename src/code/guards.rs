@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::bodies::{KernelDefinition, may_be_named};
+use super::lines::start_with_prelude;
 use super::tokens::Token;
 
 /// The comment that is all of a left-out kernel's PTX. Its treatment and its hash follow.
@@ -105,7 +106,7 @@ impl Choice<'_> {
         for (hash, treatment) in self.kernels.iter().filter_map(|kernel| Some((kernel.hash?, kernel.treatment))) {
             by_hash.entry(hash).and_modify(|other| *other = treatment.max(*other)).or_insert(treatment);
         }
-        let (mut guarded, mut at) = (PRELUDE.as_bytes().to_vec(), 0);
+        let (mut guarded, mut at) = (start_with_prelude(text, PRELUDE), 0);
         for (hash, treatment) in by_hash {
             let members = format!(
                 "static const int treatment = {}; static const unsigned long hash = {hash}ul;",

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::bodies::{KernelDefinition, kernel_definitions};
 use super::device::DeviceFile;
+use super::lines::start_with_prelude;
 use super::tokens::{Kind, Token, unquoted};
 
 const REFUSE: &str = "__cudabuild_refuse";
@@ -61,7 +62,7 @@ impl<'a> Trimmed<'a> {
     /// run like the others, but the optimiser still sees their bodies.
     pub fn text(text: &[u8], wanted: &[String], kept: &BTreeSet<usize>) -> Option<Vec<u8>> {
         let test = wanted.iter().map(|one| name_test(one)).collect::<Vec<_>>().join(" || ");
-        let (mut trimmed, mut at) = (PRELUDE.as_bytes().to_vec(), 0);
+        let (mut trimmed, mut at) = (start_with_prelude(text, PRELUDE), 0);
         for (definition, KernelDefinition { body, .. }) in kernel_definitions(text).into_iter().enumerate() {
             let end = if kept.contains(&definition) { "" } else { "__builtin_unreachable();" };
             let refuse = format!("::{REFUSE}({definition}, __PRETTY_FUNCTION__);");
@@ -144,7 +145,7 @@ mod tests {
         let source = "# 1 \"k.cu\"\n__attribute__((global)) void k() {\nx;\n}";
         let trimmed = Trimmed::text(source.as_bytes(), &["\"); evil(\n".to_owned()], &BTreeSet::new()).unwrap();
         let trimmed = String::from_utf8(trimmed).unwrap();
-        let own = trimmed.strip_prefix(PRELUDE).unwrap().split("\n# 1 \"<cudabuild>").next().unwrap();
+        let own = trimmed.split_once(PRELUDE).unwrap().1.split("\n# 1 \"<cudabuild>").next().unwrap();
         assert!(!own.contains("evil") && own.lines().count() == source.lines().count(), "{own}");
         assert_eq!(Trimmed::text(b"void host() {}", &["k".to_owned()], &BTreeSet::new()), None);
     }

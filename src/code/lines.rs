@@ -50,6 +50,13 @@ pub(super) fn marker(line: &[u8]) -> Option<(u32, &[u8])> {
     Some((str::from_utf8(number).ok()?.parse().ok()?, file.trim_ascii()))
 }
 
+/// How a text starts once `prelude` is put before it. The first marker stays first, as it names the main file, and only there
+/// does the front end warn of what is never used.
+pub(super) fn start_with_prelude(text: &[u8], prelude: &str) -> Vec<u8> {
+    let first = Some(&text[..line_length(text)]).filter(|line| marker_flags(line).is_some());
+    [first.unwrap_or_default(), b"\n", prelude.as_bytes()].concat()
+}
+
 /// The length of the first line, with the lines that its tokens run into.
 fn joined_length(text: &[u8]) -> usize {
     let mut end = line_length(text);

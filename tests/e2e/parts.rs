@@ -187,7 +187,9 @@ fn the_launcher_compiles_by_kernel_too() {
     install(&mut project, &toolkits()[1]);
     project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
     project.set("CUDABUILD_JOBS", "4");
-    project.write("k.cu", BALLAST);
+    project.write("k.cu", format!("static __device__ void never_called() {{}}\n{BALLAST}"));
+    let warned = run(project.program("cudabuild").args(["nvcc", "-arch=sm_80", "-ptx", "k.cu"])).ok();
+    warned.says(&["k.cu(1): warning #177-D"]);
     // Debug information holds the names in the stub.
     let compile = "cudabuild nvcc -arch=sm_80 -O2 -g -c k.cu";
     let first = counted(&project, compile);

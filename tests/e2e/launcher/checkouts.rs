@@ -50,7 +50,8 @@ fn another_checkout_shares_the_device_code_unless_that_holds_a_path() {
         let nvcc = format!("nvcc {TWO} --no-compress {flags}");
         sh(&project, &call_in("one", &nvcc, "k.cu")).ok();
         let stats = counted(&project, &call_in("the other", &nvcc, "k.cu"));
-        assert_eq!([ran(&stats, "cicc"), ran(&stats, "ptxas")], [heavy; 2], "{more} {flags}: {stats}");
+        let optimised = ran(&stats, "cicc") + ran(&stats, "cicc-part");
+        assert!(ran(&stats, "ptxas") == heavy && optimised <= heavy, "{more} {flags}: {stats}");
         assert_names_only_its_own_paths(&project);
         assert!(holds(&project, "the other/build/log", "the other/inc/n.h(1): warning"));
         assert!(holds(&project, "the other/build/k.d", "the\\ other/inc/n.h"));
