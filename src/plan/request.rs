@@ -19,7 +19,7 @@ use crate::inputs::{PROJECT, Reading, SourceFile, View, spliced};
 use crate::store::{Provenance, Reuse};
 
 /// Raise this when the same request would be planned as other steps.
-pub(super) const PLANNER: &str = "8";
+pub(super) const PLANNER: &str = "9";
 
 pub(super) const TIMESTAMP: [&str; 2] =
     ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];

@@ -128,7 +128,9 @@ fn one_source_as_every_kind_in_one_store() {
         let settings = ["--set", &format!("targets.k.kind={kind}"), "--module-id", &id, "--no-forward-compat"];
         project.realize(&settings);
         assert!(project.files("result")[path] == expected, "{kind} differs");
-        assert_eq!(project.realize(&[&settings[..], &["--capabilities", "8.0,8.6"]].concat()).ran("cicc"), 1, "{kind}");
+        // The cubin's PTX for 8.6 serves the fatbin too, under its own module id.
+        let ran = project.realize(&[&settings[..], &["--capabilities", "8.0,8.6"]].concat());
+        assert_eq!(ran.ran("cicc"), u64::from(kind != "fatbin"), "{kind}");
     }
 }
 

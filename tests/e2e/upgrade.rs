@@ -147,7 +147,8 @@ fn document(path: &Path) -> Value {
 #[test]
 fn keys_and_their_records_change_only_with_a_version() {
     let Some(project) = with_every_step() else { return };
-    project.realize(&["--locked"]);
+    // On idle cores, further steps may run.
+    project.realize(&["--locked", "-j1"]);
     let records = listed(project.store.join("v1/records")).into_iter().filter(|path| path.extension().is_none());
     let (keys, outputs): (String, String) = records
         .map(|path| (path.file_name().unwrap().display().to_string(), document(&path)["outputs"].to_string()))

@@ -17,6 +17,8 @@ use crate::schedule::{AnyNode, Node, Task};
 
 /// With fewer cores than this for a file, `cudafe++` gets its core first.
 const PLENTY: f64 = 3.0;
+/// A small file's whole run ends about this soon, and no second run should be started for it.
+const HEAD_START: Duration = Duration::from_millis(400);
 
 #[derive(Clone)]
 pub struct Race {
@@ -69,7 +71,9 @@ impl Race {
         let (front_end, text, over) = (front_end.clone(), text.clone(), is_over.clone());
         let scout = Node::new(Duration::ZERO, async move |mut task| {
             let scout = async {
+                let start = tokio::time::Instant::now() + HEAD_START;
                 task.join(cudafe.filter(|_| cores < PLENTY).as_slice()).await?;
+                tokio::time::sleep_until(start).await;
                 let studied = Studied::read(&mut task, &front_end.engine, &text).await?;
                 if studied.definitions.is_empty() {
                     return Ok(None);
