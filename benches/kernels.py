@@ -4,16 +4,11 @@
 Needs ninja and pixi on PATH. See docs/performance.md for the method.
 """
 
-import argparse
-import os
-import statistics
-import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tools import Bench, Cudabuild, Ninja, Settings, Workload, binary_to_time
+from tools import Bench, Cudabuild, Ninja, Settings, Workload, time_files
 from workloads import GGML, MMVQ, add_one_after, insert_at_top
 
 ONE, TWO = Settings(("80",)), Settings(("80", "86"))
@@ -76,29 +71,5 @@ def one_round(
     return times
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", help=f"any of {', '.join(FILES)} [default: all]")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--binary", type=Path, help="the cudabuild to time [default: a new release build]")
-    options = parser.parse_args()
-    if unknown := [name for name in options.files if name not in FILES]:
-        parser.error(f"there is no file {unknown[0]}")
-    with tempfile.TemporaryDirectory(prefix="bench") as work:
-        bench = Bench(binary_to_time(options.binary), Path(work), len(os.sched_getaffinity(0)))
-        for name in options.files or FILES:
-            rounds = defaultdict(list)
-            for _ in range(options.rounds):
-                for case, pair in one_round(bench, *FILES[name]).items():
-                    rounds[case].append(pair)
-            for case, pairs in rounds.items():
-                ours, nvcc = (statistics.median(times) for times in zip(*pairs, strict=True))
-                spread = f"{min(pairs)[0]:.2f} to {max(pairs)[0]:.2f}"
-                print(
-                    f"{name}: {case:42} cudabuild {ours:.2f} ({spread})  nvcc {nvcc:.2f}  {nvcc / ours:.2f}x",
-                    flush=True,
-                )
-
-
 if __name__ == "__main__":
-    main()
+    time_files(__doc__, FILES, lambda bench, name: one_round(bench, *FILES[name]))

@@ -1,5 +1,6 @@
 """How each build tool is driven, with the same nvcc, flags and cores."""
 
+import argparse
 import json
 import os
 import re
@@ -8,7 +9,8 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -235,3 +237,30 @@ class Ninja:
         if self.server_for != Path():
             run(["sccache", "--stop-server"], self.cache, self.env)
             self.server_for = Path()
+
+
+def time_files(
+    description: str, files: Collection[str], one_round: Callable[[Bench, str], dict[str, tuple[float, float]]]
+) -> None:
+    """Prints the medians for the files that the command line names. A round has cudabuild's and nvcc's seconds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("files", nargs="*", help=f"any of {', '.join(files)} [default: all]")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--binary", type=Path, help="the cudabuild to time [default: a new release build]")
+    options = parser.parse_args()
+    if unknown := [name for name in options.files if name not in files]:
+        parser.error(f"there is no file {unknown[0]}")
+    with tempfile.TemporaryDirectory(prefix="bench") as work:
+        bench = Bench(binary_to_time(options.binary), Path(work), len(os.sched_getaffinity(0)))
+        for name in options.files or files:
+            rounds = defaultdict(list)
+            for _ in range(options.rounds):
+                for case, pair in one_round(bench, name).items():
+                    rounds[case].append(pair)
+            for case, pairs in rounds.items():
+                ours, nvcc = (statistics.median(times) for times in zip(*pairs, strict=True))
+                spread = f"{min(pairs)[0]:.2f} to {max(pairs)[0]:.2f}"
+                print(
+                    f"{name}: {case:42} cudabuild {ours:.2f} ({spread})  nvcc {nvcc:.2f}  {nvcc / ours:.2f}x",
+                    flush=True,
+                )
