@@ -50,6 +50,11 @@ digest_type!(
 );
 
 impl Digest {
+    /// For where a collision costs only time or a hint.
+    pub fn short(self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|at| self.0[at]))
+    }
+
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(blake3::hash(bytes.as_ref()).into())
     }

@@ -43,10 +43,6 @@ impl Run {
     }
 }
 
-fn short(digest: Digest) -> u64 {
-    u64::from_le_bytes(*digest.0.first_chunk().unwrap_or(&[0; 8]))
-}
-
 /// How a step's facts differ from those of its last run.
 fn differences(old: &[(String, u64)], new: &[(String, u64)]) -> Vec<String> {
     let (old, new): (BTreeMap<_, _>, BTreeMap<_, _>) = (old.iter().cloned().collect(), new.iter().cloned().collect());
@@ -110,8 +106,8 @@ impl History {
 
     /// Adds a run. Its reasons come from the very facts that its cache key is made of.
     pub(super) fn add(&self, store: &Store, mut run: Run, facts: Facts, outputs: impl Iterator<Item = Digest>) {
-        run.facts = facts.0.into_iter().map(|(name, digest)| (name, short(digest))).collect();
-        run.outputs = outputs.map(short).collect();
+        run.facts = facts.0.into_iter().map(|(name, digest)| (name, digest.short())).collect();
+        run.outputs = outputs.map(Digest::short).collect();
         let last = self.past(store).get(&run.label).filter(|last| last.has_run());
         run.because = match last.map(|last| differences(&last.facts, &run.facts)) {
             None => strings!["it had not run in this project"],
