@@ -142,7 +142,7 @@ impl<'a> Reader<'a> {
     fn note_meaning(&mut self, declaration: &[Token<'a>]) {
         let declaration = without_attributes(declaration);
         let has = |word: &str| declaration.iter().any(|token| token.is(word));
-        let is_word = |token: &&Token| token.kind == Kind::Word && !token.text[0].is_ascii_digit();
+        let is_word = |token: &&Token| token.is_name();
         let before = |sign: &str| declaration.windows(2).filter(|two| two[1].is(sign)).map(|two| two[0]).collect();
         let names: Vec<Token> = match &declaration[..] {
             [first, second, names @ ..] if first.is("using") && second.is("namespace") => {

@@ -1,11 +1,12 @@
 //! Tells an edit that `cudafe++` would pass over: one inside the body of a function that only the device has.
 //!
-//! It copies such a body under `#if 0`. The edit must keep every line in its place and bring no new name, so that it can hardly
-//! draw a message that the device's front end does not give too.
+//! It copies such a body under `#if 0`. The edit must keep every line in its place and bring no new name, and the device's front
+//! end must read the same code, so that it gives any message that `cudafe++` would.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
+use super::lines::{CodeLine, code_lines, file_name, marker};
 use super::tokens::{Kind, Token, tokens};
 
 /// With one of these before its body, a function also matters to the host.
@@ -18,41 +19,140 @@ fn lines(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 fn is_for_device_alone(head: &[Token]) -> bool {
     let is_space = |four: &[Token]| four[0].is("__attribute__") && four[3].is_any(&["device", "global"]);
-    // A lambda in host code has a body that the host's wrapper depends on, and a variable has a value.
+    // A lambda in host code has a body that the host's wrapper depends on, and a variable has a value or a type.
     let is_function = head.last().is_some_and(|last| last.is_any(&[")", "const", "noexcept"]))
-        && !head.iter().any(|token| token.is("["));
+        && !head.iter().any(|token| token.is_any(&["[", "]", "struct", "union", "enum"]));
     is_function && head.windows(4).any(is_space) && !head.iter().any(|token| token.is_any(&FOR_THE_HOST))
 }
 
-/// Each function that only the device has: the inside of its body, and the words of all of it.
-fn device_functions(text: &[u8], wanted: impl Fn(&Range<usize>) -> bool) -> Vec<(Range<usize>, HashSet<&[u8]>)> {
+/// A function that seems to be only the device's.
+struct Function<'a> {
+    head: Vec<&'a [u8]>,
+    /// Between its braces.
+    body: Range<usize>,
+}
+
+fn device_functions(text: &[u8]) -> Vec<Function<'_>> {
     let (mut found, mut head) = (Vec::new(), Vec::new());
     let mut rest = tokens(text).filter(|token| !matches!(token.kind, Kind::Directive | Kind::Comment));
     while let Some(token) = rest.next() {
         if token.is("{") && is_for_device_alone(&head) {
             let mut depth = 1;
-            head.extend(rest.by_ref().take_while(|inner| {
+            let end = rest.find(|inner| {
                 depth += inner.nesting();
-                depth > 0
-            }));
-            let body = token.end()..head.last().map_or(0, Token::end);
-            found.extend(wanted(&body).then(|| (body, head.iter().map(|token| token.text).collect())));
+                depth == 0
+            });
+            let head = head.iter().map(|token| token.text).collect();
+            found.extend(end.map(|end| Function { head, body: token.end()..end.start }));
         }
         if token.is_any(&["{", "}", ";"]) { head.clear() } else { head.push(token) }
     }
     found
 }
 
-/// The lines of `new` that differ from those of `old`, if `cudafe++` would pass over all of the edit.
-pub fn edited_device_lines<'a>(old: &[u8], new: &'a [u8]) -> Option<Vec<&'a [u8]>> {
+/// The files and lines where the bodies start that `cudafe++` has put under `#if 0`. That of a lambda lies deeper.
+fn bodies_left_out(output: &[u8]) -> HashSet<(&[u8], u32)> {
+    let (mut found, mut origin, mut depth, mut is_first) = (HashSet::new(), (&[][..], 0), 0_usize, false);
+    for line in lines(output).map(|range| &output[range]) {
+        if let Some((number, file)) = marker(line) {
+            origin = (if file.is_empty() { origin.0 } else { file }, number);
+            continue;
+        }
+        found.extend((is_first && line.starts_with(b"{")).then_some(origin));
+        is_first = depth == 0 && line == b"#if 0";
+        depth = (depth + usize::from(line.starts_with(b"#if"))).saturating_sub(usize::from(line == b"#endif"));
+    }
+    found
+}
+
+/// What may decide what a front end says of some functions: all but the toolkit's headers, paths, and the bodies of other
+/// device functions.
+#[derive(Default)]
+struct Surroundings<'a> {
+    /// By name, as the host's text and the device's include them in different orders. Each has whether it is the system's.
+    files: HashMap<&'a [u8], (bool, BTreeSet<Vec<u8>>)>,
+    /// The places of the functions that it holds.
+    found: HashSet<usize>,
+}
+
+impl<'a> Surroundings<'a> {
+    fn of(functions: &[Function], text: &'a [u8]) -> Self {
+        let (lines, mut files, mut this) = (code_lines(text), HashMap::new(), Self::default());
+        let toolkit = lines.iter().find_map(|line| line.origin.0.strip_suffix(b"cuda_runtime.h\""));
+        for line in lines.iter().filter(|line| !toolkit.is_some_and(|start| line.origin.0.starts_with(start))) {
+            let (_, code) = files.entry(line.origin.0).or_insert((line.is_system, Vec::new()));
+            code.extend(text[line.range.clone()].iter().chain(b"\n"));
+        }
+        for (path, (is_system, code)) in files {
+            let mut others = device_functions(&code);
+            others.retain(|other| {
+                let place = functions.iter().position(|one| one.head == other.head);
+                this.found.extend(place);
+                place.is_none()
+            });
+            let counts = |token: &Token| {
+                let next = others.get(others.partition_point(|function| function.body.end <= token.start));
+                let is_path = token.kind == Kind::Literal && token.text.contains(&b'/');
+                !is_path && !next.is_some_and(|function| function.body.contains(&token.start))
+            };
+            let counted = Vec::from_iter(tokens(&code).filter(counts).map(|token| token.text)).join(&b' ');
+            this.files.entry(file_name(path)).or_insert((is_system, BTreeSet::new())).1.insert(counted);
+        }
+        this
+    }
+
+    /// The toolkit includes a few of the system's headers on only one side.
+    fn is_within(&self, other: &Self) -> bool {
+        let is_there = |(name, (is_system, code)): (_, &(bool, _))| {
+            other.files.get(name).map_or(*is_system, |(_, theirs)| theirs == code)
+        };
+        self.files.iter().all(is_there)
+    }
+}
+
+/// An edit of the host's text that `cudafe++` would pass over.
+pub struct DeviceEdit<'a> {
+    new: &'a [u8],
+    functions: Vec<Function<'a>>,
+}
+
+impl<'a> DeviceEdit<'a> {
+    /// `output` is what `cudafe++` made of `old`.
+    pub fn new(old: &'a [u8], output: &[u8], new: &'a [u8]) -> Option<Self> {
+        let functions = edited_functions(old, new)?;
+        let (lines, left_out) = (code_lines(old), bodies_left_out(output));
+        let is_left_out = |function: &Function| {
+            let line = lines.get(lines.partition_point(|line| line.range.end < function.body.start));
+            // Another function on that line may be the one that was left out. A kernel always is.
+            let is_alone = |line: &&CodeLine| {
+                !old[line.range.start..function.body.start].contains(&b'}')
+                    && !old[function.body.start..line.range.end].contains(&b'{')
+            };
+            let is_kernel = function.head.contains(&&b"global"[..]);
+            line.filter(|line| is_kernel || is_alone(line)).is_some_and(|line| left_out.contains(&line.origin))
+        };
+        functions.iter().all(is_left_out).then_some(Self { new, functions })
+    }
+
+    /// Whether the front end for a device, which reads this text, checks the edit as `cudafe++` would.
+    pub fn is_checked_with(&self, device_text: &[u8]) -> bool {
+        let [ours, theirs] = [self.new, device_text].map(|text| Surroundings::of(&self.functions, text));
+        ours.found.len() == self.functions.len() && ours.is_within(&theirs) && theirs.is_within(&ours)
+    }
+}
+
+/// `None` unless all of the edit lies within lines of device functions, and brings no new name into them.
+fn edited_functions<'a>(old: &'a [u8], new: &[u8]) -> Option<Vec<Function<'a>>> {
     if lines(old).count() != lines(new).count() {
         return None;
     }
     let changed =
         Vec::from_iter(lines(old).zip(lines(new)).filter(|(before, after)| old[before.clone()] != new[after.clone()]));
-    let functions =
-        device_functions(old, |body| changed.iter().any(|(line, _)| line.start < body.end && body.start < line.end));
-    for (before, after) in changed.iter().cloned() {
+    let mut functions = device_functions(old);
+    functions.retain(|Function { body, .. }| {
+        changed.iter().any(|(line, _)| line.start <= body.end && body.start <= line.end)
+    });
+    for (before, after) in changed {
         let (was, is) = (Vec::from_iter(tokens(&old[before.clone()])), Vec::from_iter(tokens(&new[after])));
         let same = |(one, other): &(&Token, &Token)| one.text == other.text;
         let start = was.iter().zip(&is).take_while(same).count();
@@ -60,9 +160,12 @@ pub fn edited_device_lines<'a>(old: &[u8], new: &'a [u8]) -> Option<Vec<&'a [u8]
         // The token before the edit may be the body's own brace.
         let from = before.start + was.get(start.wrapping_sub(1)).map_or(0, Token::end);
         let to = before.start + was[..was.len() - end].last().map_or(0, Token::end);
-        let (_, words) = functions.iter().find(|(body, _)| body.start <= from && to <= body.end && from <= body.end)?;
+        let Function { head, body } =
+            functions.iter().find(|one| one.body.start <= from && from.max(to) <= one.body.end)?;
+        let words =
+            HashSet::<&[u8]>::from_iter(tokens(&old[body.clone()]).map(|token| token.text).chain(head.iter().copied()));
         let is_plain = |token: &Token| match token.kind {
-            Kind::Word => token.text[0].is_ascii_digit() || words.contains(token.text),
+            Kind::Word => !token.is_name() || words.contains(token.text),
             Kind::Symbol => !token.is_any(&["{", "}", "#", "\\"]),
             Kind::Literal | Kind::Comment | Kind::Directive => false,
         };
@@ -70,7 +173,7 @@ pub fn edited_device_lines<'a>(old: &[u8], new: &'a [u8]) -> Option<Vec<&'a [u8]
             return None;
         }
     }
-    Some(changed.into_iter().map(|(_, after)| &new[after]).collect())
+    Some(functions)
 }
 
 #[cfg(test)]
@@ -81,16 +184,28 @@ mod tests {
         H D int both() { return 21; }\nconstexpr D int known() { return 22; }\nD auto deduced() { return 23; }\n\
         D int table[] = {24};\nvoid host() { run([] D () { return 25; }); }\nstruct S { G void k(int *x) const { *x = 14; } };";
 
+    fn spelt(text: &str) -> Vec<u8> {
+        let spaces = [("D ", "device"), ("H ", "host"), ("G ", "global")];
+        let spell =
+            |text: String, (short, space): &(&str, &str)| text.replace(short, &format!("__attribute__(({space})) "));
+        spaces.iter().fold(format!("# 1 \"k.cu\"\n{text}"), spell).into_bytes()
+    }
+
     fn is_passed_over(old: &str, new: &str) -> bool {
         assert!(TEXT.contains(old), "{old}");
-        let spelt = |text: &str| {
-            let spaces = [("D ", "device"), ("H ", "host"), ("G ", "global")];
-            spaces.iter().fold(text.to_owned(), |text, (short, space)| {
-                text.replace(short, &format!("__attribute__(({space})) "))
-            })
-        };
-        edited_device_lines(spelt(TEXT).as_bytes(), spelt(&TEXT.replace(old, new)).as_bytes())
-            .is_some_and(|lines| lines.len() == 1)
+        edited_functions(&spelt(TEXT), &spelt(&TEXT.replace(old, new))).is_some_and(|functions| functions.len() == 1)
+    }
+
+    #[test]
+    fn cudafe_must_have_left_the_body_out_and_the_device_must_read_the_same() {
+        let (old, new) = (spelt(TEXT), TEXT.replace("12", "7"));
+        let (text, block) = (spelt(&new), "#if 0\n# 1\n{\n}\n#endif\n");
+        let edit = |output: &str| DeviceEdit::new(&old, &spelt(output), &text);
+        for output in ["{\n}\n", &block.replace('1', "2"), &format!("#if 0\n[]\n{block}#endif\n")] {
+            assert!(edit(output).is_none(), "{output}");
+        }
+        let is_checked = |old, other| edit(block).unwrap().is_checked_with(&spelt(&new.replace(old, other)));
+        assert_eq!(["14", "11", "13", "22"].map(|number| is_checked(number, "0")), [true, false, false, false]);
     }
 
     #[test]

@@ -37,6 +37,18 @@ pub(super) struct CodeLine<'a> {
     pub is_system: bool,
 }
 
+impl CodeLine<'_> {
+    pub fn indented(&self, text: &[u8]) -> Range<usize> {
+        memchr::memrchr(b'\n', &text[..self.range.start]).map_or(0, |end| end + 1)..self.range.end
+    }
+
+    /// A marker for the line that comes this many after it.
+    pub fn marker(&self, later: usize) -> Vec<u8> {
+        let number = format!("# {} ", self.origin.1 as usize + later);
+        [number.as_bytes(), self.origin.0, if self.is_system { b" 3" } else { b"" }].concat()
+    }
+}
+
 /// The flags of a line marker, as in `# 12 "vector" 1 3`.
 pub(super) fn marker_flags(line: &[u8]) -> Option<&[u8]> {
     let [b'#', b' ', b'0'..=b'9', ..] = line else { return None };
@@ -48,6 +60,11 @@ pub(super) fn marker(line: &[u8]) -> Option<(u32, &[u8])> {
     let rest = &line[2.min(line.len())..line.len() - marker_flags(line)?.len()];
     let (number, file) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
     Some((str::from_utf8(number).ok()?.parse().ok()?, file.trim_ascii()))
+}
+
+/// Of a path in quotes.
+pub(super) fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| b"/\"".contains(byte)).nth(1).unwrap_or_default()
 }
 
 /// How a text starts once `prelude` is put before it. The first marker stays first, as it names the main file, and only there

@@ -23,7 +23,7 @@ mod whole;
 pub use bodies::{KernelDefinition, kernel_definitions};
 pub use definitions::Distinction;
 pub use device::{Kernel, Survey};
-pub use device_edit::edited_device_lines;
+pub use device_edit::DeviceEdit;
 pub use directories::{HiddenDirectories, asks_for_path};
 pub use edit::edited_kernels;
 pub use fatbin::FatbinSource;

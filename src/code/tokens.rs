@@ -31,6 +31,11 @@ impl Token<'_> {
         texts.iter().any(|text| self.is(text))
     }
 
+    /// A word that is no number.
+    pub fn is_name(&self) -> bool {
+        self.kind == Kind::Word && !self.text[0].is_ascii_digit()
+    }
+
     pub fn end(&self) -> usize {
         self.start + self.text.len()
     }

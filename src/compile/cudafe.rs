@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Result, blocking};
-use crate::code::edited_device_lines;
+use crate::code::DeviceEdit;
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
 use crate::schedule::{Node, Task};
 use crate::store::{FileRef, Provenance, Shelf};
@@ -24,7 +23,7 @@ struct LastRun {
 }
 
 impl LastRun {
-    /// Whether it can stand for a run on `text`. `device_text` must have the edited lines too, so that a front end checks them.
+    /// Whether it can stand for a run on `text`.
     async fn serves(
         &self,
         task: &mut Task,
@@ -35,17 +34,14 @@ impl LastRun {
         if !self.outputs.values().chain([&self.text]).all(|file| engine.store.has_blob(file.digest)) {
             return Ok(false);
         }
+        let Some((_, output)) = self.outputs.iter().find(|(path, _)| path.ends_with(".cpp")) else { return Ok(false) };
         let old = engine.with_bytes(task, &Artifact::stored(self.text, Arc::default()), Ok).await?;
-        let edited = move |new: Vec<u8>| {
-            Ok(edited_device_lines(&old, &new).map(|lines| Vec::from_iter(lines.into_iter().map(<[u8]>::to_vec))))
+        let output = engine.with_bytes(task, &Artifact::stored(*output, Arc::default()), Ok).await?;
+        let (new, device_text) = (engine.with_bytes(task, text, Ok).await?, task.wait(device_text).await?);
+        let serves = move |device_text: Vec<u8>| {
+            Ok(DeviceEdit::new(&old, &output, &new).is_some_and(|edit| edit.is_checked_with(&device_text)))
         };
-        let Some(lines) = engine.with_bytes(task, text, edited).await? else { return Ok(false) };
-        let device_text = task.wait(device_text).await?;
-        engine
-            .with_bytes(task, &device_text, move |text| {
-                Ok(lines.iter().all(|line| memmem::find(&text, line).is_some()))
-            })
-            .await
+        engine.with_bytes(task, &device_text, serves).await
     }
 }
 

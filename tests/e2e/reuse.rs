@@ -97,14 +97,10 @@ fn a_heavy_file_is_fingerprinted_unless_the_edit_lies_in_code_that_most_kernels_
 
 #[test]
 fn cudafe_is_spared_only_for_an_edit_that_the_host_cannot_see() {
-    let project = built("", &SOURCE.replace("float unused; ", "\n#ifndef __CUDA_ARCH__\na += 5;\n#endif\n"));
-    for (old, new, runs) in [
-        ("a * 2", "a * (a + 3)", 0),
-        ("+ 3", "+ 4", 0),
-        ("+= 5", "+= 6", 1),
-        ("1, 32", "1, 64", 1),
-        ("+ 4", "+ sinf(a)", 1),
-    ] {
+    let project = built("", &SOURCE.replace("float unused; ", ""));
+    for (old, new, runs) in
+        [("a * 2", "a * (a + 3)", 0), ("+ 3", "+ 4", 0), ("1, 32", "1, 64", 1), ("+ 4", "+ sinf(a)", 1)]
+    {
         project.edit("k.cu", old, new);
         assert_eq!(project.realize(&[]).ran("cudafe++"), runs, "{new}");
         project.assert_equals_clean_build(&[]);
@@ -112,6 +108,51 @@ fn cudafe_is_spared_only_for_an_edit_that_the_host_cannot_see() {
     project.edit("k.cu", "sinf(a)", "sinf(7)");
     assert_eq!(project.realize(&[]).ran("cudafe++"), 0);
     assert_eq!(project.realize(&["--copy-to", "../copy"]).ran("cudafe++"), 1);
+}
+
+#[test]
+fn cudafe_runs_where_only_it_can_tell() {
+    let lambda = "template <class F> __global__ void each(F f) { f(); }\n\
+        void go(int a, int b) { each<<<1, 1>>>([=, c = int{2}] __device__ () {\nprintf(\"%d\", a * b + c);\n}); }";
+    let (device, host) = ("#ifdef __CUDA_ARCH__", "#else");
+    for (source, old, new) in [
+        (lambda, "a * b", "b * a"),
+        (
+            "__host__ __device__ int f(int);\n__device__ int f(int a) {\nreturn a * 3;\n}\nint g(int a) { return f(a); }",
+            "3",
+            "5",
+        ),
+        (
+            "__host__ __device__ int f(int);\n__device__ int d() { return 1; } __device__ int f(int a) {\nreturn a * 3;\n}\nint g(int a) { return f(a); }",
+            "3",
+            "5",
+        ),
+        (
+            &format!(
+                "{device}\n#define S \"device\"\n{host}\n#define S \"\"\n#endif\n__global__ void w(int *x) {{ *x /= sizeof S + 1; }}"
+            ),
+            "+ 1",
+            "+ 2",
+        ),
+        ("__device__ struct __align__(16) { int a[4]; } v;\nint size() { return sizeof v; }", "[4]", "[8]"),
+        (
+            &format!(
+                "{device}\nconst int W = 9;\n{host}\nconst int W = 1;\n#endif\n__global__ void w(int *x) {{ *x /= (W); }}"
+            ),
+            "(W)",
+            "(W - 1)",
+        ),
+        (
+            &format!("__device__ int f(int a) {{\n{device}\nreturn a + 1;\n{host}\nreturn a + 2;\n#endif\n}}"),
+            "+ 2",
+            "+ 3",
+        ),
+    ] {
+        let project =
+            built("nvcc-flags = ['-w', '--extended-lambda']", &format!("#include <cstdio>\n{source}\n{KERNEL}"));
+        project.edit("k.cu", old, new);
+        assert_eq!(project.realize(&[]).ran("cudafe++"), 1, "{new}");
+    }
 }
 
 #[test]
