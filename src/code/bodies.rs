@@ -20,7 +20,7 @@ pub struct KernelDefinition {
 }
 
 /// Whether a braced group that this follows was part of a type or a constraint, and so no function's body.
-fn continues_declarator(next: &Token) -> bool {
+pub(super) fn continues_declarator(next: &Token) -> bool {
     next.is_any(&[">", ",", "(", ")", "&", "|", ".", "{", "=", "?", "+", "-", "*", "<", "!"])
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use imara_diff::{Algorithm, Diff, InternedInput};
+use indexmap::IndexSet;
 use memchr::memmem;
 
 use super::device::{Line, Survey, line};
@@ -44,13 +45,15 @@ pub fn edited_kernels(old: &[u8], new: &[u8], survey: &Survey) -> BTreeSet<usize
             gaps.push([change.start - 1, change.start].map(|at| line(lines[at].origin)));
         }
     }
-    let is_inside = |lines: &HashSet<Line>, [above, below]: &[Line; 2]| {
+    let is_inside = |lines: &IndexSet<Line>, [above, below]: &[Line; 2]| {
         let goes_on = lines.iter().any(|one| one.0 == below.0 && one.1 >= below.1);
         goes_on
             && lines.iter().any(|one| one.0 == above.0 && one.1 <= above.1)
             && (lines.contains(above) || lines.contains(below))
     };
-    let is_edited = |lines: &HashSet<Line>| !lines.is_disjoint(&edited) || gaps.iter().any(|gap| is_inside(lines, gap));
+    let is_edited = |lines: &IndexSet<Line>| {
+        lines.iter().any(|line| edited.contains(line)) || gaps.iter().any(|gap| is_inside(lines, gap))
+    };
     let functions = Vec::from_iter(survey.lines.iter().filter(|(_, lines)| is_edited(lines)).map(|(item, _)| item));
     let is_reached = |place: &usize| functions.iter().any(|item| survey.kernels[*place].items.contains(*item));
     (0..survey.kernels.len()).filter(is_reached).collect()

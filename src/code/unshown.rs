@@ -3,15 +3,18 @@
 //! That file is the device code as C. It has every type, expression and statement, but only some attributes and pragmas.
 //! So each statement with any other counts by its own text, and by its place.
 
-use super::bodies::{function_name, may_be_named};
+use std::rc::Rc;
+
+use super::bodies::{continues_declarator, function_name, may_be_named};
 use super::lines::{Outline, marker_flags};
 use super::tokens::{Kind, Token, group_length, source_tokens, tokens};
 use crate::base::{Digest, Facts};
 
 /// The attributes that the device file shows, or that change no code. They may have `__` at both ends.
-const SHOWN: [&str; 31] = [
+const SHOWN: [&str; 32] = [
     "aligned",
     "always_inline",
+    "assume",
     "constant",
     "cudart_builtin",
     "deprecated",
@@ -57,12 +60,16 @@ const SHOWN_PRAGMAS: [&str; 12] = [
     "push_macro",
     "pop_macro",
 ];
+/// These mark device code, wherever they stand.
+const OF_THE_DEVICE: [&str; 6] = ["device", "global", "cluster_dims", "block_size", "maxnreg", "local_maxnreg"];
 
 #[derive(Default)]
 pub struct Unshown {
     of_all: Facts,
-    /// What the declarations of kernels say, by their names.
+    /// What the declarations of kernels say, by each word that may be their name.
     of_kernels: Vec<(Vec<u8>, Digest)>,
+    /// Of the whole text, for a value that may come from anywhere in it.
+    pub all_else: Option<Digest>,
 }
 
 /// What a statement holds that is not known to be shown.
@@ -80,13 +87,11 @@ enum Holds {
 struct Attributes {
     holds: Holds,
     is_device: bool,
-    /// The place of the token after `__global__`.
-    after_global: Option<usize>,
+    is_kernel: bool,
 }
 
 fn holds(arguments: &[Token]) -> Holds {
-    let is_name = |token: &Token| token.kind == Kind::Word && !token.text[0].is_ascii_digit();
-    if arguments.iter().any(is_name) { Holds::Names } else { Holds::Literals }
+    if arguments.iter().any(Token::is_name) { Holds::Names } else { Holds::Literals }
 }
 
 impl Attributes {
@@ -101,7 +106,7 @@ impl Attributes {
             {
                 let list = &rest[..group_length(rest)];
                 at += list.len();
-                found.add_list(list, at);
+                found.add_list(list);
             }
         }
         found
@@ -118,7 +123,7 @@ impl Attributes {
         }
     }
 
-    fn add_list(&mut self, mut list: &[Token], end: usize) {
+    fn add_list(&mut self, mut list: &[Token]) {
         while let [token, rest @ ..] = list {
             list = rest;
             if token.kind == Kind::Symbol {
@@ -126,8 +131,8 @@ impl Attributes {
             }
             let length = if rest.first().is_some_and(|next| next.is("(")) { group_length(rest) } else { 0 };
             let name = str::from_utf8(token.text).unwrap_or_default().trim_matches('_');
-            self.is_device |= name == "device" || name == "global";
-            self.after_global = self.after_global.or((name == "global").then_some(end));
+            self.is_device |= OF_THE_DEVICE.contains(&name);
+            self.is_kernel |= name == "global";
             if !SHOWN.contains(&name) {
                 self.note(holds(&rest[..length]));
             }
@@ -144,8 +149,25 @@ struct Scope<'a> {
     /// How many statements it has had, if it lies in a function.
     statements: Option<usize>,
     is_device: bool,
-    /// The kernel that it lies in.
-    kernel: Option<&'a [u8]>,
+    /// The device may call such a function too.
+    is_constexpr: bool,
+    /// The names that the kernel which it lies in may have.
+    kernel: Option<Rc<[&'a [u8]]>>,
+}
+
+/// Whether braces cut this off from the rest of its declaration, as those of `size(Tile{})` do.
+fn is_cut(statement: &[Token]) -> bool {
+    let head = &statement[..statement.len() - 1];
+    head.first().is_some_and(continues_declarator) || head.iter().map(Token::nesting).sum::<i32>() != 0
+}
+
+/// The words in a kernel's declaration that may be its name. `None` unless this is all of that declaration.
+fn possible_names<'a>(statement: &[Token<'a>]) -> Option<Rc<[&'a [u8]]>> {
+    let is_whole = matches!(statement, [.., last, end] if end.is(";") || last.is(")")) && !is_cut(statement);
+    let named = statement
+        .windows(2)
+        .filter(|two| two[0].is_name() && two[1].is_any(&["(", "<", ")", "[", ",", ";", "__attribute__"]));
+    is_whole.then(|| named.map(|two| two[0].text).collect())
 }
 
 fn digest_of<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Digest {
@@ -155,8 +177,8 @@ fn digest_of<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Digest {
 
 impl Unshown {
     pub fn of(text: &[u8], outline: &Outline) -> Self {
-        let (mut unshown, mut scopes, mut statement) = (Self::default(), Vec::<Scope>::new(), Vec::<Token>::new());
-        let mut is_system = false;
+        let mut unshown = Self { all_else: Some(outline.meaning()), ..Self::default() };
+        let (mut scopes, mut statement, mut is_system) = (Vec::<Scope>::new(), Vec::<Token>::new(), false);
         for token in tokens(text).filter(|token| token.kind != Kind::Comment) {
             if let Some(flags) = marker_flags(token.text) {
                 is_system = flags.contains(&b'3');
@@ -167,10 +189,10 @@ impl Unshown {
                 continue;
             }
             let (found, outer) = (Attributes::of(&statement), scopes.last().cloned().unwrap_or_default());
-            let own = found.after_global.map(|at| function_name(&statement[at..]));
-            let (is_device, kernel) = (outer.is_device || found.is_device, outer.kernel.or(own));
+            let kernel = outer.kernel.or_else(|| found.is_kernel.then(|| possible_names(&statement)).flatten());
+            let is_device = outer.is_device || found.is_device || outer.statements.is_none() && is_cut(&statement);
             // Libraries for the host are full of attributes, and an edit may include any.
-            if found.holds != Holds::Nothing && (is_device || !is_system) {
+            if found.holds != Holds::Nothing && (is_device || outer.is_constexpr || !is_system) {
                 let mut facts = Facts::default();
                 for scope in &scopes {
                     facts.add(format!("{:?}", scope.statements), digest_of(tokens(&text[scope.head.clone()])));
@@ -179,9 +201,8 @@ impl Unshown {
                 if found.holds == Holds::Names && is_device {
                     facts.add("all else", outline.meaning());
                 }
-                match kernel.filter(|name| !name.is_empty() && statement.iter().all(|one| one.kind != Kind::Directive))
-                {
-                    Some(name) => unshown.of_kernels.push((name.to_vec(), facts.key())),
+                match kernel.as_ref().filter(|_| statement.iter().all(|one| one.kind != Kind::Directive)) {
+                    Some(names) => unshown.of_kernels.extend(names.iter().map(|name| (name.to_vec(), facts.key()))),
                     None => _ = unshown.of_all.add("", facts.key()),
                 }
             }
@@ -194,6 +215,7 @@ impl Unshown {
                     head: statement[0].start..token.start,
                     statements: is_code.then_some(0),
                     is_device,
+                    is_constexpr: outer.is_constexpr || is_code && statement.iter().any(|one| one.is("constexpr")),
                     kernel,
                 });
             } else if token.is("}") {
@@ -248,6 +270,7 @@ mod tests {
     #[test]
     fn any_other_attribute_counts_with_its_place() {
         assert!(changes("[[likely]] { n++; } if (n)", "{ n++; } if (n) [[likely]]")[0]);
+        assert!(changes("void host();", "constexpr void host() { if (1) [[likely]]; }")[0]);
         assert!(changes("[[likely]]", "[[unlikely]]")[0] && changes("unroll 2", "nv_abi preserve_n_data(8)")[0]);
         assert!(changes("{ p; }", "{\n#pragma STDC FP_CONTRACT OFF\np; }")[0]);
         for (old, new) in [("(40)", "(48)"), ("const int p", "const __attribute__((grid_constant)) int p")] {

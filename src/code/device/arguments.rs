@@ -69,7 +69,7 @@ impl<'a> Scope<'a, '_> {
         for (at, token) in
             expression.iter().enumerate().filter(|(_, token)| !token.is_any(&["(", ")"]) && !token.is_any(&TYPE_WORDS))
         {
-            if token.kind != Kind::Word || token.text[0].is_ascii_digit() {
+            if !token.is_name() {
                 text.extend_from_slice(token.text);
             } else if let Some(value) = self.values.get(token.text) {
                 text.extend_from_slice(value.as_ref()?);

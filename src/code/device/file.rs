@@ -124,7 +124,7 @@ fn head_words<'a>(item: &[Token<'a>]) -> Vec<(Token<'a>, bool)> {
             attribute_depth = Some(depth + token.nesting()).filter(|depth| *depth > 0);
         } else if token.is_any(&ATTRIBUTES) {
             attribute_depth = Some(0);
-        } else if token.kind == Kind::Word && !token.text[0].is_ascii_digit() {
+        } else if token.is_name() {
             words.push((*token, item.get(at + 1).is_some_and(|next| next.is("(") && next.start == token.end())));
         }
     }
@@ -140,8 +140,8 @@ fn declared<'a>(item: &Item<'a>, typedefs: &mut HashSet<&'a [u8]>) -> (Role, Vec
     let untagged = head.windows(2).filter(|two| !two[0].0.is_any(&TAGS) && !two[1].0.is_any(&TYPE_WORDS));
     let untagged = untagged.map(|two| two[1].0);
     if item.head_has(&["__global__"]) {
-        let after_result = head.iter().skip_while(|(word, _)| !word.is("void")).find(|(_, is_called)| *is_called);
-        return (defined(Role::Kernel), after_result.iter().map(|(word, _)| word.text).collect());
+        let is_attribute = |word: &&[u8]| word.starts_with(b"__") && word.ends_with(b"__");
+        return (defined(Role::Kernel), called.filter(|word| !is_attribute(word)).take(1).collect());
     }
     if item.tokens.iter().any(|token| token.is("__global__")) {
         return (Role::Unknown, Vec::new());
@@ -155,7 +155,7 @@ fn declared<'a>(item: &Item<'a>, typedefs: &mut HashSet<&'a [u8]>) -> (Role, Vec
         let own = untagged.filter(|word| !word.is_any(&VARIABLE_WORDS) && !typedefs.contains(word.text));
         return (Role::Variable, own.map(|word| word.text).collect());
     }
-    let words = item.tokens.iter().filter(|token| token.kind == Kind::Word && !token.text[0].is_ascii_digit());
+    let words = item.tokens.iter().filter(|token| token.is_name());
     let names = if first.is("typedef") && !has_body {
         untagged.map(|word| word.text).filter(|name| typedefs.insert(name)).collect()
     } else if first.is("enum") {

@@ -7,7 +7,8 @@ use petgraph::algo::tarjan_scc;
 use petgraph::graphmap::DiGraphMap;
 
 use super::super::names::{Renumbering, made_up_length};
-use super::super::tokens::Kind;
+use super::super::tokens::{Kind, Token};
+use super::super::unshown::Unshown;
 use super::arguments::passed_arguments;
 use super::file::{DeviceFile, Item, Role};
 use crate::base::Digest;
@@ -31,7 +32,7 @@ pub struct Keys {
     pub deciders: HashMap<usize, Vec<usize>>,
 }
 
-fn hashed(file: &DeviceFile, own: usize, item: &Item) -> Hashed {
+fn hashed(file: &DeviceFile, own: usize, item: &Item, unshown: &Unshown) -> Hashed {
     let (mut text, mut numbers, mut end) = (item.pragma.to_vec(), Renumbering::default(), None);
     let (mut names, mut calls, head) = (IndexSet::new(), Vec::new(), item.head().len());
     for (at, token) in item.tokens.iter().enumerate() {
@@ -52,13 +53,18 @@ fn hashed(file: &DeviceFile, own: usize, item: &Item) -> Hashed {
         let is_called = |other: &&usize| file.items[**other].role == Role::Function && (**other != own || at >= head);
         calls.extend(declarations.iter().filter(is_called).filter(|_| item.role != Role::Prototype));
     }
+    // The file shows neither the sign nor the payload of a computed NaN. Nor can attributes be tied to a kernel with no name.
+    let is_nameless_kernel = |token: &Token| item.role == Role::Unknown && token.is("__global__");
+    if item.tokens.iter().any(|token| token.text.starts_with(b"__builtin_nan") || is_nameless_kernel(token)) {
+        text.extend(unshown.all_else.iter().flat_map(|digest| digest.0));
+    }
     let uses = names.iter().flat_map(|name| file.declarations_of(name)).copied().collect();
     Hashed { digest: Digest::of(text), uses, calls }
 }
 
 impl Keys {
-    pub fn new(file: &DeviceFile) -> Self {
-        let mut items = Vec::from_iter(file.items.iter().enumerate().map(|(at, item)| hashed(file, at, item)));
+    pub fn new(file: &DeviceFile, unshown: &Unshown) -> Self {
+        let mut items = Vec::from_iter(file.items.iter().enumerate().map(|(at, item)| hashed(file, at, item, unshown)));
         let edges = items.iter().enumerate().flat_map(|(at, item)| item.calls.iter().map(move |called| (at, *called)));
         let graph = DiGraphMap::<usize, ()>::from_edges(edges);
         let mut weights = Vec::from_iter(file.items.iter().map(|item| item.tokens.len() as u64));

@@ -59,8 +59,8 @@ pub struct Survey {
     pub apart: HashSet<String>,
     /// A test may have made a kernel's `__PRETTY_FUNCTION__` sooner than its own code would have.
     pub may_be_reordered: bool,
-    /// By item, the files and lines of a function's statements.
-    pub lines: HashMap<usize, HashSet<Line>>,
+    /// By item, the files and lines of a function's statements, in their order.
+    pub lines: HashMap<usize, IndexSet<Line>>,
     deciders: HashMap<usize, Vec<usize>>,
 }
 
@@ -153,7 +153,7 @@ fn may_be_reordered(file: &DeviceFile, name_strings: &HashMap<usize, Vec<u8>>, k
 impl Survey {
     pub fn new(device_file: &[u8], unshown: &Unshown) -> Self {
         let file = DeviceFile::parse(device_file);
-        let (keys, order, items) = (Keys::new(&file), Order::of(&file), file.items.iter().enumerate());
+        let (keys, order, items) = (Keys::new(&file, unshown), Order::of(&file), file.items.iter().enumerate());
         let with_role = |role| items.clone().filter(move |(_, item)| item.role == role);
         let (roots, of_roots) = keys.reach(with_role(Role::Unknown).map(|(at, _)| at));
         let of_all = Facts::default().add("", of_roots).add("", unshown.of_all()).key();
@@ -196,7 +196,7 @@ impl Survey {
             may_be_reordered: kernels.iter().any(|kernel| may_be_reordered(&file, &name_strings, kernel)),
             lines: defined.map(|(at, item)| (at, lines(item))).collect(),
             first_users: order.first_users,
-            deciders: keys.deciders.clone(),
+            deciders: keys.deciders,
             kernels,
             variables,
             name_strings,
