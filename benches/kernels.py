@@ -28,6 +28,10 @@ def add_last_kernel(folder: Path) -> None:
         source.write(KERNEL.format("last") + "\n")
 
 
+def add_comment(folder: Path) -> None:
+    insert_at_top(folder / MMVQ.sources[0], "// A comment.")
+
+
 FILES: dict[str, tuple[Workload, Settings, dict[str, Edit]]] = {
     "mmvq_gguf": (
         MMVQ,
@@ -37,8 +41,16 @@ FILES: dict[str, tuple[Workload, Settings, dict[str, Edit]]] = {
             "a new last kernel": add_last_kernel,
             "an edit that reaches one kernel": add_one(MMVQ.sources[0], "*last_x = "),
             "a new first kernel": lambda folder: insert_at_top(folder / MMVQ.sources[0], KERNEL.format("first")),
-            "a comment above the kernels": lambda folder: insert_at_top(folder / MMVQ.sources[0], "// A comment."),
+            "a comment above the kernels": add_comment,
             "an edit that reaches 240 kernels": add_one(MMVQ.sources[0], "const int tid = "),
+        },
+    ),
+    "mmvq_gguf-lineinfo": (
+        replace(MMVQ, flags=(*MMVQ.flags, "-lineinfo")),
+        TWO,
+        {
+            "an edit that reaches 24 of 243 kernels": add_one(MMVQ.sources[0], MMVQ.device_expression),
+            "a comment above the kernels": add_comment,
         },
     ),
     "mmvq_gguf-one-architecture": (MMVQ, ONE, {}),

@@ -4,10 +4,11 @@
 //! the tests. An instance of a template can tell itself only by a hash of `__PRETTY_FUNCTION__`, which the first such run shows.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use super::bodies::{KernelDefinition, may_be_named};
-use super::lines::start_with_prelude;
-use super::tokens::Token;
+use super::lines::{CodeLine, code_lines, start_with_prelude};
+use super::tokens::{Token, tokens};
 
 /// The comment that is all of a left-out kernel's PTX. Its treatment and its hash follow.
 const LEFT_OUT: &str = "// cudabuild left this out";
@@ -100,8 +101,8 @@ impl Choice<'_> {
             .any(|template| self.kernels.iter().any(|one| one.hash.is_none() && may_be_named(one.name, &template.name)))
     }
 
-    /// The text with the tests. No line moves.
-    pub fn guarded(&self, text: &[u8]) -> Vec<u8> {
+    /// The text with the tests. No line moves, and with `keeps_columns` no column.
+    pub fn guarded(&self, text: &[u8], keeps_columns: bool) -> Vec<u8> {
         let mut by_hash = BTreeMap::<u64, Treatment>::new();
         for (hash, treatment) in self.kernels.iter().filter_map(|kernel| Some((kernel.hash?, kernel.treatment))) {
             by_hash.entry(hash).and_modify(|other| *other = treatment.max(*other)).or_insert(treatment);
@@ -115,26 +116,57 @@ impl Choice<'_> {
             guarded
                 .extend(format!("template <int T> struct __cudabuild_kernel<{hash}ul, T> {{ {members} }};\n").bytes());
         }
-        for definition in self.definitions {
-            let treatment = self.treatment(definition);
-            if treatment == Treatment::Compiled && !definition.is_template {
-                continue;
-            }
-            let own = format!(
-                "::__cudabuild_kernel<{}, {}>",
-                if definition.is_template { HASH } else { "0" },
-                treatment as u8
-            );
-            let comment =
-                format!("__asm__ __volatile__(\"{LEFT_OUT} %0 %1\" :: \"n\"({own}::treatment), \"n\"({own}::hash));");
-            let leave = format!("if ({own}::treatment == 0 || ::__cudabuild_true()) {{ {comment} return; }}");
-            guarded.extend_from_slice(&text[at..definition.body]);
-            // A plain `if` changes a wanted kernel even when it is false: its `__restrict__` locals lose their effect.
-            guarded.extend(format!(" if constexpr ({own}::treatment < 2) {{ {leave} }} ").bytes());
-            at = definition.body;
+        let tests = self.definitions.iter().filter_map(|definition| Some((definition.body, self.test(definition)?)));
+        let insertions = if keeps_columns {
+            as_macros(text, tests)
+        } else {
+            tests.map(|(at, test)| (at..at, test.into())).collect()
+        };
+        for (replaced, new) in insertions {
+            guarded.extend([&text[at..replaced.start], &new].concat());
+            at = replaced.end;
         }
         [&guarded, &text[at..]].concat()
     }
+
+    fn test(&self, definition: &KernelDefinition) -> Option<String> {
+        let (treatment, hash) = (self.treatment(definition), if definition.is_template { HASH } else { "0" });
+        let own = format!("::__cudabuild_kernel<{hash}, {}>", treatment as u8);
+        let comment =
+            format!("__asm__ __volatile__(\"{LEFT_OUT} %0 %1\" :: \"n\"({own}::treatment), \"n\"({own}::hash));");
+        let leave = format!("if ({own}::treatment == 0 || ::__cudabuild_true()) {{ {comment} return; }}");
+        // A plain `if` changes a wanted kernel even when it is false: its `__restrict__` locals lose their effect.
+        let test = format!(" if constexpr ({own}::treatment < 2) {{ {leave} }} ");
+        (treatment != Treatment::Compiled || definition.is_template).then_some(test)
+    }
+}
+
+/// Line information has columns, so a macro of one letter takes the place of each brace, and brings its test. A kernel whose
+/// brace touches a word gets none, and is compiled in every run. Returns the lines and what replaces them.
+fn as_macros(text: &[u8], tests: impl Iterator<Item = (usize, String)>) -> Vec<(Range<usize>, Vec<u8>)> {
+    let (lines, mut by_line) = (code_lines(text), BTreeMap::<usize, Vec<_>>::new());
+    let stands_alone = |body: usize| [body - 2, body].iter().all(|at| b" \t\n)}".contains(&text[*at]));
+    for (body, test) in tests.filter(|(body, _)| stands_alone(*body)) {
+        by_line.entry(lines.partition_point(|line| line.range.end < body)).or_default().push((body - 1, test));
+    }
+    let with_macros = |(line, tests): (&CodeLine, Vec<(usize, String)>)| {
+        let range = line.indented(text);
+        let (mut code, words) = (text[range.clone()].to_vec(), Vec::from_iter(tokens(&text[range.clone()])));
+        let mut free = (b'A'..=b'Z').filter(|letter| words.iter().all(|word| word.text != [*letter]));
+        let mut letters = BTreeMap::new();
+        for (brace, test) in tests {
+            let Some(letter) = letters.get(&test).copied().or_else(|| free.next()) else { continue };
+            code[brace - range.start] = letter;
+            letters.insert(test, letter);
+        }
+        let defined = letters.iter().map(|(test, letter)| format!("#define {} {{{test}\n", char::from(*letter)));
+        let undefined = letters.values().map(|letter| format!("#undef {}\n", char::from(*letter)));
+        // A message that quotes this line must be known for one of ours.
+        let after = format!(" /* {OWN_NAMES} */\n{}", String::from_iter(undefined));
+        let next = line.marker(1 + memchr::memchr_iter(b'\n', &code).count());
+        (range, [String::from_iter(defined).into(), line.marker(0), "\n".into(), code, after.into(), next].concat())
+    };
+    by_line.into_iter().filter_map(|(at, tests)| Some((lines.get(at)?, tests))).map(with_macros).collect()
 }
 
 /// Takes the test out of a kernel's tokens in the device file, and returns the hash in it. That of no template is 0.
@@ -158,7 +190,6 @@ pub(super) fn remove_test(kernel: &mut Vec<Token>) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::super::bodies::kernel_definitions;
-    use super::super::tokens::tokens;
     use super::*;
 
     #[test]
@@ -185,7 +216,7 @@ mod tests {
         let (first, later) = (choice([None; 2]), choice([Some(7), Some(8)]));
         assert_eq!((first.compiles(), first.lacks_hashes()), (vec![true, false, true, true], true));
         assert_eq!((later.compiles(), later.lacks_hashes()), (vec![true, false, true, false], false));
-        let guarded = String::from_utf8(later.guarded(text.as_bytes())).unwrap();
+        let guarded = String::from_utf8(later.guarded(text.as_bytes(), false)).unwrap();
         let own = &guarded[guarded.find("__attribute__((global))").unwrap()..];
         assert_eq!((own.matches(LEFT_OUT).count(), own.lines().count()), (2, text.lines().count()));
     }

@@ -10,7 +10,7 @@ use super::log::merge_logs;
 use super::{cudafe, host, ptxas};
 use crate::base::Result;
 use crate::exec::{Artifact, Engine, Outputs, Shortcuts, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PhaseKind, PlannedStep, Ptxas, Role, StepGraph, Wire};
+use crate::plan::{Cicc, HostParts, PhaseKind, PlannedStep, Ptxas, Role, StepGraph, Wire, records_lines};
 use crate::schedule::{Node, Task};
 
 /// What a whole nvcc call gave.
@@ -157,7 +157,12 @@ impl Phase {
         }
         let mut step = self.planned.step.clone();
         step.inputs.splice(..0, files);
-        Ok(step)
+        match &self.inputs {
+            Some(inputs) if self.planned.kind == PhaseKind::Ptxas && records_lines(&step.argv) => {
+                inputs.with_source_times(task, &self.engine, step).await
+            }
+            _ => Ok(step),
+        }
     }
 
     pub async fn front_end(&self, task: &mut Task, cicc: &Arc<Cicc>) -> Result<FrontEnd> {

@@ -29,7 +29,7 @@ impl Phase {
             let step = Step { label: own.step.label.clone(), ..step };
             lowers.push((phase, node, FrontEnd { engine: self.engine.clone(), cicc: theirs.clone(), step }));
         }
-        for (phase, node, lower) in lowers.into_iter().filter(|_| cicc.fingerprinted.is_some()) {
+        for (phase, node, lower) in lowers.into_iter().filter(|_| cicc.fingerprinted.is_some() && !cicc.records_lines) {
             if let Some(result) = self.share_by_fingerprint(task, &lower, node, text).await? {
                 return self.shared(task, phase, result, "the fingerprint is the same").await;
             }

@@ -2,6 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::exec::StepResult;
+
+/// A step's result, and whether all its kernels were compiled but in parts.
+pub type Settled = (StepResult, bool);
+
 /// A kernel that is to be compiled.
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
@@ -9,6 +14,14 @@ pub struct Load {
     /// Kernels with the same number stay together.
     pub group: usize,
     pub weight: u64,
+}
+
+/// The kernels at `places` and the rest of their groups, given each kernel's group and weight.
+pub fn loads(kernels: impl Iterator<Item = (usize, u64)>, places: &BTreeSet<usize>) -> Vec<Load> {
+    let mut loads = Vec::from_iter(kernels.enumerate().map(|(place, (group, weight))| Load { place, group, weight }));
+    let groups = BTreeSet::from_iter(places.iter().map(|place| loads[*place].group));
+    loads.retain(|load| groups.contains(&load.group));
+    loads
 }
 
 /// At most `most` sets of places, none of them empty, and as even as the heaviest-first rule makes them.

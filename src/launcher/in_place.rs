@@ -20,7 +20,7 @@ use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
 use crate::code::{HiddenDirectories, ptx};
 use crate::compile::Inputs;
 use crate::exec::{Artifact, Engine, Step, StepResult};
-use crate::plan::{MODULE_ID, PhaseKind, records_lines};
+use crate::plan::{MODULE_ID, PhaseKind};
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
 
@@ -224,8 +224,18 @@ impl InPlace {
         let result = made(call.output, Artifact::inline(object), log.replace(&within(""), ""));
         Ok(result.resting_on(&step.inherited()))
     }
+}
 
-    /// With line information, `ptxas` records the time and the size of each source that it can find.
+#[async_trait]
+impl Inputs for InPlace {
+    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
+        match kind {
+            PhaseKind::Preprocess => self.preprocess(task, engine, &step).await,
+            PhaseKind::Host => self.compile(task, engine, &step, HostCall::parse(&step.argv)?).await,
+            _ => engine.run(task, step).await,
+        }
+    }
+
     async fn with_source_times(&self, task: &mut Task, engine: &Engine, step: Step) -> Result<Step> {
         let mut sources = Vec::new();
         for (_, artifact) in step.inputs.iter().filter(|(path, _)| path.ends_with(".ptx")) {
@@ -235,21 +245,6 @@ impl InPlace {
         let times: Vec<String> = sources.iter().map(|path| time_and_size(path)).collect();
         guard(&self.seen).questions.extend(sources.iter().map(|path| Question::Time(self.call.roots.hide(path))));
         Ok(step.with_input("tmp/times", Artifact::inline(Digest::of(times.join("\n")).to_string())))
-    }
-}
-
-#[async_trait]
-impl Inputs for InPlace {
-    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
-        match kind {
-            PhaseKind::Preprocess => self.preprocess(task, engine, &step).await,
-            PhaseKind::Host => self.compile(task, engine, &step, HostCall::parse(&step.argv)?).await,
-            PhaseKind::Ptxas if records_lines(&step.argv) => {
-                let step = self.with_source_times(task, engine, step).await?;
-                engine.run(task, step).await
-            }
-            _ => engine.run(task, step).await,
-        }
     }
 
     async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>> {

@@ -1,20 +1,11 @@
 //! What the compile service must know of a `cicc` step to run it for only some kernels.
 
-use super::phases::{Phase, PhaseKind, Script, value_after};
+use super::phases::{Phase, PhaseKind, Script, records_lines, value_after};
 use crate::base::Version;
 use crate::exec::{Artifact, Keep, Step};
 
-/// With these, the output records positions or is compiled further with other files.
-const NEVER_SKIPPED: [&str; 8] = [
-    "-g",
-    "-generate-line-info",
-    "--generate-line-info",
-    "-show-src",
-    "--device-c",
-    "-lto",
-    "-olto",
-    "--emit-optix-ir",
-];
+/// With these, the output describes or quotes the source, or is compiled further with other files.
+const NEVER_SKIPPED: [&str; 6] = ["-g", "-show-src", "--device-c", "-lto", "-olto", "--emit-optix-ir"];
 
 const DEVICE_FILE: &str = "--gen_device_file_name";
 
@@ -32,6 +23,7 @@ pub struct Cicc {
     pub arch_list: String,
     /// nvcc's release, if that and the flags allow a fingerprint to stand for this step.
     pub fingerprinted: Option<Version>,
+    pub records_lines: bool,
     /// What `--kernels` asks for.
     pub kernels: Vec<String>,
 }
@@ -70,6 +62,7 @@ impl Cicc {
             ptx,
             arch_list: script.defined("__CUDA_ARCH_LIST__").unwrap_or_default().to_owned(),
             fingerprinted: script.release().filter(|release| is_plain && releases.contains(release)),
+            records_lines: records_lines(&phase.argv),
             kernels: kernels.to_vec(),
         })
     }

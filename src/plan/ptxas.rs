@@ -5,7 +5,8 @@ use crate::base::Version;
 use crate::exec::{Artifact, Keep, Step};
 
 /// The flags that treat each kernel by itself, in both spellings. The value of one in `WITH_VALUE` may be the next word.
-const WITHOUT_VALUE: [[&str; 2]; 9] = [
+const WITHOUT_VALUE: [[&str; 2]; 10] = [
+    ["-lineinfo", "--generate-line-info"],
     ["-v", "--verbose"],
     ["-w", "--disable-warnings"],
     ["-Werror", "--warning-as-error"],
@@ -84,10 +85,11 @@ impl Ptxas {
             _ if *word == self.cubin => Self::PARTS_CUBIN.to_owned(),
             _ => word.clone(),
         };
+        let others = whole.inputs.iter().filter(|(path, _)| *path != self.ptx).cloned();
         Step {
             label: whole.label.with(kind, &whole.label.arch),
             argv: whole.argv.iter().map(rename).collect(),
-            inputs: vec![(Self::PART.to_owned(), ptx)],
+            inputs: others.chain([(Self::PART.to_owned(), ptx)]).collect(),
             outputs: vec![(Self::PARTS_CUBIN.to_owned(), Keep::Stored)],
             heavy: false,
             ..whole.clone()

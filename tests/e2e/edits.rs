@@ -151,8 +151,9 @@ pub fn start_editing(project: &Project, seed: u8, path: &str) -> Editor {
 
 /// Returns how many of the edits ran no whole `cicc`, how many no whole `ptxas`, and how many no host compile.
 fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize; 3] {
-    let flags = "nvcc-flags = ['-std=c++17', '-O3', '--expt-relaxed-constexpr']";
-    let mut project = Project::single(kind, flags, "");
+    let more = if seed % 3 == 1 { "'-lineinfo'" } else { "" };
+    let flags = format!("nvcc-flags = ['-std=c++17', '-O3', '--expt-relaxed-constexpr', {more}]");
+    let mut project = Project::single(kind, &flags, "");
     project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
     let mut editor = start_editing(&project, seed, path);
     let mut skipped = [0; 3];
@@ -183,6 +184,7 @@ fn edit_at_random(seed: u8, (path, kind): (&str, &str), edits: usize) -> [usize;
             skipped[2] += usize::from(kind == "object" && ran.ran("host") == 0);
         }
     }
+    println!("{path} {more}, seed {seed}: {skipped:?} of {edits}");
     skipped
 }
 
@@ -199,7 +201,7 @@ fn lighten(source: &str) -> String {
 
 #[test]
 fn random_edits_give_what_a_clean_build_gives() {
-    let (seeds, edits): (u8, _) = if is_long() { (20, 25) } else { (1, 12) };
+    let (seeds, edits): (u8, _) = if is_long() { (20, 25) } else { (2, 8) };
     let run = |seed| edit_at_random(seed, SOURCES[usize::from(seed) % SOURCES.len()], edits);
     let counts: Vec<[usize; 3]> = std::thread::scope(|scope| {
         let halves = [0..seeds / 2, seeds / 2..seeds].map(|half| scope.spawn(move || Vec::from_iter(half.map(run))));

@@ -46,7 +46,7 @@ struct Suite {
 }
 
 impl Suite {
-    fn new(cuda: &str) -> Self {
+    fn new(cuda: &str, flags: &str) -> Self {
         let mut project = Project::empty();
         project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
         project.write("cudabuild.toml", format!("[cuda]\ncapabilities = '9.0'\n{cuda}\n"));
@@ -55,13 +55,16 @@ impl Suite {
         let platform = format!("{}-linux", std::env::consts::ARCH);
         project.add_to_manifest(&format!("[tables.fingerprint.'{nvcc}']\nplatforms = ['{platform}']\n"));
 
+        project.add_to_manifest(&format!("[targets.'*']\nnvcc-flags = [{flags}]\n"));
+
         let mut cases: BTreeMap<String, Case> =
             toml::from_str(&std::fs::read_to_string(repository().join("tests/cases/mutations.toml")).unwrap()).unwrap();
         cases.retain(|_, case| case.since.as_ref().is_none_or(|since| numbers(since) <= numbers(&nvcc)));
         // The lock refuses these GPUs before 12.8, and nvcc refuses this flag before 12.9.
         cases.retain(|name, _| numbers(&nvcc) >= numbers("12.8") || !name.starts_with("blackwell"));
         cases.retain(|name, _| numbers(&nvcc) >= numbers("12.9") || name != "fast-compile");
-        for (name, case) in &cases {
+        for (name, case) in &mut cases {
+            case.reuse.take_if(|_| !flags.is_empty());
             let settings = format!("[targets.{name}]\nkind = 'ptx'\nsources = ['{name}.cu']\n{}", case.target);
             project.add_to_manifest(&settings);
         }
@@ -115,16 +118,26 @@ impl Suite {
     }
 }
 
-#[test]
-fn no_edit_fools_the_fingerprint() {
-    let mut suite = Suite::new(&std::env::var("CUDABUILD_TEST_CUDA").unwrap_or("version = '12.9'".to_owned()));
+fn play_all(flags: &str) {
+    let mut suite = Suite::new(&std::env::var("CUDABUILD_TEST_CUDA").unwrap_or("version = '12.9'".to_owned()), flags);
     for round in 0.. {
         if !suite.play(round) {
             break;
         }
     }
     let Suite { nvcc, edits, reused, refused, against_the_rule, .. } = suite;
-    println!("nvcc {nvcc} passed {edits} edits, {reused} of them with no whole run. It refused: {refused:?}");
+    println!("nvcc {nvcc} {flags} passed {edits} edits, {reused} of them with no whole run. It refused: {refused:?}");
     assert_eq!(against_the_rule, [""; 0], "these break their case's `reuse`");
     assert!(refused.is_empty() || numbers(&nvcc) < numbers("12.9") && refused.len() * 10 < edits);
+}
+
+#[test]
+fn no_edit_fools_the_fingerprint() {
+    play_all("");
+}
+
+#[test]
+#[ignore = "slow: the mutation suite once more"]
+fn nor_does_one_with_line_information() {
+    play_all("'-lineinfo'");
 }

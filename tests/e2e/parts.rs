@@ -32,6 +32,15 @@ fn less_times(ran: &Ran) -> Vec<&str> {
 /// A release of `ptxas` must pass this to be listed in `lock/ptxas.toml`. `CUDABUILD_TEST_CUDA` is as for the mutation suite.
 #[test]
 fn joined_cubins_equal_whole_ones_whatever_the_kernels_use() {
+    compare_joined_cubins("");
+}
+
+#[test]
+fn joined_cubins_equal_whole_ones_with_line_tables() {
+    compare_joined_cubins("'-lineinfo'");
+}
+
+fn compare_joined_cubins(flags: &str) {
     let mut project = Project::empty();
     project.set("CUDABUILD_REUSE_DEVICE_CODE", "0");
     let cuda = std::env::var("CUDABUILD_TEST_CUDA").unwrap_or("version = '12.9'".to_owned());
@@ -40,9 +49,9 @@ fn joined_cubins_equal_whole_ones_whatever_the_kernels_use() {
     let release = said.split(", V").nth(1).unwrap().lines().next().unwrap();
     project.edit("cudabuild.toml", "'8.0'", if release < "12.8" { "'8.0,9.0a'" } else { "'8.0,9.0a,12.0'" });
     project.add_to_manifest(&format!("[tables.ptxas.'{release}']\nplatforms = ['{}-linux']\n", std::env::consts::ARCH));
-    project.add_to_manifest(
-        "[targets.k]\nkind = 'object'\nsources = ['k.cu']\nnvcc-flags = ['-Xptxas', '-v,-warn-spills']\n",
-    );
+    project.add_to_manifest(&format!(
+        "[targets.k]\nkind = 'object'\nsources = ['k.cu']\nnvcc-flags = ['-Xptxas', '-v,-warn-spills', {flags}]\n",
+    ));
 
     let features = std::fs::read_to_string(repository().join("tests/cases/features.cu")).unwrap();
     let (start, rest) = features.split_once("\n//: ").unwrap();
@@ -126,7 +135,7 @@ fn what_is_not_understood_runs_whole_and_says_why() {
     for (settings, code, reason) in [
         ("", pointer, "it calls a function through a pointer"),
         ("", "__device__ void f() {} __global__ void k(void **x) { *x = (void *)f; }", "it takes a function's address"),
-        ("nvcc-flags = ['-lineinfo']", "", "ptxas gets `--generate-line-info`"),
+        ("nvcc-flags = ['-Xptxas', '-lineinfo']", "", "ptxas adds line information that its PTX lacks"),
         ("rdc = true", "", "ptxas gets `--compile-only`"),
         ("nvcc-flags = ['-Xptxas', '-warn-double-usage']", "", "ptxas gets `-warn-double-usage`"),
         ("[tables.ptxas.'12.9.86']\nplatforms = []", "", "lock/ptxas.toml does not list this release"),
@@ -202,6 +211,23 @@ fn the_launcher_compiles_by_kernel_too() {
         &project,
         &format!("CUDABUILD_STORE=$PWD/whole CUDABUILD_REUSE_DEVICE_CODE=0 {compile} && cmp k.o parts.o"),
     );
+}
+
+#[test]
+fn line_information_follows_the_kernels_that_an_edit_only_moved() {
+    let mut project = Project::isolated();
+    install(&mut project, &toolkits()[1]);
+    project.set("CUDABUILD_REUSE_DEVICE_CODE", "always");
+    project.write("src/k.cu", format!("__global__ void own(float *x) {{\n  *x = 7;\n}}\n{BALLAST}"));
+    let compile = "nvcc -arch=sm_80 -lineinfo -cubin src/k.cu";
+    counted(&project, &format!("cudabuild {compile}"));
+    for (old, new) in [("*x = 7;", "*x = 7;\n  x[1] = __expf(x[2]);"), ("*x = 7;", "*x = 8;\n\n\n")] {
+        project.edit("src/k.cu", old, new);
+        let edit =
+            counted(&project, &format!("cudabuild {compile} && {compile} -o plain.cubin && cmp k.cubin plain.cubin"));
+        let runs = ["cicc", "cicc-part", "ptxas", "ptxas-part"].map(|kind| edit["run_by_kind"][kind].as_u64());
+        assert_eq!(runs, [None, Some(1), None, Some(1)], "{edit}");
+    }
 }
 
 #[test]

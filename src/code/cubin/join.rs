@@ -9,6 +9,7 @@ use object::read::elf::SectionHeader;
 
 use super::super::whole::{InParts, require};
 use super::compatibility::compatibility;
+use super::lines::{Lines, is_line_table, is_listing, line_table, listing};
 use super::names::Name;
 use super::read::{Cubin, ERASED, Holds, MERCURY, Section, UNKNOWN};
 use super::rows::{Moves, Numbers, Source, frames};
@@ -69,6 +70,11 @@ fn is_frames(name: Name) -> bool {
     name.kernel.is_empty() && name.text.ends_with(".debug_frame")
 }
 
+/// Whether it holds a record for each kernel, or the relocations of those.
+fn is_of_records(name: Name) -> bool {
+    is_frames(name) || is_line_table(name)
+}
+
 type Symbols<'a> = Vec<(&'a Cubin<'a>, Name<'a>, Sym64<LE>)>;
 
 struct Joiner<'a> {
@@ -79,10 +85,13 @@ struct Joiner<'a> {
     sections: Vec<(&'a Cubin<'a>, &'a Section<'a>)>,
     symbols: HashMap<&'a str, Symbols<'a>>,
     numbers: Numbers<'a>,
+    /// The sections of the module that hold a record for each kernel.
+    records: HashMap<Name<'a>, (Vec<u8>, Moves<'a>)>,
+    listing: Vec<u8>,
 }
 
 impl<'a> Joiner<'a> {
-    fn new(frame: &'a Cubin<'a>, kernels: &[Taken<'a>]) -> InParts<Self> {
+    fn new(frame: &'a Cubin<'a>, kernels: &[Taken<'a>], lines: &Lines) -> InParts<Self> {
         let mut sources = IndexMap::new();
         for (place, (kernel, cubin)) in kernels.iter().enumerate() {
             let source = || Source { cubin, kernels: HashMap::new() };
@@ -90,10 +99,11 @@ impl<'a> Joiner<'a> {
             require(cubin.header.e_flags == frame.header.e_flags, "a kernel changes the flags of the whole cubin")?;
         }
         let strings = [StringTable::merge(frame, kernels, 0)?, StringTable::merge(frame, kernels, 1)?];
-        let (sources, sections) = (sources.into_values().collect(), Vec::new());
-        let mut joiner =
-            Self { frame, sources, strings, sections, symbols: HashMap::new(), numbers: Numbers::default() };
+        let (sources, listing) = (sources.into_values().collect(), listing(lines.ptx));
+        let (sections, symbols, numbers, records) = Default::default();
+        let mut joiner = Self { frame, sources, strings, sections, symbols, numbers, records, listing };
         joiner.number_symbols(kernels)?;
+        joiner.join_records(lines)?;
         joiner.number_sections()?;
         Ok(joiner)
     }
@@ -111,19 +121,43 @@ impl<'a> Joiner<'a> {
         Ok(())
     }
 
+    /// From `sm_90` on, a line table and its relocations go by the kernels' symbols, among which the local ones come first.
+    fn goes_by_symbols(&self, table: Name) -> bool {
+        let mut with_addends = self.frame.sections.iter().filter(|one| one.header.sh_type(LE) == elf::SHT_RELA);
+        is_line_table(table) && with_addends.any(|one| one.name.text.strip_prefix(".rela") == Some(table.text))
+    }
+
+    fn join_records(&mut self, lines: &Lines) -> InParts<()> {
+        for &Section { name, .. } in self.frame.sections.iter().filter(|one| one.holds == Holds::Bytes) {
+            if is_frames(name) {
+                self.records.insert(name, frames(&self.sources, name)?);
+            } else if is_line_table(name) {
+                let by_symbols = self.goes_by_symbols(name);
+                let rank = |kernel, place| {
+                    let symbol =
+                        self.numbers.symbols.get(&(".symtab", Name { kernel, text: kernel, is_helper: false }));
+                    symbol.filter(|_| by_symbols).map_or(place, |number| *number as usize)
+                };
+                self.records.insert(name, line_table(self.frame, &self.sources, name, lines, rank)?);
+            }
+        }
+        Ok(())
+    }
+
     fn number_sections(&mut self) -> InParts<()> {
         let of_module = self.frame.sections.iter().filter(|one| one.name.kernel.is_empty());
         let mut all: HashMap<Name, _> = of_module.map(|one| (one.name, (self.frame, one))).collect();
         for Source { cubin, kernels } in &self.sources {
-            // A cubin has only those tables of relocations for its frames that are not empty.
-            for one in cubin.sections.iter().filter(|one| kernels.contains_key(one.name.kernel) || is_frames(one.name))
+            // A cubin has only those tables of relocations for its records that are not empty.
+            for one in
+                cubin.sections.iter().filter(|one| kernels.contains_key(one.name.kernel) || is_of_records(one.name))
             {
                 all.entry(one.name).or_insert((cubin, one));
             }
         }
         let mut sorted = Vec::new();
         for (from, one) in all.into_values() {
-            if one.holds != Holds::Relocations || !is_frames(one.name) || !self.data(from, one)?.is_empty() {
+            if one.holds != Holds::Relocations || !is_of_records(one.name) || !self.data(from, one)?.is_empty() {
                 sorted.push((class(one, self.frame), self.strings[0].offset(one.name)?, from, one));
             }
         }
@@ -145,10 +179,6 @@ impl<'a> Joiner<'a> {
         Ok(bytes)
     }
 
-    fn moves(&self, from: &Cubin<'a>, relocations: &Section) -> InParts<Moves<'a>> {
-        Ok(frames(&self.sources, from.section(relocations.header.sh_info(LE))?.name)?.1)
-    }
-
     fn data(&self, from: &Cubin<'a>, section: &Section<'a>) -> InParts<Vec<u8>> {
         let (Section { name, holds, .. }, Self { sources, numbers, .. }) = (*section, self);
         match holds {
@@ -158,10 +188,13 @@ impl<'a> Joiner<'a> {
             Holds::Attributes => numbers.module_attributes(sources, name),
             Holds::Calls => numbers.calls(sources, section),
             Holds::Compatibility => compatibility(self.frame, sources, section),
-            Holds::Relocations if is_frames(name) => {
-                numbers.frame_relocations(sources, name, &self.moves(from, section)?)
+            Holds::Relocations if is_of_records(name) => {
+                let table = from.section(section.header.sh_info(LE))?.name;
+                let direction = if self.goes_by_symbols(table) { 1 } else { -1 };
+                numbers.record_relocations(sources, name, &self.records.get(&table).ok_or(UNKNOWN)?.1, direction)
             }
-            _ if is_frames(name) => Ok(frames(sources, name)?.0),
+            _ if is_of_records(name) => Ok(self.records.get(&name).ok_or(UNKNOWN)?.0.clone()),
+            _ if is_listing(name) => Ok(self.listing.clone()),
             _ => numbers.rewrite(from, section),
         }
     }
@@ -203,8 +236,10 @@ impl<'a> Joiner<'a> {
         section.header.sh_info.set(LE, info);
         section.header.sh_name.set(LE, self.strings[0].offset(old.name)?);
         section.header.sh_link.set(LE, self.numbers.section(from, old.header.sh_link(LE))?);
-        // Mercury's variables have no bytes of their own.
-        let may_share = old.has_flag(MERCURY) && old.has_flag(elf::SHF_ALLOC.0) && !old.place().is_empty();
+        // Mercury's variables, names of functions and listing have no bytes of their own.
+        let may_share = old.has_flag(MERCURY)
+            && (old.has_flag(elf::SHF_ALLOC.0) || old.name.kernel.is_empty())
+            && !old.place().is_empty();
         let first_there = may_share.then(|| from.sections.iter().find(|one| one.place() == old.place())).flatten();
         let twin = first_there.filter(|one| one.name != old.name).map(|one| self.numbers.sections.get(&one.name));
         Ok(Finished { section, data, twin: twin.map(|number| number.copied().ok_or(UNKNOWN)).transpose()? })
@@ -212,15 +247,16 @@ impl<'a> Joiner<'a> {
 }
 
 /// `frame` is the cubin of the stand-ins alone. It gives all that belongs to no kernel.
-pub fn join(frame: &Cubin, kernels: &[Taken]) -> InParts<Vec<u8>> {
-    let joiner = Joiner::new(frame, kernels)?;
+pub fn join(frame: &Cubin, kernels: &[Taken], lines: &Lines) -> InParts<Vec<u8>> {
+    let joiner = Joiner::new(frame, kernels, lines)?;
     let sections = joiner.sections.iter().map(|(from, section)| joiner.finish(from, section));
     write(frame, sections.collect::<InParts<_>>()?)
 }
 
 /// Kernels are taken only from a cubin that comes out the same when it is taken apart and joined again. That also shows
-/// that they have left no mark on it but those of the stand-ins.
-pub fn check_joins(frame: &Cubin, part: &Cubin) -> InParts<()> {
+/// that they have left no mark on it but those of the stand-ins. `ptx` is as in `Lines`.
+pub fn check_joins(frame: &Cubin, part: &Cubin, ptx: &[u8]) -> InParts<()> {
     let kernels = Vec::from_iter(part.kernels.iter().map(|kernel| (*kernel, part)));
-    require(join(frame, &kernels)? == part.bytes, "its cubin does not follow the known rules of layout")
+    let lines = Lines { ptx, ..Lines::default() };
+    require(join(frame, &kernels, &lines)? == part.bytes, "its cubin does not follow the known rules of layout")
 }

@@ -4,6 +4,7 @@
 
 mod compatibility;
 mod join;
+mod lines;
 mod messages;
 mod names;
 mod read;
@@ -12,5 +13,6 @@ mod write;
 
 pub use compatibility::NEEDS_UNKNOWN;
 pub use join::{check_joins, join};
+pub use lines::{Lines, Moved, retain_movable};
 pub use messages::Messages;
 pub use read::Cubin;

@@ -1,6 +1,6 @@
 //! The sections that refer to symbols and to other sections, rewritten for the joined cubin's numbers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use object::LittleEndian as LE;
@@ -71,7 +71,7 @@ pub struct Source<'a> {
     pub kernels: HashMap<&'a str, usize>,
 }
 
-/// By kernel: where its records were in its source's `.debug_frame`, and where they start in the joined one.
+/// By kernel: where its records were in its source's `.debug_frame` or line table, and where they start in the joined one.
 pub type Moves<'a> = HashMap<&'a str, (Range<usize>, usize)>;
 
 impl<'a> Numbers<'a> {
@@ -164,19 +164,25 @@ impl<'a> Numbers<'a> {
         Ok([start, &in_order(rows), end].concat())
     }
 
-    /// The relocations of `.debug_frame`, from the last kernel to the first.
-    pub fn frame_relocations(&self, sources: &[Source<'a>], name: Name<'a>, moves: &Moves) -> InParts<Vec<u8>> {
+    /// The relocations of such a section. With a `direction` of -1, they go from the last kernel to the first.
+    pub fn record_relocations(
+        &self,
+        sources: &[Source<'a>],
+        name: Name<'a>,
+        moves: &Moves,
+        direction: isize,
+    ) -> InParts<Vec<u8>> {
         let mut rows = Vec::new();
         for Source { cubin, kernels } in sources {
             let Some(section) = cubin.named(name) else { continue };
             for row in relocations(section)? {
                 let kernel = cubin.symbol(section, word(row, 12)?)?.1.kernel;
                 require(!kernel.is_empty(), UNKNOWN)?;
-                let (Some(place), Some((old, start))) = (kernels.get(kernel), moves.get(kernel)) else { continue };
+                let Some((old, start)) = moves.get(kernel).filter(|_| kernels.contains_key(kernel)) else { continue };
                 let (offset, mut row) = (long(row, 0)? as usize, self.with_symbols(cubin, section, row, 12..16)?);
                 require(old.contains(&offset), UNKNOWN)?;
                 row[..8].copy_from_slice(&((offset - old.start + start) as u64).to_le_bytes());
-                rows.push((-(*place as isize), row));
+                rows.push((direction * *start as isize, row));
             }
         }
         Ok(in_order(rows))
@@ -200,16 +206,22 @@ fn frame_records(data: &[u8]) -> InParts<Vec<(Range<usize>, Option<u64>)>> {
     Ok(records)
 }
 
-/// Where each kernel's records lie. A function's record names its kernel by a relocation, and follows its common record.
-fn frame_spans<'a>(cubin: &Cubin<'a>, frames: &Section) -> InParts<HashMap<&'a str, Range<usize>>> {
-    let mut owners = HashMap::new();
+/// By offset, the kernel of each address in a section.
+pub fn owners<'a>(cubin: &Cubin<'a>, section: Name) -> InParts<BTreeMap<usize, &'a str>> {
+    let mut owners = BTreeMap::new();
     for table in cubin.sections.iter().filter(|one| one.holds == Holds::Relocations) {
-        if cubin.section(table.header.sh_info(LE))?.name == frames.name {
+        if cubin.section(table.header.sh_info(LE))?.name == section {
             for row in relocations(table)? {
                 owners.insert(long(row, 0)? as usize, cubin.symbol(table, word(row, 12)?)?.1.kernel);
             }
         }
     }
+    Ok(owners)
+}
+
+/// Where each kernel's records lie. A function's record names its kernel by a relocation, and follows its common record.
+fn frame_spans<'a>(cubin: &Cubin<'a>, frames: &Section) -> InParts<HashMap<&'a str, Range<usize>>> {
+    let owners = owners(cubin, frames.name)?;
     let (mut spans, mut start) = (HashMap::new(), 0);
     for (record, _) in frame_records(frames.data)?.into_iter().filter(|(_, pointer)| pointer.is_some()) {
         let kernel = *owners.get(&(record.start + FRAME_FIELDS.2)).ok_or(UNKNOWN)?;

@@ -5,20 +5,26 @@
 //! *frame* is the part with nothing but stand-ins.
 
 use std::collections::{BTreeSet, HashMap};
+use std::iter::{repeat, repeat_n};
+use std::ops::Range;
 
 use blake3::{Hash, Hasher};
 use indexmap::{IndexMap, IndexSet};
 use memchr::memmem;
 use petgraph::unionfind::UnionFind;
 
+use super::super::cubin::Moved;
 use super::super::whole::{InParts, require};
 use super::module::{Declaration, Declared, Function, Module};
-use super::numbers::renumbered;
+use super::numbers::placeless;
+use super::positions::{Loc, pattern, with_locs};
 
 /// What starting on a kernel costs, in bytes of PTX.
 const LEAST_WEIGHT: usize = 2000;
 /// Stands for any shared variable that is declared inside a function.
 const OWN_SHARED: &str = "__cudabuild_own_shared";
+const STAND_INS_LOCS: [&str; 2] =
+    ["\t.loc\t1 1 0\n", "\t.loc\t1 2 0, function_name $L__info_string0, inlined_at 1 1 0\n"];
 
 pub struct Kernel {
     pub name: String,
@@ -27,19 +33,28 @@ pub struct Kernel {
     pub weight: u64,
     /// Kernels that use one static shared variable have the same number, and must be in the same part.
     pub group: usize,
+    /// The pieces that hold it and its functions.
+    functions: Vec<usize>,
 }
 
 /// A stretch of the PTX.
+#[derive(Default)]
 struct Piece {
     text: String,
     /// For a kernel: its place, and what a part holds instead if it is not wanted there.
     kernel: Option<(usize, String)>,
+    /// As for a `Function`. Every part keeps it on those lines.
+    lines: Range<u64>,
+    locs: Vec<Loc>,
 }
 
 pub struct Cut {
     /// In the order in which `ptxas` compiles them.
     pub kernels: Vec<Kernel>,
     pieces: Vec<Piece>,
+    /// Where the name of each inlined function starts in `.debug_str`.
+    name_offsets: Vec<u64>,
+    pub has_lines: bool,
 }
 
 fn add(hasher: &mut Hasher, text: impl AsRef<[u8]>) {
@@ -64,6 +79,18 @@ fn reach<'a>(module: &Module<'a>, kernel: &Function<'a>) -> IndexSet<&'a str> {
     reach
 }
 
+/// The places of a kernel and of all that it calls.
+fn functions(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> Vec<usize> {
+    let is_own = |one: &Function| one.name == kernel.name || reach.contains(one.name);
+    (0..module.functions.len()).filter(|at| is_own(&module.functions[*at])).collect()
+}
+
+/// The first such kernel also changes the order of the cubin's names.
+fn has_inlined_lines(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> bool {
+    let functions = reach.iter().filter_map(|name| module.function(name)).chain([kernel]);
+    functions.flat_map(|one| &one.locs).any(|loc| loc.inlined.is_some())
+}
+
 /// Whether its first use shows in the layout of the cubin.
 fn shapes_layout(module: &Module, name: &str) -> bool {
     name == OWN_SHARED
@@ -72,9 +99,9 @@ fn shapes_layout(module: &Module, name: &str) -> bool {
 
 /// A statement that uses it.
 fn use_of(module: &Module, name: &str) -> String {
-    let store = format!("st.volatile.shared.u8 [{name}], 0;\n");
+    let store = format!("st.volatile.shared.u8 [{name}], 0; ");
     let text = match module.declaration(name) {
-        None => return format!(".shared .b8 {name}[4];\n{store}"),
+        None => return format!(".shared .b8 {name}[4]; {store}"),
         Some(declaration) if is_shared(declaration) => return store,
         Some(declaration) => declaration.text,
     };
@@ -90,22 +117,26 @@ fn use_of(module: &Module, name: &str) -> String {
     let (result, parameters) = (listed(result), listed(parameters));
     let locals: String = result.iter().chain(&parameters).map(|one| format!("{one}; ")).collect();
     let returned = if result.is_empty() { String::new() } else { format!("({}), ", names(&result)) };
-    format!("{{ {locals}@%is_first call {returned}{name}, ({}); }}\n", names(&parameters))
+    format!("{{ {locals}@%is_first call {returned}{name}, ({}); }} ", names(&parameters))
 }
 
-/// A function's text, less the numbers and the names of shared variables that no cubin keeps.
+/// A function's text, less its positions, and the numbers and the names of shared variables that no cubin keeps.
 fn without_local_names(module: &Module, function: &Function) -> String {
     let is_local = |name: &&&str| {
         name.contains("_INTERNAL_") && module.declaration(name).is_some_and(|one| one.kind == Declared::Demoted)
     };
     let local = function.uses.iter().filter(is_local).enumerate();
-    local.fold(renumbered(function.text, 0, 0), |text, (number, name)| text.replace(name, &format!("<{number}>")))
+    let text = placeless(&with_locs(function.text, repeat("")));
+    local.fold(text, |text, (number, name)| text.replace(name, &format!("<{number}>")))
 }
 
+/// It has fewer lines than any kernel.
 fn stand_in(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> String {
     let uses = reach.iter().filter(|name| shapes_layout(module, name)).map(|name| use_of(module, name));
     let start = ".reg .pred %is_first; .reg .b32 %thread; mov.u32 %thread, %tid.x; setp.eq.u32 %is_first, %thread, 0;";
-    format!("{}{{\n{start}\n{}ret;\n}}\n", kernel.head, String::from_iter(uses))
+    let count = usize::from(!kernel.locs.is_empty()) + usize::from(has_inlined_lines(module, kernel, reach));
+    let locs = STAND_INS_LOCS[..count].concat();
+    format!("{}{{\n{locs}{start} {}ret;\n}}\n", kernel.head, String::from_iter(uses))
 }
 
 /// What the kernels of one module have in common.
@@ -141,10 +172,12 @@ impl<'a> Context<'a> {
     fn key(&self, module: &Module, kernel: &Function, place: usize, reach: &IndexSet<&str>) -> Hash {
         let mut key = Hasher::new();
         key.update(self.for_all.as_bytes()).update(&[u8::from(place == 0)]);
-        let called = module.functions.iter().filter(|one| one.name == kernel.name || reach.contains(one.name));
-        for function in called {
+        let called = functions(module, kernel, reach).into_iter().map(|at| &module.functions[at]);
+        for function in called.clone() {
             add(&mut key, without_local_names(module, function));
         }
+        let positions = pattern(called.flat_map(|function| &function.locs));
+        add(&mut key, Vec::from_iter(positions.into_iter().flat_map(|number| (number as u32).to_le_bytes())));
         for (name, first) in &self.first_users {
             if reach.contains(name) || module.declaration(name).is_some_and(is_shared) {
                 add(&mut key, format!("{name} {:?}", first.cmp(&place)));
@@ -166,18 +199,27 @@ impl Cut {
         require(in_order.iter().all(|kernel| !kernel.name.contains('$')), "a kernel's name has a `$`")?;
         let reaches = Vec::from_iter(in_order.iter().map(|kernel| reach(&module, kernel)));
         let context = Context::new(&module, &reaches);
+        let first_inlining =
+            in_order.iter().zip(&reaches).position(|(one, reach)| has_inlined_lines(&module, one, reach));
         let (mut groups, mut kernels, mut stand_ins) = (UnionFind::new(in_order.len()), Vec::new(), HashMap::new());
         for (place, (kernel, reach)) in in_order.iter().zip(&reaches).enumerate() {
             let declared = reach.iter().filter_map(|name| module.declaration(name));
             for shared in declared.filter(|one| one.kind == Declared::Shared) {
                 groups.union(place, context.first_users[shared.name]);
             }
-            if place == 0 || context.first_users.values().any(|first| *first == place) {
+            if place == 0 || context.first_users.values().chain(&first_inlining).any(|first| *first == place) {
                 stand_ins.insert(kernel.name, stand_in(&module, kernel, reach));
             }
-            let called: usize = reach.iter().filter_map(|name| Some(module.function(name)?.text.len())).sum();
-            let (key, weight) = (context.key(&module, kernel, place, reach), LEAST_WEIGHT + kernel.text.len() + called);
-            kernels.push(Kernel { name: kernel.name.to_owned(), key: short(key), weight: weight as u64, group: 0 });
+            let functions = functions(&module, kernel, reach);
+            let weight = functions.iter().fold(LEAST_WEIGHT, |sum, at| sum + module.functions[*at].text.len()) as u64;
+            let (name, key) = (kernel.name.to_owned(), short(context.key(&module, kernel, place, reach)));
+            kernels.push(Kernel {
+                name,
+                key,
+                weight,
+                group: 0,
+                functions: functions.iter().map(|at| at + 1).collect(),
+            });
         }
         // `ptxas` places a shared variable with all of its users in view.
         let mut of_groups = HashMap::<usize, Hasher>::new();
@@ -189,22 +231,49 @@ impl Cut {
             kernel.key = short(of_groups[&kernel.group].clone().update(&kernel.key.to_le_bytes()).finalize());
         }
         let declarations = module.declarations.iter().filter(|one| one.kind != Declared::Demoted).map(|one| one.text);
-        let mut pieces = vec![Piece { text: [module.header].into_iter().chain(declarations).collect(), kernel: None }];
+        let mut pieces =
+            vec![Piece { text: [module.header].into_iter().chain(declarations).collect(), ..Piece::default() }];
         let mut places = (0..kernels.len()).rev();
-        for Function { name, is_kernel, text, .. } in &module.functions {
+        for Function { name, is_kernel, text, lines, locs, .. } in &module.functions {
             let place = is_kernel.then(|| places.next()).flatten();
             let kernel = place.map(|place| (place, stand_ins.remove(name).unwrap_or_default()));
-            pieces.push(Piece { text: (*text).to_owned(), kernel });
+            pieces.push(Piece { text: (*text).to_owned(), kernel, lines: lines.clone(), locs: locs.clone() });
         }
-        Ok(Self { kernels, pieces })
+        let legend = &module.legend;
+        pieces.push(Piece { text: legend.to_string(), ..Piece::default() });
+        Ok(Self { kernels, pieces, name_offsets: legend.offsets(), has_lines: !legend.files.is_empty() })
     }
 
     /// The PTX for the kernels at these places. With none, this is the frame.
     pub fn part(&self, wanted: &BTreeSet<usize>) -> String {
-        let text = |piece| match piece {
-            &Piece { kernel: Some((place, ref stand_in)), .. } if !wanted.contains(&place) => stand_in.as_str(),
-            Piece { text, .. } => text.as_str(),
-        };
-        self.pieces.iter().map(text).collect()
+        let (mut part, mut line) = (String::new(), 1);
+        for Piece { text, kernel, lines, .. } in &self.pieces {
+            let stand_in = kernel.as_ref().filter(|(place, _)| !wanted.contains(place)).map(|(_, stand_in)| stand_in);
+            let (text, gap) = (stand_in.unwrap_or(text), lines.start.saturating_sub(line));
+            part.extend(repeat_n("\n", gap as usize).chain([text.as_str()]));
+            line += gap + memchr::memchr_iter(b'\n', text.as_bytes()).count() as u64;
+        }
+        part
+    }
+
+    /// How the positions of the kernel at `place` follow from those in `old`, which has one with its key.
+    pub fn moved(&self, place: usize, old: &Self) -> Option<Moved> {
+        let (kernel, mut moved) = (&self.kernels[place], Moved::default());
+        let before = old.kernels.iter().find(|one| one.key == kernel.key)?;
+        for (from, to) in before.functions.iter().zip(&kernel.functions) {
+            let (from, to) = (&old.pieces[*from], &self.pieces[*to]);
+            moved.functions.push((from.lines.clone(), to.lines.start));
+            for (from, to) in from.locs.iter().zip(&to.locs) {
+                let names = from.inlined.zip(to.inlined);
+                moved.names.extend(names.map(|((from, _), (to, _))| (old.name_offsets[from], self.name_offsets[to])));
+                for (from, to) in from.positions().zip(to.positions()) {
+                    moved.files.insert(from.file as u64, to.file as u64);
+                    moved.lines.insert((from.file as u64, from.line.into()), to.line.into());
+                }
+            }
+        }
+        let numbers = BTreeSet::from_iter(moved.lines.iter().map(|((_, from), to)| (*from, *to)));
+        moved.lines.retain(|(_, from), _| numbers.range((*from, 0)..=(*from, u64::MAX)).count() == 1);
+        Some(moved)
     }
 }

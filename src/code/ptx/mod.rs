@@ -4,6 +4,7 @@ mod cut;
 mod declarations;
 mod module;
 mod numbers;
+mod positions;
 mod splice;
 
 use std::collections::BTreeSet;
@@ -12,17 +13,27 @@ use memchr::memmem;
 
 pub use self::cut::Cut;
 use self::module::string_in;
+use self::positions::Legend;
 pub use self::splice::{Spliced, check_can_splice, splice};
-use super::names::has_made_up_name;
+use super::names::{self, has_made_up_name};
 use super::tokens::{Kind, line_length, tokens};
 use crate::base::{Result, Version};
 use crate::cuda::Capability;
 use crate::inspect::PARTIAL_MARK;
 
-/// Whether it holds nothing that follows from where its source's lines stand.
-pub fn is_free_of_positions(ptx: &[u8]) -> bool {
-    !has_made_up_name(ptx)
-        && [".loc\t", ".loc ", ".file"].iter().all(|word| memmem::find(ptx, word.as_bytes()).is_none())
+/// Whether it holds nothing that follows from where its source's lines stand, but for what `-lineinfo` adds.
+pub fn is_free_of_positions(ptx: &[u8], has_lineinfo: bool) -> bool {
+    let lacks = |word: &&str| memmem::find(ptx, word.as_bytes()).is_none();
+    !has_made_up_name(ptx) && (has_lineinfo || [".loc\t", ".loc ", ".file"].iter().all(lacks))
+}
+
+/// Like the function in `names.rs`, but also for the names of inlined functions, which PTX holds as numbers.
+pub fn with_module_id(ptx: Vec<u8>, old: &str, new: &str) -> Vec<u8> {
+    let ptx = names::with_module_id(ptx, old, new);
+    let split = str::from_utf8(&ptx).ok().filter(|_| old != new).map(Legend::split);
+    let Some(Ok((code, mut legend))) = split else { return ptx };
+    legend.names = legend.names.into_iter().map(|name| names::with_module_id(name, old, new)).collect();
+    format!("{code}{legend}").into_bytes()
 }
 
 /// The paths in its `.file` lines.
@@ -116,10 +127,10 @@ mod tests {
 
     #[test]
     fn positions_and_the_release_are_seen() {
-        assert!(is_free_of_positions(PTX.as_bytes()) && is_from(PTX.as_bytes(), &"12.9.86".parse().unwrap()));
+        assert!(is_free_of_positions(PTX.as_bytes(), false) && is_from(PTX.as_bytes(), &"12.9.86".parse().unwrap()));
         assert!(!is_from(PTX.as_bytes(), &"12.9.8".parse().unwrap()));
         for more in ["\t.loc\t1 2 3", ".shared .b8 k$__cuda_local_var_12_3_x;"] {
-            assert!(!is_free_of_positions(format!("{PTX}{more}").as_bytes()), "{more}");
+            assert!(!is_free_of_positions(format!("{PTX}{more}").as_bytes(), false), "{more}");
         }
     }
 }

@@ -1,12 +1,14 @@
 //! PTX as `cicc` lays it out: a header, declarations, and functions. Any other layout is refused.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use indexmap::IndexSet;
 use memchr::{memchr, memchr_iter, memchr2, memmem, memrchr3};
 
 use super::super::whole::{InParts, RunsWhole, require};
 use super::numbers::{count_calls, is_at};
+use super::positions::{Legend, Loc};
 
 const HEADER_END: &str = ".address_size 64\n\n";
 const UNKNOWN: &str = "its PTX has a layout that is not understood";
@@ -43,6 +45,9 @@ pub struct Function<'a> {
     pub head: &'a str,
     /// The module's names that it mentions, in the order of first use.
     pub uses: Vec<&'a str>,
+    /// Its lines in the PTX, and those in the source. Both are empty without `-lineinfo`.
+    pub lines: Range<u64>,
+    pub locs: Vec<Loc>,
 }
 
 pub struct Module<'a> {
@@ -51,6 +56,7 @@ pub struct Module<'a> {
     pub functions: Vec<Function<'a>>,
     /// A blank line, or nothing.
     end: &'a str,
+    pub legend: Legend<'a>,
     declared: HashMap<&'a str, usize>,
     defined: HashMap<&'a str, usize>,
 }
@@ -134,7 +140,15 @@ fn function(rest: &str) -> InParts<Function<'_>> {
         depth += count(b'{') - count(b'}');
         counted = end;
         if depth == 0 && head.len() < end && !name.is_empty() {
-            return Ok(Function { name, is_kernel, text: &rest[..end], head, uses: Vec::new() });
+            return Ok(Function {
+                name,
+                is_kernel,
+                text: &rest[..end],
+                head,
+                uses: Vec::new(),
+                lines: 0..0,
+                locs: Vec::new(),
+            });
         }
     }
     Err(UNKNOWN.into())
@@ -157,7 +171,8 @@ impl<'a> Module<'a> {
     pub fn parse(ptx: &'a [u8]) -> InParts<Self> {
         let text = str::from_utf8(ptx).map_err(|_| UNKNOWN)?;
         let has = |word: &str| memmem::find(ptx, word.as_bytes()).is_some();
-        require(!has("\t.file\t") && !has("\t.section\t"), "it has line or debug information")?;
+        require(!has(".loc "), UNKNOWN)?;
+        let (text, legend) = Legend::split(text)?;
         require(!has(".callprototype") && !has(".calltargets"), "it calls a function through a pointer")?;
         require(has(".entry "), "it has no kernel")?;
         require(!has("/*"), UNKNOWN)?;
@@ -169,8 +184,17 @@ impl<'a> Module<'a> {
             declarations.push(one);
         }
         let (mut rest, mut calls) = (&rest[1..], 0);
+        let (mut counted, mut line) = (0, 1);
+        let mut line_at = |end: usize| {
+            line += memchr_iter(b'\n', &ptx[std::mem::replace(&mut counted, end)..end]).count() as u64;
+            line
+        };
         while !["", "\n"].contains(&rest) {
-            let one = function(rest)?;
+            let (mut one, start) = (function(rest)?, text.len() - rest.len());
+            one.locs = legend.locs_in(one.text)?;
+            if !legend.files.is_empty() {
+                one.lines = line_at(start)..line_at(start + one.text.len());
+            }
             rest = after_comment(&rest[one.text.len()..]);
             require(
                 is_at(one.text, functions.len(), calls),
@@ -182,7 +206,7 @@ impl<'a> Module<'a> {
         let declared: HashMap<_, _> = declarations.iter().enumerate().map(|(at, one)| (one.name, at)).collect();
         let defined: HashMap<_, _> = functions.iter().enumerate().map(|(at, one)| (one.name, at)).collect();
         require(declared.len() == declarations.len() && defined.len() == functions.len(), UNKNOWN)?;
-        let mut module = Self { header, declarations, functions, end: rest, declared, defined };
+        let mut module = Self { header, declarations, functions, end: rest, legend, declared, defined };
         for at in 0..module.declarations.len() {
             let value = module.declarations[at].text.split_once('=').map_or("", |(_, value)| value);
             module.declarations[at].uses = module.uses_in(value)?;
@@ -217,7 +241,7 @@ impl<'a> Module<'a> {
         Ok(Vec::from_iter(uses))
     }
 
-    /// The text of a module with this one's header, and other content.
+    /// The text of a module with this one's header, and other content. It has no legend yet.
     pub fn write(&self, declarations: &[impl AsRef<str>], functions: &[impl AsRef<str>]) -> String {
         let mut text = self.header.to_owned();
         for (at, function) in functions.iter().map(AsRef::as_ref).enumerate() {

@@ -7,6 +7,9 @@ const PLACES: [&str; 2] = ["$L__BB", "__local_depot"];
 /// This is followed by a count of all the calls before, though not in the order of a function's text.
 const CALL: &str = "// callseq ";
 
+/// With `-lineinfo`, this ends each function that has no lines. It is followed by a count of those before.
+const END: &str = "$L__func_end";
+
 /// Where each number that follows `start` lies, and its value.
 fn numbers_after<'a>(text: &'a str, start: &'a str) -> impl Iterator<Item = (usize, usize, usize)> {
     memmem::find_iter(text.as_bytes(), start).filter_map(move |at| {
@@ -33,14 +36,27 @@ pub fn renumbered(function: &str, place: usize, calls_before: usize) -> String {
     let calls =
         numbers_after(function, CALL).map(|(at, end, old)| (at, end, calls_before.saturating_add(old - lowest)));
     let places = PLACES.iter().flat_map(|start| numbers_after(function, start)).map(|(at, end, _)| (at, end, place));
-    let mut changes = Vec::from_iter(calls.chain(places));
+    with_numbers(function, Vec::from_iter(calls.chain(places)))
+}
+
+/// With the ends of functions counted from the start of this text.
+pub fn with_ends_counted(text: &str) -> String {
+    with_numbers(text, numbers_after(text, END).zip(0..).map(|((at, end, _), count)| (at, end, count)).collect())
+}
+
+/// The same for every place in a file.
+pub fn placeless(function: &str) -> String {
+    with_ends_counted(&renumbered(function, 0, 0))
+}
+
+fn with_numbers(old: &str, mut changes: Vec<(usize, usize, usize)>) -> String {
     changes.sort_unstable();
-    let (mut text, mut copied) = (String::with_capacity(function.len() + function.len() / 32), 0);
+    let (mut text, mut copied) = (String::with_capacity(old.len() + old.len() / 32), 0);
     for (at, end, number) in changes {
-        text.extend([&function[copied..at], &number.to_string()]);
+        text.extend([&old[copied..at], &number.to_string()]);
         copied = end;
     }
-    text + &function[copied..]
+    text + &old[copied..]
 }
 
 #[cfg(test)]

@@ -6,11 +6,13 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::super::device::{Kernel, Survey};
 use super::super::guards::Treatment;
+use super::super::moves::Moves;
 use super::super::names::has_made_up_name;
 use super::super::whole::{InParts, RunsWhole, require};
 use super::declarations::{Id, Rank, Sorted, UNNAMED, is_from_libdevice, rank, sort, string_number};
 use super::module::{Declaration, Declared, Function, Module, string_in, words};
-use super::numbers::{count_calls, renumbered};
+use super::numbers::{count_calls, placeless, renumbered, with_ends_counted};
+use super::positions::{Legend, Loc, Position, with_locs};
 use crate::base::Digest;
 
 pub enum Spliced {
@@ -27,6 +29,7 @@ struct Source<'a> {
     /// For an earlier text.
     earlier: Option<&'a Survey>,
     /// The places of the kernels that a partial run left out, or whose functions it did not see with enough of their callers.
+    /// For an earlier text, of those whose lines cannot be followed.
     left_out: HashSet<usize>,
     /// What its `__unnamed_` strings are, as far as the kernels that are taken from it tell.
     unnamed: HashMap<&'a str, usize>,
@@ -47,8 +50,15 @@ struct Splicer<'a> {
 }
 
 fn parse<'a>(ptx: &'a [u8], survey: &Survey) -> InParts<Module<'a>> {
-    require(!has_made_up_name(ptx), "its PTX holds positions in the source")?;
     let module = Module::parse(ptx)?;
+    let has_made_up = has_made_up_name(ptx) || module.legend.names.iter().any(|name| has_made_up_name(name));
+    require(!has_made_up, "its PTX holds positions in the source")?;
+    let mut legend = Legend::default();
+    let mut locs = module.functions.iter().flat_map(|function| &function.locs);
+    require(
+        locs.all(|loc| legend.adopt(&module.legend, *loc) == *loc) && legend == module.legend,
+        "its PTX numbers its files in an unknown way",
+    )?;
     let is_expected = |one: &&Function| one.is_kernel || survey.apart.contains(one.name) || is_from_libdevice(one.name);
     if let Some(function) = module.functions.iter().find(|one| !is_expected(one)) {
         return Err(RunsWhole(format!("`{}` is not inlined, and may be fitted to its callers", function.name)));
@@ -70,6 +80,30 @@ fn left_out(module: &Module, survey: &Survey) -> HashSet<usize> {
             && survey.callers_needed([*place]).iter().all(|item| seen.contains(item))
     };
     (0..treatments.len()).filter(|place| !is_good(place)).collect()
+}
+
+/// Gives the unchanged kernels in an earlier text's PTX today's lines. Returns the places of the others.
+fn move_lines(module: &mut Module, earlier: &Survey, survey: &Survey, moves: &Moves) -> HashSet<usize> {
+    let files = Vec::from_iter(module.legend.files.iter().map(|path| moves.file(path)));
+    let old: HashMap<&str, &Kernel> = earlier.kernels.iter().map(|one| (one.name.as_str(), one)).collect();
+    let moved = |kernel: &Kernel| {
+        let old = old.get(kernel.name.as_str()).filter(|old| old.key == kernel.key)?;
+        let items = old.items.iter().zip(&kernel.items);
+        let moved = moves
+            .of_functions(items.filter_map(|(old, new)| Some([earlier.lines.get(old)?, survey.lines.get(new)?])))?;
+        let now = |old: Position| Some(Position { line: files[old.file - 1].line(old.line, &moved)?, ..old });
+        let locs = |function: &Function| function.locs.iter().map(|loc| loc.try_map(now)).collect::<Option<Vec<Loc>>>();
+        let own = module.function(&kernel.name)?;
+        let functions = module.reach(own).into_iter().filter_map(|name| module.function(name)).chain([own]);
+        functions.map(|function| Some((function.name.to_owned(), locs(function)?))).collect::<Option<Vec<_>>>()
+    };
+    let all = Vec::from_iter(survey.kernels.iter().map(moved));
+    let others = (0..all.len()).filter(|place| all[*place].is_none()).collect();
+    let mut locs = HashMap::<_, _>::from_iter(all.into_iter().flatten().flatten());
+    for function in &mut module.functions {
+        function.locs = locs.remove(function.name).unwrap_or_default();
+    }
+    others
 }
 
 /// Whether kernels can be taken from this PTX.
@@ -113,6 +147,18 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
+    /// A function, with its positions in the numbers of `legend`.
+    fn located(&self, name: &str, legend: &mut Legend<'a>) -> Option<String> {
+        let Function { text, locs, .. } = self.module.function(name)?;
+        Some(with_locs(text, locs.iter().map(|loc| legend.adopt(&self.module.legend, *loc))))
+    }
+
+    /// A function, less what differs between runs for no reason.
+    fn plain(&self, name: &str) -> Option<String> {
+        let mut legend = Legend::default();
+        Some(placeless(&self.located(name, &mut legend)?) + &legend.to_string())
+    }
+
     fn id(&self, name: &'a str) -> Option<Id<'a>> {
         if name.starts_with(UNNAMED) { self.unnamed.get(name).copied().map(Id::Unnamed) } else { Some(Id::Named(name)) }
     }
@@ -139,11 +185,6 @@ impl<'a> Source<'a> {
     }
 }
 
-/// What differs between runs for no reason is left out.
-fn plain(function: &Function) -> String {
-    renumbered(function.text, 0, 0)
-}
-
 impl<'a> Splicer<'a> {
     /// Takes each group of kernels from the first source that has them all. Returns the places of the others.
     fn take(&mut self) -> InParts<BTreeSet<usize>> {
@@ -168,8 +209,7 @@ impl<'a> Splicer<'a> {
             let Some(first) = offers.next() else { continue };
             // A kernel that was compiled again though its key is the same puts the whole method to the test.
             for ((place, one), (_, other)) in offers.flat_map(|other| first.iter().zip(other)) {
-                let text =
-                    |taken: &Taken| self.sources[taken.source].module.function(&survey.kernels[*place].name).map(plain);
+                let text = |taken: &Taken| self.sources[taken.source].plain(&survey.kernels[*place].name);
                 let has_unnamed = one.reach.iter().any(|name| name.starts_with(UNNAMED));
                 require(has_unnamed || text(one) == text(&other), "two runs give one kernel different PTX")?;
             }
@@ -192,8 +232,8 @@ impl<'a> Splicer<'a> {
             let module = &self.sources[*source].module;
             for function in reach.iter().filter_map(|name| module.function(name)) {
                 let first = *functions.entry(function.name).or_insert(*source);
-                let is_alike = first == *source
-                    || self.sources[first].module.function(function.name).map(plain) == Some(plain(function));
+                let [one, other] = [first, *source].map(|source| &self.sources[source]);
+                let is_alike = first == *source || one.plain(function.name) == other.plain(function.name);
                 lacking.extend(if is_alike { Vec::new() } else { self.users(function.name).collect() });
             }
         }
@@ -299,15 +339,16 @@ impl<'a> Splicer<'a> {
                 let numbers: HashMap<Id, usize> = unnamed.copied().zip(1..).collect();
                 let text = |id: &Id| self.sources[declarations[id].0].with_numbers(declarations[id].1.text, &numbers);
                 let declared = declared.iter().map(text).collect::<InParts<Vec<_>>>()?;
-                let (mut texts, mut calls) = (Vec::new(), 0);
+                let (mut texts, mut calls, mut legend) = (Vec::new(), 0, Legend::default());
                 for id in defined {
                     let Id::Named(name) = id else { continue };
                     let source = &self.sources[functions[name]];
-                    let text = source.module.function(name).ok_or("a function is in no run")?.text;
+                    let text = &source.located(name, &mut legend).ok_or("a function is in no run")?;
                     texts.push(renumbered(&source.with_numbers(text, &numbers)?, texts.len(), calls));
                     calls += count_calls(text);
                 }
-                Ok(Spliced::Whole(self.sources[0].module.write(&declared, &texts)))
+                let code = with_ends_counted(&self.sources[0].module.write(&declared, &texts));
+                Ok(Spliced::Whole(code + &legend.to_string()))
             }
             both => {
                 let open =
@@ -318,13 +359,22 @@ impl<'a> Splicer<'a> {
     }
 }
 
-/// `runs` are the partial runs on the text of `survey`, oldest first. There must be one.
-pub fn splice(survey: &Survey, runs: &[&[u8]], earlier: Option<(&[u8], &Survey)>) -> InParts<Spliced> {
+/// `runs` are the partial runs on the text of `survey`, oldest first. There must be one. `moves` is for `-lineinfo`.
+pub fn splice(
+    survey: &Survey,
+    runs: &[&[u8]],
+    earlier: Option<(&[u8], &Survey)>,
+    moves: Option<&Moves>,
+) -> InParts<Spliced> {
     require(!runs.is_empty(), "cicc has not run")?;
     let all = runs.iter().rev().map(|ptx| (*ptx, None)).chain(earlier.map(|(ptx, survey)| (ptx, Some(survey))));
     let source = |(ptx, earlier): (_, Option<_>)| {
-        let module = parse(ptx, earlier.unwrap_or(survey))?;
-        let left_out = if earlier.is_some() { HashSet::new() } else { left_out(&module, survey) };
+        let mut module = parse(ptx, earlier.unwrap_or(survey))?;
+        let left_out = match (earlier, moves) {
+            (Some(earlier), Some(moves)) => move_lines(&mut module, earlier, survey, moves),
+            (Some(_), None) => HashSet::new(),
+            (None, _) => left_out(&module, survey),
+        };
         Ok(Source { module, earlier, left_out, unnamed: HashMap::new() })
     };
     let mut splicer = Splicer { survey, sources: all.map(source).collect::<InParts<_>>()?, taken: Vec::new() };

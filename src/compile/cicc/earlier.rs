@@ -59,7 +59,7 @@ pub struct EarlierRuns {
 
 impl Hashes {
     fn key(kernel: &str) -> u64 {
-        u64::from_le_bytes(*Digest::of(kernel).0.first_chunk().unwrap_or(&[0; 8]))
+        Digest::of(kernel).short()
     }
 
     pub fn of(&self, kernel: &str) -> Option<u64> {
@@ -94,7 +94,8 @@ impl EarlierRun {
         let device_file = engine.with_bytes(task, &stored(self.device_file), Ok).await?;
         let (file, module_id) = (stored(self.ptx), front_end.module_id(task).await?);
         let read = move |ptx: Vec<u8>| {
-            let [device_file, ptx] = [device_file, ptx].map(|bytes| with_module_id(bytes, &self.module_id, &module_id));
+            let device_file = with_module_id(device_file, &self.module_id, &module_id);
+            let ptx = ptx::with_module_id(ptx, &self.module_id, &module_id);
             let survey = Arc::new(Survey::new(&device_file, &text.unshown));
             Ok(Arc::new(Earlier { obstacle: ptx::check_can_splice(&ptx, &survey).err(), run: self, text, survey, ptx }))
         };

@@ -93,8 +93,9 @@ impl FrontEnd {
         if diagnostics(&full.log).iter().any(|text| is_from_optimiser(text)) {
             return Ok(Some("the optimiser printed a message, whose line only a whole run can tell"));
         }
+        let records_lines = self.cicc.records_lines;
         let check = move |bytes: Vec<u8>| {
-            Ok(match (ptx::is_from(&bytes, &release), ptx::is_free_of_positions(&bytes)) {
+            Ok(match (ptx::is_from(&bytes, &release), ptx::is_free_of_positions(&bytes, records_lines)) {
                 (false, _) => Some("cicc is from another release than nvcc"),
                 (_, false) => Some("its PTX holds positions in the source"),
                 _ => None,

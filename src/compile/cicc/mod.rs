@@ -12,7 +12,7 @@ use self::earlier::{EarlierRun, EarlierRuns, FORMAT, Hashes};
 pub use self::front_end::{FrontEnd, Studied, Text, is_from_optimiser};
 use self::partial::{MOST_CHANGED, Partial, Surveyed};
 use self::race::{Race, Winner};
-use super::spread::tally;
+use super::spread::{Settled, tally};
 use crate::base::{Result, blocking};
 use crate::code::{InParts, RunsWhole, edited_kernels, ptx};
 use crate::exec::{Alias, Artifact, Shortcuts, StepResult};
@@ -31,9 +31,6 @@ pub enum Prospect {
     Same(Text, Box<StepResult>, Box<EarlierRun>),
     Surveyed(Box<Surveyed>),
 }
-
-/// A step's result, and whether all its kernels were compiled but in parts.
-type Settled = (StepResult, bool);
 
 fn alias(FrontEnd { cicc, step, .. }: &FrontEnd) -> Result<Alias> {
     Ok(Alias::new(step, &cicc.text, FORMAT, step.input(&cicc.text)?.file.digest)?.on_evidence())
@@ -77,7 +74,8 @@ impl Prospect {
         hashes: Hashes,
     ) -> Result<InParts<Self>> {
         let FrontEnd { engine, cicc, .. } = front_end;
-        if run.outline.meaning() == text.outline.meaning() && run.module_id == front_end.module_id(task).await? {
+        let is_same = run.outline.meaning() == text.outline.meaning() && !cicc.records_lines;
+        if is_same && run.module_id == front_end.module_id(task).await? {
             let front = front_end.run(task, &text.file).await?.ok_or(partial::REFUSED.into());
             return Ok(front.map(|front| Self::Same(text.clone(), front.into(), run.into())));
         }
@@ -90,7 +88,7 @@ impl Prospect {
         let (studied, earlier) = (Studied::read(task, engine, text).await?, run.read(task, front_end).await?);
         let (old, new) = (earlier.clone(), studied.clone());
         let guess = blocking(move || Ok(edited_kernels(&old.text.bytes, &new.bytes, &old.survey))).await?;
-        if let (Some(why), false) = (&earlier.obstacle, guess.is_empty()) {
+        if let (Some(why), false) = (&earlier.obstacle, guess.is_empty() && !cicc.records_lines) {
             return Ok(Err(why.clone()));
         }
         let partial = Partial {

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::super::spread::{Load, spread};
+use super::super::spread::{loads, spread};
 use super::earlier::{Earlier, Hashes, kinds_of_warnings};
 use super::front_end::{FrontEnd, Studied, Text};
 use crate::base::{Result, blocking};
 use crate::code::ptx::{Spliced, splice};
-use crate::code::{Choice, InParts, Kernel, Known, OWN_NAMES, Survey, Treatment, true_stub};
+use crate::code::{Choice, InParts, Kernel, Known, Moves, OWN_NAMES, Survey, Treatment, true_stub};
 use crate::exec::{Artifact, Shortcuts, StepResult};
 use crate::schedule::{Node, Task};
 
@@ -84,7 +84,8 @@ impl Partial {
         let (FrontEnd { engine, cicc, step }, this) = (&self.front_end, self.clone());
         let guard = move || {
             let choice = this.choice(survey.as_deref(), &wanted, takes_new);
-            let text = Artifact::written(&this.front_end.engine.store, &choice.guarded(&this.studied.bytes))?;
+            let text = choice.guarded(&this.studied.bytes, this.front_end.cicc.records_lines);
+            let text = Artifact::written(&this.front_end.engine.store, &text)?;
             Ok((text, !choice.is_empty()))
         };
         let (text, has_kernels) = blocking(guard).await?;
@@ -100,9 +101,7 @@ impl Partial {
 
     /// These kernels and their groups, in as many parts as `cores` can take and as will pay.
     fn parts(&self, survey: &Survey, places: &BTreeSet<usize>, cores: f64) -> Vec<BTreeSet<usize>> {
-        let groups = HashSet::<usize>::from_iter(places.iter().map(|place| survey.kernels[*place].group));
-        let wanted = survey.kernels.iter().enumerate().filter(|(_, kernel)| groups.contains(&kernel.group));
-        let loads = Vec::from_iter(wanted.map(|(place, one)| Load { place, group: one.group, weight: one.weight }));
+        let loads = loads(survey.kernels.iter().map(|kernel| (kernel.group, kernel.weight)), places);
         let weight = survey.weight(loads.iter().map(|load| load.place)) as f64;
         let seconds = match &self.earlier {
             Some(earlier) => {
@@ -110,10 +109,10 @@ impl Partial {
             }
             None => weight / WEIGHT_IN_A_SECOND,
         };
-        // Each part repeats the front end, and must have more to do than that.
+        // Each part repeats the front end. The more cores are idle, the less it needs to do besides.
         let paying = match self.front_end.engine.options.shortcuts {
             Shortcuts::Always => cores,
-            _ => seconds / self.front_ends_time().as_secs_f64().max(0.1) / 1.5,
+            _ => seconds / self.front_ends_time().as_secs_f64().max(0.1) / (4.0 / cores).min(1.5),
         };
         let parts = spread(&loads, cores.round().min(paying.round()) as usize);
         parts.into_iter().map(|part| survey.needed_with(part)).collect()
@@ -154,7 +153,8 @@ impl Partial {
         if more as f64 / WEIGHT_IN_A_SECOND > self.front_ends_time().as_secs_f64() || more > 0 && parts.len() > 1 {
             parts.clear();
         }
-        let is_any_needed = earlier.obstacle.is_none() && (!choice.new_names.is_empty() || choice.lacks_hashes());
+        let is_any_needed = self.front_end.cicc.records_lines
+            || earlier.obstacle.is_none() && (!choice.new_names.is_empty() || choice.lacks_hashes());
         if parts.is_empty() && !is_any_needed {
             let Some(front) = self.front_end.run(task, &self.text.file).await? else { return Ok(Err(REFUSED.into())) };
             return self.with_front(task, front, Vec::new()).await.map(Ok);
@@ -208,10 +208,16 @@ impl Surveyed {
         (0..self.survey.kernels.len()).filter(|place| !keys.contains(&self.survey.kernels[*place].key)).collect()
     }
 
-    /// Whether all its kernels are better compiled in parts on these cores than in one run.
+    /// Whether all its kernels are better compiled in parts on these cores than by a run that is past its front end.
     pub fn pays_to_shard(&self, cores: f64) -> bool {
-        let parts = self.partial.parts(&self.survey, &self.changed(), cores);
-        parts.len() > 1 && !self.partial.is_most(&self.survey, &parts)
+        let (Self { partial, survey, .. }, all) = (self, self.changed());
+        let parts = partial.parts(survey, &all, cores);
+        let heaviest = parts.iter().map(|part| survey.weight(part.iter().copied())).max().unwrap_or(0);
+        let saved = survey.weight(all).saturating_sub(heaviest) as f64 / WEIGHT_IN_A_SECOND;
+        let is_forced = partial.front_end.engine.options.shortcuts == Shortcuts::Always;
+        parts.len() > 1
+            && !partial.is_most(survey, &parts)
+            && (is_forced || saved > partial.front_ends_time().as_secs_f64())
     }
 
     /// How many kernels were compiled.
@@ -233,10 +239,12 @@ impl Surveyed {
             }
             runs.push(engine.with_bytes(task, &run.output(cicc.ptx.as_deref().unwrap_or_default())?, Ok).await?);
         }
-        let (survey, earlier) = (self.survey.clone(), self.partial.earlier.clone());
+        let (survey, Partial { front_end, studied, earlier, .. }) = (self.survey.clone(), self.partial.clone());
         blocking(move || {
+            let with_lines = earlier.as_ref().filter(|_| front_end.cicc.records_lines);
+            let moves = with_lines.map(|earlier| Moves::new(&earlier.text.bytes, &studied.bytes));
             let earlier = earlier.as_ref().map(|one| (one.ptx.as_slice(), &*one.survey));
-            Ok(splice(&survey, &Vec::from_iter(runs.iter().map(Vec::as_slice)), earlier))
+            Ok(splice(&survey, &Vec::from_iter(runs.iter().map(Vec::as_slice)), earlier, moves.as_ref()))
         })
         .await
     }
@@ -244,8 +252,9 @@ impl Surveyed {
     /// The PTX of a whole run. `cores` says how many it may use, if that is known better than by looking.
     pub async fn finish(&mut self, task: &mut Task, mut cores: Option<f64>) -> Result<InParts<Artifact>> {
         let engine = self.partial.front_end.engine.clone();
-        if let Some(earlier) =
-            self.partial.earlier.as_ref().filter(|earlier| earlier.survey.digest == self.survey.digest)
+        if let Some(earlier) = &self.partial.earlier
+            && earlier.survey.digest == self.survey.digest
+            && !self.partial.front_end.cicc.records_lines
         {
             return Ok(Ok(Artifact::stored(engine.store.put_bytes(&earlier.ptx)?, Arc::default())));
         }

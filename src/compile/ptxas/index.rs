@@ -8,16 +8,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::base::{Digest, Facts, Result, blocking};
-use crate::store::{Shelf, Store};
+use crate::store::{FileRef, Shelf, Store};
 
 /// Raise this when a kernel's key would mean something else.
-const FORMAT: &str = "kernels 1";
+const FORMAT: &str = "kernels 2";
 const LISTS: u128 = 16;
 const MOST_IN_A_LIST: usize = 4096;
 
 pub type KernelKey = u128;
-/// Each record with its kernels, newest first.
-type List = Vec<(Digest, Vec<KernelKey>)>;
+/// The record of a cubin and, if it has line tables, the PTX that those refer to.
+pub type Filed = (Digest, Option<FileRef>);
+/// Each with its kernels, newest first.
+type List = Vec<(Filed, Vec<KernelKey>)>;
 
 #[derive(Clone)]
 pub struct Index {
@@ -46,7 +48,7 @@ impl Index {
         Ok(self.store.load(&self.path(list))?.unwrap_or_default())
     }
 
-    pub async fn find(&self, keys: &[KernelKey]) -> Result<HashMap<KernelKey, Digest>> {
+    pub async fn find(&self, keys: &[KernelKey]) -> Result<HashMap<KernelKey, Filed>> {
         let (index, lists) = (self.clone(), by_list(keys));
         blocking(move || {
             let mut found = HashMap::new();
@@ -60,7 +62,7 @@ impl Index {
         .await
     }
 
-    pub async fn add(&self, record: Digest, keys: &[KernelKey]) -> Result<()> {
+    pub async fn add(&self, record: Filed, keys: &[KernelKey]) -> Result<()> {
         let _lock = self.store.lock(self.command, "the list of compiled kernels").await?;
         let (index, lists) = (self.clone(), by_list(keys));
         blocking(move || {
@@ -90,7 +92,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Arc::new(Store::open(folder.path()).unwrap());
         let [index, other] = ["sm_80", "sm_90"].map(|command| Index::new(store.clone(), Digest::of(command)));
-        let [old, new, large] = ["old", "new", "large"].map(Digest::of);
+        let [old, new, large] = ["old", "new", "large"].map(|name| (Digest::of(name), None));
         index.add(old, &[0, 1, u128::MAX]).await.unwrap();
         index.add(new, &[1, 2]).await.unwrap();
         let found = index.find(&[0, 1, 3, u128::MAX]).await.unwrap();

@@ -3,15 +3,15 @@
 mod index;
 mod made;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::index::{Index, KernelKey};
-use self::made::Made;
-use super::spread::{Load, spread, tally};
-use crate::base::{Digest, Facts, Result, blocking, files};
+use self::made::{Made, Taken};
+use super::spread::{Settled, loads, spread, tally};
+use crate::base::{Facts, Result, blocking, files};
 use crate::code::cubin::NEEDS_UNKNOWN;
 use crate::code::ptx::Cut;
 use crate::code::{InParts, RunsWhole};
@@ -29,9 +29,6 @@ const LIGHTEST_FOR_A_CLUSTER: u64 = 1 << 20;
 
 const REFUSED: &str = "ptxas refuses one of its parts";
 
-/// A step's result, and whether all its kernels were compiled but in parts.
-type Joined = (StepResult, bool);
-
 struct ByKernel {
     engine: Arc<Engine>,
     ptxas: Arc<Ptxas>,
@@ -45,7 +42,7 @@ struct ByKernel {
 }
 
 /// `None` if the step should simply run.
-pub async fn run(task: &mut Task, engine: &Arc<Engine>, ptxas: &Arc<Ptxas>, mut step: Step) -> Result<Option<Joined>> {
+pub async fn run(task: &mut Task, engine: &Arc<Engine>, ptxas: &Arc<Ptxas>, mut step: Step) -> Result<Option<Settled>> {
     let smallest = if engine.cluster.is_some() { 2 * LIGHTEST_FOR_A_CLUSTER } else { SMALLEST_FILE };
     if engine.options.check || step.input(&ptxas.ptx)?.file.size < smallest {
         return Ok(None);
@@ -80,7 +77,7 @@ impl ByKernel {
             Ok(cut) => Arc::new(cut),
             Err(why) => return Ok(Err(why)),
         };
-        let command = ptxas.part(step, "", Artifact::inline("")).facts()?.key();
+        let command = Step { inputs: Vec::new(), ..ptxas.part(step, "", Artifact::inline("")) }.facts()?.key();
         let source =
             Facts::default().add("command", command).words("source", [&step.label.target, &step.label.source]).key();
         Ok(Ok(Self {
@@ -102,29 +99,42 @@ impl ByKernel {
             let (Self { engine, ptxas, whole, ptx, .. }, cut) = (&*this, this.cut.clone());
             let store = engine.store.clone();
             let text = blocking(move || Artifact::written(&store, cut.part(&places).as_bytes())).await?;
+            let with_lines = this.cut.has_lines.then(|| text.clone());
             match engine.try_run(&mut task, ptxas.part(whole, kind, text.derived_from(ptx))).await? {
-                Some(result) => Made::read(&mut task, engine, &result).await.map(Some),
+                Some(result) => Made::read(&mut task, engine, &result, with_lines.as_ref()).await.map(Some),
                 None => Ok(None),
             }
         })
     }
 
+    /// The PTX, if it has line information.
+    fn with_lines(&self) -> Option<&Artifact> {
+        self.cut.has_lines.then_some(&self.ptx)
+    }
+
     /// For each kernel, an earlier cubin that holds its code.
-    async fn kept(&self, task: &mut Task) -> Result<Vec<Option<Arc<Made>>>> {
-        let (records, mut cubins) = (self.index.find(&self.keys).await?, HashMap::<Digest, _>::new());
-        for record in BTreeSet::from_iter(records.values()) {
-            if let Some(result) = self.engine.recall(&Alias::of_key(&self.whole, *record), &self.whole).await? {
-                cubins.insert(*record, Made::read(task, &self.engine, &result).await?);
+    async fn kept(&self, task: &mut Task) -> Result<Vec<Option<Taken>>> {
+        let Self { engine, whole, keys, .. } = self;
+        let (found, mut cubins, mut kept) = (self.index.find(keys).await?, BTreeMap::new(), vec![None; keys.len()]);
+        for (place, (record, ptx)) in keys.iter().enumerate().filter_map(|(place, key)| Some((place, found.get(key)?)))
+        {
+            cubins.entry(*record).or_insert((*ptx, Vec::new())).1.push(place);
+        }
+        for (record, (ptx, places)) in cubins {
+            let Some(result) = engine.recall(&Alias::of_key(whole, record), whole).await? else { continue };
+            let ptx =
+                ptx.filter(|ptx| engine.store.has_blob(ptx.digest)).map(|ptx| Artifact::stored(ptx, Arc::default()));
+            let (made, cut) = (Made::read(task, engine, &result, ptx.as_ref()).await?, self.cut.clone());
+            for (place, taken) in blocking(move || Ok(made.offer(&cut, &places).unwrap_or_default())).await? {
+                kept[place] = Some(taken);
             }
         }
-        Ok(self.keys.iter().map(|key| cubins.get(records.get(key)?).cloned()).collect())
+        Ok(kept)
     }
 
     /// The kernels at these places and those that must be compiled with them, in as many parts as will pay.
     fn parts(&self, task: &Task, places: impl Iterator<Item = usize>) -> Vec<BTreeSet<usize>> {
-        let groups = BTreeSet::from_iter(places.map(|place| self.cut.kernels[place].group));
-        let wanted = self.cut.kernels.iter().enumerate().filter(|(_, kernel)| groups.contains(&kernel.group));
-        let loads = Vec::from_iter(wanted.map(|(place, one)| Load { place, group: one.group, weight: one.weight }));
+        let loads = loads(self.cut.kernels.iter().map(|kernel| (kernel.group, kernel.weight)), &places.collect());
         let weight: u64 = loads.iter().map(|load| load.weight).sum();
         let most = match &self.engine.cluster {
             Some(cluster) => cluster.client.config.jobs.min((weight / LIGHTEST_FOR_A_CLUSTER) as usize),
@@ -135,13 +145,16 @@ impl ByKernel {
         spread(&loads, most)
     }
 
-    async fn run(self: Arc<Self>, task: &mut Task) -> Result<Joined> {
+    async fn run(self: Arc<Self>, task: &mut Task) -> Result<Settled> {
         task.set_cost(Duration::from_micros(self.ptx.file.size));
-        let (frame, mut kept) = (self.part("ptxas-frame", BTreeSet::new()), self.kept(task).await?);
+        let frame = self.part("ptxas-frame", BTreeSet::new());
+        if let Some(why) = self.engine.store.load::<String>(&self.note)? {
+            return Ok((self.in_one(task, &frame, Some(RunsWhole(why))).await?, false));
+        }
+        let (mut kept, mut obstacle) = (self.kept(task).await?, None);
         let parts = self.parts(task, (0..kept.len()).filter(|place| kept[*place].is_none()));
         let is_all_new = parts.iter().map(BTreeSet::len).sum::<usize>() == kept.len();
-        let mut obstacle = self.engine.store.load::<String>(&self.note)?.map(RunsWhole);
-        if obstacle.is_none() && (!is_all_new || parts.len() > 1) {
+        if !is_all_new || parts.len() > 1 {
             let cost = task.set_cost(Duration::ZERO);
             match self.in_parts(task, &frame, parts, &mut kept).await? {
                 Ok(result) => return Ok((result, is_all_new)),
@@ -161,7 +174,7 @@ impl ByKernel {
     ) -> Result<StepResult> {
         let Self { engine, whole, keys, note, .. } = self;
         let mut result = engine.execute(task, whole.clone()).await?;
-        let (made, frame) = (Made::read(task, engine, &result).await?, task.wait(frame).await?);
+        let (made, frame) = (Made::read(task, engine, &result, self.with_lines()).await?, task.wait(frame).await?);
         let checked = blocking(move || Ok(frame.map_or(Err(REFUSED.into()), |frame| made.check(&frame)))).await?;
         match &checked {
             Ok(()) => {
@@ -180,7 +193,8 @@ impl ByKernel {
         let alias = Alias::of_step(&self.whole)?;
         result.trace.ids.clear();
         let result = self.engine.remember(task, &alias, result).await?;
-        self.index.add(alias.key(), &self.keys).await.map(|()| result)
+        let ptx = if let Some(ptx) = self.with_lines() { Some(self.engine.keep(task, ptx).await?) } else { None };
+        self.index.add((alias.key(), ptx), &self.keys).await.map(|()| result)
     }
 
     /// Compiles `parts`, and puts their cubins in their kernels' places in `sources`. Returns the frame.
@@ -189,14 +203,14 @@ impl ByKernel {
         task: &mut Task,
         frame: &Node<Option<Arc<Made>>>,
         parts: &[BTreeSet<usize>],
-        sources: &mut [Option<Arc<Made>>],
+        sources: &mut [Option<Taken>],
     ) -> Result<InParts<Arc<Made>>> {
         let nodes = parts.iter().map(|places| self.part("ptxas-part", places.clone())).chain([frame.clone()]);
         let mut all: Vec<_> =
             task.wait_all(&Vec::from_iter(nodes)).await?.into_iter().collect::<Option<_>>().unwrap_or_default();
         let Some(frame) = all.pop() else { return Ok(Err(REFUSED.into())) };
         for (places, made) in parts.iter().zip(&all) {
-            places.iter().for_each(|place| sources[*place] = Some(made.clone()));
+            places.iter().for_each(|place| sources[*place] = Some(Taken { made: made.clone(), moved: None }));
         }
         blocking(move || Ok(all.iter().try_for_each(|made| made.check(&frame)).map(|()| frame))).await
     }
@@ -206,7 +220,7 @@ impl ByKernel {
         task: &mut Task,
         frame: &Node<Option<Arc<Made>>>,
         mut parts: Vec<BTreeSet<usize>>,
-        sources: &mut [Option<Arc<Made>>],
+        sources: &mut [Option<Taken>],
     ) -> Result<InParts<StepResult>> {
         let (mut compiled, mut sample) = (BTreeSet::new(), 1);
         loop {
@@ -215,7 +229,7 @@ impl ByKernel {
                 Err(why) => return Ok(Err(why)),
             };
             compiled.extend(parts.iter().flatten().copied());
-            match self.join(frame, sources).await? {
+            match self.join(task, frame, sources).await? {
                 Ok(result) => {
                     self.engine.history.note_reuse(&self.whole.label, &tally(compiled.len(), self.keys.len()));
                     return self.record(task, result).await.map(Ok);
@@ -231,16 +245,18 @@ impl ByKernel {
         }
     }
 
-    async fn join(&self, frame: Arc<Made>, sources: &[Option<Arc<Made>>]) -> Result<InParts<StepResult>> {
+    async fn join(&self, task: &mut Task, frame: Arc<Made>, sources: &[Option<Taken>]) -> Result<InParts<StepResult>> {
         let (cut, store, path) = (self.cut.clone(), self.engine.store.clone(), self.ptxas.cubin.clone());
         let (sources, mut provenance) = (Vec::from_iter(sources.iter().flatten().cloned()), self.whole.inherited());
         if sources.len() < cut.kernels.len() {
             return Err(failed!("a kernel of {} is in no part", self.whole.label));
         }
-        sources.iter().chain([&frame]).for_each(|made| provenance.absorb(&made.provenance));
+        sources.iter().map(|one| &one.made).chain([&frame]).for_each(|made| provenance.absorb(&made.provenance));
+        let ptx =
+            if let Some(ptx) = self.with_lines() { self.engine.with_bytes(task, ptx, Ok).await? } else { Vec::new() };
         blocking(move || {
             let kernels = Vec::from_iter(cut.kernels.iter().map(|kernel| kernel.name.as_str()).zip(&sources));
-            let (cubin, log) = match frame.join(&kernels) {
+            let (cubin, log) = match frame.join(&kernels, &ptx) {
                 Ok(joined) => joined,
                 Err(why) => return Ok(Err(why)),
             };
