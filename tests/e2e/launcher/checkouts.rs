@@ -51,7 +51,9 @@ fn another_checkout_shares_the_device_code_unless_that_holds_a_path() {
         sh(&project, &call_in("one", &nvcc, "k.cu")).ok();
         let stats = counted(&project, &call_in("the other", &nvcc, "k.cu"));
         let optimised = ran(&stats, "cicc") + ran(&stats, "cicc-part");
-        assert!(ran(&stats, "ptxas") == heavy && optimised <= heavy, "{more} {flags}: {stats}");
+        // A variable's value comes from a run that leaves every kernel out.
+        let expected = if more.starts_with("__device__") { 0 } else { heavy };
+        assert_eq!([optimised, ran(&stats, "ptxas")], [expected, heavy], "{more} {flags}: {stats}");
         assert_names_only_its_own_paths(&project);
         assert!(holds(&project, "the other/build/log", "the other/inc/n.h(1): warning"));
         assert!(holds(&project, "the other/build/k.d", "the\\ other/inc/n.h"));
