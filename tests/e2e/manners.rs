@@ -1,8 +1,5 @@
 //! Signals, exits, waits and output.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
@@ -44,12 +41,12 @@ fn no_thread_is_detached() {
 #[test]
 fn a_build_says_whom_it_waits_for() {
     let project = Project::with("12.9", "8.0", "[targets.g]\nkind = 'command'\nrun = 'while :; do :; done'");
-    let start = || project.command(&["realize", "-v"]).stderr(Stdio::piped()).spawn().unwrap();
-    let mut first = start();
-    BufReader::new(first.stderr.take().unwrap()).lines().find(|line| line.as_ref().unwrap().contains("Running"));
+    let log = |name: &str| std::fs::File::create(project.home.path().join(name)).unwrap();
+    let mut first = project.command(&["realize", "-v"]).stderr(log("first")).spawn().unwrap();
+    let is_its_command = |line: &str| line.contains("Running") && line.contains("while :");
+    eventually(|| project.text("../first").lines().any(is_its_command).then_some(()));
     kill_process(Pid::from_child(&first), Signal::STOP).unwrap();
-    let log = std::fs::File::create(project.home.path().join("log")).unwrap();
-    let mut second = project.command(&["realize"]).stderr(log).spawn().unwrap();
+    let mut second = project.command(&["realize"]).stderr(log("log")).spawn().unwrap();
     let wanted = format!("Waiting for process {}, which is working on command of g", first.id());
     let has_said = std::panic::catch_unwind(|| eventually(|| project.text("../log").contains(&wanted).then_some(())));
     for child in [&mut second, &mut first] {

@@ -47,7 +47,8 @@ fn compare_joined_cubins(flags: &str) {
     project.write("cudabuild.toml", format!("[cuda]\n{cuda}\ncapabilities = '8.0'\n"));
     let said = project.run(&["develop", "--", "ptxas", "--version"]).ok().stdout;
     let release = said.split(", V").nth(1).unwrap().lines().next().unwrap();
-    project.edit("cudabuild.toml", "'8.0'", if release < "12.8" { "'8.0,9.0a'" } else { "'8.0,9.0a,12.0'" });
+    let (capabilities, least_joined) = if release < "12.8" { ("'8.0,9.0a'", 1) } else { ("'8.0,9.0a,12.0'", 2) };
+    project.edit("cudabuild.toml", "'8.0'", capabilities);
     project.add_to_manifest(&format!("[tables.ptxas.'{release}']\nplatforms = ['{}-linux']\n", std::env::consts::ARCH));
     project.add_to_manifest(&format!(
         "[targets.k]\nkind = 'object'\nsources = ['k.cu']\nnvcc-flags = ['-Xptxas', '-v,-warn-spills', {flags}]\n",
@@ -78,7 +79,7 @@ fn compare_joined_cubins(flags: &str) {
         whole.extend(why.lines().filter_map(|line| Some(line.split_once("it runs whole")?.1.to_owned())));
     }
     println!("ptxas {release} gave {joined} joined cubins");
-    assert!(whole.is_empty() && joined >= 2 * (rounds - 1), "{joined}: {whole:?}");
+    assert!(whole.is_empty() && joined >= least_joined * (rounds - 1), "{joined}: {whole:?}");
 }
 
 #[test]
