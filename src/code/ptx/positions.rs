@@ -124,7 +124,7 @@ impl<'a> Legend<'a> {
         let (files, names) = text.split_once(NAMES).unwrap_or((text, ""));
         let numbers = |block: &str| -> Option<Vec<u8>> {
             let lines = block.lines().filter_map(|line| line.strip_prefix(".b8 "));
-            lines.flat_map(|line| line.split(',')).map(|number| number.parse().ok()).collect()
+            lines.flat_map(|line| line.split(',')).map(|number| number.parse::<u8>().ok()).collect()
         };
         let legend = Self {
             files: files.lines().filter_map(|line| Some(line.split_once(' ')?.1)).collect(),
