@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use super::lines::{CodeLine, code_lines, file_name, marker};
+use super::lines::{CodeLine, code_lines, file_name, line_at, marker};
 use super::tokens::{Kind, Token, tokens};
 
 /// With one of these before its body, a function also matters to the host.
@@ -76,7 +76,7 @@ struct Surroundings<'a> {
 }
 
 impl<'a> Surroundings<'a> {
-    fn of(functions: &[Function], text: &'a [u8]) -> Self {
+    fn of(heads: &[Vec<Vec<u8>>], text: &'a [u8]) -> Self {
         let (lines, mut files, mut this) = (code_lines(text), HashMap::new(), Self::default());
         let toolkit = lines.iter().find_map(|line| line.origin.0.strip_suffix(b"cuda_runtime.h\""));
         for line in lines.iter().filter(|line| !toolkit.is_some_and(|start| line.origin.0.starts_with(start))) {
@@ -86,7 +86,7 @@ impl<'a> Surroundings<'a> {
         for (path, (is_system, code)) in files {
             let mut others = device_functions(&code);
             others.retain(|other| {
-                let place = functions.iter().position(|one| one.head == other.head);
+                let place = heads.iter().position(|head| *head == other.head);
                 this.found.extend(place);
                 place.is_none()
             });
@@ -111,18 +111,19 @@ impl<'a> Surroundings<'a> {
 }
 
 /// An edit of the host's text that `cudafe++` would pass over.
-pub struct DeviceEdit<'a> {
-    new: &'a [u8],
-    functions: Vec<Function<'a>>,
+pub struct DeviceEdit {
+    new: Vec<u8>,
+    /// The tokens before the body of each edited function.
+    heads: Vec<Vec<Vec<u8>>>,
 }
 
-impl<'a> DeviceEdit<'a> {
+impl DeviceEdit {
     /// `output` is what `cudafe++` made of `old`.
-    pub fn new(old: &'a [u8], output: &[u8], new: &'a [u8]) -> Option<Self> {
-        let functions = edited_functions(old, new)?;
+    pub fn new(old: &[u8], output: &[u8], new: Vec<u8>) -> Option<Self> {
+        let functions = edited_functions(old, &new)?;
         let (lines, left_out) = (code_lines(old), bodies_left_out(output));
         let is_left_out = |function: &Function| {
-            let line = lines.get(lines.partition_point(|line| line.range.end < function.body.start));
+            let line = lines.get(line_at(&lines, function.body.start));
             // Another function on that line may be the one that was left out. A kernel always is.
             let is_alone = |line: &&CodeLine| {
                 !old[line.range.start..function.body.start].contains(&b'}')
@@ -131,13 +132,14 @@ impl<'a> DeviceEdit<'a> {
             let is_kernel = function.head.contains(&&b"global"[..]);
             line.filter(|line| is_kernel || is_alone(line)).is_some_and(|line| left_out.contains(&line.origin))
         };
-        functions.iter().all(is_left_out).then_some(Self { new, functions })
+        let heads = functions.iter().map(|one| one.head.iter().map(|token| token.to_vec()).collect()).collect();
+        functions.iter().all(is_left_out).then_some(Self { new, heads })
     }
 
     /// Whether the front end for a device, which reads this text, checks the edit as `cudafe++` would.
     pub fn is_checked_with(&self, device_text: &[u8]) -> bool {
-        let [ours, theirs] = [self.new, device_text].map(|text| Surroundings::of(&self.functions, text));
-        ours.found.len() == self.functions.len() && ours.is_within(&theirs) && theirs.is_within(&ours)
+        let [ours, theirs] = [&self.new, device_text].map(|text| Surroundings::of(&self.heads, text));
+        ours.found.len() == self.heads.len() && ours.is_within(&theirs) && theirs.is_within(&ours)
     }
 }
 
@@ -200,7 +202,7 @@ mod tests {
     fn cudafe_must_have_left_the_body_out_and_the_device_must_read_the_same() {
         let (old, new) = (spelt(TEXT), TEXT.replace("12", "7"));
         let (text, block) = (spelt(&new), "#if 0\n# 1\n{\n}\n#endif\n");
-        let edit = |output: &str| DeviceEdit::new(&old, &spelt(output), &text);
+        let edit = |output: &str| DeviceEdit::new(&old, &spelt(output), text.clone());
         for output in ["{\n}\n", &block.replace('1', "2"), &format!("#if 0\n[]\n{block}#endif\n")] {
             assert!(edit(output).is_none(), "{output}");
         }

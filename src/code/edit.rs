@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn an_edit_reaches_the_instances_that_have_its_statement() {
-        let survey = Survey::new(DEVICE_FILE.as_bytes(), &Unshown::default());
+        let survey = Survey::new(DEVICE_FILE.as_bytes(), &Unshown::nothing());
         for (old, new, expected) in [
             ("2);", "7);", &[0][..]),
             ("2);", "2);\ng();", &[]),

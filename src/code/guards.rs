@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use super::bodies::{KernelDefinition, may_be_named};
-use super::lines::{CodeLine, code_lines, start_with_prelude};
+use super::lines::{CodeLine, code_lines, line_at, start_with_prelude};
 use super::tokens::{Token, tokens};
 
 /// The comment that is all of a left-out kernel's PTX. Its treatment and its hash follow.
@@ -147,7 +147,7 @@ fn as_macros(text: &[u8], tests: impl Iterator<Item = (usize, String)>) -> Vec<(
     let (lines, mut by_line) = (code_lines(text), BTreeMap::<usize, Vec<_>>::new());
     let stands_alone = |body: usize| [body - 2, body].iter().all(|at| b" \t\n)}".contains(&text[*at]));
     for (body, test) in tests.filter(|(body, _)| stands_alone(*body)) {
-        by_line.entry(lines.partition_point(|line| line.range.end < body)).or_default().push((body - 1, test));
+        by_line.entry(line_at(&lines, body)).or_default().push((body - 1, test));
     }
     let with_macros = |(line, tests): (&CodeLine, Vec<(usize, String)>)| {
         let range = line.indented(text);

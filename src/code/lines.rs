@@ -114,6 +114,11 @@ pub(super) fn code_lines(text: &[u8]) -> Vec<CodeLine<'_>> {
     lines
 }
 
+/// The place of the line that holds this offset, or of the next.
+pub(super) fn line_at(lines: &[CodeLine], offset: usize) -> usize {
+    lines.partition_point(|line| line.range.end < offset)
+}
+
 /// The same code, with every line at the start of line 1 of one file.
 fn flat_text(text: &[u8], lines: &[CodeLine]) -> Vec<u8> {
     let mut flat = Vec::with_capacity(text.len());

@@ -32,7 +32,7 @@ pub use guards::{Choice, Known, OWN_NAMES, Treatment};
 pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;
 pub use lines::Outline;
-pub use moves::Moves;
+pub use moves::LineMoves;
 pub use names::with_module_id;
 pub use stub::true_stub;
 pub use time::{TIME_MACROS, holds_time};

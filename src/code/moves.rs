@@ -38,7 +38,7 @@ fn spans(lines: &IndexSet<Line>) -> Vec<[Line; 2]> {
     sorted.chunk_by(|one, next| one.0 == next.0).map(|file| [file[0], file[file.len() - 1]]).collect()
 }
 
-pub struct Moves<'a> {
+pub struct LineMoves<'a> {
     old: Layout<'a>,
     new: Layout<'a>,
 }
@@ -49,7 +49,7 @@ pub struct File {
     spellings: Vec<(u64, bool)>,
 }
 
-impl<'a> Moves<'a> {
+impl<'a> LineMoves<'a> {
     pub fn new(old: &'a [u8], new: &'a [u8]) -> Self {
         Self { old: Layout::of(old), new: Layout::of(new) }
     }
@@ -118,7 +118,7 @@ mod tests {
     fn after(old: &str, new: &str, lines: [u32; 2]) -> Option<Vec<Option<u32>>> {
         let [before, after] = [[2, 5], lines].map(|all| IndexSet::from(all.map(|at| line((b"\"src/k.cu\"", at)))));
         let text = TEXT.replace(old, new);
-        let moves = Moves::new(TEXT.as_bytes(), text.as_bytes());
+        let moves = LineMoves::new(TEXT.as_bytes(), text.as_bytes());
         let moved = moves.of_functions([[&before, &after]].into_iter())?;
         let places = (1..=5).map(|at| ("\"/p/src/k.cu\"", at)).chain([("\"/p/a.h\"", 1), ("\"/p/data.h\"", 1)]);
         Some(places.map(|(file, at)| moves.file(file).line(at, &moved)).collect())

@@ -63,13 +63,12 @@ const SHOWN_PRAGMAS: [&str; 12] = [
 /// These mark device code, wherever they stand.
 const OF_THE_DEVICE: [&str; 6] = ["device", "global", "cluster_dims", "block_size", "maxnreg", "local_maxnreg"];
 
-#[derive(Default)]
 pub struct Unshown {
     of_all: Facts,
     /// What the declarations of kernels say, by each word that may be their name.
     of_kernels: Vec<(Vec<u8>, Digest)>,
     /// Of the whole text, for a value that may come from anywhere in it.
-    pub all_else: Option<Digest>,
+    pub all_else: Digest,
 }
 
 /// What a statement holds that is not known to be shown.
@@ -177,7 +176,7 @@ fn digest_of<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Digest {
 
 impl Unshown {
     pub fn of(text: &[u8], outline: &Outline) -> Self {
-        let mut unshown = Self { all_else: Some(outline.meaning()), ..Self::default() };
+        let mut unshown = Self { of_all: Facts::default(), of_kernels: Vec::new(), all_else: outline.meaning() };
         let (mut scopes, mut statement, mut is_system) = (Vec::<Scope>::new(), Vec::<Token>::new(), false);
         for token in tokens(text).filter(|token| token.kind != Kind::Comment) {
             if let Some(flags) = marker_flags(token.text) {
@@ -224,6 +223,11 @@ impl Unshown {
             statement.clear();
         }
         unshown
+    }
+
+    #[cfg(test)]
+    pub fn nothing() -> Self {
+        Self::of(b"", &Outline::of(b""))
     }
 
     pub fn of_all(&self) -> Digest {

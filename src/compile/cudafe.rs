@@ -37,11 +37,10 @@ impl LastRun {
         let Some((_, output)) = self.outputs.iter().find(|(path, _)| path.ends_with(".cpp")) else { return Ok(false) };
         let old = engine.with_bytes(task, &Artifact::stored(self.text, Arc::default()), Ok).await?;
         let output = engine.with_bytes(task, &Artifact::stored(*output, Arc::default()), Ok).await?;
-        let (new, device_text) = (engine.with_bytes(task, text, Ok).await?, task.wait(device_text).await?);
-        let serves = move |device_text: Vec<u8>| {
-            Ok(DeviceEdit::new(&old, &output, &new).is_some_and(|edit| edit.is_checked_with(&device_text)))
-        };
-        engine.with_bytes(task, &device_text, serves).await
+        let edit = engine.with_bytes(task, text, move |new| Ok(DeviceEdit::new(&old, &output, new))).await?;
+        let Some(edit) = edit else { return Ok(false) };
+        let device_text = task.wait(device_text).await?;
+        engine.with_bytes(task, &device_text, move |device_text| Ok(edit.is_checked_with(&device_text))).await
     }
 }
 

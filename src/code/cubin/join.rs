@@ -12,7 +12,7 @@ use super::compatibility::compatibility;
 use super::lines::{Lines, is_line_table, is_listing, line_table, listing};
 use super::names::Name;
 use super::read::{Cubin, ERASED, Holds, MERCURY, Section, UNKNOWN};
-use super::rows::{Moves, Numbers, Source, frames};
+use super::rows::{Numbers, RecordPlaces, Source, frames};
 use super::write::{Finished, has_old_segments, write};
 
 /// From here on, section numbers have special meanings.
@@ -21,7 +21,7 @@ const MOST_SECTIONS: usize = 0xff00;
 const SYMBOL_BITS: u32 = 0xff_ffff;
 
 /// A kernel, and the cubin that it is taken from.
-pub type Taken<'a> = (&'a str, &'a Cubin<'a>);
+pub type KernelInCubin<'a> = (&'a str, &'a Cubin<'a>);
 
 #[derive(Default)]
 struct StringTable<'a> {
@@ -30,7 +30,7 @@ struct StringTable<'a> {
 }
 
 impl<'a> StringTable<'a> {
-    fn merge(frame: &'a Cubin<'a>, kernels: &[Taken<'a>], which: usize) -> InParts<Self> {
+    fn merge(frame: &'a Cubin<'a>, kernels: &[KernelInCubin<'a>], which: usize) -> InParts<Self> {
         let tables = Vec::from_iter(kernels.iter().map(|(kernel, from)| (*kernel, &from.strings[which].names)));
         let (mut bytes, mut offsets, mut helpers) = (vec![0], HashMap::from([(Name::default(), 0)]), 0);
         for (_, entry) in frame.strings[which].names.merge(&tables)? {
@@ -86,12 +86,12 @@ struct Joiner<'a> {
     symbols: HashMap<&'a str, Symbols<'a>>,
     numbers: Numbers<'a>,
     /// The sections of the module that hold a record for each kernel.
-    records: HashMap<Name<'a>, (Vec<u8>, Moves<'a>)>,
+    records: HashMap<Name<'a>, (Vec<u8>, RecordPlaces<'a>)>,
     listing: Vec<u8>,
 }
 
 impl<'a> Joiner<'a> {
-    fn new(frame: &'a Cubin<'a>, kernels: &[Taken<'a>], lines: &Lines) -> InParts<Self> {
+    fn new(frame: &'a Cubin<'a>, kernels: &[KernelInCubin<'a>], lines: &Lines) -> InParts<Self> {
         let mut sources = IndexMap::new();
         for (place, (kernel, cubin)) in kernels.iter().enumerate() {
             let source = || Source { cubin, kernels: HashMap::new() };
@@ -108,7 +108,7 @@ impl<'a> Joiner<'a> {
         Ok(joiner)
     }
 
-    fn number_symbols(&mut self, kernels: &[Taken<'a>]) -> InParts<()> {
+    fn number_symbols(&mut self, kernels: &[KernelInCubin<'a>]) -> InParts<()> {
         for (table, frames) in &self.frame.symbols {
             let tables = kernels.iter().map(|(kernel, from)| Ok((*kernel, from.symbols.get(table).ok_or(UNKNOWN)?)));
             let mut symbols = Symbols::new();
@@ -247,7 +247,7 @@ impl<'a> Joiner<'a> {
 }
 
 /// `frame` is the cubin of the stand-ins alone. It gives all that belongs to no kernel.
-pub fn join(frame: &Cubin, kernels: &[Taken], lines: &Lines) -> InParts<Vec<u8>> {
+pub fn join(frame: &Cubin, kernels: &[KernelInCubin], lines: &Lines) -> InParts<Vec<u8>> {
     let joiner = Joiner::new(frame, kernels, lines)?;
     let sections = joiner.sections.iter().map(|(from, section)| joiner.finish(from, section));
     write(frame, sections.collect::<InParts<_>>()?)

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::super::whole::{InParts, require};
 use super::names::Name;
-use super::read::{Cubin, Holds, UNKNOWN};
-use super::rows::{Moves, Source, bytes_at, owners};
+use super::read::{Cubin, Holds, Section, UNKNOWN};
+use super::rows::{RecordPlaces, Source, bytes_at, kernel_spans, owners};
 
 const EXTENDED: u8 = 0;
 const COPY: u8 = 1;
@@ -222,9 +222,9 @@ fn header(table: &[u8]) -> InParts<&[u8]> {
 }
 
 /// Where each kernel's sequence lies.
-fn sequences<'a>(cubin: &Cubin<'a>, name: Name<'a>, length: usize) -> InParts<HashMap<&'a str, Range<usize>>> {
-    let (mut sequences, mut end) = (HashMap::new(), length);
-    for (address, kernel) in owners(cubin, name)?.into_iter().rev() {
+fn sequences<'a>(cubin: &Cubin<'a>, table: &Section<'a>) -> InParts<HashMap<&'a str, Range<usize>>> {
+    let (mut sequences, mut end) = (HashMap::new(), table.data.len());
+    for (address, kernel) in owners(cubin, table.name)?.into_iter().rev() {
         let start = address.checked_sub(ADDRESS).filter(|start| *start < end).ok_or(UNKNOWN)?;
         require(sequences.insert(kernel, start..end).is_none(), UNKNOWN)?;
         end = start;
@@ -235,7 +235,7 @@ fn sequences<'a>(cubin: &Cubin<'a>, name: Name<'a>, length: usize) -> InParts<Ha
 /// Keeps only the kernels whose rows in `cubin` can be moved.
 pub fn retain_movable(cubin: &Cubin, kernels: &mut HashMap<&str, Moved>) -> InParts<()> {
     for table in cubin.sections.iter().filter(|one| one.holds == Holds::Bytes && is_line_table(one.name)) {
-        let (header, sequences) = (header(table.data)?, sequences(cubin, table.name, table.data.len())?);
+        let (header, sequences) = (header(table.data)?, sequences(cubin, table)?);
         kernels.retain(|kernel, moved| {
             let old = sequences.get(kernel).map(|range| &table.data[range.clone()]);
             old.and_then(|old| Rewriter::new(table.name, header, old, Some(moved)).run()).is_some()
@@ -251,26 +251,18 @@ pub fn line_table<'a>(
     name: Name<'a>,
     lines: &Lines,
     rank: impl Fn(&'a str, usize) -> usize,
-) -> InParts<(Vec<u8>, Moves<'a>)> {
+) -> InParts<(Vec<u8>, RecordPlaces<'a>)> {
     require(!lines.ptx.is_empty(), "ptxas adds line information that its PTX lacks")?;
-    let (header, mut all) = (header(frame.named(name).ok_or(UNKNOWN)?.data)?, Vec::new());
-    for Source { cubin, kernels } in sources {
-        let data = cubin.named(name).ok_or(UNKNOWN)?.data;
-        let sequences = sequences(cubin, name, data.len())?;
-        for (kernel, place) in kernels {
-            all.push((rank(kernel, *place), *kernel, sequences.get(kernel).ok_or(UNKNOWN)?.clone(), data));
-        }
-    }
-    all.sort_by_key(|(place, ..)| *place);
-    let (mut joined, mut moves) = (header.to_vec(), Moves::new());
-    for (_, kernel, old, data) in all {
-        moves.insert(kernel, (old.clone(), joined.len()));
+    let header = header(frame.named(name).ok_or(UNKNOWN)?.data)?;
+    let (mut joined, mut places) = (header.to_vec(), RecordPlaces::new());
+    for (kernel, data, old) in kernel_spans(sources, name, sequences, rank)? {
+        places.insert(kernel, (old.clone(), joined.len()));
         let sequence = Rewriter::new(name, header, &data[old], lines.moved.get(kernel).copied()).run();
         joined.extend(sequence.ok_or("its line table has a row that is not understood")?);
     }
     let length = u32::try_from(joined.len() - 4).map_err(|_| UNKNOWN)?;
     joined[..4].copy_from_slice(&length.to_le_bytes());
-    Ok((joined, moves))
+    Ok((joined, places))
 }
 
 #[cfg(test)]

@@ -72,7 +72,7 @@ pub struct Source<'a> {
 }
 
 /// By kernel: where its records were in its source's `.debug_frame` or line table, and where they start in the joined one.
-pub type Moves<'a> = HashMap<&'a str, (Range<usize>, usize)>;
+pub type RecordPlaces<'a> = HashMap<&'a str, (Range<usize>, usize)>;
 
 impl<'a> Numbers<'a> {
     pub fn section(&self, from: &Cubin<'a>, old: u32) -> InParts<u32> {
@@ -169,7 +169,7 @@ impl<'a> Numbers<'a> {
         &self,
         sources: &[Source<'a>],
         name: Name<'a>,
-        moves: &Moves,
+        places: &RecordPlaces,
         direction: isize,
     ) -> InParts<Vec<u8>> {
         let mut rows = Vec::new();
@@ -178,7 +178,7 @@ impl<'a> Numbers<'a> {
             for row in relocations(section)? {
                 let kernel = cubin.symbol(section, word(row, 12)?)?.1.kernel;
                 require(!kernel.is_empty(), UNKNOWN)?;
-                let Some((old, start)) = moves.get(kernel).filter(|_| kernels.contains_key(kernel)) else { continue };
+                let Some((old, start)) = places.get(kernel).filter(|_| kernels.contains_key(kernel)) else { continue };
                 let (offset, mut row) = (long(row, 0)? as usize, self.with_symbols(cubin, section, row, 12..16)?);
                 require(old.contains(&offset), UNKNOWN)?;
                 row[..8].copy_from_slice(&((offset - old.start + start) as u64).to_le_bytes());
@@ -231,19 +231,32 @@ fn frame_spans<'a>(cubin: &Cubin<'a>, frames: &Section) -> InParts<HashMap<&'a s
     Ok(spans)
 }
 
-/// `.debug_frame`, which holds the kernels' records in their order.
-pub fn frames<'a>(sources: &[Source<'a>], name: Name<'a>) -> InParts<(Vec<u8>, Moves<'a>)> {
-    let mut spans = Vec::new();
+/// A kernel's name, a table of its source, and where its own records lie in that.
+type KernelSpan<'a> = (&'a str, &'a [u8], Range<usize>);
+
+/// In the order of `rank`, which is given each kernel's place.
+pub fn kernel_spans<'a>(
+    sources: &[Source<'a>],
+    name: Name<'a>,
+    spans: impl Fn(&Cubin<'a>, &Section<'a>) -> InParts<HashMap<&'a str, Range<usize>>>,
+    rank: impl Fn(&'a str, usize) -> usize,
+) -> InParts<Vec<KernelSpan<'a>>> {
+    let mut all = Vec::new();
     for Source { cubin, kernels } in sources {
-        let section = cubin.named(name).ok_or(UNKNOWN)?;
-        let all = frame_spans(cubin, section)?;
+        let table = cubin.named(name).ok_or(UNKNOWN)?;
+        let spans = spans(cubin, table)?;
         for (kernel, place) in kernels {
-            spans.push((*place, *kernel, all.get(kernel).ok_or(UNKNOWN)?.clone(), section.data));
+            all.push((rank(kernel, *place), (*kernel, table.data, spans.get(kernel).ok_or(UNKNOWN)?.clone())));
         }
     }
-    spans.sort_by_key(|(place, ..)| *place);
-    let (mut joined, mut moves) = (Vec::new(), Moves::new());
-    for (_, kernel, old, data) in spans {
+    all.sort_by_key(|(rank, _)| *rank);
+    Ok(all.into_iter().map(|(_, one)| one).collect())
+}
+
+/// `.debug_frame`, which holds the kernels' records in their order.
+pub fn frames<'a>(sources: &[Source<'a>], name: Name<'a>) -> InParts<(Vec<u8>, RecordPlaces<'a>)> {
+    let (mut joined, mut places) = (Vec::new(), RecordPlaces::new());
+    for (kernel, data, old) in kernel_spans(sources, name, frame_spans, |_, place| place)? {
         let start = joined.len();
         joined.extend_from_slice(&data[old.clone()]);
         for (record, pointer) in frame_records(&data[old.clone()])? {
@@ -251,7 +264,7 @@ pub fn frames<'a>(sources: &[Source<'a>], name: Name<'a>) -> InParts<(Vec<u8>, M
             let (at, moved) = (start + record.start + FRAME_FIELDS.1, pointer.wrapping_sub(old.start as u64));
             joined[at..at + 8].copy_from_slice(&moved.wrapping_add(start as u64).to_le_bytes());
         }
-        moves.insert(kernel, (old, start));
+        places.insert(kernel, (old, start));
     }
-    Ok((joined, moves))
+    Ok((joined, places))
 }

@@ -56,7 +56,7 @@ fn hashed(file: &DeviceFile, own: usize, item: &Item, unshown: &Unshown) -> Hash
     // The file shows neither the sign nor the payload of a computed NaN. Nor can attributes be tied to a kernel with no name.
     let is_nameless_kernel = |token: &Token| item.role == Role::Unknown && token.is("__global__");
     if item.tokens.iter().any(|token| token.text.starts_with(b"__builtin_nan") || is_nameless_kernel(token)) {
-        text.extend(unshown.all_else.iter().flat_map(|digest| digest.0));
+        text.extend(unshown.all_else.0);
     }
     let uses = names.iter().flat_map(|name| file.declarations_of(name)).copied().collect();
     Hashed { digest: Digest::of(text), uses, calls }

@@ -236,6 +236,10 @@ impl Survey {
         others
     }
 
+    pub fn kernels_by_name(&self) -> HashMap<&str, &Kernel> {
+        self.kernels.iter().map(|one| (one.name.as_str(), one)).collect()
+    }
+
     pub fn weight(&self, places: impl IntoIterator<Item = usize>) -> u64 {
         places.into_iter().fold(0, |sum, place| sum.saturating_add(self.kernels[place].weight))
     }

@@ -130,13 +130,19 @@ fn without_local_names(module: &Module, function: &Function) -> String {
     local.fold(text, |text, (number, name)| text.replace(name, &format!("<{number}>")))
 }
 
-/// It has fewer lines than any kernel.
-fn stand_in(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> String {
+fn count_lines(text: &str) -> u64 {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count() as u64
+}
+
+/// With line tables it must fit in its kernel's lines, or those of the kernels after it would move.
+fn stand_in(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> InParts<String> {
     let uses = reach.iter().filter(|name| shapes_layout(module, name)).map(|name| use_of(module, name));
     let start = ".reg .pred %is_first; .reg .b32 %thread; mov.u32 %thread, %tid.x; setp.eq.u32 %is_first, %thread, 0;";
     let count = usize::from(!kernel.locs.is_empty()) + usize::from(has_inlined_lines(module, kernel, reach));
     let locs = STAND_INS_LOCS[..count].concat();
-    format!("{}{{\n{locs}{start} {}ret;\n}}\n", kernel.head, String::from_iter(uses))
+    let text = format!("{}{{\n{locs}{start} {}ret;\n}}\n", kernel.head, String::from_iter(uses));
+    let fits = kernel.lines.is_empty() || count_lines(&text) <= count_lines(kernel.text);
+    require(fits, "a kernel's PTX has too few lines to be left out").map(|()| text)
 }
 
 /// What the kernels of one module have in common.
@@ -169,10 +175,10 @@ impl<'a> Context<'a> {
         Self { first_users, for_all: for_all.finalize(), for_users: for_users.finalize() }
     }
 
-    fn key(&self, module: &Module, kernel: &Function, place: usize, reach: &IndexSet<&str>) -> Hash {
+    fn key(&self, module: &Module, functions: &[usize], place: usize, reach: &IndexSet<&str>) -> Hash {
         let mut key = Hasher::new();
         key.update(self.for_all.as_bytes()).update(&[u8::from(place == 0)]);
-        let called = functions(module, kernel, reach).into_iter().map(|at| &module.functions[at]);
+        let called = functions.iter().map(|at| &module.functions[*at]);
         for function in called.clone() {
             add(&mut key, without_local_names(module, function));
         }
@@ -208,11 +214,11 @@ impl Cut {
                 groups.union(place, context.first_users[shared.name]);
             }
             if place == 0 || context.first_users.values().chain(&first_inlining).any(|first| *first == place) {
-                stand_ins.insert(kernel.name, stand_in(&module, kernel, reach));
+                stand_ins.insert(kernel.name, stand_in(&module, kernel, reach)?);
             }
             let functions = functions(&module, kernel, reach);
             let weight = functions.iter().fold(LEAST_WEIGHT, |sum, at| sum + module.functions[*at].text.len()) as u64;
-            let (name, key) = (kernel.name.to_owned(), short(context.key(&module, kernel, place, reach)));
+            let (name, key) = (kernel.name.to_owned(), short(context.key(&module, &functions, place, reach)));
             kernels.push(Kernel {
                 name,
                 key,
@@ -251,7 +257,7 @@ impl Cut {
             let stand_in = kernel.as_ref().filter(|(place, _)| !wanted.contains(place)).map(|(_, stand_in)| stand_in);
             let (text, gap) = (stand_in.unwrap_or(text), lines.start.saturating_sub(line));
             part.extend(repeat_n("\n", gap as usize).chain([text.as_str()]));
-            line += gap + memchr::memchr_iter(b'\n', text.as_bytes()).count() as u64;
+            line += gap + count_lines(text);
         }
         part
     }
@@ -275,5 +281,24 @@ impl Cut {
         let numbers = BTreeSet::from_iter(moved.lines.iter().map(|((_, from), to)| (*from, *to)));
         moved.lines.retain(|(_, from), _| numbers.range((*from, 0)..=(*from, u64::MAX)).count() == 1);
         Some(moved)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The inlined line lies in `f`, so the last kernel's stand-in has a `.loc` more than that kernel.
+    const PTX: &str = ".version 8.8\n.target sm_80\n.address_size 64\n\n\n\
+        .func f()\n{\n\t.loc\t1 2 0, function_name $L__info_string0, inlined_at 1 1 0\n\tret;\n}\n\
+        .entry k()\n{\n\t.loc\t1 3 0\n\tcall.uni f, (); ret;\n}\n\
+        \t.file\t1 \"k.cu\"\n\t.section\t.debug_str\n\t{\n$L__info_string0:\n.b8 102,0\n\n\t}\n";
+
+    #[test]
+    fn a_stand_in_never_moves_the_lines_after_it() {
+        assert_eq!(Cut::new(PTX.as_bytes()).err().unwrap().0, "a kernel's PTX has too few lines to be left out");
+        let longer = PTX.replace("; ret;", ";\n\tret;");
+        let cut = Cut::new(longer.as_bytes()).unwrap();
+        assert_eq!(count_lines(&cut.part(&BTreeSet::new())), count_lines(&longer));
     }
 }

@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::super::device::{Kernel, Survey};
 use super::super::guards::Treatment;
-use super::super::moves::Moves;
+use super::super::moves::LineMoves;
 use super::super::names::has_made_up_name;
 use super::super::whole::{InParts, RunsWhole, require};
 use super::declarations::{Id, Rank, Sorted, UNNAMED, is_from_libdevice, rank, sort, string_number};
@@ -36,7 +36,7 @@ struct Source<'a> {
 }
 
 /// A kernel's PTX.
-struct Taken<'a> {
+struct KernelPtx<'a> {
     source: usize,
     reach: IndexSet<&'a str>,
 }
@@ -46,7 +46,7 @@ struct Splicer<'a> {
     /// The partial runs, newest first, and then any earlier text's.
     sources: Vec<Source<'a>>,
     /// For each of the survey's kernels.
-    taken: Vec<Taken<'a>>,
+    taken: Vec<KernelPtx<'a>>,
 }
 
 fn parse<'a>(ptx: &'a [u8], survey: &Survey) -> InParts<Module<'a>> {
@@ -83,9 +83,9 @@ fn left_out(module: &Module, survey: &Survey) -> HashSet<usize> {
 }
 
 /// Gives the unchanged kernels in an earlier text's PTX today's lines. Returns the places of the others.
-fn move_lines(module: &mut Module, earlier: &Survey, survey: &Survey, moves: &Moves) -> HashSet<usize> {
+fn move_lines(module: &mut Module, earlier: &Survey, survey: &Survey, moves: &LineMoves) -> HashSet<usize> {
     let files = Vec::from_iter(module.legend.files.iter().map(|path| moves.file(path)));
-    let old: HashMap<&str, &Kernel> = earlier.kernels.iter().map(|one| (one.name.as_str(), one)).collect();
+    let old = earlier.kernels_by_name();
     let moved = |kernel: &Kernel| {
         let old = old.get(kernel.name.as_str()).filter(|old| old.key == kernel.key)?;
         let items = old.items.iter().zip(&kernel.items);
@@ -193,13 +193,12 @@ impl<'a> Splicer<'a> {
             groups.entry(kernel.group).or_default().push(place);
         }
         let earlier = self.sources.last().and_then(|source| source.earlier);
-        let old: HashMap<&str, &Kernel> =
-            earlier.iter().flat_map(|one| &one.kernels).map(|one| (one.name.as_str(), one)).collect();
+        let old = earlier.map(Survey::kernels_by_name).unwrap_or_default();
         let offer = |source: usize, place: usize| {
             let kernel = &survey.kernels[place];
             let head = self.sources[0].module.function(&kernel.name)?.head;
             let reach = self.sources[source].offer(survey, kernel, old.get(kernel.name.as_str()).copied(), head)?;
-            Some((place, Taken { source, reach }))
+            Some((place, KernelPtx { source, reach }))
         };
         for group in groups.values() {
             let of_group = |source| group.iter().map(|place| offer(source, *place)).collect::<Option<Vec<_>>>();
@@ -209,7 +208,7 @@ impl<'a> Splicer<'a> {
             let Some(first) = offers.next() else { continue };
             // A kernel that was compiled again though its key is the same puts the whole method to the test.
             for ((place, one), (_, other)) in offers.flat_map(|other| first.iter().zip(other)) {
-                let text = |taken: &Taken| self.sources[taken.source].plain(&survey.kernels[*place].name);
+                let text = |taken: &KernelPtx| self.sources[taken.source].plain(&survey.kernels[*place].name);
                 let has_unnamed = one.reach.iter().any(|name| name.starts_with(UNNAMED));
                 require(has_unnamed || text(one) == text(&other), "two runs give one kernel different PTX")?;
             }
@@ -228,7 +227,7 @@ impl<'a> Splicer<'a> {
     /// are not all of one run, the error lists them.
     fn functions(&self) -> Result<HashMap<&'a str, usize>, BTreeSet<usize>> {
         let (mut functions, mut lacking) = (HashMap::new(), BTreeSet::new());
-        for Taken { source, reach } in &self.taken {
+        for KernelPtx { source, reach } in &self.taken {
             let module = &self.sources[*source].module;
             for function in reach.iter().filter_map(|name| module.function(name)) {
                 let first = *functions.entry(function.name).or_insert(*source);
@@ -252,7 +251,7 @@ impl<'a> Splicer<'a> {
 
     /// All that the kernels use, and all that a run declares whether it is used or not.
     fn declarations(&self) -> InParts<HashMap<Id<'a>, (usize, &Declaration<'a>)>> {
-        let used = self.taken.iter().flat_map(|Taken { source, reach }| {
+        let used = self.taken.iter().flat_map(|KernelPtx { source, reach }| {
             reach.iter().filter_map(|name| Some((*source, self.sources[*source].module.declaration(name)?)))
         });
         let partial = self.sources.iter().enumerate().filter(|(_, source)| source.earlier.is_none());
@@ -364,7 +363,7 @@ pub fn splice(
     survey: &Survey,
     runs: &[&[u8]],
     earlier: Option<(&[u8], &Survey)>,
-    moves: Option<&Moves>,
+    moves: Option<&LineMoves>,
 ) -> InParts<Spliced> {
     require(!runs.is_empty(), "cicc has not run")?;
     let all = runs.iter().rev().map(|ptx| (*ptx, None)).chain(earlier.map(|(ptx, survey)| (ptx, Some(survey))));
@@ -386,7 +385,7 @@ pub fn splice(
     if !lacking.is_empty() {
         return Ok(Spliced::Lacks(lacking));
     }
-    for (kernel, Taken { source, reach }) in survey.kernels.iter().zip(&splicer.taken) {
+    for (kernel, KernelPtx { source, reach }) in survey.kernels.iter().zip(&splicer.taken) {
         splicer.sources[*source].name_strings(survey, kernel, reach)?;
     }
     match splicer.functions() {

@@ -9,7 +9,7 @@ use super::earlier::{Earlier, Hashes, kinds_of_warnings};
 use super::front_end::{FrontEnd, Studied, Text};
 use crate::base::{Result, blocking};
 use crate::code::ptx::{Spliced, splice};
-use crate::code::{Choice, InParts, Kernel, Known, Moves, OWN_NAMES, Survey, Treatment, true_stub};
+use crate::code::{Choice, InParts, Kernel, Known, LineMoves, OWN_NAMES, Survey, Treatment, true_stub};
 use crate::exec::{Artifact, Shortcuts, StepResult};
 use crate::schedule::{Node, Task};
 
@@ -242,7 +242,7 @@ impl Surveyed {
         let (survey, Partial { front_end, studied, earlier, .. }) = (self.survey.clone(), self.partial.clone());
         blocking(move || {
             let with_lines = earlier.as_ref().filter(|_| front_end.cicc.records_lines);
-            let moves = with_lines.map(|earlier| Moves::new(&earlier.text.bytes, &studied.bytes));
+            let moves = with_lines.map(|earlier| LineMoves::new(&earlier.text.bytes, &studied.bytes));
             let earlier = earlier.as_ref().map(|one| (one.ptx.as_slice(), &*one.survey));
             Ok(splice(&survey, &Vec::from_iter(runs.iter().map(Vec::as_slice)), earlier, moves.as_ref()))
         })

@@ -21,7 +21,7 @@ pub struct Made {
 
 /// Where a kernel's code is taken from.
 #[derive(Clone)]
-pub struct Taken {
+pub struct KernelCode {
     pub made: Arc<Made>,
     /// With line tables, for a cubin of other PTX.
     pub moved: Option<Arc<Moved>>,
@@ -42,8 +42,8 @@ impl Made {
     }
 
     /// Those of the kernels at `places` in `cut` that can be taken from this earlier cubin.
-    pub fn offer(self: &Arc<Self>, cut: &Cut, places: &[usize]) -> InParts<Vec<(usize, Taken)>> {
-        let taken = |moved| Taken { made: self.clone(), moved };
+    pub fn offer(self: &Arc<Self>, cut: &Cut, places: &[usize]) -> InParts<Vec<(usize, KernelCode)>> {
+        let taken = |moved| KernelCode { made: self.clone(), moved };
         if !cut.has_lines {
             return Ok(places.iter().map(|place| (*place, taken(None))).collect());
         }
@@ -65,9 +65,9 @@ impl Made {
     }
 
     /// The cubin and the messages of a whole run. This is the frame, and `ptx` is as in `Lines`.
-    pub fn join(&self, kernels: &[(&str, &Taken)], ptx: &[u8]) -> InParts<(Vec<u8>, String)> {
+    pub fn join(&self, kernels: &[(&str, &KernelCode)], ptx: &[u8]) -> InParts<(Vec<u8>, String)> {
         let mut parsed = HashMap::new();
-        for (_, Taken { made, .. }) in kernels {
+        for (_, KernelCode { made, .. }) in kernels {
             if let std::collections::hash_map::Entry::Vacant(place) = parsed.entry(Arc::as_ptr(made)) {
                 place.insert(made.parse()?);
             }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::index::{Index, KernelKey};
-use self::made::{Made, Taken};
+use self::made::{KernelCode, Made};
 use super::spread::{Settled, loads, spread, tally};
 use crate::base::{Facts, Result, blocking, files};
 use crate::code::cubin::NEEDS_UNKNOWN;
@@ -113,7 +113,7 @@ impl ByKernel {
     }
 
     /// For each kernel, an earlier cubin that holds its code.
-    async fn kept(&self, task: &mut Task) -> Result<Vec<Option<Taken>>> {
+    async fn kept(&self, task: &mut Task) -> Result<Vec<Option<KernelCode>>> {
         let Self { engine, whole, keys, .. } = self;
         let (found, mut cubins, mut kept) = (self.index.find(keys).await?, BTreeMap::new(), vec![None; keys.len()]);
         for (place, (record, ptx)) in keys.iter().enumerate().filter_map(|(place, key)| Some((place, found.get(key)?)))
@@ -203,14 +203,14 @@ impl ByKernel {
         task: &mut Task,
         frame: &Node<Option<Arc<Made>>>,
         parts: &[BTreeSet<usize>],
-        sources: &mut [Option<Taken>],
+        sources: &mut [Option<KernelCode>],
     ) -> Result<InParts<Arc<Made>>> {
         let nodes = parts.iter().map(|places| self.part("ptxas-part", places.clone())).chain([frame.clone()]);
         let mut all: Vec<_> =
             task.wait_all(&Vec::from_iter(nodes)).await?.into_iter().collect::<Option<_>>().unwrap_or_default();
         let Some(frame) = all.pop() else { return Ok(Err(REFUSED.into())) };
         for (places, made) in parts.iter().zip(&all) {
-            places.iter().for_each(|place| sources[*place] = Some(Taken { made: made.clone(), moved: None }));
+            places.iter().for_each(|place| sources[*place] = Some(KernelCode { made: made.clone(), moved: None }));
         }
         blocking(move || Ok(all.iter().try_for_each(|made| made.check(&frame)).map(|()| frame))).await
     }
@@ -220,7 +220,7 @@ impl ByKernel {
         task: &mut Task,
         frame: &Node<Option<Arc<Made>>>,
         mut parts: Vec<BTreeSet<usize>>,
-        sources: &mut [Option<Taken>],
+        sources: &mut [Option<KernelCode>],
     ) -> Result<InParts<StepResult>> {
         let (mut compiled, mut sample) = (BTreeSet::new(), 1);
         loop {
@@ -245,7 +245,12 @@ impl ByKernel {
         }
     }
 
-    async fn join(&self, task: &mut Task, frame: Arc<Made>, sources: &[Option<Taken>]) -> Result<InParts<StepResult>> {
+    async fn join(
+        &self,
+        task: &mut Task,
+        frame: Arc<Made>,
+        sources: &[Option<KernelCode>],
+    ) -> Result<InParts<StepResult>> {
         let (cut, store, path) = (self.cut.clone(), self.engine.store.clone(), self.ptxas.cubin.clone());
         let (sources, mut provenance) = (Vec::from_iter(sources.iter().flatten().cloned()), self.whole.inherited());
         if sources.len() < cut.kernels.len() {

@@ -30,7 +30,7 @@ __global__ __var_used__ void b(void){ 1 + count(); printf((const char *)"b"); }
 "#;
 
 fn survey(text: &str) -> Survey {
-    Survey::new(text.as_bytes(), &Unshown::default())
+    Survey::new(text.as_bytes(), &Unshown::nothing())
 }
 
 /// The kernels whose keys an edit changes, and `*` if it changes the file's digest.
