@@ -55,6 +55,19 @@ fn a_build_says_whom_it_waits_for() {
     assert!(has_said.is_ok(), "{}", project.text("../log"));
 }
 
+/// CI runners and daemons start their jobs so, with no shell above them.
+#[test]
+fn a_compile_sends_no_hangup_to_an_orphaned_process_group() {
+    needs!("cc");
+    let project = Project::isolated();
+    project.write("a.c", "int a;");
+    let script = "sleep 600 >&- 2>&- & trap 'kill -KILL $!' EXIT; kill -STOP $!
+        until grep -q stopped /proc/$!/status; do :; done
+        \"$0\" cc -c a.c; grep State /proc/$!/status";
+    let ran = run(project.program("setsid").args(["--wait", "sh", "-ec", script]).arg(binary())).ok();
+    assert_eq!(ran.stdout, "State:\tT (stopped)\n");
+}
+
 #[test]
 fn a_source_that_speaks_of_memory_is_not_out_of_it() {
     let project = Project::program_of("#error out of memory\nint main() { puts(\"gpu: out of memory\") }");

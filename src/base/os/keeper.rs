@@ -142,8 +142,9 @@ fn keep(parent: &OsStr, mut command: Command) -> Result<Option<WaitStatus>> {
         return Ok(None);
     }
     let program = Pid::from_child(&command.spawn()?);
-    // A SIGKILL for the group must leave this process to clean up.
-    let _ = process::setpgid(None, None);
+    // A SIGKILL for the group must leave this process to clean up. Were it to stay in the session, the program's exit could
+    // orphan that group, and the kernel then sends SIGHUP if any member is stopped.
+    let _ = process::setsid();
     // SAFETY: the set outlives the call, and no details are asked for.
     while unsafe { libc::sigwaitinfo(&awaited, std::ptr::null_mut()) } != libc::SIGTERM {
         if let Some(status) = reap(program) {
