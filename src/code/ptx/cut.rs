@@ -72,8 +72,7 @@ fn is_shared(declaration: &Declaration) -> bool {
 /// All that a kernel uses, with `OWN_SHARED` if it or a function declares shared memory inside.
 fn reach<'a>(module: &Module<'a>, kernel: &Function<'a>) -> IndexSet<&'a str> {
     let mut reach = module.reach(kernel);
-    let mut functions = reach.iter().filter_map(|name| module.function(name)).chain([kernel]);
-    if functions.any(|one| memmem::find(one.text.as_bytes(), b"\t.shared ").is_some()) {
+    if module.with_called(kernel, &reach).any(|one| memmem::find(one.text.as_bytes(), b"\t.shared ").is_some()) {
         reach.insert(OWN_SHARED);
     }
     reach
@@ -87,8 +86,7 @@ fn functions(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> Vec<
 
 /// The first such kernel also changes the order of the cubin's names.
 fn has_inlined_lines(module: &Module, kernel: &Function, reach: &IndexSet<&str>) -> bool {
-    let functions = reach.iter().filter_map(|name| module.function(name)).chain([kernel]);
-    functions.flat_map(|one| &one.locs).any(|loc| loc.inlined.is_some())
+    module.with_called(kernel, reach).flat_map(|one| &one.locs).any(|loc| loc.inlined.is_some())
 }
 
 /// Whether its first use shows in the layout of the cubin.

@@ -266,6 +266,15 @@ impl<'a> Module<'a> {
         self.functions.iter().filter(|function| function.is_kernel)
     }
 
+    /// A kernel, after the functions in its `reach`.
+    pub fn with_called<'b>(
+        &'b self,
+        kernel: &'b Function<'a>,
+        reach: &IndexSet<&str>,
+    ) -> impl Iterator<Item = &'b Function<'a>> {
+        reach.iter().filter_map(|name| self.function(name)).chain([kernel])
+    }
+
     /// All that a function uses, itself or through others.
     pub fn reach(&self, function: &Function<'a>) -> IndexSet<&'a str> {
         let (mut reached, mut next) = (IndexSet::from_iter(function.uses.iter().copied()), 0);

@@ -56,8 +56,11 @@ impl Loc {
     }
 
     pub fn try_map(self, change: impl Fn(Position) -> Option<Position>) -> Option<Self> {
-        let inlined = self.inlined.map(|(name, call)| Some((name, change(call)?)));
-        Some(Self { at: change(self.at)?, inlined: inlined.map_or(Some(None), |inlined| inlined.map(Some))? })
+        let inlined = match self.inlined {
+            Some((name, call)) => Some((name, change(call)?)),
+            None => None,
+        };
+        Some(Self { at: change(self.at)?, inlined })
     }
 
     pub fn positions(&self) -> impl Iterator<Item = Position> + use<> {

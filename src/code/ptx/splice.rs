@@ -94,7 +94,8 @@ fn move_lines(module: &mut Module, earlier: &Survey, survey: &Survey, moves: &Li
         let now = |old: Position| Some(Position { line: files[old.file - 1].line(old.line, &moved)?, ..old });
         let locs = |function: &Function| function.locs.iter().map(|loc| loc.try_map(now)).collect::<Option<Vec<Loc>>>();
         let own = module.function(&kernel.name)?;
-        let functions = module.reach(own).into_iter().filter_map(|name| module.function(name)).chain([own]);
+        let reach = module.reach(own);
+        let functions = module.with_called(own, &reach);
         functions.map(|function| Some((function.name.to_owned(), locs(function)?))).collect::<Option<Vec<_>>>()
     };
     let all = Vec::from_iter(survey.kernels.iter().map(moved));
