@@ -186,16 +186,20 @@ impl Phase {
 
     async fn run_ptxas(&self, task: &mut Task, ptxas: &Arc<Ptxas>) -> Result<PhaseResult> {
         let step = self.step(task, &[]).await?;
-        match ptxas::run(task, &self.engine, ptxas, step).await? {
+        match ptxas::run(task, &self.engine, ptxas, step.clone()).await? {
             Some(joined) => Ok(joined.into()),
-            None => Ok(self.run_plain(task).await?.into()),
+            None => Ok(self.run_step(task, step).await?.into()),
         }
     }
 
     async fn run_plain(&self, task: &mut Task) -> Result<StepResult> {
-        let (step, kind) = (self.step(task, &[]).await?, self.planned.kind);
+        let step = self.step(task, &[]).await?;
+        self.run_step(task, step).await
+    }
+
+    async fn run_step(&self, task: &mut Task, step: Step) -> Result<StepResult> {
         match &self.inputs {
-            Some(inputs) => inputs.run(task, &self.engine, kind, step).await,
+            Some(inputs) => inputs.run(task, &self.engine, self.planned.kind, step).await,
             None => self.engine.run(task, step).await,
         }
     }
