@@ -3,16 +3,16 @@
 #![no_main]
 #![allow(dead_code, unused_imports)]
 
-#[path = "../src/code/cubin/mod.rs"]
+#[path = "../src/compiler/text/cubin/mod.rs"]
 mod cubin;
-#[path = "../src/code/ptx"]
+#[path = "../src/compiler/text/ptx"]
 mod ptx {
     pub mod cut;
     mod module;
     mod numbers;
     mod positions;
 }
-#[path = "../src/code/whole.rs"]
+#[path = "../src/compiler/text/whole.rs"]
 mod whole;
 
 use cubin::{Cubin, Lines, Messages, Moved, check_joins, join, retain_movable};

@@ -8,7 +8,7 @@
 #[macro_use]
 mod base;
 mod cli;
-mod code;
+mod compiler;
 mod config;
 mod cuda;
 mod develop;
@@ -41,6 +41,10 @@ mod remote;
 mod schedule;
 #[cfg(unix)]
 mod wheel;
+
+/// For the test that holds it to each release of nvcc.
+#[doc(hidden)]
+pub use compiler::nvcc::NVCC;
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

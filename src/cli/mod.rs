@@ -111,9 +111,11 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<std::ffi::OsString> = std::env::args_os().collect();
-    let outcome = system::start(&arguments, |arguments| {
-        execute(arguments).and_then(|()| ui::check_stdout()).map(|()| ExitCode::SUCCESS)
-    });
+    let outcome = system::start(
+        &arguments,
+        |word| Cli::command().find_subcommand(word).is_some(),
+        |arguments| execute(arguments).and_then(|()| ui::check_stdout()).map(|()| ExitCode::SUCCESS),
+    );
     if let Some(status) = interrupt::status() {
         return ExitCode::from(status);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Result, blocking};
-use crate::code::DeviceEdit;
+use crate::compiler::text::DeviceEdit;
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
 use crate::schedule::{Node, Task};
 use crate::store::{FileRef, Provenance, Shelf};

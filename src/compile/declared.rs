@@ -7,8 +7,9 @@ use async_trait::async_trait;
 
 use super::inputs::Inputs;
 use crate::base::Result;
+use crate::compiler::nvcc::PhaseKind;
 use crate::exec::{Engine, Step, StepResult};
-use crate::plan::{CompileRequest, PhaseKind};
+use crate::plan::CompileRequest;
 use crate::schedule::Task;
 
 pub struct Declared {

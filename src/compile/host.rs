@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::inputs::Inputs;
 use super::log::merge_logs;
 use crate::base::{Digest, Facts, Result};
-use crate::code::{FatbinSource, HostText, finish_assembly};
+use crate::compiler::text::{FatbinSource, HostText, finish_assembly};
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
 use crate::plan::HostParts;
 use crate::schedule::Task;

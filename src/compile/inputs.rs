@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::base::Result;
+use crate::compiler::nvcc::PhaseKind;
 use crate::exec::{Engine, Step, StepResult};
-use crate::plan::PhaseKind;
 use crate::schedule::Task;
 
 #[async_trait]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::cicc::{FrontEnd, is_from_optimiser};
 use super::log::diagnostics;
 use crate::base::{Kind, Result};
-use crate::code::{Trimmed, ptx};
+use crate::compiler::text::{Trimmed, ptx};
 use crate::exec::{Keep, Step, StepResult};
 use crate::schedule::Task;
 use crate::store::{Provenance, Reuse};

@@ -9,8 +9,9 @@ use super::inputs::Inputs;
 use super::log::merge_logs;
 use super::{cudafe, host, ptxas};
 use crate::base::Result;
+use crate::compiler::nvcc::{PhaseKind, Wire};
 use crate::exec::{Artifact, Engine, Outputs, Shortcuts, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PhaseKind, PlannedStep, Ptxas, Role, StepGraph, Wire, records_lines};
+use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph};
 use crate::schedule::{Node, Task};
 
 /// What a whole nvcc call gave.
@@ -158,7 +159,7 @@ impl Phase {
         let mut step = self.planned.step.clone();
         step.inputs.splice(..0, files);
         match &self.inputs {
-            Some(inputs) if self.planned.kind == PhaseKind::Ptxas && records_lines(&step.argv) => {
+            Some(inputs) if self.planned.kind == PhaseKind::Ptxas && self.planned.kind.records_lines(&step.argv) => {
                 inputs.with_source_times(task, &self.engine, step).await
             }
             _ => Ok(step),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::declared::Declared;
 use super::service::object_query;
 use crate::base::{Result, unique};
+use crate::compiler::nvcc::Script;
 use crate::exec::{Engine, Label, StepResult};
-use crate::plan::{CompileRequest, PlannedStep, Role, Script};
+use crate::plan::{CompileRequest, PlannedStep, Role};
 
 pub struct KnownStep {
     pub label: Label,

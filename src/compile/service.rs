@@ -9,11 +9,10 @@ use super::log::merge_logs;
 use super::object::ObjectResult;
 use super::phases::{Compiled, run_phases};
 use crate::base::{Digest, Result, guard, ui};
+use crate::compiler::nvcc::{Arch, Names, PhaseKind, Script};
 use crate::exec::{Artifact, CacheQuery, Engine, Mount, Step, StepResult, Trace, TracedRecord};
 use crate::inspect;
-use crate::plan::{
-    Arch, CompileRequest, DeviceCode, DeviceLink, Link, Names, NvccCall, OutputKind, PhaseKind, Script, Tools,
-};
+use crate::plan::{CompileRequest, DeviceCode, DeviceLink, Link, OutputKind, Planner, Tools};
 use crate::schedule::{Node, Task};
 use crate::store::FileRef;
 
@@ -228,7 +227,7 @@ impl Service {
         let script = dry_run.script.as_ref().map_err(not_understood)?;
         let paths = objects.iter().map(|(path, _)| path).chain(archives.iter().map(|(path, _)| path));
         let paths: Vec<String> = paths.cloned().collect();
-        let call = NvccCall {
+        let call = Planner {
             tools: Tools::Locked(&link.compiler),
             label: link.label(),
             names: Names { stem: "device_link", objects: &paths, ..Names::default() },

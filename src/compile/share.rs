@@ -8,7 +8,7 @@ use super::cicc::{FrontEnd, Prospect, Studied, Text};
 use super::kernels;
 use super::phases::{Added, Phase, PhaseNode, PhaseResult};
 use crate::base::Result;
-use crate::code::ptx;
+use crate::compiler::text::ptx;
 use crate::cuda::Capability;
 use crate::exec::{Artifact, Engine, Shortcuts, Step, StepResult};
 use crate::plan::{Cicc, Role};

@@ -72,6 +72,19 @@ impl Artifact {
         Ok(Self::new(FileRef::of(&temp)?, Location::Temp(Arc::new(temp))))
     }
 
+    /// Takes a file from its place, which is in the store's scratch directory.
+    pub fn moved(store: &Store, path: &Path) -> Result<Self> {
+        let temp = store.temp();
+        fs_err::rename(path, &*temp)?;
+        Self::temporary(temp)
+    }
+
+    pub fn copied(store: &Store, path: &Path) -> Result<Self> {
+        let temp = store.temp();
+        std::io::copy(&mut fs_err::File::open(path)?, &mut fs_err::File::create(&*temp)?)?;
+        Self::temporary(temp)
+    }
+
     pub fn written(store: &Store, bytes: &[u8]) -> Result<Self> {
         let temp = store.temp();
         fs_err::write(&*temp, bytes)?;
@@ -127,8 +140,29 @@ impl Artifact {
                 files::set_executable(to, self.file.executable)
             }
             _ if store.copy_blob(&self.file, to)? => Ok(()),
-            _ => Err(Error::new(Kind::Stale, format!("the store's copy of {:.12} was damaged", self.file.digest))),
+            _ => Err(self.damaged()),
         }
+    }
+
+    fn damaged(&self) -> Error {
+        Error::new(Kind::Stale, format!("the store's copy of {:.12} was damaged", self.file.digest))
+    }
+
+    /// The same for any stream, which gets wrong bytes if this fails.
+    pub fn stream_to(&self, store: &Store, to: &mut impl std::io::Write) -> Result<()> {
+        match &self.location {
+            Location::Store if store.read_blob(&self.file, &mut *to)? => Ok(()),
+            Location::Store => Err(self.damaged()),
+            _ => Ok(std::io::copy(&mut fs_err::File::open(&*self.to_temp(store)?)?, to).map(drop)?),
+        }
+    }
+
+    /// Makes sure that the store has its bytes.
+    pub fn keep(&self, store: &Store) -> Result<FileRef> {
+        if !matches!(self.location, Location::Store) {
+            store.put_file(&self.to_temp(store)?)?;
+        }
+        Ok(self.file)
     }
 
     pub fn to_temp(&self, store: &Store) -> Result<Temp> {

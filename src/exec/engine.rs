@@ -202,11 +202,7 @@ impl Engine {
 
     /// Makes sure that the store has an artifact's bytes.
     pub async fn keep(&self, task: &mut Task, artifact: &Artifact) -> Result<FileRef> {
-        let artifact = self.materialize(task, artifact).await?;
-        if !matches!(artifact.location, Location::Store) {
-            self.store.put_file(&artifact.to_temp(&self.store)?)?;
-        }
-        Ok(artifact.file)
+        self.materialize(task, artifact).await?.keep(&self.store)
     }
 
     /// Whether two files have the same bytes, wherever each is.

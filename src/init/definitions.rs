@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Definitions {
-        let tokens = crate::code::tokens(text.as_bytes()).map(|token| str::from_utf8(token.text).unwrap());
+        let tokens = crate::compiler::text::tokens(text.as_bytes()).map(|token| str::from_utf8(token.text).unwrap());
         Definitions::read(&Vec::from_iter(tokens.filter(|token| !token.starts_with('"'))))
     }
 

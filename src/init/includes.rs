@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::conditions::{Branches, Macros};
 use super::tree::{Tree, directory, extension, is_system_header};
-use crate::code::{TokenKind, tokens};
+use crate::compiler::text::{TokenKind, tokens};
 use crate::cuda::Provider;
 
 /// gcc's own limit.

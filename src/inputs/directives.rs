@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use memchr::{memchr, memchr_iter, memmem};
 
 use crate::base::replaced;
-use crate::code::{TokenKind, tokens};
+use crate::compiler::text::{TokenKind, tokens};
 use crate::store::Reads;
 
 /// Notes and logs come and go beside the sources. They answer a `__has_include` only if a macro spells their extension.

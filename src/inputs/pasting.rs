@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::code::{TokenKind, source_tokens};
+use crate::compiler::text::{TokenKind, source_tokens};
 
 /// With more, the one-letter parameters of any macro library would spell every name.
 const MOST_PIECES: usize = 4;

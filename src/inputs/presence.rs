@@ -9,7 +9,7 @@ use memchr::{memmem, memrchr};
 
 use super::directives::{Directives, HeaderName, TESTS, is_in_identifier, leading_name};
 use super::pasting::Pieces;
-use crate::code::{TokenKind, tokens};
+use crate::compiler::text::{TokenKind, tokens};
 
 /// The macros of gcc's own that a path may hold.
 const PREDEFINED: [&str; 2] = ["linux", "unix"];

@@ -8,16 +8,13 @@ use super::file::SourceFile;
 use super::glob::Walker;
 use super::workspace::{Directory, Entry, Place};
 use crate::base::{Digest, Facts, Kind, Result, guard};
+use crate::compiler::{Language, is_header};
 use crate::store::Reads;
 
 /// Where the project's files, and each input's, lie in a step's root.
 pub const PROJECT: &str = "project";
 pub const INPUTS: &str = "inputs";
 
-const CODE: [&str; 19] = [
-    "h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tcc", "tpp", "def", "cu", "c", "cc", "cpp", "cxx",
-    "c++", "C",
-];
 const BINARY: [&str; 22] = [
     "o",
     "a",
@@ -190,7 +187,7 @@ impl View {
     pub(super) fn starting_with(&self, start: &str, reads: &Reads) -> Result<Vec<SourceFile>> {
         if start.is_empty() {
             let is_text = |file: &&SourceFile| match file.path.rsplit_once('.').map_or("", |(_, extension)| extension) {
-                extension if CODE.contains(&extension) => true,
+                extension if extension == "def" || is_header(&file.path) || Language::of(&file.path).is_some() => true,
                 extension if BINARY.contains(&extension) => false,
                 _ => may_answer(&file.path, reads) && file.size() <= LARGEST_OTHER && !file.is_secret_key(),
             };

@@ -7,23 +7,8 @@ use std::sync::Mutex;
 
 use super::roots::Roots;
 use crate::base::guard;
-
-/// The flags of gcc and nvcc whose value is a path, either joined to them or in the next argument.
-const WITH_PATH: [&str; 11] = [
-    "--include-path",
-    "--system-include",
-    "--pre-include",
-    "--sysroot",
-    "-I",
-    "-isystem",
-    "-isysroot",
-    "-iquote",
-    "-idirafter",
-    "-include",
-    "-imacros",
-];
-/// Their values are for other programs.
-const HANDS_ON: &str = "-X";
+use crate::compiler::gcc::GCC;
+use crate::compiler::{Arg, Args, Effects};
 
 type Identity = (u64, u64);
 
@@ -86,33 +71,21 @@ impl<'a> BaseDir<'a> {
         if self.holds(path.as_ref()) && !self.roots.holds(path) { self.relative.of(path) } else { path.to_owned() }
     }
 
-    /// nvcc takes lists with commas.
-    pub fn flags(&self, flags: &[String], has_lists: bool) -> Vec<String> {
-        let value = |text: &str| match has_lists {
-            true => text.split(',').map(|path| self.path(path)).collect::<Vec<_>>().join(","),
-            false => self.path(text),
-        };
-        let (mut changed, mut rest) = (Vec::new(), flags.iter());
-        while let Some(flag) = rest.next() {
-            match WITH_PATH.iter().find_map(|name| Some((name, flag.strip_prefix(name)?))) {
-                Some((_, "")) => changed.extend([flag.clone()].into_iter().chain(rest.next().map(|path| value(path)))),
-                Some((name, joined)) => changed.push(match joined.strip_prefix('=') {
-                    Some(path) if has_lists || name.starts_with("--") => format!("{name}={}", value(path)),
-                    _ => format!("{name}{}", value(joined)),
-                }),
-                None if flag.starts_with(HANDS_ON) && !flag.contains('=') => {
-                    changed.extend([flag].into_iter().chain(rest.next()).cloned());
-                }
-                None => changed.push(flag.clone()),
-            }
-        }
-        changed
+    pub fn flags(&self, flags: &Args) -> Args {
+        let has_path = |arg: &Arg| arg.has(Effects::SEARCHES | Effects::INCLUDES | Effects::SYSROOT);
+        let change = |arg: &Arg| if has_path(arg) { arg.with_values(|path| self.path(path)) } else { arg.clone() };
+        // nvcc may forward a flag that it does not know to gcc.
+        let forwarded =
+            |arg: &Arg| arg.with_values(|word| GCC.parse([word]).iter().flat_map(|one| change(one).words).collect());
+        flags.iter().map(|arg| if arg.is_unknown() { forwarded(arg) } else { change(arg) }).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::compiler::Dialect;
+    use crate::compiler::nvcc::NVCC;
 
     fn checkout() -> (tempfile::TempDir, String, Relative) {
         let folder = tempfile::tempdir().unwrap();
@@ -143,12 +116,15 @@ mod tests {
     fn only_paths_below_the_base_change_and_no_define() {
         let ((_folder, top, relative), roots) = (checkout(), Roots::default());
         let base = BaseDir::new(Some(format!("{top}/co").as_ref()), &relative, &roots);
-        let flags = |line: &str, has_lists| base.flags(&shlex::split(&line.replace('T', &top)).unwrap(), has_lists);
         let expected = |line: &str| shlex::split(&line.replace('T', &top)).unwrap();
+        let flags = |line: &str, dialect: &Dialect| base.flags(&dialect.parse(expected(line))).words();
         assert_eq!(
-            flags("-IT/co/a -isystem T/co/b -DX=T/co/c -IT/other -I=T/co --sysroot=T/co/d", false),
+            flags("-IT/co/a -isystem T/co/b -DX=T/co/c -IT/other -I=T/co --sysroot=T/co/d", &GCC),
             expected("-I../a -isystem ../b -DX=T/co/c -IT/other -I=T/co --sysroot=../d")
         );
-        assert_eq!(flags("-I=T/co/a,T/co/b -Xcompiler -I T/co/c", true), expected("-I=../a,../b -Xcompiler -I T/co/c"));
+        assert_eq!(
+            flags("-I=T/co/a,T/co/b -Xcompiler -IT/co/c -iquoteT/co/d", &NVCC),
+            expected("-I=../a,../b -Xcompiler -IT/co/c -iquote../d")
+        );
     }
 }

@@ -37,6 +37,7 @@ pub struct Call {
     pub real_directory: PathBuf,
     /// As compilers record it.
     pub directory: PathBuf,
+    base: Option<PathBuf>,
     /// Whether the working directory is below the base directory, and so stays out of the outputs.
     pub is_below_base: bool,
     pub roots: Arc<Roots>,
@@ -49,7 +50,14 @@ fn is_working_directory(path: &Path) -> bool {
 }
 
 impl Call {
-    pub fn new(surroundings: Surroundings, compiler: Compiler, flags: &[String], sources: &[&str]) -> Result<Self> {
+    /// Without `may_move`, the base directory does not apply.
+    pub fn new(
+        surroundings: Surroundings,
+        compiler: Compiler,
+        flags: &[String],
+        sources: &[&str],
+        may_move: bool,
+    ) -> Result<Self> {
         let (started, real_directory) = (SystemTime::now(), std::env::current_dir()?);
         let spelt = std::env::var_os("PWD").map(PathBuf::from).filter(|path| is_working_directory(path));
         let directory = spelt.unwrap_or(real_directory.clone());
@@ -57,15 +65,15 @@ impl Call {
             return Err(failed!("it is not UTF-8"));
         }
         let own: Vec<&Path> = sources.iter().map(Path::new).chain([&*real_directory]).collect();
-        let base = surroundings.fetcher.settings.base_dir.as_deref();
-        let roots = Arc::new(Roots::new(compiler.installation().as_deref(), base, flags, &own));
+        let base = surroundings.fetcher.settings.base_dir.clone().filter(|_| may_move);
+        let roots = Arc::new(Roots::new(compiler.installation().as_deref(), base.as_deref(), flags, &own));
         let relative = Relative::new(&real_directory);
-        let is_below_base = BaseDir::new(base, &relative, &roots).holds(&real_directory);
-        Ok(Self { surroundings, compiler, started, real_directory, directory, is_below_base, roots, relative })
+        let is_below_base = BaseDir::new(base.as_deref(), &relative, &roots).holds(&real_directory);
+        Ok(Self { surroundings, compiler, started, real_directory, directory, base, is_below_base, roots, relative })
     }
 
     pub fn base_dir(&self) -> BaseDir<'_> {
-        BaseDir::new(self.surroundings.fetcher.settings.base_dir.as_deref(), &self.relative, &self.roots)
+        BaseDir::new(self.base.as_deref(), &self.relative, &self.roots)
     }
 
     /// A compiler, in the caller's directory and environment.
@@ -82,4 +90,8 @@ impl Call {
     pub async fn wait_for_clock(&self) {
         tokio::time::sleep(TICK.saturating_sub(self.started.elapsed().unwrap_or_default())).await;
     }
+}
+
+pub fn is_file(path: &str) -> bool {
+    Path::new(path).is_file()
 }

@@ -1,11 +1,14 @@
 //! Which program a call names.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::wrapper::wrapped;
 use crate::base::{Result, files};
+use crate::compiler::gcc::GCC;
+use crate::compiler::{Effects, Language};
 use crate::fetch::open::{HOME, NOTE};
 
 /// How much of a script is read.
@@ -32,24 +35,66 @@ pub fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && files::is_executable(&file))
 }
 
-/// As a shell finds it, with `first` before the directories of `PATH`.
-pub fn find_program(name: &Path, first: &[String]) -> Option<PathBuf> {
-    if name.as_os_str().as_encoded_bytes().contains(&b'/') {
-        return is_program(name).then(|| name.to_owned());
-    }
+/// The name of the file that a link leads to.
+fn real_name(path: &Path) -> Option<OsString> {
+    Some(path.is_symlink().then(|| path.canonicalize().ok())??.file_name()?.to_owned())
+}
+
+/// A link to cudabuild that stands in for a compiler.
+fn is_our_link(path: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    is_named_like_a_compiler(path.as_os_str())
+        && (real_name(path).is_some_and(|name| name == "cudabuild")
+            || identity(path) == identity("/proc/self/exe".as_ref()))
+}
+
+fn programs_named(name: &Path, first: &[String]) -> impl Iterator<Item = PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let directories = first.iter().map(PathBuf::from).chain(std::env::split_paths(&path));
-    directories.map(|directory| Path::new(".").join(directory).join(name)).find(|path| is_program(path))
+    let directories = Vec::from_iter(first.iter().map(PathBuf::from).chain(std::env::split_paths(&path)));
+    let paths = directories.into_iter().map(move |directory| Path::new(".").join(directory).join(name));
+    paths.filter(|path| is_program(path))
+}
+
+/// What one of our links stands for. Another cache's link would find ours again.
+fn behind_link(link: &Path, first: &[String]) -> Option<PathBuf> {
+    let is_cache = |path: &Path| real_name(path).is_some_and(|name| name == "ccache" || name == "sccache");
+    programs_named(link.file_name()?.as_ref(), first).find(|path| !is_our_link(path) && !is_cache(path))
+}
+
+/// As a shell finds it, with `first` before the directories of `PATH`.
+fn find_program(name: &Path, first: &[String]) -> Option<PathBuf> {
+    let found = match name.as_os_str().as_encoded_bytes().contains(&b'/') {
+        true => is_program(name).then(|| name.to_owned())?,
+        false => programs_named(name, first).next()?,
+    };
+    if is_our_link(&found) { behind_link(&found, first) } else { Some(found) }
+}
+
+/// Of any maker, or a program that stands before one.
+pub fn is_named_like_a_compiler(program: &OsStr) -> bool {
+    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c));
+    ["cc", "++", "cxx", "clang", "ccache", "nvcc_wrapper", "fortran"].iter().any(|end| name.ends_with(end))
+        || ["icx", "icpx", "icpc", "nvc"].contains(&name)
 }
 
 /// Whether the first word of a command line asks for the launcher. A bare word that is no compiler is more likely a
 /// mistyped command.
 pub fn is_compiler(word: &OsStr) -> bool {
-    let Some(text) = word.to_str() else { return is_program(word.as_ref()) };
-    let is_other = text.contains("clang") || text.ends_with("cc") || text.ends_with("++");
+    let is_path = word.as_encoded_bytes().contains(&b'/');
     let is_named = family(word.as_ref()).is_some()
-        || (is_other || text.contains('/')) && find_program(word.as_ref(), &[]).is_some();
-    is_named && !text.starts_with('-')
+        || (is_path || is_named_like_a_compiler(word)) && find_program(word.as_ref(), &[]).is_some();
+    is_named && !word.as_encoded_bytes().starts_with(b"-")
+}
+
+/// Whether a program of another name is on `PATH`, and gets a compiler's arguments.
+pub fn is_compile(program: &OsStr, arguments: &[OsString]) -> bool {
+    let args = GCC.parse(arguments.iter().map(|word| word.to_string_lossy()));
+    let has_source = args.inputs().any(|input| Language::of(input).is_some());
+    let has_object = args.inputs().any(|input| input.ends_with(".o"));
+    let is_compile = has_source && args.has(Effects::MODE) || (has_source || has_object) && args.has_any(&["-o"]);
+    // `install` has flags of those names too.
+    is_compile && program != "install" && find_program(program.as_ref(), &[]).is_some()
 }
 
 /// `None` for a compiled program.
@@ -164,5 +209,11 @@ mod tests {
     fn a_command_or_a_mistyped_one_is_no_compiler() {
         assert!(["nvcc", "/bin/sh"].iter().all(|word| is_compiler(word.as_ref())));
         assert!(!["test", "sh", "--no-cc", "/bin", "no/such"].iter().any(|word| is_compiler(word.as_ref())));
+        let compiles = |line: &str| {
+            let words = Vec::from_iter(line.split(' ').map(OsString::from));
+            is_compile(&words[0], &words[1..])
+        };
+        assert!(["env -c a.cu", "env a.o -o app", "env g++ -E a.c"].into_iter().all(compiles));
+        assert!(!["rm a.c", "rm -f a.o", "install -c a.c b", "sh -c true", "no-such -c a.c"].into_iter().any(compiles));
     }
 }

@@ -1,7 +1,7 @@
 //! Writes depfiles: nvcc's, which it makes from the line markers of the preprocessed text, and any that a record holds.
 
-use super::nvcc_call::Depfile;
 use crate::base::unique;
+use crate::compiler::nvcc::NvccDepfile;
 
 /// A header's path, and whether it is a system header.
 pub type Header = (Vec<u8>, bool);
@@ -32,23 +32,21 @@ pub fn for_make(name: &[u8]) -> Vec<u8> {
     name.iter().flat_map(escape).collect()
 }
 
-impl Depfile {
-    /// All that follows the target.
-    pub fn rules(&self, source: &str, headers: &[Header]) -> Vec<u8> {
-        let listed = headers.iter().filter(|(_, is_system)| self.system || !is_system);
-        let names: Vec<Vec<u8>> = unique(listed.map(|(name, _)| name)).into_iter().map(|name| for_make(name)).collect();
-        let mut text = [b" : ", &for_make(source.as_bytes())[..]].concat();
-        for name in &names {
-            text.extend([b" \\\n    ", &name[..]].concat());
-        }
-        text.push(b'\n');
-        if self.phony {
-            for name in &names {
-                text.extend([b"\n", &name[..], b":\n"].concat());
-            }
-        }
-        text
+/// All that follows the target.
+pub fn nvccs_rules(asked: &NvccDepfile, source: &str, headers: &[Header]) -> Vec<u8> {
+    let listed = headers.iter().filter(|(_, is_system)| asked.system || !is_system);
+    let names: Vec<Vec<u8>> = unique(listed.map(|(name, _)| name)).into_iter().map(|name| for_make(name)).collect();
+    let mut text = [b" : ", &for_make(source.as_bytes())[..]].concat();
+    for name in &names {
+        text.extend([b" \\\n    ", &name[..]].concat());
     }
+    text.push(b'\n');
+    if asked.phony {
+        for name in &names {
+            text.extend([b"\n", &name[..], b":\n"].concat());
+        }
+    }
+    text
 }
 
 /// Adds a prerequisite to the first rule, and an empty rule that lets make do without it.

@@ -202,7 +202,7 @@ impl Disk {
     /// `None` if one is gone. `inodes` gets those of the files, in order.
     fn contents(&self, paths: &[String], inodes: &mut Vec<Inode>) -> Result<Option<Vec<u8>>> {
         let (mut all, mut copies) = (Vec::with_capacity(paths.len() * 48), HashMap::with_capacity(paths.len()));
-        let mut real_paths = RealPaths::new((0..).map_while(|index| self.roots.get(index)));
+        let mut real_paths = RealPaths::new(self.roots.all());
         for (place, path) in paths.iter().enumerate() {
             let Some((metadata, shorter)) = real_paths.look_at(path).filter(|(found, _)| found.is_file()) else {
                 return Ok(None);

@@ -8,10 +8,11 @@ use futures::future::try_join_all;
 
 use super::compiler::{Compiler, Family};
 use super::disk::Disk;
-use super::gcc_flags::GccFlags;
 use super::libraries::Libraries;
 use super::present::join;
 use crate::base::{Digest, Facts, Result, unique};
+use crate::compiler::Language;
+use crate::compiler::gcc::{GccFlags, SearchPaths};
 use crate::store::Question;
 
 pub struct HostCompiler {
@@ -25,16 +26,6 @@ pub struct HostCompiler {
 
 fn not_understood() -> crate::base::Error {
     failed!("the host compiler is not gcc, or refuses the flags")
-}
-
-fn include_path(said: &str) -> Option<Vec<String>> {
-    let (before, rest) = said.split_once("#include \"...\" search starts here:\n")?;
-    let searched = rest.split_once("End of search list.")?.0.lines().filter_map(|line| line.strip_prefix(' '));
-    let ignored =
-        before.lines().filter_map(|line| line.strip_prefix("ignoring ")?.split_once('"')?.1.strip_suffix('"'));
-    let not_directories =
-        before.lines().filter_map(|line| line.split_once("warning: ")?.1.strip_suffix(": not a directory"));
-    Some(unique(searched.chain(ignored).chain(not_directories).map(str::to_owned)))
 }
 
 /// One list of `-print-search-dirs`.
@@ -51,26 +42,28 @@ impl HostCompiler {
         start: impl Fn(&Path) -> Command,
         first: &[String],
         flags: &GccFlags,
-        language: &str,
+        language: Language,
     ) -> Result<Self> {
         if compiler.family()? != Family::Gcc {
             return Err(not_understood());
         }
+        let (for_questions, language) = (flags.for_questions(), language.name());
         let ask = async |arguments: &[&str]| {
             let mut command = tokio::process::Command::from(start(&compiler.path));
-            command.args(&flags.for_questions).args(arguments).env("LC_ALL", "C").stdin(Stdio::null());
+            command.args(&for_questions).args(arguments).env("LC_ALL", "C").stdin(Stdio::null());
             let said = command.kill_on_drop(true).output().await?;
             let text = String::from_utf8([said.stdout, said.stderr].concat()).ok();
             text.filter(|_| said.status.success()).ok_or_else(not_understood)
         };
-        let (preprocess, compile) =
-            (["-v", "-E", "-x", language, "/dev/null"], ["-###", "-c", "-x", language, "/dev/null"]);
+        let (preprocess, compile) = (SearchPaths::question(language), ["-###", "-c", "-x", language, "/dev/null"]);
         let (path, plan, places) = tokio::try_join!(ask(&preprocess), ask(&compile), ask(&["-print-search-dirs"]))?;
         if !plan.lines().any(|line| line.starts_with("gcc version ")) {
             return Err(not_understood());
         }
-        let mut directories = include_path(&path).ok_or_else(not_understood)?;
-        directories.extend(flags.program_directories.iter().map(|directory| join(directory, "include")));
+        let SearchPaths { include, ignored, .. } = SearchPaths::parse(&path).ok_or_else(not_understood)?;
+        let mut directories = unique(include.into_iter().chain(ignored));
+        // gcc searches these only if they exist.
+        directories.extend(flags.args.values("-B").map(|directory| join(directory, "include")));
         let mut found = Self { directories, questions: BTreeSet::new(), identity: Digest([0; 32]) };
         let programs = found.identify(disk, &compiler.path, &plan, &places, first)?;
         let mut libraries = Libraries::default();
@@ -117,19 +110,5 @@ impl HostCompiler {
         self.identity = facts.key();
         self.questions.extend(used.iter().chain(&candidates).map(|path| Question::CompilerFile(disk.roots.hide(path))));
         Ok(programs)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_include_path_has_what_gcc_ignores() {
-        let said = "ignoring nonexistent directory \"a b\"\ncc1: warning: f: not a directory\nignoring duplicate directory \"d\"\n  \
-            as it is a non-system directory that duplicates a system directory\n#include \"...\" search starts here:\n q\n\
-            #include <...> search starts here:\n /usr/include\nEnd of search list.\n later";
-        assert_eq!(include_path(said).unwrap(), ["q", "/usr/include", "a b", "d", "f"]);
-        assert_eq!(include_path("clang version 19"), None);
     }
 }

@@ -9,18 +9,20 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use memchr::{memmem, memrchr};
 
-use super::call::{ANY_DIRECTORY, Call};
+use super::call::{ANY_DIRECTORY, Call, is_file};
 use super::depfile::{Header, headers};
 use super::disk::time_and_size;
-use super::gcc_flags::GccFlags;
 use super::listings::Listings;
 use super::module::Module;
 use super::preprocessed::Preprocessed;
 use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
-use crate::code::{HiddenDirectories, ptx};
 use crate::compile::Inputs;
+use crate::compiler::gcc::{GCC, GccFlags};
+use crate::compiler::nvcc::PhaseKind;
+use crate::compiler::text::{HiddenDirectories, ptx};
+use crate::compiler::{Arg, Effects};
 use crate::exec::{Artifact, Engine, Step, StepResult};
-use crate::plan::{MODULE_ID, PhaseKind};
+use crate::plan::MODULE_ID;
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
 
@@ -73,6 +75,16 @@ impl<'a> HostCall<'a> {
             }
             _ => Err(failed!("a call of the host compiler in its plan does not end with `SOURCE -o OUTPUT`")),
         }
+    }
+
+    /// An error for a flag whose files would be named after one of nvcc's own.
+    pub fn understood(&self) -> Result<GccFlags> {
+        let flags = GccFlags::new(GCC.parse(&self.flags), &is_file)?;
+        let is_foreign = |arg: &&Arg| arg.has(Effects::WRITES | Effects::RECORDS_OUTPUT) || arg.is(&["-fmodules-ts"]);
+        if let Some(arg) = flags.args.iter().find(is_foreign) {
+            return Err(failed!("it has {}", arg.spelt_name()));
+        }
+        Ok(flags)
     }
 
     pub fn is_for_device(&self) -> bool {
@@ -214,14 +226,16 @@ impl InPlace {
         let (source, mut object, mut added) = (within(call.source), self.output.clone(), self.listing_flags(&listings));
         if self.is_known {
             object.clone_from(&listings.object);
-            added.extend(listings.assembler_flag(&GccFlags::parse(&call.flags)?));
+            added.extend(listings.assembler_flag(&call.understood()?));
             added.push(format!("-fdebug-prefix-map={}=", within("")));
         }
         let arguments = [call.flags, added, strings!["-c", source, "-o", object]].concat();
         let (_, log) = self.gcc(task, engine, PhaseKind::Host.name(), arguments).await?;
         self.note(&listings, &source, &directory);
-        let object = if self.is_known { listings.read_object()? } else { fs_err::read(object)? };
-        let result = made(call.output, Artifact::inline(object), log.replace(&within(""), ""));
+        let store = &engine.store;
+        let object =
+            if self.is_known { listings.take_object(store) } else { Artifact::copied(store, object.as_ref()) }?;
+        let result = made(call.output, object, log.replace(&within(""), ""));
         Ok(result.resting_on(&step.inherited()))
     }
 }

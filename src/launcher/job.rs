@@ -1,19 +1,20 @@
 //! One source of a call: its cache key, its record, and the files that the caller gets.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::call::Call;
 use super::depfile::with_prerequisite;
 use super::disk::Disk;
-use super::outputs;
+use super::outputs::{Destination, Searcher};
 use super::stats::Outcome;
-use crate::base::{Digest, Error, Result, ui};
-use crate::exec::{CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
+use crate::base::{Digest, Error, Kind, Result, ui};
+use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
 use crate::store::{Question, Reads, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
-const FORMAT: &str = "launcher 2";
+const FORMAT: &str = "launcher 3";
 /// The variables that change what gcc or nvcc reads or runs. `PATH` counts by the programs that it finds.
 const VARIABLES: [&str; 13] = [
     "BINUTILS_ROOT",
@@ -32,13 +33,14 @@ const VARIABLES: [&str; 13] = [
 ];
 /// With these, gcc writes other files.
 const FOREIGN_VARIABLES: [&str; 3] = ["DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "GCC_COMPARE_DEBUG"];
-/// The names of a record's outputs, in the order of `Made::parts`.
-const PARTS: [&str; 4] = ["output", "depfile", "stdout", "stderr"];
+/// The names of a record's texts. Its files have their numbers for names.
+const TEXTS: [&str; 3] = ["depfile", "stdout", "stderr"];
 
 /// What a compile gives.
 #[derive(Default)]
 pub struct Made {
-    pub output: Vec<u8>,
+    /// One for each of the job's outputs.
+    pub files: Vec<Artifact>,
     /// The depfile, less the target that the caller's output gives it.
     pub rules: Vec<u8>,
     pub stdout: Vec<u8>,
@@ -61,9 +63,8 @@ pub struct Request<'a> {
     pub words: Vec<String>,
     /// Besides gcc's.
     pub variables: &'a [&'a str],
-    pub output: &'a str,
-    /// Whether the assembler would write it.
-    pub is_object: bool,
+    /// The main one, and then those that flags add.
+    pub outputs: Vec<Destination>,
     /// Its path, and its target if the rules leave that out.
     pub depfile: Option<(String, Vec<u8>)>,
     pub threads: Option<usize>,
@@ -76,14 +77,14 @@ pub struct Job {
     /// Its source is spelt from the working directory, and so alike in every checkout.
     pub label: Label,
     key: Digest,
-    output: String,
-    is_object: bool,
+    pub outputs: Vec<Destination>,
     depfile: Option<(String, Vec<u8>)>,
 }
 
 impl Job {
     pub fn new(call: &Arc<Call>, request: Request) -> Result<Self> {
-        let Request { source, words, variables, output, is_object, depfile, threads } = request;
+        let Request { source, words, variables, outputs, depfile, threads } = request;
+        let output = &outputs[0].path;
         if let Some(name) = FOREIGN_VARIABLES.iter().find(|name| std::env::var_os(name).is_some()) {
             return Err(failed!("{name} is set"));
         }
@@ -118,7 +119,7 @@ impl Job {
         let (memory, shortcuts) = (limits::memory(), call.surroundings.shortcuts);
         let options = Options { jobs, memory, check: false, shortcuts, shared_cores: Some(cores) };
         let engine = Engine::new(fetcher.clone(), format!("calls for {}", label.source).as_ref(), options);
-        Ok(Self { call: call.clone(), engine, disk, label, key, output: output.to_owned(), is_object, depfile })
+        Ok(Self { call: call.clone(), engine, disk, label, key, outputs, depfile })
     }
 
     fn query(&self) -> CacheQuery<'_> {
@@ -128,18 +129,22 @@ impl Job {
     /// Writes the files of its record, if it has one.
     pub async fn reuse(&self) -> Result<Option<Done>> {
         let Some(record) = self.engine.records.lookup_with_outputs(&self.query()).await? else { return Ok(None) };
-        let mut parts = PARTS.map(|_| Vec::new());
-        for (name, bytes) in PARTS.iter().zip(&mut parts) {
+        let mut texts = TEXTS.map(|_| Vec::new());
+        for (name, bytes) in TEXTS.iter().zip(&mut texts) {
             if let Some(file) = record.outputs.get(*name)
                 && !self.engine.store.read_blob(file, bytes)?
             {
                 return Ok(None);
             }
         }
-        let [output, texts @ ..] = parts;
+        let file = |number: usize| Some(Artifact::stored(*record.outputs.get(&number.to_string())?, Arc::default()));
+        let Some(files) = (0..self.outputs.len()).map(file).collect() else { return Ok(None) };
         let [rules, stdout, stderr] = texts.map(|text| self.call.roots.show_bytes(&text));
-        let made = Made { output, rules, stdout, stderr };
-        self.deliver(&made)?;
+        let made = Made { files, rules, stdout, stderr };
+        match self.deliver(&made) {
+            Err(error) if error.kind() == Kind::Stale => return Ok(None),
+            other => other?,
+        }
         if record.trace.provenance.signers.is_empty() {
             self.push(&record.trace).await;
         }
@@ -153,13 +158,13 @@ impl Job {
         if let Some(prerequisite) = &self.call.surroundings.prerequisite {
             text = with_prerequisite(&text, prerequisite);
         }
-        outputs::rewrite(path.as_ref(), &text)
+        Ok(fs_err::write(path, text)?)
     }
 
     pub fn deliver(&self, made: &Made) -> Result<()> {
         self.write_depfile(|target| [target, &made.rules].concat())?;
-        let write = if self.is_object { outputs::write_object } else { outputs::rewrite };
-        write(self.output.as_ref(), &made.output)
+        // The main output comes last, as a build takes it for a sign that all are there.
+        self.outputs.iter().zip(&made.files).rev().try_for_each(|(place, file)| place.write(&self.engine.store, file))
     }
 
     fn done(&self, made: Made, outcome: Outcome, runs: Vec<String>) -> Done {
@@ -176,32 +181,35 @@ impl Job {
     }
 
     /// What ties the output to this place, besides what the compile read.
-    pub fn places(&self, made: &Made, records_paths: bool) -> Vec<Question> {
+    pub fn places(&self, made: &Made, records_paths: bool) -> Result<Vec<Question>> {
         let Call { roots, directory, real_directory, is_below_base, .. } = &*self.call;
-        let is_named = |path: &Path| {
-            let name = path.as_os_str().as_encoded_bytes();
-            [&made.output, &made.stderr].iter().any(|bytes| memchr::memmem::find(bytes, name).is_some())
-        };
-        let mut places: Vec<Question> = roots.found_in(&made.output).into_iter().map(Question::Root).collect();
+        let directories = [directory, real_directory].map(|path| path.to_str().unwrap_or_default());
+        let mut searcher = Searcher::new(roots.all().chain(directories).collect());
+        made.files.iter().try_for_each(|file| file.stream_to(&self.engine.store, &mut searcher))?;
+        let named = roots.all().enumerate().filter(|(_, root)| !searcher.missing.contains(root));
+        let mut places = Vec::from_iter(named.map(|(index, _)| Question::Root(index)));
+        searcher.write_all(&made.stderr)?;
+        let is_found = |name: &str| !searcher.missing.contains(&name);
         if records_paths {
             places.extend(roots.unmapped().map(Question::Root));
         }
-        if records_paths && !is_below_base || is_named(directory) || is_named(real_directory) {
+        if records_paths && !is_below_base || directories.iter().any(|name| is_found(name)) {
             places.push(Question::WorkingDirectory);
         }
         if !made.stderr.is_empty() {
             places.push(Question::MessageStyle);
         }
-        places
+        Ok(places)
     }
 
     async fn save(&self, made: &Made, reads: Reads, trace: &Trace) -> Result<Trace> {
         let mut record = TracedRecord { trace: Trace { reads, ..trace.clone() }, ..TracedRecord::default() };
         let texts = [&made.rules, &made.stdout, &made.stderr].map(|text| self.call.roots.hide_bytes(text));
-        for (name, bytes) in PARTS.iter().zip([&made.output].into_iter().chain(&texts)) {
-            if !bytes.is_empty() {
-                record.outputs.insert(name.to_string(), self.engine.store.put_bytes(bytes)?);
-            }
+        for (name, bytes) in TEXTS.iter().zip(&texts).filter(|(_, bytes)| !bytes.is_empty()) {
+            record.outputs.insert(name.to_string(), self.engine.store.put_bytes(bytes)?);
+        }
+        for (number, file) in made.files.iter().enumerate() {
+            record.outputs.insert(number.to_string(), file.keep(&self.engine.store)?);
         }
         self.disk.expect_no_change_since(self.call.started);
         Ok(self.engine.records.save(&self.query(), record).await?.trace)

@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::gcc_flags::GccFlags;
 use crate::base::Result;
+use crate::compiler::Effects;
+use crate::compiler::gcc::GccFlags;
+use crate::exec::Artifact;
 use crate::inputs::parse_depfile;
+use crate::store::Store;
 
 const NAMES: [&str; 3] = ["object.o", "headers.d", "assembled.d"];
 
@@ -15,7 +18,7 @@ const OLD: &str = "old";
 pub enum Left {
     Untouched,
     Removed,
-    Written(Vec<u8>),
+    Written,
 }
 
 impl Left {
@@ -23,8 +26,8 @@ impl Left {
         if !Path::new(path).exists() {
             return Ok(Self::Removed);
         }
-        let bytes = fs_err::read(path)?;
-        Ok(if bytes == OLD.as_bytes() { Self::Untouched } else { Self::Written(bytes) })
+        let is_old = fs_err::metadata(path)?.len() == OLD.len() as u64 && fs_err::read(path)? == OLD.as_bytes();
+        Ok(if is_old { Self::Untouched } else { Self::Written })
     }
 }
 
@@ -57,19 +60,23 @@ impl Listings {
     }
 
     /// An error if a flag that seemed harmless wrote a file beside it, which the caller would expect beside its own.
-    pub fn read_object(&self) -> Result<Vec<u8>> {
+    pub fn take_object(&self, store: &Store) -> Result<Artifact> {
         for entry in fs_err::read_dir(&self.directory)? {
             let entry = entry?;
             if entry.path().is_file() && !NAMES.iter().any(|name| entry.file_name() == *name) {
                 return Err(failed!("a flag writes a file beside the object"));
             }
         }
-        Ok(fs_err::read(&self.object)?)
+        Artifact::moved(store, self.object.as_ref())
     }
 
     /// A scan misses an `.incbin` that macros put together. With LTO the flag would be kept for the link.
     pub fn assembler_flag(&self, flags: &GccFlags) -> Vec<String> {
-        if flags.has_lto { Vec::new() } else { strings!["-Xassembler", "--MD", "-Xassembler", self.assembled] }
+        if flags.args.has(Effects::LTO) {
+            Vec::new()
+        } else {
+            strings!["-Xassembler", "--MD", "-Xassembler", self.assembled]
+        }
     }
 
     /// The source and its headers. An error if the assembler read any other file.

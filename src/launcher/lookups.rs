@@ -12,12 +12,11 @@ use super::disk::{changed_meanwhile, changed_since};
 use super::present::{Names, join};
 use super::roots::Roots;
 use crate::base::{Error, Result, unique};
-use crate::code::{TIME_MACROS, mentions};
+use crate::compiler::gcc::{GccFlags, PREDEFINED};
+use crate::compiler::text::{TIME_MACROS, mentions};
 use crate::inputs::{Directives, HeaderName, Pieces, Presence, spliced};
 use crate::store::{Question, Reads};
 
-/// gcc includes it unasked, if it exists.
-const PREDEFINED: &str = "stdc-predef.h";
 const COMMAND_LINE: &str = "the command line";
 
 /// Where a compile looks for headers.
@@ -119,30 +118,17 @@ fn scan(path: &str, bytes: &[u8], times: &mut TimeMacros) -> Result<Directives> 
     Ok(directives)
 }
 
-fn defines_in(flags: &[String]) -> Vec<u8> {
-    let apart = flags.windows(2).filter(|pair| pair[0] == "-D").map(|pair| pair[1].as_str());
-    let handed_on = flags.iter().filter_map(|flag| flag.strip_prefix("-Wp,")).flat_map(|list| list.split(','));
-    let joined = flags.iter().map(String::as_str).chain(handed_on).filter_map(|flag| flag.strip_prefix("-D"));
-    apart.chain(joined).flat_map(|define| format!("#define {}\n", define.replacen('=', " ", 1)).into_bytes()).collect()
-}
-
 impl Search {
     /// Must come before the compile.
-    pub fn begin(
-        source: &str,
-        directories: &[String],
-        forced: &[String],
-        flags: &[String],
-        started: SystemTime,
-    ) -> Self {
+    pub fn begin(source: &str, directories: &[String], flags: &GccFlags, started: SystemTime) -> Self {
         let list = |directory: &str| {
             let entries = std::fs::read_dir(on_disk(directory)).into_iter().flatten().flatten();
             (directory.to_owned(), entries.map(|entry| entry.file_name()).collect())
         };
         let listings = directories.iter().map(String::as_str).chain([directory_of(source)]).map(list).collect();
-        let (source, directories, forced) = (source.to_owned(), directories.to_vec(), forced.to_vec());
-        let needs_directories = flags.iter().any(|flag| flag.ends_with("missing-include-dirs"));
-        Self { source, directories, forced, defines: defines_in(flags), needs_directories, started, listings }
+        let (source, directories, forced) = (source.to_owned(), directories.to_vec(), flags.forced());
+        let (defines, needs_directories) = (flags.defines().into(), flags.needs_directories());
+        Self { source, directories, forced, defines, needs_directories, started, listings }
     }
 
     /// `opened` are the source and its headers. `unnamed` are among them, and were included by generated code. An error

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::call::Call;
-use crate::code::Distinction;
+use crate::compiler::text::Distinction;
 use crate::plan::{module_id, stem_of};
 
 /// They lie at the top of a build directory, of an unpacked source distribution, or of a checkout.

@@ -6,31 +6,31 @@ use std::time::Duration;
 
 use super::call::{ANY_DIRECTORY, Call};
 use super::compiler::Compiler;
-use super::depfile::for_make;
-use super::gcc_flags::GccFlags;
+use super::depfile::{for_make, nvccs_rules};
 use super::host_compiler::HostCompiler;
 use super::in_place::{HostCall, InPlace, Seen};
 use super::job::{Done, Job, Made, Request};
 use super::lookups::{Found, Search, directory_of};
 use super::module::Module;
-use super::nvcc_call::{Invocation, Unit};
+use super::outputs::Destination;
 use super::stats::Outcome;
 use super::toolkit::{Toolkit, VARIABLES};
 use crate::base::{Facts, Result, guard};
 use crate::compile::{merge_logs, run_phases};
-use crate::exec::Installed;
-use crate::plan::{InstalledTools, Names, NvccCall, PhaseKind, StepGraph, Tools, records_lines, stem_of};
+use crate::compiler::gcc::GccFlags;
+use crate::compiler::nvcc::{Names, NvccCall, NvccUnit, PhaseKind};
+use crate::compiler::{Arg, Language};
+use crate::exec::{Artifact, Installed};
+use crate::plan::{InstalledTools, Planner, StepGraph, Tools, stem_of};
 use crate::store::{Provenance, Question, Reads};
 
 /// A call is a partial hit if it ran fewer of these than its plan has.
 const COSTLY: [PhaseKind; 4] = [PhaseKind::Cudafe, PhaseKind::Cicc, PhaseKind::Ptxas, PhaseKind::Host];
 
-const HOST_COMPILER: [&str; 2] = ["-ccbin", "--compiler-bindir"];
-
 /// A miss, once nvcc has said what it would run.
 struct Compile<'a> {
     job: &'a Job,
-    invocation: &'a Invocation,
+    invocation: &'a NvccCall,
     source: &'a str,
     module: Module,
     toolkit: Toolkit,
@@ -44,27 +44,19 @@ struct KnownHost {
 }
 
 /// A wrapper's path holds the store's, and the launcher has no need to call itself.
-fn see_through_wrappers(flags: &mut [String]) {
-    let mut is_value = false;
-    for flag in flags {
-        let name = HOST_COMPILER.iter().find(|name| flag.starts_with(**name));
-        let start = if is_value { Some(0) } else { name.map(|name| name.len() + "=".len()) };
-        is_value = HOST_COMPILER.contains(&flag.as_str());
-        if let Some(start) = start
-            && let Some(path) = flag.get(start..).filter(|path| path.starts_with('/'))
-            && let Ok(compiler) = Compiler::find(path.as_ref(), &[])
-        {
-            flag.replace_range(start.., &compiler.path.to_string_lossy());
-        }
+fn without_wrapper(arg: &Arg) -> Vec<String> {
+    let wrapped = (arg.is(&["-ccbin"]) && arg.value.starts_with('/')).then(|| Compiler::find(arg.value.as_ref(), &[]));
+    match wrapped {
+        Some(Ok(compiler)) => arg.with_values(|_| compiler.path.display().to_string()).words,
+        _ => arg.words.clone(),
     }
 }
 
-pub async fn compile(call: &Arc<Call>, invocation: &Invocation, unit: &Unit) -> Result<Done> {
+pub async fn compile(call: &Arc<Call>, invocation: &NvccCall, unit: &NvccUnit) -> Result<Done> {
     let base = call.base_dir();
     let maps = call.roots.prefix_maps().map(|flag| format!("-Xcompiler={flag}"));
-    let mut flags: Vec<String> = maps.chain(base.flags(&invocation.flags, true)).collect();
+    let mut flags: Vec<String> = maps.chain(base.flags(&invocation.flags).iter().flat_map(without_wrapper)).collect();
     flags.extend(invocation.extension.is_none().then(|| "-c".to_owned()));
-    see_through_wrappers(&mut flags);
     let source = base.path(&unit.source);
     let module = Module::new(call, &source, &unit.named_output);
     let depfile = invocation.depfile.as_ref();
@@ -76,8 +68,10 @@ pub async fn compile(call: &Arc<Call>, invocation: &Invocation, unit: &Unit) -> 
         ]
         .concat(),
         variables: &VARIABLES,
-        output: &unit.output,
-        is_object: invocation.extension.is_none_or(|extension| extension == "o"),
+        outputs: vec![Destination {
+            path: unit.output.clone(),
+            is_object: invocation.extension.is_none_or(|end| end == "o"),
+        }],
         depfile: depfile.map(|depfile| {
             let usual = || Path::new(&unit.output).with_extension("d").display().to_string();
             let target = depfile.target.clone().map_or_else(|| for_make(unit.output.as_bytes()), String::into_bytes);
@@ -102,18 +96,21 @@ impl Compile<'_> {
 
     /// With `-lineinfo` or `-G`.
     fn records_lines(&self) -> bool {
-        self.toolkit.script.phases.iter().any(|phase| phase.kind == PhaseKind::Cicc && records_lines(&phase.argv))
+        self.toolkit
+            .script
+            .phases
+            .iter()
+            .any(|phase| phase.kind == PhaseKind::Cicc && phase.kind.records_lines(&phase.argv))
     }
 
     async fn know_host(&self, compiler: &Compiler, inputs: &InPlace, calls: &[HostCall<'_>]) -> Result<KnownHost> {
-        let all: Vec<GccFlags> = calls.iter().map(|call| GccFlags::parse(&call.flags)).collect::<Result<_>>()?;
+        let all: Vec<GccFlags> = calls.iter().map(HostCall::understood).collect::<Result<_>>()?;
         let (disk, first) = (&self.job.disk, &self.toolkit.first);
         let mut compiler =
-            HostCompiler::ask(disk, compiler, |program| inputs.command(program), first, &all[0], "c++").await?;
+            HostCompiler::ask(disk, compiler, |program| inputs.command(program), first, &all[0], Language::Cxx).await?;
         compiler.questions.insert(disk.question_of_program(calls[0].program, first));
-        let search =
-            Search::begin(self.source, &compiler.directories, &all[0].forced, &calls[0].flags, self.job.call.started);
-        Ok(KnownHost { compiler, search, records_paths: all.iter().any(|flags| flags.records_paths) })
+        let search = Search::begin(self.source, &compiler.directories, &all[0], self.job.call.started);
+        Ok(KnownHost { compiler, search, records_paths: all.iter().any(GccFlags::records_paths) })
     }
 
     /// The directories whose names the device code need not see.
@@ -169,7 +166,7 @@ impl Compile<'_> {
 
     fn plan(&self, tools: &InstalledTools) -> Result<StepGraph> {
         let stem = stem_of(self.source);
-        let call = NvccCall {
+        let call = Planner {
             tools: Tools::Installed(tools),
             label: self.job.label.clone(),
             names: Names { source: self.source, stem: &stem, ..Names::default() },
@@ -209,7 +206,7 @@ impl Compile<'_> {
         let weight = engine.longest_duration(&self.job.label).unwrap_or(Duration::from_secs(1));
         let run = async |task: &mut _| {
             let compiled = run_phases(task, engine, graph, weight, Some(inputs)).await?;
-            Ok((engine.with_bytes(task, &compiled.output, Ok).await?, compiled))
+            Ok((engine.materialize(task, &compiled.output).await?, compiled))
         };
         let (output, compiled) = engine.schedule(false, run).await?;
         let mut seen = std::mem::take(&mut *guard(&seen));
@@ -225,7 +222,7 @@ impl Compile<'_> {
         Ok(self.job.finish(made, reads, compiled.trace, outcome, runs).await)
     }
 
-    fn made(&self, output: Vec<u8>, log: &str, seen: &Seen, calls: &[HostCall]) -> Made {
+    fn made(&self, output: Artifact, log: &str, seen: &Seen, calls: &[HostCall]) -> Made {
         let log = String::from_utf8_lossy(&seen.hidden.restore(log.as_bytes())).into_owned();
         let mut stderr = merge_logs([self.toolkit.warnings.as_str(), &log]).into_bytes();
         stderr.extend(stderr.last().map(|_| b'\n'));
@@ -233,8 +230,8 @@ impl Compile<'_> {
         let (device, host): (Vec<_>, Vec<_>) = calls.iter().partition(|call| call.is_for_device());
         let headers = device.iter().chain(&host).filter_map(|call| seen.headers.get(&call.tag())).flatten().cloned();
         let rules =
-            self.invocation.depfile.as_ref().map(|depfile| depfile.rules(self.source, &Vec::from_iter(headers)));
-        Made { output, rules: rules.unwrap_or_default(), stdout: Vec::new(), stderr }
+            self.invocation.depfile.as_ref().map(|depfile| nvccs_rules(depfile, self.source, &Vec::from_iter(headers)));
+        Made { files: vec![output], rules: rules.unwrap_or_default(), stdout: Vec::new(), stderr }
     }
 
     fn reads(&self, host: KnownHost, seen: Seen, made: &Made) -> Result<Reads> {
@@ -246,11 +243,11 @@ impl Compile<'_> {
         reads
             .questions
             .extend(self.toolkit.questions.iter().cloned().chain(host.compiler.questions).chain(seen.questions));
-        reads.questions.extend(self.job.places(made, host.records_paths || self.records_lines()));
+        reads.questions.extend(self.job.places(made, host.records_paths || self.records_lines())?);
         // `cicc` is told the source's real path.
         let is_told = self.records_lines() && !self.job.call.is_below_base;
         reads.questions.extend(is_told.then(|| Question::RealPath(self.source.to_owned())));
-        reads.questions.extend(self.invocation.is_native().then_some(Question::Gpus));
+        reads.questions.extend(self.invocation.is_native.then_some(Question::Gpus));
         Ok(reads)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::roots::Roots;
 use crate::base::{Error, Result};
-use crate::code::{asks_for_path, holds_time};
+use crate::compiler::text::{asks_for_path, holds_time};
 use crate::store::Question;
 
 #[derive(Default)]

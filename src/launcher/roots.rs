@@ -51,6 +51,10 @@ impl Roots {
         self.directories.get(index).map(String::as_str)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        self.directories.iter().map(String::as_str)
+    }
+
     pub fn holds(&self, path: &str) -> bool {
         self.directories.iter().any(|root| path.starts_with(root))
     }

@@ -4,21 +4,21 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Arc;
 
-use super::call::{Call, Surroundings};
+use super::call::{Call, Surroundings, is_file};
 use super::clusters::Watched;
 use super::compiler::{Compiler, Family};
-use super::gcc_call::GccCall;
 use super::job::Done;
-use super::nvcc_call::Invocation;
 use super::stats::{Outcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::os::keeper;
 use crate::base::{Result, ui};
-use crate::plan::has_placeholder;
+use crate::compiler::Dialect;
+use crate::compiler::gcc::{GCC, GccCall};
+use crate::compiler::nvcc::{FLAG_VARIABLES, NVCC, NvccCall, has_placeholder, has_plain_quotes};
 
 enum Arguments {
     Gcc(GccCall),
-    Nvcc(Invocation),
+    Nvcc(NvccCall),
 }
 
 /// A call that is understood to be a compile.
@@ -34,7 +34,7 @@ pub struct Ended {
     pub stderr: Vec<u8>,
 }
 
-async fn run_nvcc(call: &Arc<Call>, invocation: &Invocation) -> Result<Done> {
+async fn run_nvcc(call: &Arc<Call>, invocation: &NvccCall) -> Result<Done> {
     let scratch = call.surroundings.fetcher.store.temp();
     if invocation.extension.is_none() {
         fs_err::create_dir(&*scratch)?;
@@ -64,6 +64,12 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &Invocation) -> Result<Done> {
     Ok(all)
 }
 
+/// A pipe can be read only once, and that is for the compiler to do.
+fn read_arguments(path: &str, reader: &Dialect) -> Result<Option<String>> {
+    let text = is_file(path).then(|| std::fs::read_to_string(path).ok()).flatten();
+    Ok(text.filter(|text| !reader.is_nvidias() || has_plain_quotes(text)))
+}
+
 impl Launch {
     pub fn parse(compiler: &Compiler, arguments: &[OsString]) -> Result<Self> {
         let text = |argument: &OsString| argument.to_str().map(str::to_owned).ok_or_else(|| failed!("it is not UTF-8"));
@@ -72,13 +78,15 @@ impl Launch {
             return Err(failed!("it uses a name that cudabuild keeps for itself"));
         }
         let arguments = match compiler.family()? {
-            Family::Gcc => Arguments::Gcc(GccCall::parse(&compiler.path, &words)?),
+            Family::Gcc => {
+                let is_cxx_driver = compiler.path.file_name().is_some_and(|name| name.to_string_lossy().contains("++"));
+                Arguments::Gcc(GccCall::new(GCC.expand(words, &mut read_arguments)?, is_cxx_driver, &is_file)?)
+            }
             Family::Nvcc => {
-                let added =
-                    ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| std::env::var(name).unwrap_or_default());
+                let added = FLAG_VARIABLES.map(|name| std::env::var(name).unwrap_or_default());
                 let added =
                     shlex::split(&added.join(" ")).ok_or_else(|| failed!("its variables have an open quote"))?;
-                Arguments::Nvcc(Invocation::parse(&words, &added)?)
+                Arguments::Nvcc(NvccCall::new(NVCC.expand(words, &mut read_arguments)?, &NVCC.parse(added), &is_file)?)
             }
         };
         Ok(Self { compiler: compiler.clone(), arguments })
@@ -87,12 +95,20 @@ impl Launch {
     async fn compile(self, surroundings: Surroundings) -> Result<Done> {
         match self.arguments {
             Arguments::Gcc(arguments) => {
-                let call = Call::new(surroundings, self.compiler, &arguments.flags, &[&arguments.source])?;
+                // The program writes its counts to the directory where it was compiled.
+                let may_move = !arguments.flags.has_coverage();
+                let call = Call::new(
+                    surroundings,
+                    self.compiler,
+                    &arguments.flags.args.words(),
+                    &[&arguments.source],
+                    may_move,
+                )?;
                 gcc::compile(&Arc::new(call), arguments).await
             }
             Arguments::Nvcc(invocation) => {
                 let sources: Vec<&str> = invocation.sources().collect();
-                let call = Call::new(surroundings, self.compiler, &invocation.flags, &sources)?;
+                let call = Call::new(surroundings, self.compiler, &invocation.flags.words(), &sources, true)?;
                 run_nvcc(&Arc::new(call), &invocation).await
             }
         }

@@ -11,8 +11,9 @@ use super::disk::Disk;
 use super::job::Job;
 use super::libraries::Libraries;
 use crate::base::{Digest, Facts, Result};
+use crate::compiler::nvcc::{PhaseKind, SOURCE, STEM, Script};
 use crate::exec::{Installed, InstalledFile};
-use crate::plan::{InstalledTools, PhaseKind, SOURCE, STEM, Script};
+use crate::plan::InstalledTools;
 use crate::store::Question;
 
 /// The variables that nvcc reads, besides `PATH` and `LD_LIBRARY_PATH`.

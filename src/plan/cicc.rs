@@ -1,11 +1,9 @@
 //! What the compile service must know of a `cicc` step to run it for only some kernels.
 
-use super::phases::{Phase, PhaseKind, Script, records_lines, value_after};
 use crate::base::Version;
+use crate::compiler::Effects;
+use crate::compiler::nvcc::{CICC, Phase, Script, value_after};
 use crate::exec::{Artifact, Keep, Step};
-
-/// With these, the output describes or quotes the source, or is compiled further with other files.
-const NEVER_SKIPPED: [&str; 6] = ["-g", "-show-src", "--device-c", "-lto", "-olto", "--emit-optix-ir"];
 
 const DEVICE_FILE: &str = "--gen_device_file_name";
 
@@ -28,18 +26,6 @@ pub struct Cicc {
     pub kernels: Vec<String>,
 }
 
-impl Script {
-    fn defined(&self, name: &str) -> Option<&str> {
-        let mut preprocessors = self.phases.iter().filter(|phase| phase.kind == PhaseKind::Preprocess);
-        preprocessors.find_map(|phase| value_after(&phase.argv, &format!("-D{name}")))
-    }
-
-    fn release(&self) -> Option<Version> {
-        let part = |name| self.defined(&format!("__CUDACC_VER_{name}__"));
-        [part("MAJOR")?, part("MINOR")?, part("BUILD")?].join(".").parse().ok()
-    }
-}
-
 impl Cicc {
     /// `fill` gives a path of the dry run its real name. `None` if the command has an unknown form.
     pub(super) fn new(
@@ -54,7 +40,7 @@ impl Cicc {
         let stub = value_after(&phase.argv, "--stub_file_name").map(&fill);
         let is_plain = ptx.is_some()
             && phase.outputs.len() == 1 + usize::from(stub.is_some())
-            && !phase.argv.iter().any(|flag| NEVER_SKIPPED.contains(&flag.as_str()));
+            && !CICC.parse(&phase.argv).has(Effects::WHOLE_CICC);
         Some(Self {
             text: fill(&text.local),
             device_file: fill(value_after(&phase.argv, DEVICE_FILE).unwrap_or("out/device.gpu")),
@@ -62,7 +48,7 @@ impl Cicc {
             ptx,
             arch_list: script.defined("__CUDA_ARCH_LIST__").unwrap_or_default().to_owned(),
             fingerprinted: script.release().filter(|release| is_plain && releases.contains(release)),
-            records_lines: records_lines(&phase.argv),
+            records_lines: phase.kind.records_lines(&phase.argv),
             kernels: kernels.to_vec(),
         })
     }

@@ -3,41 +3,15 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::phases::{OBJECTS, STEM};
 use super::toolchain::{LockedLibrary, Toolchain};
 use crate::base::Result;
+use crate::compiler::Effects;
+use crate::compiler::gcc::LINKER;
+use crate::compiler::nvcc::{NVCC, OBJECTS, STEM};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, Capability};
 use crate::inputs::SourceFile;
 use crate::setup::Dependencies;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Value {
-    None,
-    /// The last one counts.
-    One,
-    List,
-}
-
-/// nvcc's flags that concern the device link, by their long and their short names.
-const CONCERNING: [(&str, &str, Value); 16] = [
-    ("--device-debug", "-G", Value::None),
-    ("--generate-line-info", "-lineinfo", Value::None),
-    ("--resource-usage", "-res-usage", Value::None),
-    ("--disable-warnings", "-w", Value::None),
-    ("--no-compress", "-no-compress", Value::None),
-    ("--Wno-deprecated-gpu-targets", "-Wno-deprecated-gpu-targets", Value::None),
-    ("--maxrregcount", "-maxrregcount", Value::One),
-    ("--split-compile", "-split-compile", Value::One),
-    ("--split-compile-extended", "-split-compile-extended", Value::One),
-    ("--compress-mode", "-compress-mode", Value::One),
-    ("--cudadevrt", "-cudadevrt", Value::One),
-    ("--optimization-info", "-opt-info", Value::List),
-    ("--Werror", "-Werror", Value::List),
-    ("--ptxas-options", "-Xptxas", Value::List),
-    ("--nvlink-options", "-Xnvlink", Value::List),
-    ("--fatbin-options", "-Xfatbin", Value::List),
-];
 
 /// The files of a link that no target compiled. Only their symbols tell whether they need a device link.
 #[derive(Default, Serialize)]
@@ -73,20 +47,11 @@ pub fn object_directory(target: &Target) -> String {
 }
 
 /// Those of `flags` that concern the device link, each once and in one spelling.
-fn concerning<'a>(mut flags: impl Iterator<Item = &'a str>) -> Vec<String> {
+fn concerning<'a>(flags: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut kept = IndexMap::new();
-    while let Some(flag) = flags.next() {
-        let (name, joined) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
-        let Some((_, short, form)) = CONCERNING.iter().find(|(long, short, _)| [*long, *short].contains(&name)) else {
-            // The next word is another program's flag.
-            if joined.is_none() && (name.starts_with("-X") || name.ends_with("-options")) {
-                flags.next();
-            }
-            continue;
-        };
-        let value = if *form == Value::None { None } else { joined.or_else(|| flags.next()) };
-        let spelt = value.map_or(short.to_string(), |value| format!("{short}={value}"));
-        kept.insert(if *form == Value::One { short.to_string() } else { spelt.clone() }, spelt);
+    for arg in NVCC.parse(flags).with(Effects::DEVICE_LINK) {
+        let spelt = if arg.value.is_empty() { arg.name().to_owned() } else { format!("{}={}", arg.name(), arg.value) };
+        kept.insert(if arg.has(Effects::LIST) { spelt.clone() } else { arg.name().to_owned() }, spelt);
     }
     // nvcc warns of the two together.
     if kept.contains_key("-G") {
@@ -124,8 +89,8 @@ fn left_out(dependencies: &Dependencies, opened: &[String]) -> Vec<String> {
 impl Prebuilt {
     /// `words` are the link's flags.
     pub fn new(words: &[String], inputs: &[SourceFile], locked: &[LockedLibrary]) -> Self {
-        let apart = words.windows(2).filter(|pair| pair[0] == "-l").map(|pair| pair[1].as_str());
-        let asked: Vec<&str> = words.iter().filter_map(|word| word.strip_prefix("-l")).chain(apart).collect();
+        let flags = LINKER.parse(words);
+        let asked = Vec::from_iter(flags.values("-l"));
         let is_named = |file: &&SourceFile| {
             let name = file.path.rsplit('/').next().unwrap_or_default();
             words.contains(&file.path) || asked.iter().any(|asked| Self::archive_name(asked) == name)

@@ -6,6 +6,9 @@ use serde::Serialize;
 
 use super::flag_use;
 use crate::base::{Result, Spanned};
+use crate::compiler::gcc::{self, GCC};
+use crate::compiler::nvcc::NVCC;
+use crate::compiler::{Arg, Dialect, Effects, Language};
 use crate::exec::Artifact;
 use crate::inputs::{FlagUse, View};
 
@@ -19,10 +22,14 @@ pub struct Flags {
     is_nvcc: bool,
 }
 
+fn dialect(is_nvcc: bool) -> &'static Dialect {
+    if is_nvcc { &NVCC } else { &GCC }
+}
+
 impl Flags {
     pub fn new(words: Vec<String>, view: &View, is_nvcc: bool) -> Result<Self> {
-        let scan = if is_nvcc { flag_use::of_nvcc } else { flag_use::of_gcc };
-        let uses = scan(&words, &|path| view.file(path)?.map(|file| file.read()).transpose())?;
+        let read = |path: &str| view.file(path)?.map(|file| file.read()).transpose();
+        let uses = flag_use::of(dialect(is_nvcc), &words, &read)?;
         Ok(Self { words, uses: Arc::new(uses), is_nvcc })
     }
 
@@ -36,94 +43,88 @@ impl Flags {
         let mut flags = self.words.clone();
         for (flag, start) in [("-march=native", "-m"), ("-mcpu=native", "-m"), ("-mtune=native", "-mtune=")] {
             let words: Vec<String> = expansion.iter().filter(|word| word.starts_with(start)).cloned().collect();
-            let mut is_value = false;
-            let replace = |one: String| {
-                let was_value = std::mem::replace(&mut is_value, one == "-Xcompiler" || one == "--compiler-options");
-                if one == flag && !was_value { words.clone() } else { vec![one.replace(flag, &words.join(","))] }
+            let replace = |arg: Arg| match arg.words == [flag] {
+                true => words.clone(),
+                false => arg.words.iter().map(|word| word.replace(flag, &words.join(","))).collect(),
             };
-            flags = flags.into_iter().flat_map(replace).collect();
+            flags = dialect(self.is_nvcc).parse(flags).0.into_iter().flat_map(replace).collect();
         }
         Self::new(flags, view, self.is_nvcc)
     }
 }
 
-/// gcc's and binutils' `@file`, which has no limit on length.
 pub fn response_file<'a>(arguments: impl IntoIterator<Item = &'a String>) -> Artifact {
-    let quote = |argument: &String| format!("\"{}\"\n", argument.replace('\\', "\\\\").replace('"', "\\\""));
-    Artifact::inline(arguments.into_iter().map(quote).collect::<String>())
+    Artifact::inline(gcc::response_file(arguments))
 }
 
-/// Refuses flags that cudabuild sets itself or that would name a path outside the sandbox.
+/// Each flag, with the word that starts it.
+fn parsed(flags: &[Spanned<String>], is_nvcc: bool) -> impl Iterator<Item = (Arg, &Spanned<String>)> {
+    let mut at = 0;
+    dialect(is_nvcc).parse(flags.iter().map(|flag| &flag.value)).0.into_iter().map(move |arg| {
+        let first = &flags[at];
+        at += arg.words.len();
+        (arg, first)
+    })
+}
+
+/// What to write in place of a flag that cudabuild sets itself, or that would name a path outside the sandbox.
+fn setting_for(arg: &Arg) -> Option<&'static str> {
+    match arg.name() {
+        _ if arg.has(Effects::ARCHITECTURE) => Some("`capabilities`"),
+        "-rdc" | "-dc" => Some("`rdc = true`"),
+        "-dlto" => Some("`lto = true`"),
+        "-ccbin" => Some("`gcc` under [host]"),
+        "-c" | "-o" | "-E" | "-ptx" | "-cubin" | "-fatbin" | "-shared" => Some("the target's `kind`"),
+        "-optix-ir" => Some("kind = \"optix-ir\""),
+        "-I" | "-I-" | "-isystem" => Some("`include`"),
+        _ => None,
+    }
+}
+
 pub fn checked(flags: &[Spanned<String>], is_nvcc: bool) -> Result<Vec<String>> {
-    let mut kept: Vec<String> = Vec::new();
-    let mut flags = flags.iter();
-    while let Some(flag) = flags.next() {
-        let name = flag.split('=').next().unwrap_or_default();
-        let is_value = is_nvcc
-            && kept
-                .last()
-                .is_some_and(|last| last.starts_with("-X") && !last.contains('=') || last.ends_with("-options"));
-        let instead = match name {
-            _ if is_value => None,
-            "-gencode" | "--generate-code" | "-arch" | "--gpu-architecture" | "-code" | "--gpu-code" if is_nvcc => {
-                Some("`capabilities`")
-            }
-            "-rdc" | "--relocatable-device-code" | "-dc" if is_nvcc => Some("`rdc = true`"),
-            "-dlto" | "--dlink-time-opt" if is_nvcc => Some("`lto = true`"),
-            "-ccbin" | "--compiler-bindir" if is_nvcc => Some("`gcc` under [host]"),
-            "-c" | "-o" | "-E" | "-ptx" | "--ptx" | "-cubin" | "--cubin" | "-fatbin" | "--fatbin" | "-shared" => {
-                Some("the target's `kind`")
-            }
-            "-optix-ir" | "--optix-ir" if is_nvcc => Some("kind = \"optix-ir\""),
-            "-isystem" | "--include-path" => Some("`include`"),
-            _ if name.starts_with("-I") => Some("`include`"),
-            // Phases are scheduled one by one, so this would only multiply the memory.
-            "-t" | "--threads" if is_nvcc => {
-                if name == flag.value {
-                    flags.next();
-                }
-                continue;
-            }
-            _ => None,
-        };
-        if let Some(instead) = instead {
-            return Err(invalid!("`{}` cannot be given as a flag", flag.value)
-                .at(&flag.origin, "")
-                .help(format!("use {instead}")));
+    let mut kept: Vec<Arg> = Vec::new();
+    for (arg, flag) in parsed(flags, is_nvcc) {
+        if let Some(instead) = setting_for(&arg) {
+            let error = invalid!("`{}` cannot be given as a flag", flag.value);
+            return Err(error.at(&flag.origin, "").help(format!("use {instead}")));
         }
         // nvcc warns of a second level, which overlays are bound to add.
-        if is_nvcc && !is_value && is_level(flag) {
-            let is_own = |at: usize| {
-                is_level(&kept[at]) && (at == 0 || !kept[at - 1].starts_with("-X") || kept[at - 1].contains('='))
-            };
-            if let Some(at) = (0..kept.len()).find(|at| is_own(*at)) {
-                kept.remove(at);
-            }
+        if is_nvcc && arg.is(&["-O"]) {
+            kept.retain(|earlier| !earlier.is(&["-O"]));
         }
-        kept.push(flag.value.clone());
+        // Phases are scheduled one by one, so threads would only multiply the memory.
+        if !arg.is(&["-t"]) {
+            kept.push(arg);
+        }
     }
-    Ok(kept)
+    Ok(kept.into_iter().flat_map(|arg| arg.words).collect())
 }
 
 /// nvcc's `-x cu`, in any spelling.
 pub fn language_flag(flags: &[Spanned<String>]) -> Option<&Spanned<String>> {
-    let is_apart = |pair: &&[Spanned<String>]| ["-x", "--x"].contains(&pair[0].as_str()) && *pair[1] == "cu";
-    let joined = flags.iter().find(|flag| ["-x=cu", "--x=cu", "-x cu"].contains(&flag.as_str()));
-    joined.or(flags.windows(2).find(is_apart).map(|pair| &pair[0]))
-}
-
-fn is_level(flag: &str) -> bool {
-    flag.strip_prefix("-O").or(flag.strip_prefix("--optimize=")).is_some_and(|level| level.parse::<u8>().is_ok())
+    let chooses_cuda = |arg: &Arg| arg.is(&["-x"]) && arg.value == Language::Cuda.name() || arg.words == ["-x cu"];
+    parsed(flags, true).find(|(arg, _)| chooses_cuda(arg)).map(|(_, flag)| flag)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn check(line: &str, is_nvcc: bool) -> Result<Vec<String>> {
+        checked(&Vec::from_iter(line.split(' ').map(|flag| Spanned::by_default(flag.to_owned()))), is_nvcc)
+    }
+
     #[test]
     fn only_nvccs_own_level_and_threads_are_dropped() {
-        let flags =
-            ["-O2", "-Xptxas", "-O1", "--threads", "4", "-t=2", "-O0"].map(|flag| Spanned::by_default(flag.to_owned()));
-        assert_eq!(checked(&flags, true).unwrap(), ["-Xptxas", "-O1", "-O0"]);
+        let line = "-O2 -Xptxas -O1 --threads 4 -t=2 -t2 --optimize 1 -O0";
+        assert_eq!(check(line, true).unwrap(), ["-Xptxas", "-O1", "-O0"]);
+    }
+
+    #[test]
+    fn a_flag_is_refused_in_every_spelling_and_never_as_a_value() {
+        for flag in ["-dc", "--device-c", "--compile", "--output-file=x", "--system-include x", "-Ix", "--shared"] {
+            assert!(check(flag, true).is_err() && check(&format!("-Xcompiler {flag}"), true).is_ok(), "{flag}");
+        }
+        assert!(["-isystemx", "--include-directory=x", "-ox"].iter().all(|flag| check(flag, false).is_err()));
     }
 }

@@ -1,61 +1,19 @@
 //! The host compile of a CUDA source in three steps, of which only the last and cheapest needs the fatbin.
 
-use super::phases::Wire;
-use crate::code::FatbinSource;
+use crate::compiler::Effects;
+use crate::compiler::gcc::GCC;
+use crate::compiler::nvcc::Wire;
+use crate::compiler::text::FatbinSource;
 use crate::exec::{Artifact, Keep, Step};
 
-const DEBUG: [&str; 4] = ["-g", "-g1", "-g2", "-ggdb"];
-/// Flags that only the preprocessor reads, and that may have their value in the next argument.
-const FOR_PREPROCESSOR: [&str; 8] = ["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-x"];
-/// The starts of the flags whose whole effect is in the object.
-const SELF_CONTAINED: [&str; 28] = [
-    "-no-canonical-prefixes",
-    "-O",
-    "-std=",
-    "-W",
-    "-w",
-    "-m",
-    "-pthread",
-    "-pedantic",
-    "-fPI",
-    "-fpi",
-    "-fno-",
-    "-fvisibility",
-    "-fopenmp",
-    "-fexceptions",
-    "-frtti",
-    "-ffast-math",
-    "-ffp-contract",
-    "-ffunction-sections",
-    "-fdata-sections",
-    "-fstack-protector",
-    "-fwrapv",
-    "-fpermissive",
-    "-fdiagnostics-color",
-    "-ffile-prefix-map",
-    "-fdebug-prefix-map",
-    "-fmacro-prefix-map",
-    "-fomit-frame-pointer",
-    "-funroll-loops",
-];
-
-fn is_self_contained(flag: &str) -> bool {
-    let is_open = flag.contains("native") || ["-Wa,", "-Wp,", "-wrapper"].iter().any(|start| flag.starts_with(start));
-    flag == "-g0" || DEBUG.contains(&flag) || !is_open && SELF_CONTAINED.iter().any(|start| flag.starts_with(start))
-}
-
-/// The flags that a compile of preprocessed text needs. `None` if one may read or write another file.
+/// The flags that a compile of preprocessed text needs. `None` if one may read or write another file, or if the object's
+/// bytes would differ.
 fn after_preprocessing(flags: &[String]) -> Option<Vec<String>> {
-    let (mut kept, mut rest) = (Vec::new(), flags.iter());
-    while let Some(flag) = rest.next() {
-        match FOR_PREPROCESSOR.iter().find(|start| flag.starts_with(**start)) {
-            Some(start) if start == flag => _ = rest.next()?,
-            Some(_) => {}
-            None if is_self_contained(flag) => kept.push(flag.clone()),
-            None => return None,
-        }
-    }
-    Some(kept)
+    let mut args = GCC.parse(flags);
+    args.0.retain(|arg| !arg.has(Effects::PREPROCESSOR) && !arg.is(&["-c"]));
+    // Without optimisation gcc adds a `nop` wherever a debugger could stop, and macros change where that is.
+    args.last("-O").filter(|level| !["0", "g"].contains(level))?;
+    args.iter().all(|arg| arg.has(Effects::SELF_CONTAINED) && !arg.value.contains("native")).then(|| args.words())
 }
 
 /// Its paths are those in the root of the whole host step.
@@ -81,12 +39,7 @@ impl HostParts {
     /// `None` if the flags or the commands do not allow it. Debug information records the length of the fatbin.
     pub(super) fn new(mut gcc: Step, host: &Step, inputs: &[(String, Wire)], earlier: &[&Step]) -> Option<Self> {
         let [_, flags @ .., source, _, object] = host.argv.as_slice() else { return None };
-        let flags = after_preprocessing(&Vec::from_iter(flags.iter().filter(|flag| *flag != "-c").cloned()))?;
-        if !source.ends_with(".cudafe1.cpp") || flags.iter().any(|flag| DEBUG.contains(&flag.as_str())) {
-            return None;
-        }
-        // Without optimisation gcc adds a `nop` wherever a debugger could stop, and macros change where that is.
-        flags.iter().rfind(|flag| flag.starts_with("-O")).filter(|level| !["-O0", "-Og"].contains(&level.as_str()))?;
+        let flags = after_preprocessing(flags).filter(|_| source.ends_with(".cudafe1.cpp"))?;
         let input = |end| inputs.iter().find(|(path, _)| path.ends_with(end)).cloned();
         let (fatbin_source, Wire { step: fatbin_step, .. }) = input(".fatbin.c")?;
         let fatbinary = earlier[fatbin_step];

@@ -12,6 +12,7 @@ use super::sources::Roots;
 use super::toolchain::{Compiler, LockedLibrary, Toolchain};
 use super::{flag_use, runtimes};
 use crate::base::{Digest, Platform, Result};
+use crate::compiler::gcc::GCC;
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, DRIVER};
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, limits, request_key};
@@ -150,7 +151,8 @@ impl Link {
             });
         }
         let read = |path: &str| inputs.iter().find(|file| file.path == path).map(|file| file.read()).transpose();
-        let (flag_use, words) = (flag_use::of_gcc(&flags, &read)?, flag_use::words_of_gcc(&flags, &read)?);
+        let flag_use = flag_use::of(&GCC, &flags, &read)?;
+        let words = flag_use.words.clone();
         let runtimes = if is_archive { Vec::new() } else { runtimes::loaded_with(&words) };
 
         let libraries = dependencies.libraries.clone();

@@ -1,35 +1,9 @@
 //! What the compile service must know of a `ptxas` step to run it kernel by kernel.
 
-use super::phases::Phase;
 use crate::base::Version;
+use crate::compiler::Effects;
+use crate::compiler::nvcc::{PTXAS, Phase};
 use crate::exec::{Artifact, Keep, Step};
-
-/// The flags that treat each kernel by itself, in both spellings. The value of one in `WITH_VALUE` may be the next word.
-const WITHOUT_VALUE: [[&str; 2]; 10] = [
-    ["-lineinfo", "--generate-line-info"],
-    ["-v", "--verbose"],
-    ["-w", "--disable-warnings"],
-    ["-Werror", "--warning-as-error"],
-    ["-warn-spills", "--warn-on-spills"],
-    ["-warn-lmem-usage", "--warn-on-local-memory-usage"],
-    ["-suppress-stack-size-warning", "--suppress-stack-size-warning"],
-    ["-disable-optimizer-consts", "--disable-optimizer-constants"],
-    ["-no-bb-merge", "--dont-merge-basicblocks"],
-    ["-m64", "--machine=64"],
-];
-const WITH_VALUE: [[&str; 2]; 11] = [
-    ["-arch", "--gpu-name"],
-    ["-O", "--opt-level"],
-    ["-Ofc", "--Ofast-compile"],
-    ["-fmad", "--fmad"],
-    ["-maxrregcount", "--maxrregcount"],
-    ["-regUsageLevel", "--register-usage-level"],
-    ["-allow-expensive-optimizations", "--allow-expensive-optimizations"],
-    ["-dlcm", "--def-load-cache"],
-    ["-dscm", "--def-store-cache"],
-    ["-flcm", "--force-load-cache"],
-    ["-fscm", "--force-store-cache"],
-];
 
 /// Its paths are those in the step's root.
 #[derive(Clone, Debug)]
@@ -44,20 +18,8 @@ pub struct Ptxas {
     pub tested: Vec<Version>,
 }
 
-fn first_unknown<'a>(mut flags: impl Iterator<Item = &'a String>) -> Option<&'a String> {
-    while let Some(flag) = flags.next() {
-        let name = flag.split('=').next().unwrap_or_default();
-        let is_level = flag.strip_prefix("-O").is_some_and(|level| level.parse::<u8>().is_ok());
-        if WITH_VALUE.as_flattened().contains(&flag.as_str()) {
-            flags.next();
-        } else if !is_level
-            && !WITH_VALUE.as_flattened().contains(&name)
-            && !WITHOUT_VALUE.as_flattened().contains(&flag.as_str())
-        {
-            return Some(flag);
-        }
-    }
-    None
+fn first_unknown<'a>(flags: impl Iterator<Item = &'a String>) -> Option<String> {
+    PTXAS.parse(flags).iter().find(|arg| !arg.has(Effects::BY_KERNEL)).map(|arg| arg.words[0].clone())
 }
 
 impl Ptxas {
@@ -73,7 +35,7 @@ impl Ptxas {
             ptx: fill(&ptx.local),
             cubin: fill(&cubin.local),
             arguments: phase.argv.len() - 1,
-            unknown_flag: first_unknown(phase.argv[1..].iter().filter(is_flag)).cloned(),
+            unknown_flag: first_unknown(phase.argv[1..].iter().filter(is_flag)),
             tested: tested.to_vec(),
         })
     }
@@ -110,7 +72,7 @@ mod tests {
 
     #[test]
     fn only_flags_that_treat_each_kernel_by_itself_are_known() {
-        let unknown = |line: &str| first_unknown(Vec::from_iter(line.split(' ').map(str::to_owned)).iter()).cloned();
+        let unknown = |line: &str| first_unknown(Vec::from_iter(line.split(' ').map(str::to_owned)).iter());
         assert_eq!(unknown("-arch=sm_80 -m64 -v -O2 --fmad false -maxrregcount=64 --Ofast-compile=max"), None);
         for flag in ["-c", "--compile-only", "-e=k", "-g", "-Onew", "--sanitize=memcheck", "-v2"] {
             assert_eq!(unknown(&format!("-m64 {flag} -v")).as_deref(), Some(flag));

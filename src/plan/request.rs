@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use super::flag_use::{KEEPING, nvcc_has};
 use super::flags::{Flags, response_file};
-use super::phases::{Arch, DEFINES, INCLUDES, Names, PhaseKind, SOURCE, STEM, Script, has_placeholder, set_value};
-use super::steps::{NvccCall, Role, StepGraph};
+use super::steps::{Planner, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
 use crate::base::{Digest, Facts, Result};
-use crate::code::{Distinction, source_tokens};
+use crate::compiler::gcc::{self, GCC};
+use crate::compiler::nvcc::{
+    Arch, DEFINES, INCLUDES, NVCC, Names, PhaseKind, SOURCE, STEM, Script, has_placeholder, set_value,
+};
+use crate::compiler::text::{Distinction, source_tokens};
 use crate::cuda::Tested;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
 use crate::inputs::{PROJECT, Reading, SourceFile, View, spliced};
@@ -97,7 +99,7 @@ pub struct DeviceCode {
 }
 
 #[derive(Serialize)]
-pub enum Language {
+pub enum CompileAs {
     C,
     Cxx,
     Cuda { code: Arc<DeviceCode>, module: Module },
@@ -114,7 +116,7 @@ pub enum Module {
 #[derive(Serialize)]
 pub struct CompileRequest {
     pub(super) options: Arc<SharedOptions>,
-    pub(super) language: Language,
+    pub(super) language: CompileAs,
     /// The object's path from the project's directory, if it records that. A debugger and the program then look for
     /// its `.dwo` and its `.gcda` in the result.
     pub(super) final_path: Option<String>,
@@ -147,7 +149,7 @@ impl CompileRequest {
 
     /// `None` for C and C++.
     pub fn device_code(&self) -> Option<&DeviceCode> {
-        if let Language::Cuda { code, .. } = &self.language { Some(code) } else { None }
+        if let CompileAs::Cuda { code, .. } = &self.language { Some(code) } else { None }
     }
 
     fn written_as(&self, stem: &str) -> String {
@@ -206,11 +208,9 @@ impl CompileRequest {
     fn distinction(&self) -> Result<Distinction> {
         let source = spliced(&self.source.read()?);
         let named = HashSet::<&[u8]>::from_iter(source_tokens(&source).map(|token| token.text));
-        let defines = self.options().defines.iter().chain(&self.options().flags.words);
-        let defines =
-            defines.filter_map(|flag| flag.strip_prefix("-D")).map(|one| one.split_once('=').unwrap_or((one, "1")));
-        let used = defines.filter(|(name, _)| named.contains(name.as_bytes()));
-        let lines: String = used.map(|(name, value)| format!("#define {name} {value}\n")).collect();
+        let (own, flags) = (GCC.parse(&self.options().defines), NVCC.parse(&self.options().flags.words));
+        let is_used = |define: &&str| named.contains(define.split('=').next().unwrap_or_default().as_bytes());
+        let lines = gcc::as_header(own.values("-D").chain(flags.values("-D")).filter(is_used));
         Ok(Distinction::of(&[lines.as_bytes(), &source].concat()))
     }
 
@@ -223,13 +223,13 @@ impl CompileRequest {
             return Err(error.help("use a name that does not start with CUDABUILD_"));
         }
         let id = match &self.language {
-            Language::Cuda { module: Module::Fixed(id), .. } => id.clone(),
-            Language::Cuda { module: Module::Of(names), .. } => {
+            CompileAs::Cuda { module: Module::Fixed(id), .. } => id.clone(),
+            CompileAs::Cuda { module: Module::Of(names), .. } => {
                 module_id(&stem, &names.each_ref().map(String::as_str), &self.distinction()?)
             }
-            Language::C | Language::Cxx => String::new(),
+            CompileAs::C | CompileAs::Cxx => String::new(),
         };
-        let call = NvccCall {
+        let call = Planner {
             tools: Tools::Locked(&options.compiler),
             label: self.label(""),
             names: Names { source: &self.source.path, stem: &stem, defines, includes, objects: &[] },
@@ -301,7 +301,7 @@ impl CompileRequest {
     /// The one step of a C or C++ source.
     pub fn host_step(&self) -> Step {
         let CompileOptions { compiler, defines, includes, flags, .. } = self.options();
-        let mut argv = compiler.gcc(if matches!(self.language, Language::C) { "gcc" } else { "g++" });
+        let mut argv = compiler.gcc(if matches!(self.language, CompileAs::C) { "gcc" } else { "g++" });
         argv.extend(defines.iter().chain(includes).cloned());
         argv.extend(compiler.cuda_include.iter().flat_map(|directory| strings!["-isystem", directory]));
         argv.extend_from_slice(&flags.words);
@@ -322,7 +322,8 @@ impl CompileRequest {
         let names = Names { source: &source, stem: &stem, ..Names::default() };
         let arguments =
             self.nvcc_arguments().into_iter().filter(|one| !one.ends_with(DEFINES) && !one.ends_with(INCLUDES));
-        let mut argv = compiler.nvcc(if nvcc_has(&flags.words, &KEEPING) { "out" } else { "tmp" });
+        let mut argv =
+            compiler.nvcc(if NVCC.parse(&flags.words).has_any(&["-keep", "-save-temps"]) { "out" } else { "tmp" });
         argv.extend(arguments.map(|one| names.fill(&one)));
         argv.extend(strings!["-Xcompiler", format!("@{options}"), "-MD", "-MF", DEPFILE]);
         let step = Step {
@@ -380,7 +381,7 @@ mod tests {
         change(&mut options, &mut code);
         CompileRequest {
             options: SharedOptions::new(options).unwrap(),
-            language: Language::Cuda { code: Arc::new(code), module: Module::Fixed("id".to_owned()) },
+            language: CompileAs::Cuda { code: Arc::new(code), module: Module::Fixed("id".to_owned()) },
             final_path: None,
             source: view.file("project/k.cu").unwrap().unwrap(),
             target: "k".to_owned(),

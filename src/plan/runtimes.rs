@@ -1,13 +1,12 @@
 //! gcc's libraries that a flag calls for, such as those of the sanitizers and of OpenMP.
 
-use super::flag_use::{words_of_gcc, words_of_nvcc};
-use crate::base::{Result, Spanned, unique};
+use crate::base::{Result, unique};
+use crate::compiler::gcc::GCC;
+use crate::compiler::nvcc::NVCC;
+use crate::compiler::{Arg, Effects};
 use crate::config::{TORCH, Target};
 use crate::setup::Dependencies;
 
-/// The starts of the compile flags whose objects do not link without the same flag.
-const NEEDED_BY_THE_LINK: [&str; 6] =
-    ["-fsanitize=", "--coverage", "-fprofile-arcs", "-fprofile-generate", "-ftree-parallelize-loops=", "-fgnu-tm"];
 const ALWAYS_LINKED: [&str; 10] =
     ["libc", "libm", "libdl", "librt", "libpthread", "libstdc++", "libgcc", "libgcc_s", "libgcc_eh", "libgcov"];
 /// Each library, with the starts of the link flags that load it.
@@ -34,10 +33,12 @@ pub fn is_gccs(library: &str) -> bool {
     is_sanitizer(library) || LOADED.iter().any(|(known, _)| *known == library)
 }
 
-fn compile_words(target: &Target) -> Result<Vec<String>> {
-    let texts = |flags: &[Spanned<String>]| Vec::from_iter(flags.iter().map(|flag| flag.value.clone()));
-    let all = [words_of_nvcc(&texts(&target.nvcc_flags)), texts(&target.cxx_flags), texts(&target.c_flags)];
-    words_of_gcc(&all.concat(), &|_| Ok(None))
+fn compile_flags(target: &Target) -> Result<Vec<Arg>> {
+    let mut all = Vec::new();
+    for (dialect, flags) in [(&NVCC, &target.nvcc_flags), (&GCC, &target.cxx_flags), (&GCC, &target.c_flags)] {
+        all.extend(dialect.flatten(flags.iter().map(|flag| &flag.value), &mut |_, _| Ok(None))?.0);
+    }
+    Ok(all)
 }
 
 /// The compile flags that a link must repeat. A sanitizer must be in the program even if only a shared library has it.
@@ -47,13 +48,12 @@ pub fn link_flags(target: &Target, dependencies: &Dependencies) -> Result<Vec<St
     let mut flags = Vec::new();
     for one in dependencies.below.iter().rev().copied().chain([target]) {
         let is_inside = one.name == target.name || dependencies.is_absorbed(one);
-        let is_needed = |word: &String| {
-            let is_listed = NEEDED_BY_THE_LINK.iter().any(|start| word.starts_with(start))
-                || word == "-fopenacc"
-                || word == "-fopenmp" && !has_torchs;
-            is_listed && (is_inside || word.starts_with("-fsanitize="))
+        let is_needed = |arg: &Arg| {
+            arg.has(Effects::LINK_NEEDS)
+                && (is_inside || arg.is(&["-fsanitize="]))
+                && !(has_torchs && arg.is(&["-fopenmp"]))
         };
-        flags.extend(compile_words(one)?.into_iter().filter(is_needed));
+        flags.extend(compile_flags(one)?.into_iter().filter(is_needed).flat_map(|arg| arg.words));
     }
     Ok(unique(flags))
 }

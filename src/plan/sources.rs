@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use globset::GlobSet;
 
 use crate::base::{Error, RelPath, Result, Spanned, glob, guard, nearest, ui};
+use crate::compiler::is_header;
 use crate::config::Target;
 use crate::inputs::{INPUTS, Matches, PROJECT, Place, SourceFile, View, Walker};
 use crate::setup::split_path;
 
-const HEADERS: [&str; 11] = ["h", "hh", "hpp", "hxx", "h++", "cuh", "inl", "inc", "ipp", "tcc", "tpp"];
 /// A larger file with no extension is a program or data.
 const LARGEST_BARE_HEADER: u64 = 4 << 20;
 
@@ -209,8 +209,7 @@ impl Roots {
             return Ok(known.clone());
         }
         let extension = |path: &str| Path::new(path).extension().map(|end| end.to_string_lossy().into_owned());
-        let may_be_header =
-            |path: &str| path.ends_with('/') || extension(path).is_none_or(|end| HEADERS.contains(&&*end));
+        let may_be_header = |path: &str| path.ends_with('/') || extension(path).is_none() || is_header(path);
         let place = self.directory(written)?;
         let mut found = self.walker.all(&place, &may_be_header)?;
         let odd_names = found.not_utf8.iter().map(|path| format!("{} is not UTF-8", path.display()));

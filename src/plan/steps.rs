@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::cicc::Cicc;
 use super::host::HostParts;
-use super::phases::{Arch, Names, Phase, PhaseKind, Script, Wire};
 use super::ptxas::Ptxas;
 use super::tools::Tools;
 use crate::base::Result;
+use crate::compiler::nvcc::{Arch, Names, Phase, PhaseKind, Script, Wire};
 use crate::cuda::{Suffix, Tested};
 use crate::exec::{Artifact, Keep, Label, Step};
 use crate::inputs::FlagUse;
@@ -18,7 +18,7 @@ use crate::store::{Provenance, Reuse};
 pub const MODULE_ID: &str = "tmp/module-id";
 
 /// One call of nvcc, less the flags, which its dry run has already seen.
-pub struct NvccCall<'a> {
+pub struct Planner<'a> {
     pub tools: Tools<'a>,
     pub label: Label,
     pub names: Names<'a>,
@@ -77,7 +77,7 @@ fn may_stand_in(lower: &Phase, phase: &Phase) -> bool {
     makes_portable_ptx(lower) && makes_portable_ptx(phase) && major(lower) == major(phase) && lower.arch < phase.arch
 }
 
-impl NvccCall<'_> {
+impl Planner<'_> {
     pub fn plan(&self, script: &Script) -> Result<StepGraph> {
         // Some plans list the highest architecture first, but it may want to share a lower one's PTX.
         let mut phases: Vec<&Phase> = script.phases.iter().collect();
@@ -230,7 +230,7 @@ mod tests {
     }
 
     fn plan(arches: &[&str], share_ptx: bool) -> StepGraph {
-        let call = NvccCall {
+        let call = Planner {
             tools: Tools::Locked(&Compiler::for_tests()),
             label: Label { source: "project/k.cu".to_owned(), ..Label::default() },
             names: Names { source: "project/k.cu", stem: "k", defines: &["-DN=1".to_owned()], ..Names::default() },

@@ -6,23 +6,21 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::flags::{Flags, checked, language_flag};
-use super::phases::Arch;
 use super::python::PythonSettings;
 use super::request::{
-    CompileOptions, CompileRequest, DeviceCode, Language, Module, OutputKind, PLANNER, SharedOptions, TIMESTAMP,
+    CompileAs, CompileOptions, CompileRequest, DeviceCode, Module, OutputKind, PLANNER, SharedOptions, TIMESTAMP,
 };
 use super::sources::Sources;
 use super::toolchain::Toolchain;
 use crate::base::{Digest, Result, Spanned};
+use crate::compiler::nvcc::{Arch, NVCC};
+use crate::compiler::{Language, is_header};
 use crate::config::{Config, Target, TargetKind};
 use crate::cuda::{Arches, Compress};
 use crate::exec::{limits, request_key};
 use crate::inputs::{PROJECT, SourceFile, View};
 use crate::setup::Dependencies;
 use crate::setup::short_names;
-
-const HEADERS: [&str; 7] = [".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc"];
-const CXX: [&str; 5] = [".cc", ".cpp", ".cxx", ".c++", ".C"];
 
 /// A target's flags for each language.
 pub struct TargetFlags {
@@ -47,7 +45,7 @@ impl TargetFlags {
         nvcc.extend_from_slice(&python.nvcc_flags);
         nvcc.extend(toolchain.compress.clone().filter(|_| !Compress::is_set_by(&target.nvcc_flags)));
         if let Some(standard) = &std
-            && !own.iter().any(|flag| flag.starts_with("-std") || flag.starts_with("--std"))
+            && !NVCC.parse(&own).has_any(&["-std"])
         {
             nvcc.push(format!("-std={}", standard.replace("gnu++", "c++")));
         }
@@ -104,20 +102,21 @@ pub struct CompileSettings<'a> {
 
 impl CompileSettings<'_> {
     pub fn plan(self) -> Result<Compile> {
-        let has_end = |file: &SourceFile, ends: &[&str]| ends.iter().any(|end| file.path.ends_with(end));
-        let is_cuda = |file: &SourceFile| has_end(file, &[".cu"]) || self.sources.cuda.contains(&file.path);
+        let language = |file: &SourceFile| match self.sources.cuda.contains(&file.path) {
+            true => Some(Language::Cuda),
+            false => Language::of(&file.path),
+        };
         let files: Vec<&SourceFile> =
-            self.sources.files.iter().filter(|file| is_cuda(file) || !has_end(file, &HEADERS)).collect();
+            self.sources.files.iter().filter(|file| language(file).is_some() || !is_header(&file.path)).collect();
         let names = short_names(&files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>());
         let (outputs, mut units) = (self.outputs(), Vec::new());
         let (mut for_cuda, mut for_c, mut for_cxx) = (None, None, None);
         for (file, name) in files.into_iter().zip(names) {
-            let (is_cuda, is_c) = (is_cuda(file), has_end(file, &[".c"]));
-            self.check_kind(file, is_cuda, is_c || has_end(file, &CXX))?;
-            let (options, flags) = match (is_cuda, is_c) {
-                (true, _) => (&mut for_cuda, &self.flags.nvcc),
-                (_, true) => (&mut for_c, &self.flags.c),
-                _ => (&mut for_cxx, &self.flags.cxx),
+            let language = self.check_kind(file, language(file))?;
+            let (options, flags) = match language {
+                Language::Cuda => (&mut for_cuda, &self.flags.nvcc),
+                Language::C => (&mut for_c, &self.flags.c),
+                Language::Cxx => (&mut for_cxx, &self.flags.cxx),
             };
             let options = match options {
                 Some(options) => options,
@@ -126,10 +125,10 @@ impl CompileSettings<'_> {
             // An error here keeps its kind, which it would lose on its way through the serialiser.
             file.digest()?;
             for (directory, code) in &outputs {
-                let language = match (is_cuda, is_c) {
-                    (true, _) => Language::Cuda { code: code.clone(), module: self.module(file) },
-                    (_, true) => Language::C,
-                    _ => Language::Cxx,
+                let language = match language {
+                    Language::Cuda => CompileAs::Cuda { code: code.clone(), module: self.module(file) },
+                    Language::C => CompileAs::C,
+                    Language::Cxx => CompileAs::Cxx,
                 };
                 let output = format!("{directory}/{name}.{}", code.kind.extension());
                 let is_named_in_object = flags.uses.records_output_path && code.kind == OutputKind::Object;
@@ -147,16 +146,17 @@ impl CompileSettings<'_> {
         Ok(Compile { key: request_key(&(PLANNER, &units))?, view: self.sources.view, units })
     }
 
-    fn check_kind(&self, file: &SourceFile, is_cuda: bool, is_host: bool) -> Result<()> {
-        if is_cuda {
-            return Ok(());
+    fn check_kind(&self, file: &SourceFile, language: Option<Language>) -> Result<Language> {
+        if language == Some(Language::Cuda) {
+            return Ok(Language::Cuda);
         }
+        let is_host = language.is_some();
         if let Some(flag) = language_flag(&self.target.nvcc_flags).filter(|_| is_host) {
             let error = invalid!("nvcc-flags do not apply to {}, which is not a CUDA source", file.on_disk.display());
             return Err(error.at(&flag.origin, "").help("remove this flag, and list the file under `cuda-sources`"));
         }
-        if is_host && !self.target.kind.is_device_only() {
-            return Ok(());
+        if let Some(language) = language.filter(|_| !self.target.kind.is_device_only()) {
+            return Ok(language);
         }
         let error = invalid!("target `{}` cannot compile {}", self.target.name, file.on_disk.display());
         let error = error.at(&self.target.origin, "").help(if is_host {

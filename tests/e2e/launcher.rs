@@ -2,6 +2,7 @@
 
 mod checkouts;
 mod children;
+mod flags;
 mod modules;
 mod outputs;
 mod plan;

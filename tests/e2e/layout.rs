@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// Each directory of `src/` may import only from those before it.
 const LAYERS: &[&str] = &[
-    "base", "cuda", "config", "inspect", "code", "store", "remote", "cache", "fetch", "lock", "schedule", "inputs",
+    "base", "cuda", "config", "inspect", "compiler", "store", "remote", "cache", "fetch", "lock", "schedule", "inputs",
     "exec", "setup", "plan", "compile", "realize", "launcher", "develop", "wheel", "init", "nix", "cli",
 ];
 

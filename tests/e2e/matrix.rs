@@ -292,6 +292,7 @@ fn the_tables_agree_with_each_real_nvcc() {
         project.write("cudabuild.toml", format!("cuda = {{ version = '{cuda}', source = '{source}' }}"));
         let toolchain = project.fetched("toolchain");
         let home = if source == "pypi" { toolchain.join("cuda") } else { toolchain.clone() };
+        assert_flags_are_known(&home.join("bin/nvcc"));
         let table = project.run(&["versions", "--cuda", cuda, "--json"]).ok().json();
         let known: Vec<String> = table["capabilities"]
             .as_array()
@@ -316,5 +317,22 @@ fn the_tables_agree_with_each_real_nvcc() {
             .find_map(|home| std::fs::read_to_string(home.join("include/crt/host_config.h")).ok());
         let newest = table["gcc"].as_str().unwrap().rsplit('=').next().unwrap();
         assert!(header.unwrap().contains(&format!("gcc versions later than {newest} ")), "gcc for CUDA {cuda}");
+    }
+}
+
+/// Both spellings of each flag in `--help` find one row, which takes a value just if nvcc asks for one.
+fn assert_flags_are_known(nvcc: &std::path::Path) {
+    let said = |argument: &str| run(std::process::Command::new(nvcc).arg(argument));
+    let help = said("--help").ok().stdout;
+    let lines = Vec::from_iter(help.lines().filter(|line| line.starts_with("--")));
+    assert!(lines.len() > 100, "{help}");
+    for line in lines {
+        let words = Vec::from_iter(line.split_whitespace());
+        let (long, short) = (words[0], words[words.len() - 1].trim_matches(['(', ')']));
+        let takes_value = said(long).stderr.contains("argument expected after");
+        for spelling in [long, short] {
+            let args = cudabuild::NVCC.parse([spelling]);
+            assert_eq!((args.0[0].name(), args.0[0].lacks_value), (short, takes_value), "{spelling} of {nvcc:?}");
+        }
     }
 }

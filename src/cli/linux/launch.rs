@@ -1,6 +1,7 @@
 //! `cudabuild COMPILER ARGUMENTS`, which the compilers of `develop` run too.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
@@ -12,7 +13,10 @@ use crate::base::{Error, Result, ui};
 use crate::config::{Config, MANIFEST, Project, Selection};
 use crate::cuda::Tables;
 use crate::develop::{Guard, advice, variable_without_native};
-use crate::launcher::{Compiler, Ended, Launch, Outcome, Stats, Surroundings, is_compiler, run_watched};
+use crate::launcher::{
+    Compiler, Ended, Launch, Outcome, Stats, Surroundings, is_compile, is_compiler, is_named_like_a_compiler,
+    run_watched,
+};
 
 /// How the nvcc of a `develop` prefix calls us: `__nvcc PREFIX -- ARGUMENTS`.
 const DEVELOPS_NVCC: &str = "__nvcc";
@@ -54,12 +58,16 @@ fn project_config(project: &std::path::Path) -> Result<Config> {
 }
 
 impl Call {
-    pub fn recognise(arguments: &[OsString]) -> Option<Self> {
+    /// `arguments` start with the name that cudabuild was started by.
+    pub fn recognise(arguments: &[OsString], is_command: fn(&OsStr) -> bool) -> Option<Self> {
         let (compiler, arguments) = match arguments {
-            [first, prefix, _, rest @ ..] if first == DEVELOPS_NVCC => {
+            [_, first, prefix, _, rest @ ..] if first == DEVELOPS_NVCC => {
                 (Ok(Compiler::develops_nvcc(prefix.as_ref())), rest)
             }
-            [first, rest @ ..] if is_compiler(first) => (Compiler::find(first.as_ref(), &[]), rest),
+            [link, rest @ ..] if is_named_like_a_compiler(link) => (Compiler::find(link.as_ref(), &[]), rest),
+            [_, first, rest @ ..] if is_compiler(first) || is_compile(first, rest) && !is_command(first) => {
+                (Compiler::find(first.as_ref(), &[]), rest)
+            }
             _ => return None,
         };
         Some(Self { compiler, arguments: arguments.to_vec(), develop: None })
@@ -97,7 +105,12 @@ impl Call {
         if let Some((name, value)) = variable_without_native() {
             // The launcher's steps take the variable from this process, so it starts over.
             let mut again = Command::new(std::env::current_exe()?);
-            let error = context.exec(again.args(std::env::args_os().skip(1)).env(name, value));
+            let error = context.exec(
+                again
+                    .arg0(std::env::args_os().next().unwrap_or_default())
+                    .args(std::env::args_os().skip(1))
+                    .env(name, value),
+            );
             return Err(failed!("cannot start cudabuild: {error}"));
         }
         self.arguments = guard.nvcc_arguments(&self.arguments)?;

@@ -96,7 +96,11 @@ impl Command {
 }
 
 /// Runs a helper process or the launcher, and leaves any other command line to `parse_and_run`.
-pub fn start(arguments: &[OsString], parse_and_run: fn(&[OsString]) -> Result<ExitCode>) -> Result<ExitCode> {
+pub fn start(
+    arguments: &[OsString],
+    is_command: fn(&std::ffi::OsStr) -> bool,
+    parse_and_run: fn(&[OsString]) -> Result<ExitCode>,
+) -> Result<ExitCode> {
     if arguments.get(1).is_some_and(|first| first == sandbox::HELPER) {
         return Ok(sandbox::helper_main(&arguments[2..]));
     }
@@ -122,7 +126,7 @@ pub fn start(arguments: &[OsString], parse_and_run: fn(&[OsString]) -> Result<Ex
         return Ok(ExitCode::from(u8::from(served.is_err())));
     }
     sandbox::jobserver::inherit();
-    match launch::Call::recognise(arguments.get(1..).unwrap_or_default()) {
+    match launch::Call::recognise(arguments, is_command) {
         Some(call) => {
             sandbox::keep_freed_memory();
             call.run()

@@ -54,7 +54,11 @@ fn is_compiler(word: &OsStr) -> bool {
 }
 
 /// A project may name cudabuild as its compiler launcher on every system. Here the compiler runs uncached.
-pub fn start(arguments: &[OsString], parse_and_run: fn(&[OsString]) -> Result<ExitCode>) -> Result<ExitCode> {
+pub fn start(
+    arguments: &[OsString],
+    _: fn(&std::ffi::OsStr) -> bool,
+    parse_and_run: fn(&[OsString]) -> Result<ExitCode>,
+) -> Result<ExitCode> {
     if let [_, compiler, rest @ ..] = arguments
         && is_compiler(compiler)
     {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::super::log::diagnostics;
 use super::front_end::{FrontEnd, Studied, Text};
 use crate::base::{Digest, Facts, Result, blocking};
-use crate::code::{Outline, RunsWhole, Survey, ptx, with_module_id};
+use crate::compiler::text::{Outline, RunsWhole, Survey, ptx, with_module_id};
 use crate::exec::{Alias, Artifact, Step, StepResult};
 use crate::schedule::Task;
 use crate::store::{FileRef, Shelf};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::super::log::diagnostics;
 use crate::base::Result;
-use crate::code::{KernelDefinition, Outline, Survey, Unshown, kernel_definitions, ptx};
+use crate::compiler::text::{KernelDefinition, Outline, Survey, Unshown, kernel_definitions, ptx};
 use crate::exec::{Artifact, Engine, Step, StepResult};
 use crate::plan::Cicc;
 use crate::schedule::Task;

@@ -14,7 +14,7 @@ use self::partial::{MOST_CHANGED, Partial, Surveyed};
 use self::race::{Race, Winner};
 use super::spread::{Settled, tally};
 use crate::base::{Result, blocking};
-use crate::code::{InParts, RunsWhole, edited_kernels, ptx};
+use crate::compiler::text::{InParts, RunsWhole, edited_kernels, ptx};
 use crate::exec::{Alias, Artifact, Shortcuts, StepResult};
 use crate::schedule::{AnyNode, Task};
 use crate::store::Provenance;

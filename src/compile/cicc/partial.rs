@@ -8,8 +8,8 @@ use super::super::spread::{loads, spread};
 use super::earlier::{Earlier, Hashes, kinds_of_warnings};
 use super::front_end::{FrontEnd, Studied, Text};
 use crate::base::{Result, blocking};
-use crate::code::ptx::{Spliced, splice};
-use crate::code::{Choice, InParts, Kernel, Known, LineMoves, OWN_NAMES, Survey, Treatment, true_stub};
+use crate::compiler::text::ptx::{Spliced, splice};
+use crate::compiler::text::{Choice, InParts, Kernel, Known, LineMoves, OWN_NAMES, Survey, Treatment, true_stub};
 use crate::exec::{Artifact, Shortcuts, StepResult};
 use crate::schedule::{Node, Task};
 

@@ -11,7 +11,7 @@ use super::earlier::Hashes;
 use super::front_end::{FrontEnd, Studied, Text};
 use super::partial::{Partial, Surveyed};
 use crate::base::Result;
-use crate::code::InParts;
+use crate::compiler::text::InParts;
 use crate::exec::{Artifact, Shortcuts, StepResult};
 use crate::schedule::{AnyNode, Node, Task};
 

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::base::Result;
-use crate::code::InParts;
-use crate::code::cubin::{Cubin, Lines, Messages, Moved, check_joins, join, retain_movable};
-use crate::code::ptx::Cut;
+use crate::compiler::text::InParts;
+use crate::compiler::text::cubin::{Cubin, Lines, Messages, Moved, check_joins, join, retain_movable};
+use crate::compiler::text::ptx::Cut;
 use crate::exec::{Artifact, Engine, StepResult};
 use crate::schedule::Task;
 use crate::store::Provenance;

@@ -6,24 +6,10 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Platform, Result};
+use crate::compiler::gcc::{GCC, SearchPaths};
+use crate::compiler::nvcc::NVCC;
+use crate::compiler::{Arg, Dialect, Language};
 use crate::fetch::open::{FOR_CLANG, HOME};
-use crate::launcher::read_options;
-
-/// The flags that affect parsing: nvcc's or gcc's spelling of each, and clang's.
-const KEPT: [(&str, &str); 12] = [
-    ("-D", "-D"),
-    ("--define-macro", "-D"),
-    ("-U", "-U"),
-    ("--undefine-macro", "-U"),
-    ("-I", "-I"),
-    ("--include-path", "-I"),
-    ("-isystem", "-isystem"),
-    ("--system-include", "-isystem"),
-    ("-include", "-include"),
-    ("--pre-include", "-include"),
-    ("--std", "-std="),
-    ("-std", "-std="),
-];
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -50,27 +36,16 @@ pub struct Clang {
     standard_library: Vec<String>,
 }
 
-fn kept_flags(arguments: &[String], folder: &Path, depth: usize) -> Result<Vec<String>> {
-    let mut kept = Vec::new();
-    let mut rest = arguments.iter();
-    while let Some(argument) = rest.next() {
-        let mut value_of = |name: &str| match argument.strip_prefix(name)? {
-            "" => rest.next().cloned(),
-            joined => Some(joined.strip_prefix('=').unwrap_or(joined).to_owned()),
-        };
-        if let Some(files) = value_of("--options-file").or_else(|| value_of("-optf"))
-            && depth < 8
-        {
-            for file in files.split(',') {
-                kept.extend(kept_flags(&read_options(&folder.join(file))?, folder, depth + 1)?);
-            }
-        } else if let Some(flags) = value_of("-Xcompiler") {
-            kept.extend(kept_flags(&Vec::from_iter(flags.split(',').map(str::to_owned)), folder, depth + 1)?);
-        } else {
-            kept.extend(KEPT.iter().find_map(|(name, clangs)| Some(format!("{clangs}{}", value_of(name)?))));
-        }
-    }
-    Ok(kept)
+/// The flags that affect parsing, as clang spells them.
+fn kept_flags(dialect: &Dialect, arguments: Vec<String>, folder: &Path) -> Result<Vec<String>> {
+    let args = dialect.flatten(arguments, &mut |path, _| Ok(std::fs::read_to_string(folder.join(path)).ok()))?;
+    let for_clang = |arg: &Arg| match arg.name() {
+        "-D" | "-U" => vec![format!("{}{}", arg.name(), arg.value)],
+        "-I" | "-isystem" | "-include" => arg.values().map(|path| format!("{}{path}", arg.name())).collect(),
+        "-std" => vec![format!("-std={}", arg.value)],
+        _ => Vec::new(),
+    };
+    Ok(args.iter().flat_map(for_clang).collect())
 }
 
 impl Clang {
@@ -78,15 +53,14 @@ impl Clang {
     pub fn new(top: &Path, platform: Platform) -> Result<Self> {
         let triple = platform.triple();
         let gcc = top.join(format!("bin/{}-g++", platform.triple()));
-        let said = Command::new(gcc).args(["-E", "-v", "-x", "c++", "/dev/null"]).env("LC_ALL", "C").output()?.stderr;
-        let said = String::from_utf8_lossy(&said);
-        let searched =
-            said.lines().skip_while(|line| !line.contains("<...>")).filter_map(|line| line.strip_prefix(" /"));
+        let said = Command::new(gcc).args(SearchPaths::question("c++")).env("LC_ALL", "C").output()?.stderr;
+        let searched = SearchPaths::parse(&String::from_utf8_lossy(&said)).unwrap_or_default().include;
         let home = top.join(HOME).display().to_string();
         Ok(Self {
             standard_library: searched
+                .iter()
                 .filter(|one| one.contains("/c++"))
-                .map(|one| format!("-isystem/{one}"))
+                .map(|one| format!("-isystem{one}"))
                 .collect(),
             target: strings![
                 format!("--target={triple}"),
@@ -101,17 +75,18 @@ impl Clang {
 
     pub fn translate(&self, entry: Entry) -> Result<Entry> {
         let given = entry.command.as_deref().and_then(shlex::split).unwrap_or(entry.arguments);
-        let is_cuda =
-            entry.file.extension().is_some_and(|end| end == "cu") || given.windows(2).any(|two| two == ["-x", "cu"]);
+        let language = Language::of(&entry.file.to_string_lossy());
+        let is_cuda = language == Some(Language::Cuda) || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name());
+        let calls_nvcc = given.iter().take(2).any(|program| program.ends_with("nvcc"));
         let cxx = [strings!["clang++", "-nostdinc++"], self.standard_library.clone()].concat();
-        let is_c = !is_cuda && entry.file.extension().is_some_and(|end| end == "c");
+        let is_c = !is_cuda && language == Some(Language::C);
         let mut arguments = if is_c { strings!["clang"] } else { cxx };
         if is_cuda {
             arguments.extend(strings!["-xcuda", "--cuda-host-only", "-nocudalib", "--no-cuda-version-check"]);
             arguments.extend([format!("--cuda-path={}", self.home), format!("-idirafter{}/{FOR_CLANG}", self.home)]);
             arguments.extend(strings!["-Wno-unknown-cuda-version", "-std=c++17"]);
         }
-        arguments.extend(kept_flags(&given, &entry.directory, 0)?);
+        arguments.extend(kept_flags(if is_cuda || calls_nvcc { &NVCC } else { &GCC }, given, &entry.directory)?);
         arguments.extend(self.target.iter().cloned().chain(strings!["-c", entry.file.display()]));
         Ok(Entry { arguments, command: None, ..entry })
     }

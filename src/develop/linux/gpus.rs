@@ -7,19 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::build_folder;
 use super::builds::is_first_in_this_build;
-use super::nvcc_flags::{CUBIN, Codes, NvccFlags};
 use crate::base::{Result, list, ui};
+use crate::compiler::Effects;
+use crate::compiler::nvcc::{Codes, FLAG_VARIABLES, NvccArguments};
 use crate::config::detect_gpus;
 use crate::cuda::{Arches, Capability, Tables};
 use crate::inspect::{Form, fit};
-
-/// nvcc adds their words to every call.
-const VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
-/// Like a cubin, these outputs hold one architecture.
-const FOR_ONE: [&str; 6] = ["-ptx", "--ptx", "-optix-ir", "--optix-ir", "-ltoir", "--ltoir"];
-const LTO: [&str; 4] = ["-dlto", "--dlink-time-opt", "-lto", "--lto"];
-const WITHOUT_LINK: [&str; 10] =
-    ["-c", "--compile", "-dc", "--device-c", "-dw", "--device-w", "-fatbin", "--fatbin", "-lib", "--lib"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Gpus {
@@ -29,17 +22,22 @@ pub struct Gpus {
     warned: Option<PathBuf>,
 }
 
-fn variable(name: &str) -> NvccFlags {
-    NvccFlags::read(std::env::var(name).unwrap_or_default().split_whitespace())
+fn variable(name: &str) -> NvccArguments {
+    NvccArguments::read(std::env::var(name).unwrap_or_default().split_whitespace())
+}
+
+/// A pipe can be read only once, and that is for nvcc to do.
+pub(super) fn read_options(path: &str) -> Option<String> {
+    Path::new(path).is_file().then(|| std::fs::read_to_string(path).ok())?
 }
 
 /// All that nvcc will see.
-fn with_variables(arguments: &[OsString]) -> NvccFlags {
-    let [before, after] = VARIABLES.map(|name| variable(name).into_arguments());
-    NvccFlags::read([&before, arguments, &after].concat()).expanded()
+fn with_variables(arguments: &[OsString]) -> NvccArguments {
+    let [before, after] = FLAG_VARIABLES.map(|name| variable(name).into_words());
+    NvccArguments::read([&before, arguments, &after].concat()).expanded(read_options)
 }
 
-fn is_native_without_gpu(flags: &NvccFlags) -> bool {
+fn is_native_without_gpu(flags: &NvccArguments) -> bool {
     // nvidia-smi also lists the GPUs that are hidden from nvcc.
     let are_hidden = std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|list| list.is_empty() || list.starts_with('-'));
     flags.is_native() && (are_hidden || detect_gpus().is_err())
@@ -47,8 +45,8 @@ fn is_native_without_gpu(flags: &NvccFlags) -> bool {
 
 /// One of nvcc's variables that asks for a GPU which the machine lacks, and its value without that.
 pub fn variable_without_native() -> Option<(&'static str, OsString)> {
-    let name = VARIABLES.into_iter().find(|name| is_native_without_gpu(&variable(name)))?;
-    Some((name, variable(name).without_native().into_arguments().join(" ".as_ref())))
+    let name = FLAG_VARIABLES.into_iter().find(|name| is_native_without_gpu(&variable(name)))?;
+    Some((name, variable(name).without_native().into_words().join(" ".as_ref())))
 }
 
 impl Gpus {
@@ -63,32 +61,33 @@ impl Gpus {
     }
 
     /// `all` is the whole call, of which `own` are the arguments.
-    fn added_to(&self, own: NvccFlags, all: &NvccFlags) -> Vec<OsString> {
+    fn added_to(&self, own: NvccArguments, all: &NvccArguments) -> Vec<OsString> {
         // Beside `-dlto`, a call that compiles takes one `-arch` and no `-gencode`.
-        let compiles_lto = all.has(&LTO) && all.cuda_source().is_some();
-        let is_for_one = all.has(&FOR_ONE) || all.has(&CUBIN);
-        let (added, own) = if compiles_lto && !is_for_one && all.has(&WITHOUT_LINK) && own.has(&LTO) {
-            (self.gencode.iter().map(|flag| flag.replace("code=sm_", "code=lto_")).collect(), own.without(&LTO))
+        let compiles_lto = all.args.has(Effects::LTO) && all.cuda_source().is_some();
+        let is_for_one = all.args.has(Effects::ONE_ARCH);
+        let stops_before_link = all.args.has_any(&["-c", "-dc", "-dw", "-fatbin", "-lib"]);
+        let (added, own) = if compiles_lto && !is_for_one && stops_before_link && own.args.has(Effects::LTO) {
+            (self.gencode.iter().map(|flag| flag.replace("code=sm_", "code=lto_")).collect(), own.without(Effects::LTO))
         } else if compiles_lto || is_for_one {
             (Vec::from_iter(self.only_architecture()), own)
         } else {
             (self.gencode.clone(), own)
         };
-        added.into_iter().map(OsString::from).chain(own.into_arguments()).collect()
+        added.into_iter().map(OsString::from).chain(own.into_words()).collect()
     }
 
     /// Gives the project's architectures to a call that names none, or `native` on a machine with no GPU.
     pub fn complete(&self, arguments: &[OsString]) -> Result<Vec<OsString>> {
-        let (own, all) = (NvccFlags::read(arguments), with_variables(arguments));
-        if all.inputs().next().is_none() {
+        let (own, all) = (NvccArguments::read(arguments), with_variables(arguments));
+        if all.args.inputs().next().is_none() {
             return Ok(arguments.to_vec());
         }
         let here = std::env::current_dir().unwrap_or_default();
-        let is_probe = all.inputs().any(|input| build_folder::is_probe(&here.join(input)));
+        let is_probe = all.args.inputs().any(|input| build_folder::is_probe(&here.join(input)));
         let is_outdated = build_folder::is_outdated(&here, &self.gencode.join(" "));
         let completed = if is_native_without_gpu(&all) {
-            self.added_to(if own.is_native() { own } else { own.expanded() }.without_native(), &all)
-        } else if !all.names_architecture() {
+            self.added_to(if own.is_native() { own } else { own.expanded(read_options) }.without_native(), &all)
+        } else if !all.args.has(Effects::ARCHITECTURE) {
             self.added_to(own, &all)
         } else if is_outdated && !is_probe && !self.agrees_with(&all.codes()) {
             let error = failed!(
@@ -106,10 +105,10 @@ impl Gpus {
     }
 
     fn agrees_with(&self, codes: &Codes) -> bool {
-        codes.is_empty() || *codes == NvccFlags::read(&self.gencode).codes()
+        codes.is_empty() || *codes == NvccArguments::read(&self.gencode).codes()
     }
 
-    fn warn_of_gaps(&self, call: &NvccFlags, warned: &Path) -> Result<()> {
+    fn warn_of_gaps(&self, call: &NvccArguments, warned: &Path) -> Result<()> {
         let Some(source) = call.cuda_source().filter(|_| !call.names_every_gpu()) else { return Ok(()) };
         let mut codes = call.codes();
         if call.is_native() {

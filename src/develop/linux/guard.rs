@@ -10,16 +10,17 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::build_folder::AFRESH;
-use super::gpus::Gpus;
-use super::nvcc_flags::NvccFlags;
+use super::gpus::{Gpus, read_options};
 use crate::base::{Digest, Result, files};
+use crate::compiler::gcc::GCC;
+use crate::compiler::nvcc::{NVCC, NvccArguments};
+use crate::compiler::{Args, Effects};
 use crate::cuda::Arches;
 use crate::launcher::Compiler;
 use crate::store::{Store, access};
 
 /// A stamp is an empty header.
 const STAMP: &str = "h";
-const DEPFILE_FLAGS: [&str; 3] = ["-M", "--generate-dependencies", "--generate-nonsystem-dependencies"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Guard {
@@ -55,27 +56,21 @@ fn make_old(store: &Store, stamp: &Path) -> Result<()> {
     Ok(())
 }
 
-fn asks_for_depfile(arguments: &[OsString]) -> bool {
-    let asks = |word: &str| DEPFILE_FLAGS.iter().any(|flag| word.trim_start_matches("-Wp,").starts_with(flag));
-    arguments.iter().filter_map(|word| word.to_str()).any(asks)
-}
-
 /// gcc uses a precompiled header only if nothing is included before it.
-fn may_find_precompiled_header(arguments: &[OsString]) -> bool {
-    let named = arguments
-        .iter()
-        .filter_map(|word| word.to_str())
-        .map(|word| word.trim_start_matches("-iquote").trim_start_matches("-I"));
-    let directories = named.map(Path::new).filter_map(|path| if path.is_file() { path.parent() } else { Some(path) });
+fn may_find_precompiled_header(args: &Args) -> bool {
+    let named = args.iter().filter(|arg| arg.is_input() || arg.has(Effects::SEARCHES | Effects::INCLUDES));
+    let directories = named
+        .map(|arg| Path::new(&arg.value))
+        .filter_map(|path| if path.is_file() { path.parent() } else { Some(path) });
     directories.chain([Path::new(".")]).any(|directory| files_in(directory, "gch").is_ok_and(|found| !found.is_empty()))
 }
 
 /// Older Mesons have ninja read a depfile beside each object, and never ask nvcc for it.
 fn mesons_depfile(arguments: &[OsString]) -> Option<String> {
-    let call = NvccFlags::read(arguments).expanded();
-    let object = call.output().filter(|object| object.contains(".p/") && Path::new("meson-private").is_dir())?;
-    let depfile = (call.has(&["-c"]) && call.cuda_source().is_some()).then(|| format!("{object}.d"));
-    depfile.filter(|_| !asks_for_depfile(&call.into_arguments()))
+    let call = NvccArguments::read(arguments).expanded(read_options);
+    let object = call.args.last("-o").filter(|object| object.contains(".p/") && Path::new("meson-private").is_dir())?;
+    let depfile = (call.args.has_any(&["-c"]) && call.cuda_source().is_some()).then(|| format!("{object}.d"));
+    depfile.filter(|_| !call.args.has(Effects::DEPFILE))
 }
 
 impl Guard {
@@ -121,10 +116,9 @@ impl Guard {
         let stamp = self.stamp(compiler);
         // nvcc would split the path at a comma.
         let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
-        match can_include
-            && asks_for_depfile(arguments)
-            && (compiler.is_nvcc() || !may_find_precompiled_header(arguments))
-        {
+        let (dialect, words) = (if compiler.is_nvcc() { &NVCC } else { &GCC }, arguments.iter());
+        let args = dialect.flatten(words.map(|word| word.to_string_lossy()), &mut |_, _| Ok(None)).unwrap_or_default();
+        match can_include && args.has(Effects::DEPFILE) && (compiler.is_nvcc() || !may_find_precompiled_header(&args)) {
             true => vec!["-include".into(), stamp.into()],
             false => Vec::new(),
         }

@@ -8,7 +8,6 @@ pub mod editor;
 mod gpus;
 mod guard;
 mod note;
-mod nvcc_flags;
 mod other_caches;
 
 pub use advice::advice;

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::gcc::SearchPaths;
 use crate::base::Result;
+use crate::compiler::gcc::SearchPaths;
 use crate::inputs::Directives;
 use crate::inspect::Linkage;
 use crate::store::{Entry, FileRef, Listing};

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::mounted::{Mounted, Place};
 use crate::base::Result;
+use crate::compiler::gcc::LINKER;
 
 /// What `libm.a`, `libm.so` and `libm.so.6` share.
 fn stem(name: &str) -> &str {
@@ -18,9 +19,7 @@ fn named_by_flag(value: &str) -> String {
 }
 
 pub(super) fn asked_for(words: &[&str]) -> Vec<String> {
-    let apart = words.windows(2).filter(|pair| pair[0] == "-l").map(|pair| pair[1]);
-    let joined = words.iter().filter_map(|word| word.strip_prefix("--library=").or(word.strip_prefix("-l")));
-    joined.chain(apart).map(named_by_flag).collect()
+    LINKER.parse(words.iter().copied()).values("-l").map(named_by_flag).collect()
 }
 
 /// Selects each of `names` in all its forms, with what its linker scripts and shared libraries name in turn.

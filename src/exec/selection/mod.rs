@@ -19,6 +19,7 @@ use mounted::{Mounted, Place};
 use super::needs::Needs;
 use super::step::Step;
 use crate::base::{Result, unique};
+use crate::compiler::gcc::PREDEFINED;
 use crate::fetch::LOADER;
 use crate::inputs::{Snapshot, missing_names};
 use crate::store::Store;
@@ -53,7 +54,7 @@ impl Selector<'_> {
             gcc.select_programs(&mut self.mounted, &["as"]);
         }
         // Any word may follow an `-include`.
-        let given = headers.iter().chain(&self.words).chain(&[gcc::PREDEFINED]);
+        let given = headers.iter().chain(&self.words).chain(&[PREDEFINED]);
         let mut names: Vec<String> = given.map(|name| name.to_string()).collect();
         if let Some(snapshot) = self.snapshot {
             names.extend(snapshot.header_names()?);

@@ -192,7 +192,7 @@ fn what_no_record_can_cover_never_hits() {
         ("int a;", "script/gcc", "passed: the compiler is an unknown script"),
         ("int a;", "other/gcc gcc", "passed: the compiler is a link to another program"),
         ("int a;", "/usr/bin/env gcc", "passed: the compiler is not nvcc or gcc"),
-        ("int f(void) { return 1; }", "gcc --coverage", "passed: it has --coverage"),
+        ("int f(void) { return 1; }", "gcc --coverage -fcallgraph-info", "passed: it has -fcallgraph-info"),
     ] {
         project.write("a.c", source);
         for _ in 0..2 {

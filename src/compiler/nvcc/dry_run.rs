@@ -8,6 +8,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::flags::{CICC, PTXAS};
+use crate::base::Version;
+use crate::compiler::Effects;
 use crate::cuda::Capability;
 
 pub const STEM: &str = "CUDABUILD_FILE";
@@ -72,6 +75,15 @@ impl PhaseKind {
 
     pub fn is_heavy(self) -> bool {
         matches!(self, Self::Cicc | Self::Ptxas | Self::Nvlink)
+    }
+
+    /// Whether this call of the phase writes the paths and lines of the sources into its output.
+    pub fn records_lines(self, argv: &[String]) -> bool {
+        match self {
+            Self::Cicc => CICC.parse(argv).has(Effects::DEBUG),
+            Self::Ptxas => PTXAS.parse(argv).has(Effects::DEBUG),
+            _ => false,
+        }
     }
 
     fn of(argv: &[String]) -> Option<Self> {
@@ -174,21 +186,15 @@ fn is_compiler(program: &str) -> bool {
     ["g++", "c++", "cc"].iter().any(|end| name.ends_with(end))
 }
 
-pub(super) fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str> {
+pub fn value_after<'a>(argv: &'a [String], flag: &str) -> Option<&'a str> {
     let joined = argv.iter().find_map(|argument| argument.strip_prefix(flag)?.strip_prefix('='));
     joined.or_else(|| Some(argv.get(argv.iter().position(|argument| argument == flag)? + 1)?.as_str()))
 }
 
-pub(super) fn set_value(argv: &mut [String], flag: &str, value: &str) {
+pub fn set_value(argv: &mut [String], flag: &str, value: &str) {
     if let Some(old) = argv.iter_mut().skip_while(|argument| *argument != flag).nth(1) {
         value.clone_into(old);
     }
-}
-
-/// Whether a call of `cicc` or `ptxas` writes the paths and lines of the sources into its output.
-pub fn records_lines(argv: &[String]) -> bool {
-    let flags = ["-g", "-generate-line-info", "--generate-line-info", "-lineinfo"];
-    argv.iter().any(|argument| flags.contains(&argument.as_str()))
 }
 
 fn arch_of(kind: PhaseKind, argv: &[String]) -> Option<Arch> {
@@ -212,7 +218,7 @@ impl Made {
         let renames = match kind {
             PhaseKind::Preprocess | PhaseKind::Cudafe | PhaseKind::Cicc => true,
             // With debug information, ptxas writes its files' names into the cubin.
-            PhaseKind::Ptxas => !records_lines(argv),
+            PhaseKind::Ptxas => !kind.records_lines(argv),
             _ => false,
         };
         let local = |name: &str| if renames { without_arch(name) } else { name.to_owned() };
@@ -277,6 +283,16 @@ impl Script {
             script.phases.push(made.phase(kind, &argv).ok_or_else(unknown)?);
         }
         if script.phases.is_empty() { Err("an empty plan".to_owned()) } else { Ok(script) }
+    }
+
+    pub fn defined(&self, name: &str) -> Option<&str> {
+        let mut preprocessors = self.phases.iter().filter(|phase| phase.kind == PhaseKind::Preprocess);
+        preprocessors.find_map(|phase| value_after(&phase.argv, &format!("-D{name}")))
+    }
+
+    pub fn release(&self) -> Option<Version> {
+        let part = |name| self.defined(&format!("__CUDACC_VER_{name}__"));
+        [part("MAJOR")?, part("MINOR")?, part("BUILD")?].join(".").parse().ok()
     }
 
     /// Removes a macro's definitions from every phase, and returns their values, less the empty ones.

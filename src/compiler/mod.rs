@@ -1,0 +1,12 @@
+//! What each compiler's command line means, and the files between its phases. Nothing here touches the machine.
+
+mod args;
+mod flag;
+pub mod gcc;
+mod language;
+pub mod nvcc;
+pub mod text;
+
+pub use args::{Arg, Args, Dialect};
+pub use flag::Effects;
+pub use language::{Language, is_header};
