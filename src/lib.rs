@@ -13,11 +13,12 @@ mod config;
 mod cuda;
 mod develop;
 mod fetch;
+mod includes;
 mod init;
-mod inputs;
 mod inspect;
 mod lock;
 mod setup;
+mod sources;
 mod store;
 
 // These build in a sandbox, or serve what does.

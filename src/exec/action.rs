@@ -12,8 +12,8 @@ use super::selection::{Contents, Kind, SHELL, Selection};
 use super::step::Step;
 use crate::base::{Digest, Result, guard};
 use crate::fetch::{LOADER, on_locked_loader};
-use crate::inputs::{Snapshot, Staged};
 use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function};
+use crate::sources::{Snapshot, Staged};
 use crate::store::{Shelf, Store};
 
 /// Where a step's root lies in the input root. Some workers make the input root `/`, and mount over its `tmp`.

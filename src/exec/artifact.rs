@@ -8,9 +8,9 @@ use serde::{Serialize, Serializer};
 use tokio::sync::OnceCell;
 
 use crate::base::{Digest, Error, Facts, Kind, Result, files};
-use crate::inputs::SourceFile;
 use crate::remote::Blob;
 use crate::schedule::Node;
+use crate::sources::SourceFile;
 use crate::store::{FileRef, Provenance, Store, Temp};
 
 /// By their paths in a step's root.

@@ -14,8 +14,9 @@ use super::history::Run;
 use super::request::Request;
 use crate::base::{RelPath, Result, blocking, files, list, ui};
 use crate::cache::Caches;
-use crate::inputs::{Tracked, Tracker, Wanted, parse_depfile};
+use crate::includes::parse_depfile;
 use crate::remote::{self, Answer, Client, Function};
+use crate::sources::{Tracked, Tracker, Wanted};
 use crate::store::{Provenance, Reads, Store};
 
 /// After this many steps in a row that failed there and worked here, the cluster gets no more.

@@ -16,8 +16,8 @@ use super::records::{Trace, TracedRecord};
 use super::step::{Keep, Mount, Step, StepResult};
 use crate::base::os::keeper;
 use crate::base::{Kind, Result, guard, ui};
-use crate::inputs::{Snapshot, Wanted};
 use crate::schedule::{Need, Node, Slot, Task};
+use crate::sources::{Snapshot, Wanted};
 use crate::store::{Demand, Reads};
 
 /// What a step is assumed to need before it has ever run.

@@ -20,8 +20,8 @@ use super::step::Mount;
 use super::step::Step;
 use crate::base::{Digest, Error, Kind, Result, blocking};
 use crate::fetch::Fetcher;
-use crate::inputs::{Tracker, Wanted};
 use crate::schedule::{self, Capacity, Task};
+use crate::sources::{Tracker, Wanted};
 use crate::store::{FileRef, Queue, Store};
 
 /// When a step may be skipped on evidence that it would repeat an earlier output.

@@ -12,7 +12,7 @@ use super::history::Run;
 use super::request::Request;
 use super::step::Step;
 use crate::base::{Error, Result, files};
-use crate::inputs::{Snapshot, Wanted};
+use crate::sources::{Snapshot, Wanted};
 use crate::store::{Provenance, Reads};
 
 /// A step with all that it needs at hand.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::label::Label;
 use crate::base::{Digest, Facts, Result, guard};
-use crate::inputs::Wanted;
+use crate::sources::Wanted;
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -155,7 +155,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inputs::testing::Folder;
+    use crate::sources::testing::Folder;
 
     #[tokio::test]
     async fn builds_that_overlap_keep_each_others_runs() {

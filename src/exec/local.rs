@@ -17,7 +17,8 @@ use super::needs::Needs;
 use super::sandbox::{self, FROM_ELSEWHERE, Mode};
 use super::step::{Keep, Step};
 use crate::base::{Result, blocking, files, ui, unique};
-use crate::inputs::{INPUTS, PROJECT, Tracked, Tracker, outside, parse_depfile};
+use crate::includes::parse_depfile;
+use crate::sources::{INPUTS, PROJECT, Tracked, Tracker, outside};
 use crate::store::{FileRef, Provenance, Reads, Reuse, Store, Temp};
 
 const REMOVALS_AT_ONCE: usize = 4;

@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use super::label::Label;
 use crate::base::{Digest, Error, Facts, Kind, Result, guard, ui};
 use crate::cache::Caches;
-use crate::inputs::View;
+use crate::sources::View;
 use crate::store::{FileRef, Id, Provenance, Reads, Record, Store};
 
 /// Each download holds a lock and a file open.

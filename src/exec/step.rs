@@ -13,7 +13,7 @@ use super::needs::Needs;
 use super::records::{Answers, CacheQuery, Trace};
 use crate::base::{Digest, Facts, Platform, Result};
 use crate::fetch::Prefix;
-use crate::inputs::{FlagUse, Reading};
+use crate::sources::{FlagUse, Reading};
 use crate::store::Provenance;
 
 /// Raise this when a step with the same facts could give other bytes.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::{RelPath, Result, ui};
-use crate::inputs::{Walker, Workspace};
+use crate::sources::{Walker, Workspace};
 use crate::store::{Stamps, Store};
 
 pub const SOURCES: [&str; 6] = ["cu", "c", "cc", "cpp", "cxx", "c++"];

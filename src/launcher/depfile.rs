@@ -59,7 +59,7 @@ pub fn with_prerequisite(text: &[u8], path: &str) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inputs::parse_depfile;
+    use crate::includes::parse_depfile;
 
     #[test]
     fn an_added_prerequisite_joins_the_first_rule() {

@@ -15,11 +15,12 @@ use memchr::{memmem, memrchr};
 use rustix::fs::CWD;
 
 use super::compiler::Compiler;
-use super::present::{Inode, Names, find, join};
+use super::probes::{Inode, Names, find};
 use super::real_paths::RealPaths;
 use super::roots::Roots;
 use crate::base::{Digest, Error, Facts, Kind, Result, ui};
 use crate::exec::{Answers, limits};
+use crate::includes::join;
 use crate::store::{Question, Reads, Shelf, Stamps, Store, is_untouched};
 
 /// A file system that keeps no fractions of a second may round a time down by this much.

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use super::call::Call;
 use super::depfile::for_make;
 use super::disk::changed_since;
+use super::headers::{Found, Search};
 use super::host_compiler::HostCompiler;
 use super::job::{Done, Job, Made, Request};
 use super::listings::{Left, Listings};
-use super::lookups::{Found, Search, directory_of};
 use super::outputs::{self, Destination};
 use super::preprocessed::Preprocessed;
 use super::stats::Outcome;
 use crate::base::{Digest, Result, ui};
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
 use crate::exec::{Artifact, Trace};
+use crate::includes::directory_of;
 use crate::store::{Question, Reads};
 
 /// As `realize` names the step of a C or C++ source.

@@ -9,10 +9,10 @@ use futures::future::try_join_all;
 use super::compiler::{Compiler, Family};
 use super::disk::Disk;
 use super::libraries::Libraries;
-use super::present::join;
 use crate::base::{Digest, Facts, Result, unique};
 use crate::compiler::Language;
 use crate::compiler::gcc::{GccFlags, SearchPaths};
+use crate::includes::join;
 use crate::store::Question;
 
 pub struct HostCompiler {

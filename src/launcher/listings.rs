@@ -6,7 +6,7 @@ use crate::base::Result;
 use crate::compiler::Effects;
 use crate::compiler::gcc::GccFlags;
 use crate::exec::Artifact;
-use crate::inputs::parse_depfile;
+use crate::includes::parse_depfile;
 use crate::store::Store;
 
 const NAMES: [&str; 3] = ["object.o", "headers.d", "assembled.d"];

@@ -6,10 +6,10 @@ use crate::config::{Command, Target};
 use crate::cuda::Arches;
 use crate::exec::{Artifact, Label, Mount, ROOT, Step, UserCommand};
 use crate::fetch::open::User;
-use crate::inputs::{INPUTS, SourceFile};
 use crate::lock::{Lock, Resolution};
 use crate::setup::environment;
 use crate::setup::split_path;
+use crate::sources::{INPUTS, SourceFile};
 
 /// Where the executable targets among a command's tools lie in its root.
 const PROGRAMS: &str = "programs";

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 use crate::base::{RelPath, Result};
 use crate::compiler::{Arg, Dialect, Effects};
-use crate::inputs::{FlagUse, INPUTS, PROJECT, names_in_flag};
+use crate::includes::names_in_flag;
+use crate::sources::{FlagUse, INPUTS, PROJECT};
 
 /// The ways to write a step's root.
 const ROOTS: [&str; 2] = ["/proc/self/cwd/", "/work/"];

@@ -10,7 +10,7 @@ use crate::compiler::gcc::{self, GCC};
 use crate::compiler::nvcc::NVCC;
 use crate::compiler::{Arg, Dialect, Effects, Language};
 use crate::exec::Artifact;
-use crate::inputs::{FlagUse, View};
+use crate::sources::{FlagUse, View};
 
 /// One compiler's flags, and what they make it consult.
 #[derive(Clone, Serialize)]

@@ -17,10 +17,10 @@ use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, DRIVER};
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, limits, request_key};
 use crate::fetch::open::room_for_search_path;
-use crate::inputs::{FlagUse, SourceFile};
 use crate::inspect::Built;
 use crate::setup::Dependencies;
 use crate::setup::split_path;
+use crate::sources::{FlagUse, SourceFile};
 
 const LIST: &str = "tmp/inputs";
 const REPLACEABLE: &str = "tmp/replaceable";

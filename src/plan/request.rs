@@ -17,11 +17,12 @@ use crate::compiler::nvcc::{
 use crate::compiler::text::{Distinction, source_tokens};
 use crate::cuda::Tested;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
-use crate::inputs::{PROJECT, Reading, SourceFile, View, spliced};
+use crate::includes::spliced;
+use crate::sources::{PROJECT, Reading, SourceFile, View};
 use crate::store::{Provenance, Reuse};
 
 /// Raise this when the same request would be planned as other steps.
-pub(super) const PLANNER: &str = "9";
+pub(super) const PLANNER: &str = "10";
 
 pub(super) const TIMESTAMP: [&str; 2] =
     ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];
@@ -362,7 +363,7 @@ pub fn stem_of(source: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::inputs::testing::Folder;
+    use crate::sources::testing::Folder;
 
     fn request(folder: &Folder, change: impl FnOnce(&mut CompileOptions, &mut DeviceCode)) -> CompileRequest {
         let view = folder.view(&[]);

@@ -9,8 +9,8 @@ use globset::GlobSet;
 use crate::base::{Error, RelPath, Result, Spanned, glob, guard, nearest, ui};
 use crate::compiler::is_header;
 use crate::config::Target;
-use crate::inputs::{INPUTS, Matches, PROJECT, Place, SourceFile, View, Walker};
 use crate::setup::split_path;
+use crate::sources::{INPUTS, Matches, PROJECT, Place, SourceFile, View, Walker};
 
 /// A larger file with no extension is a program or data.
 const LARGEST_BARE_HEADER: u64 = 4 << 20;

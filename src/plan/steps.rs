@@ -11,8 +11,8 @@ use crate::base::Result;
 use crate::compiler::nvcc::{Arch, Names, Phase, PhaseKind, Script, Wire};
 use crate::cuda::{Suffix, Tested};
 use crate::exec::{Artifact, Keep, Label, Step};
-use crate::inputs::FlagUse;
 use crate::inspect::PARTIAL_MARK;
+use crate::sources::FlagUse;
 use crate::store::{Provenance, Reuse};
 
 pub const MODULE_ID: &str = "tmp/module-id";

@@ -12,12 +12,12 @@ use crate::base::{Error, Kind, Result, guard, ui};
 use crate::compile::Service;
 use crate::config::{Target, TargetKind};
 use crate::exec::Engine;
-use crate::inputs::{Walker, Workspace};
 use crate::lock::Lock;
 use crate::plan::{Compile, Link, Roots, Toolchain};
 use crate::schedule::{Node, Task};
 use crate::setup::Setup;
 use crate::setup::split_path;
+use crate::sources::{Walker, Workspace};
 use crate::store::Stamps;
 
 /// One kind of node, by target.

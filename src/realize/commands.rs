@@ -9,9 +9,9 @@ use super::outcomes::{CommandResult, TargetResult, result_folder};
 use crate::base::{Error, Facts, Kind, Result, ui};
 use crate::config::{Target, TargetKind};
 use crate::exec::{Label, Mount, Step, StepResult, TracedRecord};
-use crate::inputs::SourceFile;
 use crate::plan::{CommandRequest, Linkable, Program, Roots};
 use crate::schedule::{Node, Task};
+use crate::sources::SourceFile;
 use crate::store::Store;
 
 /// A guess for a command that has never run. Sources may be waiting for it, so it had better start early.

@@ -15,10 +15,10 @@ use super::ship::shippable;
 use crate::base::{Facts, Result, guard, list, ui, unique};
 use crate::config::{Location, MANIFEST, PYPROJECT, Target};
 use crate::exec::Artifact;
-use crate::inputs::{PROJECT, SourceFile};
 use crate::plan::Link;
 use crate::schedule::Task;
 use crate::setup::split_path;
+use crate::sources::{PROJECT, SourceFile};
 use crate::store::{FileRef, Id, MARK, Root};
 
 /// What went into a build.

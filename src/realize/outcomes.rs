@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::base::Version;
 use crate::exec::{Artifact, Trace};
-use crate::inputs::{Place, SourceFile};
 use crate::plan::Linkable;
+use crate::sources::{Place, SourceFile};
 use crate::store::FileRef;
 
 #[derive(Clone, Default)]

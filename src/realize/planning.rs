@@ -6,9 +6,9 @@ use super::build::Build;
 use crate::base::{Platform, Result, ui};
 use crate::config::{Target, TargetKind};
 use crate::exec::{Label, Step};
-use crate::inputs::FlagUse;
 use crate::plan::{Compile, CompileSettings, Link, PythonSettings, Roots, TargetFlags};
 use crate::schedule::{Node, Task};
+use crate::sources::FlagUse;
 
 impl Build {
     pub fn compile_plan(self: &Arc<Self>, target: &Target) -> Node<Arc<Compile>> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::base::Result;
 use crate::compiler::gcc::SearchPaths;
-use crate::inputs::Directives;
+use crate::includes::Directives;
 use crate::inspect::Linkage;
 use crate::store::{Entry, FileRef, Listing};
 

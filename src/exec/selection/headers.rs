@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::mounted::{Mounted, Place};
 use crate::base::Result;
-use crate::inputs::Presence;
+use crate::includes::Presence;
 
 /// A header by its name in a directory. If that is a link, gcc still looks beside the link for what it includes.
 type Found = (Place, String);

@@ -21,7 +21,7 @@ use super::step::Step;
 use crate::base::{Result, unique};
 use crate::compiler::gcc::PREDEFINED;
 use crate::fetch::LOADER;
-use crate::inputs::{Snapshot, missing_names};
+use crate::sources::{Snapshot, missing_names};
 use crate::store::Store;
 
 pub const SHELL: &str = "tools/bin/bash";

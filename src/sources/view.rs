@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::directives::may_answer;
 use super::file::SourceFile;
 use super::glob::Walker;
 use super::workspace::{Directory, Entry, Place};
 use crate::base::{Digest, Facts, Kind, Result, guard};
 use crate::compiler::{Language, is_header};
+use crate::includes::may_answer;
 use crate::store::Reads;
 
 /// Where the project's files, and each input's, lie in a step's root.

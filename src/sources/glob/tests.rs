@@ -1,7 +1,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use super::*;
-use crate::inputs::testing::Folder;
+use crate::sources::testing::Folder;
 
 fn find(folder: &Folder, glob: &str) -> Matches {
     let (walker, project) = folder.open();

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::directives::Directives;
 use crate::base::{Digest, Error, Hashing, Kind, Result, files};
+use crate::includes::Directives;
 use crate::store::{Provenance, Stamps, Store, Temp, secret_key};
 
 /// A file, whichever links lead to it.

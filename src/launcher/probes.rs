@@ -6,18 +6,10 @@ use std::os::fd::AsFd;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::includes::join;
+
 /// A directory of more bytes than this takes longer to list than its names take to try.
 const LARGE: i64 = 32 << 10;
-
-pub fn join(directory: &str, name: &str) -> String {
-    if name.starts_with('/') || directory.is_empty() {
-        name.to_owned()
-    } else if directory.ends_with('/') {
-        format!("{directory}{name}")
-    } else {
-        format!("{directory}/{name}")
-    }
-}
 
 /// A file's device and number.
 pub type Inode = (u64, u64);

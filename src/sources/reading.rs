@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::directives::names_in_flag;
 use super::file::SourceFile;
 use super::view::View;
+use crate::compiler::gcc::{GCC, as_header};
+use crate::includes::names_in_flag;
 use crate::store::Reads;
 
 /// What the user's flags make a tool consult beyond what its depfiles list, and write beyond its output.
@@ -42,7 +43,9 @@ pub struct Reading {
     pub source: Option<SourceFile>,
     /// What it asks for whatever that file holds.
     pub(super) asked: Reads,
-    pub(super) forced_includes: BTreeSet<String>,
+    pub(super) forced_includes: Vec<String>,
+    /// Its `-D` flags, as the lines of a header.
+    pub(super) defines: String,
 }
 
 impl Reading {
@@ -52,7 +55,8 @@ impl Reading {
         for argument in argv {
             names_in_flag(argument, &mut asked);
         }
-        Self { view, source, asked, forced_includes: flags.forced_includes.clone() }
+        let defines = as_header(GCC.parse(argv.iter().chain(&flags.words)).values("-D"));
+        Self { view, source, asked, forced_includes: flags.forced_includes.iter().cloned().collect(), defines }
     }
 
     /// For a tool whose depfiles cannot be relied on.

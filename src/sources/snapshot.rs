@@ -7,11 +7,11 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::directives::{HeaderName, suffixes};
 use super::file::SourceFile;
 use super::reading::Reading;
 use super::view::{INPUTS, Located, PROJECT};
 use crate::base::{Result, files};
+use crate::includes::{HeaderName, suffixes};
 use crate::store::Reads;
 
 /// Links can give one header endless paths.

@@ -67,7 +67,7 @@ fn note_extensions(line: &str) -> impl Iterator<Item = String> {
 }
 
 /// The ways that an `#include` may have spelt a path.
-pub(super) fn suffixes(path: &str) -> impl Iterator<Item = &str> {
+pub fn suffixes(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(at, _)| &path[at + 1..]).chain([path])
 }
 

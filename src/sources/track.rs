@@ -1,16 +1,14 @@
 //! From a finished compile's depfiles to the lookups that it made, and whether its snapshot answered them truly.
-//!
-//! A depfile lists what was found. The lookups that failed are worked out from the include lines of those files.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::directives::{Directives, HeaderName, may_answer, suffixes};
-use super::presence::Presence;
 use super::snapshot::{Snapshot, Wanted};
-use super::view::{INPUTS, Located, PROJECT};
+use super::view::{INPUTS, Located, PROJECT, View};
 use crate::base::{Error, RelPath, Result, guard};
+use crate::compiler::gcc::PREDEFINED;
+use crate::includes::{CommandLine, Directives, Files, Lookups, Opened, directory_of, may_answer, suffixes};
 use crate::store::{Provenance, Reads};
 
 pub enum Tracked {
@@ -20,8 +18,8 @@ pub enum Tracked {
     FellShort(Wanted),
 }
 
-/// A file that a compile opened.
-struct Opened<'a> {
+/// A file that a depfile lists.
+struct Listed<'a> {
     spelt: &'a str,
     /// `None` for a header of the toolchain or of a locked library.
     own: Option<Located>,
@@ -67,7 +65,7 @@ impl Tracker {
         snapshot: &Snapshot,
         mounts: &[(String, PathBuf)],
         spelt: &'a str,
-    ) -> Result<Option<Opened<'a>>> {
+    ) -> Result<Option<Listed<'a>>> {
         let relative = spelt.strip_prefix("/proc/self/cwd/").unwrap_or(spelt);
         let path: RelPath = relative.parse().map_err(|_| outside(spelt))?;
         if let Some((PROJECT | INPUTS, _)) = path.as_str().split_once('/') {
@@ -76,7 +74,7 @@ impl Tracker {
             };
             let is_scanned = snapshot.is_scanned(&located.file.path);
             let directives = if is_scanned { located.file.directives()? } else { Arc::default() };
-            return Ok(Some(Opened { spelt, own: Some(located), directives }));
+            return Ok(Some(Listed { spelt, own: Some(located), directives }));
         }
         // After a link, `..` leads elsewhere than the text suggests.
         let on_disk = |path: &Path| {
@@ -85,7 +83,7 @@ impl Tracker {
         };
         let Some(plain) = on_disk(path.as_ref()) else { return Ok(None) };
         let file = if plain.exists() { plain } else { on_disk(relative.as_ref()).unwrap_or(plain) };
-        Ok(Some(Opened { spelt, own: None, directives: self.locked_header(file)? }))
+        Ok(Some(Listed { spelt, own: None, directives: self.locked_header(file)? }))
     }
 
     /// `listed` is what the depfiles list, and `mounts` are the locked directories, by their paths in the step's root.
@@ -95,7 +93,7 @@ impl Tracker {
         for spelt in listed {
             opened.extend(self.open(snapshot, mounts, spelt)?);
         }
-        let mut reads = lookups(snapshot, &opened)?;
+        let mut reads = reads_of(snapshot, mounts, &opened)?;
         for start in &reads.prefixes {
             let files = view.starting_with(start, &snapshot.reading.asked)?;
             reads.files.extend(files.into_iter().map(|file| file.path));
@@ -154,69 +152,101 @@ impl Tracker {
     }
 }
 
-fn lookups(snapshot: &Snapshot, opened: &[Opened]) -> Result<Reads> {
-    let mut reads = snapshot.reading.asked.clone();
-    let paths: HashSet<&str> = opened.iter().map(|file| file.spelt).collect();
-    let found: HashSet<&str> = paths.iter().flat_map(|path| suffixes(path)).collect();
-    let own = || opened.iter().filter_map(|file| Some((file.own.as_ref()?, &file.directives)));
-    // A name in a macro is looked for beside whichever file uses the macro.
-    let mut macro_names = reads.names.clone();
-    for Opened { spelt, own, directives } in opened {
-        let directory = own.as_ref().map_or(spelt.rsplit_once('/').map_or("", |(above, _)| above), Located::directory);
-        for HeaderName { name, is_quoted } in &directives.included {
-            let beside = format!("{directory}/{name}");
-            let is_searched = match own {
-                Some(_) => !is_quoted || snapshot.reading.view.locate(&beside)?.is_none(),
-                // Most branches of a locked header are never taken, and one that is leaves its file in the depfile.
-                None => found.contains(name.as_str()) && !(*is_quoted && paths.contains(beside.as_str())),
-            };
-            if is_searched {
-                reads.names.insert(name.clone());
-            }
-            if own.is_some() && *is_quoted {
-                reads.paths.insert(beside);
-            }
+/// The files of a step's root. The include path is not known in full, so a name is matched with the tails of paths.
+struct Root<'a> {
+    view: &'a View,
+    paths: HashSet<&'a str>,
+    locked: HashSet<&'a str>,
+    /// All that the user's files name, and the tails of all paths. Most branches of a locked header are never taken, and
+    /// one that is leaves its file in the depfile.
+    taken: HashSet<&'a str>,
+    /// What include lines and flags spell out.
+    named: HashSet<&'a str>,
+}
+
+impl<'a> Root<'a> {
+    fn new(snapshot: &'a Snapshot, listed: &'a [Listed]) -> Self {
+        let own = listed.iter().filter(|file| file.own.is_some());
+        let own_names = own.flat_map(|file| file.directives.names()).map(|header| header.name.as_str());
+        let included = listed.iter().flat_map(|file| &file.directives.included).map(|header| header.name.as_str());
+        Self {
+            view: &snapshot.reading.view,
+            paths: listed.iter().map(|file| file.spelt).collect(),
+            locked: listed.iter().filter(|file| file.own.is_none()).map(|file| file.spelt).collect(),
+            taken: listed
+                .iter()
+                .flat_map(|file| suffixes(file.spelt).chain(suffixes(file.path())))
+                .chain(own_names)
+                .collect(),
+            named: included
+                .chain(snapshot.reading.forced_includes.iter().map(String::as_str))
+                .chain([PREDEFINED])
+                .collect(),
         }
-        reads.names.extend(directives.tested.iter().chain(&directives.defined).map(|one| one.name.clone()));
-        reads.names.extend(directives.note_extensions.iter().cloned());
-        reads.has_incbin |= directives.has_incbin;
-        if let Some(located) = own {
-            reads.files.insert(located.name.clone());
-            reads.paths.extend(directives.tested.iter().map(|one| format!("{directory}/{}", one.name)));
-            macro_names.extend(directives.defined.iter().map(|one| one.name.clone()));
-            reads.any_name |= directives.has_computed_test;
-        }
-    }
-    let presence = Presence::of(&Vec::from_iter(opened.iter().map(|file| &*file.directives)));
-    reads.any_name |= presence.computed_in.is_some();
-    for (header, file) in presence.named {
-        if header.is_quoted && file.is_none_or(|at| opened[at].own.is_some()) {
-            macro_names.insert(header.name.clone());
-        }
-        reads.names.insert(header.name);
     }
 
-    // A file that no include line names came by a macro, a flag or the assembler, under any tail of its path.
-    let spelt_out: HashSet<&str> =
-        opened.iter().flat_map(|file| &file.directives.included).map(|one| one.name.as_str()).collect();
-    let source = snapshot.reading.source.as_ref().map_or("", |source| &source.path);
-    let is_computed = own().any(|(_, directives)| directives.has_computed_include);
-    for file in opened.iter().filter(|file| file.spelt != source) {
-        if suffixes(file.spelt).any(|name| spelt_out.contains(name)) {
-            continue;
-        }
-        for name in suffixes(file.spelt).take_while(|name| file.own.is_some() || !name.starts_with("../")) {
-            reads.names.insert(name.to_owned());
-            if file.own.is_some() {
-                reads.paths.insert(format!("{PROJECT}/{name}"));
-            }
-            if file.own.is_some() || is_computed {
-                macro_names.insert(name.to_owned());
-            }
-        }
+    fn is_named(&self, path: &str) -> bool {
+        suffixes(path).any(|name| self.named.contains(name))
     }
-    for directory in own().map(|(located, _)| located.directory()).collect::<BTreeSet<_>>() {
-        reads.paths.extend(macro_names.iter().map(|name| format!("{directory}/{name}")));
+}
+
+impl Files for Root<'_> {
+    fn was_read(&mut self, path: &str) -> Result<bool> {
+        Ok(self.paths.contains(path) || self.view.locate(path)?.is_some())
+    }
+
+    fn taken(&mut self, names: &BTreeSet<String>, _: &[String]) -> HashSet<String> {
+        names.iter().filter(|name| self.taken.contains(name.as_str())).cloned().collect()
+    }
+
+    /// There are thousands of locked headers, so one that a line names counts only from the directories that lines use.
+    fn names_of(&self, paths: &[&str], besides: &[String]) -> Vec<String> {
+        let mut directories = HashSet::<&str>::from_iter(besides.iter().map(String::as_str));
+        for path in &self.locked {
+            let named = suffixes(path).filter(|name| self.named.contains(name));
+            directories.extend(named.map(|name| path[..path.len() - name.len()].trim_end_matches('/')));
+        }
+        let mut names = Vec::new();
+        for path in paths {
+            let (is_locked, is_named) = (self.locked.contains(path), self.is_named(path));
+            let is_searched = |name: &&str| directories.contains(path[..path.len() - name.len()].trim_end_matches('/'));
+            let tails = suffixes(path).take_while(|name| !is_locked || !name.starts_with("../"));
+            names.extend(tails.filter(|name| !is_locked || !is_named || is_searched(name)).map(str::to_owned));
+        }
+        names
+    }
+}
+
+impl Listed<'_> {
+    fn path(&self) -> &str {
+        self.own.as_ref().map_or(self.spelt, |located| &located.name)
+    }
+}
+
+fn reads_of(snapshot: &Snapshot, mounts: &[(String, PathBuf)], listed: &[Listed]) -> Result<Reads> {
+    let (reading, mut root) = (&snapshot.reading, Root::new(snapshot, listed));
+    let source = reading.source.as_ref().map_or("", |source| &source.path);
+    let unnamed = Vec::from_iter(listed.iter().filter(|file| file.spelt != source && !root.is_named(file.spelt)));
+    let command = CommandLine {
+        forced: &reading.forced_includes,
+        defines: &Directives::scan(reading.defines.as_bytes(), true),
+        unnamed: &Vec::from_iter(unnamed.iter().map(|file| file.spelt.to_owned())),
+    };
+    let opened = Vec::from_iter(listed.iter().map(|file| Opened { path: file.path(), directives: &file.directives }));
+    let Lookups { names, directories, paths, computed_test_in, .. } = Lookups::of(&opened, &command, &mut root)?;
+
+    let may_change = |path: &String| !mounts.iter().any(|(mount, _)| Path::new(path).starts_with(mount));
+    let mut reads = reading.asked.clone();
+    reads.names.extend(names.into_iter().chain(listed.iter().flat_map(|file| file.directives.note_extensions.clone())));
+    reads.directories.extend(directories.into_iter().filter(may_change));
+    reads.paths.extend(paths.into_iter().filter(may_change));
+    reads.files.extend(listed.iter().filter_map(|file| Some(file.own.as_ref()?.name.clone())));
+    reads.any_name |= computed_test_in.is_some();
+    reads.has_incbin |= listed.iter().any(|file| file.directives.has_incbin);
+    // One of the user's files that no line names came by the assembler, or from a file whose lines were not scanned.
+    let besides = BTreeSet::from_iter(reads.files.iter().map(|path| directory_of(path)).chain([PROJECT]));
+    for name in unnamed.iter().filter(|file| file.own.is_some()).flat_map(|file| suffixes(file.spelt)) {
+        reads.paths.extend(besides.iter().map(|directory| format!("{directory}/{name}")));
     }
     Ok(reads)
 }
