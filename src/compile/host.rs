@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use super::inputs::Inputs;
 use super::log::merge_logs;
+use super::site::Site;
 use crate::base::{Digest, Facts, Result};
 use crate::compiler::text::{FatbinSource, HostText, finish_assembly};
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
@@ -26,7 +26,7 @@ async fn read_fatbin_source(task: &mut Task, engine: &Engine, file: &Artifact) -
 pub async fn compile(
     task: &mut Task,
     engine: &Arc<Engine>,
-    inputs: &dyn Inputs,
+    site: &dyn Site,
     parts: &HostParts,
     host: &Step,
 ) -> Result<Option<Assembly>> {
@@ -35,7 +35,7 @@ pub async fn compile(
     let Some(FatbinSource { frame, .. }) = read_fatbin_source(task, engine, &empty).await? else { return Ok(None) };
     let step =
         parts.preprocess(&host.with_input(&parts.fatbin_source, Artifact::inline(frame.clone()).derived_from(&empty)));
-    let Some(preprocessed) = inputs.preprocess_host(task, engine, step).await? else { return Ok(None) };
+    let Some(preprocessed) = site.preprocess_host(task, engine, step).await? else { return Ok(None) };
 
     let Some(mut result) = compile_text(task, engine, parts, preprocessed.output(HostParts::TEXT)?).await? else {
         return Ok(None);

@@ -10,6 +10,8 @@ use crate::exec::{Keep, Step, StepResult};
 use crate::schedule::Task;
 use crate::store::{Provenance, Reuse};
 
+pub const KIND: &str = "cicc-kernels";
+
 /// What `Trimmed` tells of a first run.
 #[derive(Default)]
 struct Findings {
@@ -63,7 +65,7 @@ async fn run_keeping(task: &mut Task, front_end: &FrontEnd, kept: BTreeSet<usize
     let trim = move |text: Vec<u8>| Ok(Trimmed::text(&text, &wanted, &kept));
     let Some(trimmed) = engine.rewritten(task, text, trim).await? else { return Ok(None) };
     let mut trimmed = cicc.with_device_file(step.with_input(&cicc.text, trimmed), Keep::Private);
-    trimmed.label = step.label.with("cicc-kernels", &step.label.arch);
+    trimmed.label = step.label.with(KIND, &step.label.arch);
     match engine.run(task, trimmed).await {
         Err(error) if error.kind() == Kind::Failed => {
             // An error in the user's code is shown as a full build shows it.

@@ -2,10 +2,10 @@
 
 mod cicc;
 mod cudafe;
-mod declared;
+mod dry_run;
 mod host;
-mod inputs;
 mod kernels;
+mod locked;
 mod log;
 mod object;
 mod phases;
@@ -13,11 +13,11 @@ mod preview;
 mod ptxas;
 mod service;
 mod share;
+mod site;
 mod spread;
 
-pub use inputs::Inputs;
 pub use log::{diagnostics, merge_logs};
 pub use object::ObjectResult;
-pub use phases::run_phases;
 pub use preview::{KnownStep, known_steps};
-pub use service::Service;
+pub use service::{Served, Service};
+pub use site::{Compiled, Site};

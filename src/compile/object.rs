@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::dry_run::DryRun;
+use super::log::merge_logs;
+use super::site::Compiled;
 use crate::base::Result;
 use crate::exec::{CacheQuery, Engine, StepResult, Trace, TracedRecord};
 use crate::schedule::Task;
@@ -48,6 +51,23 @@ impl ObjectResult {
             other_files.insert(ending(path, output), engine.keep(task, artifact).await?);
         }
         Ok(Self { file, other_files, log: result.log, trace: result.trace })
+    }
+
+    /// The same for all the steps of a plan, and the dry run that gave it.
+    pub(super) async fn of_plan(
+        task: &mut Task,
+        engine: &Engine,
+        dry_run: Option<&DryRun>,
+        compiled: Compiled,
+        output: &str,
+    ) -> Result<Self> {
+        let Compiled { output: file, other_files: mut outputs, mut log, mut trace, .. } = compiled;
+        outputs.insert(output.to_owned(), file);
+        if let Some(dry_run) = dry_run {
+            trace.absorb(&dry_run.trace);
+            log = merge_logs([dry_run.log.as_str(), &log]);
+        }
+        Self::of_step(task, engine, StepResult { outputs, log, trace }, output).await
     }
 
     /// The files that flags made, by their paths when the main one is at `path`.

@@ -1,31 +1,18 @@
-//! Adds a planned nvcc call to the build's graph, a node for each step.
+//! Adds a plan to the build's graph, a node for each step.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::cicc::{FrontEnd, Prospect};
-use super::inputs::Inputs;
 use super::log::merge_logs;
-use super::{cudafe, host, ptxas};
+use super::site::{Compiled, Site};
+use super::{cudafe, host, kernels, ptxas};
 use crate::base::Result;
-use crate::compiler::nvcc::{PhaseKind, Wire};
-use crate::exec::{Artifact, Engine, Outputs, Shortcuts, Step, StepResult, Trace};
+use crate::compiler::PhaseKind;
+use crate::compiler::nvcc::Wire;
+use crate::exec::{Artifact, Engine, Label, Shortcuts, Step, StepResult, Trace};
 use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph};
 use crate::schedule::{Node, Task};
-
-/// What a whole nvcc call gave.
-pub struct Compiled {
-    pub output: Artifact,
-    /// What flags made its last step write besides.
-    pub other_files: Outputs,
-    pub log: String,
-    pub trace: Trace,
-    /// With `--kernels`, the names of all its kernels.
-    pub kernels: BTreeSet<String>,
-    /// How many phases did all their work, but in parts.
-    pub done_in_parts: usize,
-}
 
 #[derive(Clone, Default)]
 pub(super) struct PhaseResult {
@@ -56,7 +43,7 @@ pub(super) struct Phase {
     pub planned: PlannedStep,
     pub earlier: Vec<Added>,
     pub engine: Arc<Engine>,
-    inputs: Option<Arc<dyn Inputs>>,
+    site: Option<Arc<dyn Site>>,
     weight: Duration,
 }
 
@@ -69,20 +56,20 @@ pub(super) struct Added {
     prospect: Option<Node<Arc<Prospect>>>,
 }
 
-/// `weight` is a guess at how long its heaviest phase takes. With no `inputs`, no phase reads the user's files.
+/// `weight` is a guess at how long its heaviest phase takes. With no `site`, no phase reads the user's files.
 pub async fn run_phases(
     task: &mut Task,
     engine: &Arc<Engine>,
     graph: StepGraph,
     weight: Duration,
-    inputs: Option<Arc<dyn Inputs>>,
+    site: Option<Arc<dyn Site>>,
 ) -> Result<Compiled> {
     let (mut phases, keeps_other_files) = (Vec::new(), graph.steps[graph.output.step].step.keeps_other_files);
     for planned in graph.steps {
-        let (earlier, engine, inputs) = (phases.clone(), engine.clone(), inputs.clone());
-        phases.push(Arc::new(Phase { planned, earlier, engine, inputs, weight }).add());
+        let (earlier, engine, site) = (phases.clone(), engine.clone(), site.clone());
+        phases.push(Arc::new(Phase { planned, earlier, engine, site, weight }).add());
     }
-    let nodes: Vec<PhaseNode> = phases.into_iter().map(|added| added.node).collect();
+    let nodes: Vec<PhaseNode> = phases.iter().map(|added| added.node.clone()).collect();
     let (results, mut trace) = (task.wait_all(&nodes).await?, Trace::default());
     for one in &results {
         trace.absorb(&one.result.trace);
@@ -90,12 +77,18 @@ pub async fn run_phases(
     let last = &results[graph.output.step].result;
     let mut other_files = last.outputs.clone();
     other_files.retain(|path, _| keeps_other_files && *path != graph.output.output);
+    let is_reused = |(added, result): (&Added, &Arc<PhaseResult>)| {
+        let PlannedStep { kind, step, .. } = &added.phase.planned;
+        let has_run = |label: &Label| engine.history.cpu_in_this_build(label).is_some();
+        let for_kernels = step.label.with(kernels::KIND, &step.label.arch);
+        kind.is_costly() && !result.is_done_in_parts && !has_run(&step.label) && !has_run(&for_kernels)
+    };
     Ok(Compiled {
         output: last.output(&graph.output.output)?,
         other_files,
         log: merge_logs(results.iter().map(|one| one.result.log.as_str())),
         kernels: results.iter().flat_map(|one| &one.kernels).cloned().collect(),
-        done_in_parts: results.iter().filter(|one| one.is_done_in_parts).count(),
+        has_reused: phases.iter().zip(&results).any(is_reused),
         trace,
     })
 }
@@ -158,9 +151,9 @@ impl Phase {
         }
         let mut step = self.planned.step.clone();
         step.inputs.splice(..0, files);
-        match &self.inputs {
-            Some(inputs) if self.planned.kind == PhaseKind::Ptxas && self.planned.kind.records_lines(&step.argv) => {
-                inputs.with_source_times(task, &self.engine, step).await
+        match &self.site {
+            Some(site) if self.planned.kind == PhaseKind::Ptxas && self.planned.kind.records_lines(&step.argv) => {
+                site.with_source_times(task, &self.engine, step).await
             }
             _ => Ok(step),
         }
@@ -199,19 +192,19 @@ impl Phase {
     }
 
     async fn run_step(&self, task: &mut Task, step: Step) -> Result<StepResult> {
-        match &self.inputs {
-            Some(inputs) => inputs.run(task, &self.engine, self.planned.kind, step).await,
+        match &self.site {
+            Some(site) => site.run(task, &self.engine, self.planned.kind, step).await,
             None => self.engine.run(task, step).await,
         }
     }
 
     /// With a cluster, this would only move the large files between the steps to this machine and back.
     async fn run_host_in_parts(&self, task: &mut Task, parts: &HostParts) -> Result<Option<StepResult>> {
-        let (Some(inputs), None) = (&self.inputs, &self.engine.cluster) else { return Ok(None) };
+        let (Some(site), None) = (&self.site, &self.engine.cluster) else { return Ok(None) };
         let (stub_path, wire) = &parts.stub;
         let stub = self.early_stub(task, wire).await?;
         let step = self.step(task, &[&parts.fatbin_source, stub_path]).await?.with_input(stub_path, stub.clone());
-        let Some(assembly) = host::compile(task, &self.engine, &**inputs, parts, &step).await? else { return Ok(None) };
+        let Some(assembly) = host::compile(task, &self.engine, &**site, parts, &step).await? else { return Ok(None) };
         task.set_cost(Duration::ZERO);
         let fatbinary = task.wait(&self.earlier[parts.fatbin.step].node).await?;
         if self.step(task, &[]).await?.input(stub_path)?.file.digest != stub.file.digest {

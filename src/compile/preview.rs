@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::declared::Declared;
-use super::service::object_query;
+use super::locked::{Locked, object_query};
 use crate::base::{Result, unique};
 use crate::compiler::nvcc::Script;
 use crate::exec::{Engine, Label, StepResult};
@@ -28,7 +27,7 @@ pub async fn known_steps(engine: &Arc<Engine>, request: &Arc<CompileRequest>) ->
     let Some(dry_run) = engine.peek(&request.dry_run()).await? else { return Ok(alone("nvcc", has_object)) };
     let Ok(script) = Script::parse(&dry_run.log) else { return Ok(alone("nvcc", has_object)) };
 
-    let (declared, graph) = (Declared::new(request.clone()), request.plan(&script, &dry_run.trace.provenance)?);
+    let (site, graph) = (Locked::new(request.clone(), None), request.plan(&script, &dry_run.trace.provenance)?);
     let (mut known, mut results) = (Vec::new(), Vec::<Option<StepResult>>::new());
     for PlannedStep { role, kind, mut step, inputs, .. } in graph.steps {
         let label = step.label.clone();
@@ -41,7 +40,7 @@ pub async fn known_steps(engine: &Arc<Engine>, request: &Arc<CompileRequest>) ->
             && !matches!(role, Role::Cicc(cicc) if !cicc.kernels.is_empty())
         {
             step.inputs.splice(..0, files);
-            result = engine.peek(&declared.attach(kind, step)).await?.inspect(|found| declared.note(found));
+            result = engine.peek(&site.attach(kind, step)).await?.inspect(|found| site.note(found));
         }
         let needs = unique(inputs.iter().map(|(_, wire)| wire.step));
         known.push(KnownStep { label, needs, is_cached: has_object || result.is_some() });

@@ -5,8 +5,10 @@ mod flag;
 pub mod gcc;
 mod language;
 pub mod nvcc;
+mod phase;
 pub mod text;
 
 pub use args::{Arg, Args, Dialect};
 pub use flag::Effects;
 pub use language::{Language, is_header};
+pub use phase::PhaseKind;

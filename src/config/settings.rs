@@ -19,7 +19,7 @@ pub struct Settings {
     pub downloads: Option<PathBuf>,
     /// The launcher makes paths below it relative.
     pub base_dir: Option<PathBuf>,
-    /// The cores that the launcher's calls share, if not all.
+    /// The cores that builds and the launcher's calls share, if not all.
     pub jobs: Option<usize>,
     /// Whether requests to caches go through the process that keeps their connections open.
     pub uses_relay: bool,

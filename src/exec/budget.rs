@@ -1,4 +1,4 @@
-//! A process's part in the budget that it shares with the other compiler calls of a build.
+//! A process's part in the budget that it shares with the machine's other builds and compiler calls.
 
 use std::time::Duration;
 
@@ -13,8 +13,7 @@ use crate::store::{Demand, Queue, Ticket};
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Budget {
-    /// `None` for a build that has the machine to itself.
-    queue: Option<Queue>,
+    queue: Queue,
     /// One step at a time waits in the queue. The others take only cores that would be idle.
     turn: Semaphore,
 }
@@ -22,30 +21,28 @@ pub struct Budget {
 /// Lets one step run, until it is dropped.
 pub struct Admission<'a> {
     _token: Token,
-    _ticket: Option<Ticket>,
+    _ticket: Ticket,
     _turn: Option<SemaphorePermit<'a>>,
 }
 
 impl Budget {
-    pub fn new(queue: Option<Queue>) -> Self {
+    pub fn new(queue: Queue) -> Self {
         Self { queue, turn: Semaphore::new(1) }
     }
 
     /// How many steps of other processes run or wait.
     pub fn others(&self) -> usize {
-        self.queue.as_ref().map_or(0, Queue::others)
+        self.queue.others()
     }
 
     /// `None` if the other processes have the cores.
     pub async fn admit_at_once(&self, demand: Demand) -> Result<Option<Admission<'_>>> {
-        let Some(queue) = &self.queue else { return self.admit(demand).await.map(Some) };
         let Some(token) = jobserver::token().now_or_never().transpose()? else { return Ok(None) };
-        Ok(queue.take_spare(demand)?.map(|ticket| Admission { _token: token, _ticket: Some(ticket), _turn: None }))
+        Ok(self.queue.take_spare(demand)?.map(|ticket| Admission { _token: token, _ticket: ticket, _turn: None }))
     }
 
     pub async fn admit(&self, demand: Demand) -> Result<Admission<'_>> {
-        let token = jobserver::token().await?;
-        let Some(queue) = &self.queue else { return Ok(Admission { _token: token, _ticket: None, _turn: None }) };
+        let (token, queue) = (jobserver::token().await?, &self.queue);
         let spare = async {
             loop {
                 match queue.take_spare(demand).transpose() {
@@ -59,6 +56,6 @@ impl Budget {
             turn = self.turn.acquire() => (queue.wait(demand).await?, Some(turn?)),
             ticket = spare => (ticket?, None),
         };
-        Ok(Admission { _token: token, _ticket: Some(ticket), _turn: turn })
+        Ok(Admission { _token: token, _ticket: ticket, _turn: turn })
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! A step gets its inputs first, then a slot, and last the lock on its key. It never waits while it holds either.
 
+use std::ffi::OsStr;
+use std::process::{Command, Output};
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -12,10 +14,12 @@ use super::budget::Admission;
 use super::cluster::{Cluster, Placement};
 use super::engine::Engine;
 use super::executor::{Executor, Finished, Job, Outcome};
+use super::history::Run;
+use super::label::Label;
 use super::records::{Trace, TracedRecord};
 use super::step::{Keep, Mount, Step, StepResult};
 use crate::base::os::keeper;
-use crate::base::{Kind, Result, guard, ui};
+use crate::base::{Facts, Kind, Result, guard, ui};
 use crate::schedule::{Need, Node, Slot, Task};
 use crate::sources::{Snapshot, Wanted};
 use crate::store::{Demand, Reads};
@@ -111,11 +115,21 @@ impl Engine {
         step.has_remote_inputs() || is_remote_only && is_transient && step.may_run_remotely()
     }
 
-    /// Runs a program that is no step, and has no record, on one of the cores.
-    pub async fn output_of(&self, task: &mut Task, command: std::process::Command) -> Result<std::process::Output> {
+    /// Runs a step where the caller would, with the caller's files and variables. No key covers those, so it has no record.
+    pub async fn run_in_place(&self, task: &mut Task, label: Label, command: Command) -> Result<Output> {
         let _core = task.acquire(Need::Core { memory: LIGHT_MEMORY }).await?;
         let _admission = self.budget.admit(Demand { likely: LIGHT_MEMORY, most: LIGHT_MEMORY }).await?;
-        keeper::output(&command).await
+        let words =
+            Vec::from_iter([command.get_program()].into_iter().chain(command.get_args()).map(OsStr::to_string_lossy));
+        if ui::verbose() {
+            ui::status("Running", shlex::try_join(words.iter().map(|word| &**word))?);
+        }
+        let (start, mut facts) = (self.started.elapsed(), Facts::default());
+        facts.words("the program", [&*words[0]]);
+        let output = keeper::output(&command).await?;
+        let run = Run { label, start, duration: self.started.elapsed() - start, ..Run::default() };
+        self.history.add(&self.store, run, facts, std::iter::empty());
+        Ok(output)
     }
 
     /// For a step that `cached` did not find.
@@ -212,7 +226,7 @@ impl Engine {
         {
             return Ok(OnCore::Done(self.reuse(&job.step, record).into()));
         }
-        match self.local.execute(job).await? {
+        match self.executor.execute(job).await? {
             Outcome::Finished(finished) => {
                 let mut result = self.accept(&job.step, *finished, wanted)?;
                 let outputs = result.outputs.iter().map(|(path, artifact)| (path.clone(), artifact.file)).collect();
@@ -317,7 +331,8 @@ impl Engine {
 
     fn expected_memory(&self, step: &Step) -> Demand {
         let (likely, most) = match self.history.like(&self.store, &step.label) {
-            Some(run) if !run.is_remote => (run.memory + run.memory / 4, run.memory + run.memory / 4),
+            // A run on a cluster or in place tells nothing of its memory.
+            Some(run) if !run.is_remote && run.memory > 0 => (run.memory + run.memory / 4, run.memory + run.memory / 4),
             _ if step.heavy => (LIGHT_MEMORY, HEAVY_MEMORY),
             _ => (LIGHT_MEMORY, LIGHT_MEMORY),
         };
@@ -413,3 +428,6 @@ fn still_wanted(wanted: &Wanted, reads: &Reads) -> Wanted {
         every_name: wanted.every_name && reads.any_name,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use super::artifact::{Artifact, Location};
 use super::budget::Budget;
 use super::cluster::Cluster;
+use super::executor::Executor;
 use super::history::History;
 use super::label::Label;
 use super::limits::{self, OpenFiles};
@@ -39,19 +40,11 @@ pub struct Options {
     /// Run everything again, and compare with the records instead of using or writing them.
     pub check: bool,
     pub shortcuts: Shortcuts,
-    /// The cores that it shares with other processes, as it does the memory. `jobs` may be fewer.
-    pub shared_cores: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            jobs: limits::cores(),
-            memory: limits::memory(),
-            check: false,
-            shortcuts: Shortcuts::Never,
-            shared_cores: None,
-        }
+        Self { jobs: limits::cores(), memory: limits::memory(), check: false, shortcuts: Shortcuts::Never }
     }
 }
 
@@ -64,15 +57,30 @@ pub struct Engine {
     pub history: History,
     pub options: Options,
     pub cluster: Option<Cluster>,
-    pub(super) local: Local,
+    local: Arc<Local>,
+    /// What runs a step on this machine.
+    pub(super) executor: Arc<dyn Executor>,
+    /// The cores that it shares with other processes, as it does the memory. `jobs` may be fewer.
+    shared_cores: usize,
     pub(super) budget: Budget,
+    pub(super) started: Instant,
     pub(super) prefixes: Mutex<HashMap<Digest, LazyFolder>>,
     /// By target, what the scans of its sources have missed so far.
     pub(super) wanted: Mutex<HashMap<String, Wanted>>,
 }
 
 impl Engine {
-    pub fn new(fetcher: Arc<Fetcher>, project: &Path, mut options: Options) -> Arc<Self> {
+    pub fn new(fetcher: Arc<Fetcher>, project: &Path, options: Options) -> Arc<Self> {
+        Self::with_executor(fetcher, project, options, None)
+    }
+
+    /// With none, steps run in the sandbox.
+    pub(super) fn with_executor(
+        fetcher: Arc<Fetcher>,
+        project: &Path,
+        mut options: Options,
+        executor: Option<Arc<dyn Executor>>,
+    ) -> Arc<Self> {
         let (store, caches) = (fetcher.store.clone(), fetcher.caches.get().cloned().unwrap_or_default());
         let (tracker, started) = (Arc::<Tracker>::default(), Instant::now());
         let cluster = if options.check { None } else { Cluster::among(&caches, &store, &tracker, started) };
@@ -80,12 +88,17 @@ impl Engine {
         if options.check || cluster.is_some() {
             options.shortcuts = Shortcuts::Never;
         }
+        let local = Arc::new(Local::new(store.clone(), tracker, started));
+        let shared_cores = fetcher.settings.jobs.unwrap_or_else(limits::cores).max(options.jobs);
         Arc::new(Self {
             history: History::new(store.project_file(project, "history")),
             cluster,
             records: Records::new(store.clone(), caches, options.check, options.shortcuts != Shortcuts::Never),
-            local: Local::new(store.clone(), tracker, started),
-            budget: Budget::new(options.shared_cores.map(|cores| Queue::new(&store, cores, options.memory))),
+            executor: executor.unwrap_or(local.clone()),
+            local,
+            shared_cores,
+            started,
+            budget: Budget::new(Queue::new(&store, shared_cores, limits::memory().max(options.memory))),
             prefixes: Mutex::default(),
             wanted: Mutex::default(),
             fetcher,
@@ -106,20 +119,20 @@ impl Engine {
 
     /// A node's fair share of the cores, beside the rest of this build and the other processes. It may be less than one.
     pub fn share_of_cores(&self, task: &Task) -> f64 {
-        let (Options { jobs, shared_cores, .. }, own) = (&self.options, 1.0 + task.load_beside());
-        let of_machine = shared_cores.unwrap_or(*jobs) as f64 / (own + self.budget.others() as f64);
-        of_machine.min(*jobs as f64 / own)
+        let (jobs, own) = (self.options.jobs, 1.0 + task.load_beside());
+        let of_machine = self.shared_cores as f64 / (own + self.budget.others() as f64);
+        of_machine.min(jobs as f64 / own)
     }
 
     /// This process's part of the cores, beside the steps of the others.
     pub fn cores_left_by_others(&self) -> f64 {
-        self.options.shared_cores.unwrap_or(self.options.jobs) as f64 / (1 + self.budget.others()) as f64
+        self.shared_cores as f64 / (1 + self.budget.others()) as f64
     }
 
     /// Whether a core is likely to be idle before long. Another process may have more to come than it shows.
     pub fn has_room(&self, task: &Task) -> bool {
-        let cores = self.options.shared_cores.unwrap_or(self.options.jobs);
-        self.options.jobs > 1 && task.load_beside() / 2.0 + 2.0 * (self.budget.others() as f64) < cores as f64
+        let (jobs, own, others) = (self.options.jobs, task.load_beside() / 2.0, 2.0 * self.budget.others() as f64);
+        jobs > 1 && own < jobs as f64 && own + others < self.shared_cores as f64
     }
 
     /// How long a step took last time, or the same phase for another architecture.

@@ -69,6 +69,6 @@ pub enum Outcome {
 }
 
 #[async_trait]
-pub trait Executor: Sync {
+pub trait Executor: Send + Sync {
     async fn execute(&self, job: &Arc<Job>) -> Result<Outcome>;
 }

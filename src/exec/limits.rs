@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -40,7 +41,8 @@ fn memory_limit(root: &Path) -> Option<u64> {
 }
 
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// Makes room for the open files of the running steps, and puts the limit back when dropped, for the programs that
@@ -92,7 +94,8 @@ pub fn processor() -> Result<Digest> {
 }
 
 pub fn memory() -> u64 {
-    (memory_limit(Path::new("/")).unwrap_or(8 << 30) as f64 * SHARE) as u64
+    static LIMIT: LazyLock<u64> = LazyLock::new(|| memory_limit(Path::new("/")).unwrap_or(8 << 30));
+    (*LIMIT as f64 * SHARE) as u64
 }
 
 #[cfg(test)]

@@ -21,6 +21,8 @@ mod request;
 pub mod sandbox;
 mod selection;
 mod step;
+#[cfg(test)]
+pub mod testing;
 
 pub use alias::Alias;
 pub use artifact::{Artifact, Outputs};

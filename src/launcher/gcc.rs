@@ -4,31 +4,38 @@ use std::path::Path;
 use std::process::Output;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::call::Call;
 use super::depfile::for_make;
 use super::disk::changed_since;
 use super::headers::{Found, Search};
 use super::host_compiler::HostCompiler;
-use super::job::{Done, Job, Made, Request};
+use super::job::{Done, Job, Made, Request, Said};
 use super::listings::{Left, Listings};
 use super::outputs::{self, Destination};
 use super::preprocessed::Preprocessed;
-use super::stats::Outcome;
-use crate::base::{Digest, Result, ui};
+use crate::base::{Digest, Result, guard, ui};
+use crate::compile::{Compiled, Site};
+use crate::compiler::PhaseKind;
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
-use crate::exec::{Artifact, Trace};
+use crate::exec::{Artifact, CacheQuery, Engine, Keep, Step, StepResult, Trace, TracedRecord};
 use crate::includes::directory_of;
-use crate::store::{Question, Reads};
+use crate::plan::StepGraph;
+use crate::schedule::Task;
+use crate::store::{Question, Reads, Temp};
 
-/// As `realize` names the step of a C or C++ source.
-const KIND: &str = "compile";
+const OBJECT: &str = "out/object";
 
 /// A miss. It compiles into a directory of its own, so that no other call can change what is recorded. If the output's
 /// path matters, it compiles in place, under a lock.
-struct Compile<'a> {
-    job: &'a Job,
-    call: &'a GccCall,
-    scratch: &'a Path,
+struct InstalledGcc {
+    job: Arc<Job>,
+    call: GccCall,
+    host: HostCompiler,
+    search: Search,
+    listings: Listings,
+    scratch: Temp,
 }
 
 /// As gcc writes it, unless a flag names another.
@@ -48,7 +55,9 @@ fn modules_directory(call: &GccCall) -> Result<Option<String>> {
 
 fn destinations(call: &GccCall) -> Result<Vec<Destination>> {
     let beside = |ending: &str| Path::new(&call.output).with_extension(ending);
-    if call.flags.depends_on_output() && call.output.starts_with("/dev/") {
+    let is_stream =
+        || call.output.starts_with("/dev/") || Path::new(&call.output).metadata().is_ok_and(|old| !old.is_file());
+    if call.flags.depends_on_output() && is_stream() {
         return Err(failed!("it writes to a stream"));
     }
     // gcc gives each object a new stamp, by which the program drops the counts of the last.
@@ -77,7 +86,7 @@ pub async fn compile(shared: &Arc<Call>, mut call: GccCall) -> Result<Done> {
         depfile: call.depfile.as_ref().map(|depfile| (depfile.path.clone(), target(depfile))),
         threads: Some(1),
     };
-    let job = Job::new(shared, request)?;
+    let job = Arc::new(Job::new(shared, request)?);
     let stem = shared.real_directory.join(&call.output).with_extension("");
     let _lock = match is_in_place {
         true => Some(job.engine.store.lock(Digest::of_name(&stem), &call.output).await?),
@@ -86,26 +95,38 @@ pub async fn compile(shared: &Arc<Call>, mut call: GccCall) -> Result<Done> {
     if let Some(done) = job.reuse().await? {
         return Ok(done);
     }
-    let scratch = job.engine.store.temp();
-    fs_err::create_dir(&*scratch)?;
-    Box::pin(Compile { job: &job, call: &call, scratch: &scratch }.run()).await
+    Box::pin(async { job.compile(Arc::new(InstalledGcc::new(job.clone(), call).await?)).await }).await
 }
 
-impl Compile<'_> {
-    async fn gcc(&self, flags: Vec<String>, arguments: Vec<String>) -> Result<Output> {
-        let Job { call, engine, .. } = self.job;
-        let mut command = call.command(&call.compiler.path);
-        command.args(flags).args(arguments).arg(&self.call.source);
-        if ui::verbose() {
-            ui::status("Running", format!("{command:?}"));
-        }
-        engine.schedule(false, async |task| engine.output_of(task, command).await).await
+impl InstalledGcc {
+    async fn new(job: Arc<Job>, call: GccCall) -> Result<Self> {
+        let start = |program: &Path| job.call.command(program);
+        let host = HostCompiler::ask(&job.disk, &job.call.compiler, start, &[], &call.flags, call.language).await?;
+        let search = Search::begin(&call.source, &host.directories, &call.flags, job.call.started);
+        let scratch = job.engine.store.temp();
+        fs_err::create_dir(&*scratch)?;
+        Ok(Self { job, call, host, search, listings: Listings::within(&scratch), scratch })
     }
 
-    fn arguments(&self, listings: &Listings) -> Vec<String> {
-        let GccCall { flags, output, stops_at_assembly, depfile, .. } = self.call;
+    async fn gcc(&self, task: &mut Task, kind: PhaseKind, arguments: Vec<String>) -> Result<Output> {
+        let Job { call, engine, label, .. } = &*self.job;
+        let mut command = call.command(&call.compiler.path);
+        command.args(arguments).arg(&self.call.source);
+        engine.run_in_place(task, label.with(kind.name(), ""), command).await
+    }
+
+    /// Runs the preprocessor once more, for what the compile did not tell.
+    async fn ask(&self, task: &mut Task, arguments: Vec<String>) -> Result<Vec<u8>> {
+        let arguments = [self.call.flags.for_preprocessing(), arguments, strings!["-MF", self.listings.headers]];
+        let ran = self.gcc(task, PhaseKind::Preprocess, arguments.concat()).await?;
+        if ran.status.success() { Ok(ran.stdout) } else { Err(failed!("gcc does not preprocess it")) }
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let (GccCall { flags, output, stops_at_assembly, depfile, .. }, listings) = (&self.call, &self.listings);
         let output = if flags.depends_on_output() { output } else { &listings.object };
-        let mut arguments = strings![if *stops_at_assembly { "-S" } else { "-c" }, "-o", output];
+        let mut arguments = flags.args.words();
+        arguments.extend(strings![if *stops_at_assembly { "-S" } else { "-c" }, "-o", output]);
         match depfile {
             Some(depfile) => {
                 arguments.extend(depfile.usual_target.iter().flat_map(|target| strings!["-MQ", target]));
@@ -121,47 +142,9 @@ impl Compile<'_> {
         arguments
     }
 
-    async fn run(self) -> Result<Done> {
-        let Self { job, call, .. } = &self;
-        let (compiler, started, flags) = (&job.call.compiler, job.call.started, &call.flags);
-        let start = |program: &Path| job.call.command(program);
-        let host = HostCompiler::ask(&job.disk, compiler, start, &[], flags, call.language).await?;
-        let search = Search::begin(&call.source, &host.directories, flags, started);
-        job.call.wait_for_clock().await;
-
-        let listings = Listings::within(self.scratch);
-        listings.plant_old_files()?;
-        let Output { status, stdout, stderr } = self.gcc(flags.args.words(), self.arguments(&listings)).await?;
-        if !status.success() {
-            let is_ours = memchr::memmem::find(&stderr, self.scratch.as_os_str().as_encoded_bytes()).is_some();
-            let status = status
-                .code()
-                .filter(|code| !is_ours && *code < 126)
-                .ok_or_else(|| failed!("gcc was killed, or could not write"))?;
-            self.repeat_failure(&listings)?;
-            let outcome = Outcome::Miss("the compile failed".to_owned());
-            return Ok(Done { outcome, runs: strings![KIND], stdout, stderr, status: status as u8 });
-        }
-        let mut made = Made { stdout, stderr, ..Made::default() };
-        if let Some(depfile) = &call.depfile {
-            let text = fs_err::read(&listings.headers)?;
-            made.rules =
-                text.strip_prefix(&*target(depfile)).ok_or_else(|| failed!("its target is not understood"))?.to_vec();
-        }
-        let taken = if flags.depends_on_output() {
-            job.deliver(&made)?;
-            self.files_in_place().map(|files| made.files = files)
-        } else {
-            made.files = vec![listings.take_object(&job.engine.store)?];
-            Ok(job.deliver(&made)?)
-        };
-        let reads = async { self.reads(&search, taken.map(|()| host)?, &listings, &made).await }.await;
-        Ok(job.finish(made, reads, Trace::default(), Outcome::Miss, strings![KIND]).await)
-    }
-
     /// An error unless gcc wrote just the files that are expected of it.
-    fn files_in_place(&self) -> Result<Vec<Artifact>> {
-        let (Job { call, engine, outputs, .. }, output) = (self.job, Path::new(&self.call.output));
+    fn side_files(&self) -> Result<Vec<Artifact>> {
+        let (Job { call, engine, outputs, .. }, output) = (&*self.job, Path::new(&self.call.output));
         let is_new =
             |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && changed_since(&file, call.started));
         if !outputs.iter().all(|one| is_new(one.path.as_ref())) {
@@ -177,11 +160,12 @@ impl Compile<'_> {
                 return Err(failed!("a flag writes a file beside the object").with_output(name.to_string_lossy()));
             }
         }
-        outputs.iter().map(|one| Artifact::copied(&engine.store, one.path.as_ref())).collect()
+        outputs[1..].iter().map(|one| Artifact::copied(&engine.store, one.path.as_ref())).collect()
     }
 
     /// Does to the caller's files what a failed gcc did to its own.
-    fn repeat_failure(&self, listings: &Listings) -> Result<()> {
+    fn repeat_failure(&self) -> Result<()> {
+        let listings = &self.listings;
         match (Left::at(&listings.headers)?, &self.call.depfile) {
             (Left::Written, _) => {
                 let text = fs_err::read(&listings.headers)?;
@@ -199,18 +183,13 @@ impl Compile<'_> {
     }
 
     /// gcc splits short strings into instructions, so only this text tells for certain what an object may hold.
-    async fn preprocess(&self, listings: &Listings) -> Result<Preprocessed> {
-        let arguments = strings!["-E", "-P", "-w", "-MD", "-MF", listings.headers];
-        let ran = self.gcc(self.call.flags.for_preprocessing(), arguments).await?;
-        if !ran.status.success() {
-            return Err(failed!("gcc does not preprocess it"));
-        }
-        Ok(Preprocessed::of(&ran.stdout, &self.job.call.roots))
+    async fn preprocess(&self, task: &mut Task) -> Result<Preprocessed> {
+        Ok(Preprocessed::of(&self.ask(task, strings!["-E", "-P", "-w", "-MD"]).await?, &self.job.call.roots))
     }
 
     /// With a map of modules, the map counts, and so does a compiled header that gcc would import.
     fn add_module_lookups<'a>(&self, directories: impl Iterator<Item = &'a str>, reads: &mut Reads) -> Result<()> {
-        let (Some(root), roots) = (modules_directory(self.call)?, &self.job.call.roots) else { return Ok(()) };
+        let (Some(root), roots) = (modules_directory(&self.call)?, &self.job.call.roots) else { return Ok(()) };
         reads.files.extend(self.call.flags.module_map().map(|map| roots.hide(map)));
         for path in directories.map(|directory| header_unit_directory(&root, directory)) {
             if reads.questions.insert(Question::Exists(roots.hide(&path))) && Path::new(&path).exists() {
@@ -220,26 +199,77 @@ impl Compile<'_> {
         Ok(())
     }
 
-    async fn reads(&self, search: &Search, host: HostCompiler, listings: &Listings, made: &Made) -> Result<Reads> {
-        let (roots, flags, mut text) = (&self.job.call.roots, &self.call.flags, None);
+    async fn reads(&self, task: &mut Task, made: &Made) -> Result<Reads> {
+        let (roots, flags, host, mut text) = (&self.job.call.roots, &self.call.flags, &self.host, None);
         if roots.any_is_left_open(flags.records_paths()) {
-            text = Some(self.preprocess(listings).await?);
-        } else if self.call.depfile.as_ref().is_some_and(|depfile| !depfile.lists_system_headers)
-            && !self.gcc(flags.for_preprocessing(), strings!["-M", "-MF", listings.headers]).await?.status.success()
-        {
-            return Err(failed!("gcc does not list its system headers"));
+            text = Some(self.preprocess(task).await?);
+        } else if self.call.depfile.as_ref().is_some_and(|depfile| !depfile.lists_system_headers) {
+            self.ask(task, strings!["-M"]).await?;
         }
-        let opened = listings.opened(&self.call.source)?;
-        let Found { mut reads, if_timed } = search.reads(&opened, &[], roots)?;
+        let opened = self.listings.opened(&self.call.source)?;
+        let Found { mut reads, if_timed } = self.search.reads(&opened, &[], roots)?;
         if text.is_none() && if_timed.is_some() {
-            text = Some(self.preprocess(listings).await?);
+            text = Some(self.preprocess(task).await?);
         }
         reads.questions.extend(text.unwrap_or_default().questions(if_timed)?);
         reads.files.extend(Listings::namesake(&self.call.source));
         let directories = host.directories.iter().map(String::as_str).chain(opened.iter().map(|one| directory_of(one)));
         self.add_module_lookups(directories, &mut reads)?;
-        reads.questions.extend(host.questions.into_iter().chain(self.job.places(made, flags.records_paths())?));
+        reads.questions.extend(host.questions.iter().cloned().chain(self.job.places(made, flags.records_paths())?));
         reads.questions.extend(flags.has_coverage().then_some(Question::WorkingDirectory));
         Ok(reads)
+    }
+}
+
+#[async_trait]
+impl Site for InstalledGcc {
+    fn query(&self) -> Result<CacheQuery<'_>> {
+        Ok(self.job.query())
+    }
+
+    fn plan(&self) -> Result<StepGraph> {
+        let (label, outputs) =
+            (self.job.label.with(PhaseKind::Compile.name(), ""), vec![(OBJECT.to_owned(), Keep::Stored)]);
+        Ok(StepGraph::of_one(Step { label, argv: self.arguments(), outputs, ..Step::default() }))
+    }
+
+    /// The caller gets gcc's streams as they are, so they do not go through a step's log.
+    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
+        self.listings.plant_old_files()?;
+        let Output { status, stdout, stderr } = self.gcc(task, kind, step.argv).await?;
+        if status.success() {
+            *guard(&self.job.said) = Said { stdout, stderr, status: 0 };
+            let object = match self.call.flags.depends_on_output() {
+                true => Artifact::copied(&engine.store, self.call.output.as_ref())?,
+                false => self.listings.take_object(&engine.store)?,
+            };
+            return Ok(StepResult { outputs: [(OBJECT.to_owned(), object)].into(), ..StepResult::default() });
+        }
+        let is_ours = memchr::memmem::find(&stderr, self.scratch.as_os_str().as_encoded_bytes()).is_some();
+        let status = status.code().filter(|code| !is_ours && *code < 126);
+        let status = status.ok_or_else(|| failed!("gcc was killed, or could not write"))? as u8;
+        self.repeat_failure()?;
+        *guard(&self.job.said) = Said { stdout, stderr, status };
+        Err(failed!("the compile failed"))
+    }
+
+    async fn record(&self, task: &mut Task, _: &Engine, compiled: Compiled) -> Result<Result<TracedRecord>> {
+        let is_in_place = self.call.flags.depends_on_output();
+        // What gcc wrote in place need not be delivered.
+        let files = if is_in_place { Vec::new() } else { vec![compiled.output.clone()] };
+        let mut made = Made { files, rules: Vec::new(), said: guard(&self.job.said).clone() };
+        if let Some(depfile) = &self.call.depfile {
+            let text = fs_err::read(&self.listings.headers)?;
+            let rules = text.strip_prefix(&*target(depfile)).ok_or_else(|| failed!("its target is not understood"))?;
+            made.rules = rules.to_vec();
+        }
+        self.job.deliver(&made)?;
+        let record = async {
+            if is_in_place {
+                made.files = [vec![compiled.output], self.side_files()?].concat();
+            }
+            self.job.record(&made, Trace { reads: self.reads(task, &made).await?, ..compiled.trace })
+        };
+        Ok(record.await)
     }
 }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use async_trait::async_trait;
 use memchr::{memmem, memrchr};
 
 use super::call::{ANY_DIRECTORY, Call, is_file};
@@ -16,12 +15,11 @@ use super::listings::Listings;
 use super::module::Module;
 use super::preprocessed::Preprocessed;
 use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
-use crate::compile::Inputs;
+use crate::compiler::PhaseKind;
 use crate::compiler::gcc::{GCC, GccFlags};
-use crate::compiler::nvcc::PhaseKind;
 use crate::compiler::text::{HiddenDirectories, ptx};
 use crate::compiler::{Arg, Effects};
-use crate::exec::{Artifact, Engine, Step, StepResult};
+use crate::exec::{Artifact, Engine, Label, Step, StepResult};
 use crate::plan::MODULE_ID;
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
@@ -54,7 +52,6 @@ pub struct Seen {
     pub questions: BTreeSet<Question>,
     /// Why the call can have no record.
     pub obstacle: Option<Error>,
-    pub runs: Vec<String>,
 }
 
 /// A line of nvcc's plan that calls the host compiler.
@@ -125,20 +122,15 @@ impl InPlace {
         &self,
         task: &mut Task,
         engine: &Engine,
-        kind: &str,
+        label: &Label,
         arguments: Vec<String>,
     ) -> Result<(Vec<u8>, String)> {
-        if ui::verbose() {
-            let words = arguments.iter().map(String::as_str);
-            ui::status("Running", format!("{} {}", self.program.display(), shlex::try_join(words)?));
-        }
         let mut command = self.command(&self.program);
         command.args(arguments);
-        let output = engine.output_of(task, command).await?;
+        let output = engine.run_in_place(task, label.clone(), command).await?;
         if !output.status.success() {
             return Err(failed!("the host compiler failed").with_output(String::from_utf8_lossy(&output.stderr)));
         }
-        guard(&self.seen).runs.push(kind.to_owned());
         Ok((output.stdout, String::from_utf8_lossy(&output.stderr).into_owned()))
     }
 
@@ -188,7 +180,7 @@ impl InPlace {
         if !self.is_known {
             arguments.extend(strings!["-o", listings.object]);
         }
-        let (printed, log) = self.gcc(task, engine, PhaseKind::Preprocess.name(), arguments).await?;
+        let (printed, log) = self.gcc(task, engine, &step.label, arguments).await?;
         let text = if self.is_known { printed } else { fs_err::read(&listings.object)? };
         if HiddenDirectories::would_change(&text) {
             return Err(failed!("it uses a name that cudabuild keeps for itself"));
@@ -230,7 +222,7 @@ impl InPlace {
             added.push(format!("-fdebug-prefix-map={}=", within("")));
         }
         let arguments = [call.flags, added, strings!["-c", source, "-o", object]].concat();
-        let (_, log) = self.gcc(task, engine, PhaseKind::Host.name(), arguments).await?;
+        let (_, log) = self.gcc(task, engine, &step.label, arguments).await?;
         self.note(&listings, &source, &directory);
         let store = &engine.store;
         let object =
@@ -238,11 +230,8 @@ impl InPlace {
         let result = made(call.output, object, log.replace(&within(""), ""));
         Ok(result.resting_on(&step.inherited()))
     }
-}
 
-#[async_trait]
-impl Inputs for InPlace {
-    async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
+    pub async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
         match kind {
             PhaseKind::Preprocess => self.preprocess(task, engine, &step).await,
             PhaseKind::Host => self.compile(task, engine, &step, HostCall::parse(&step.argv)?).await,
@@ -250,7 +239,7 @@ impl Inputs for InPlace {
         }
     }
 
-    async fn with_source_times(&self, task: &mut Task, engine: &Engine, step: Step) -> Result<Step> {
+    pub async fn with_source_times(&self, task: &mut Task, engine: &Engine, step: Step) -> Result<Step> {
         let mut sources = Vec::new();
         for (_, artifact) in step.inputs.iter().filter(|(path, _)| path.ends_with(".ptx")) {
             sources.extend(engine.with_bytes(task, artifact, |bytes| Ok(ptx::source_files(&bytes))).await?);
@@ -261,12 +250,17 @@ impl Inputs for InPlace {
         Ok(step.with_input("tmp/times", Artifact::inline(Digest::of(times.join("\n")).to_string())))
     }
 
-    async fn preprocess_host(&self, task: &mut Task, engine: &Arc<Engine>, step: Step) -> Result<Option<StepResult>> {
+    pub async fn preprocess_host(
+        &self,
+        task: &mut Task,
+        engine: &Arc<Engine>,
+        step: Step,
+    ) -> Result<Option<StepResult>> {
         let call = HostCall::parse(&step.argv)?;
         let directory = self.lay_out(task, engine, &step).await?;
         let (listings, source) = (Listings::within(&directory), directory.join(call.source).display().to_string());
         let arguments = [call.flags, self.listing_flags(&listings), strings!["-E", source]].concat();
-        let (text, log) = self.gcc(task, engine, &step.label.kind, arguments).await?;
+        let (text, log) = self.gcc(task, engine, &step.label, arguments).await?;
         self.note(&listings, &source, &directory);
         let (own, store) = (format!("{}/", directory.display()), engine.store.clone());
         let log = log.replace(&own, "");

@@ -2,16 +2,18 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::call::Call;
 use super::depfile::with_prerequisite;
 use super::disk::Disk;
 use super::outputs::{Destination, Searcher};
 use super::stats::Outcome;
-use crate::base::{Digest, Error, Kind, Result, ui};
+use crate::base::{Digest, Kind, Result, guard, ui};
+use crate::compile::{Served, Service, Site};
 use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
-use crate::store::{Question, Reads, Reuse};
+use crate::store::{Question, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
 const FORMAT: &str = "launcher 3";
@@ -43,8 +45,15 @@ pub struct Made {
     pub files: Vec<Artifact>,
     /// The depfile, less the target that the caller's output gives it.
     pub rules: Vec<u8>,
+    pub said: Said,
+}
+
+/// How a compiler ended.
+#[derive(Clone, Default)]
+pub struct Said {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
+    pub status: u8,
 }
 
 /// What became of a job. Its files are written, and its messages are not yet printed.
@@ -52,9 +61,7 @@ pub struct Done {
     pub outcome: Outcome,
     /// The kinds of the phases that ran.
     pub runs: Vec<String>,
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-    pub status: u8,
+    pub said: Said,
 }
 
 /// All that a job's result follows from, less the files.
@@ -79,6 +86,8 @@ pub struct Job {
     key: Digest,
     pub outputs: Vec<Destination>,
     depfile: Option<(String, Vec<u8>)>,
+    /// For the caller, once the compile has ended.
+    pub said: Mutex<Said>,
 }
 
 impl Job {
@@ -117,12 +126,12 @@ impl Job {
         let cores = fetcher.settings.jobs.unwrap_or_else(limits::cores);
         let jobs = threads.filter(|threads| *threads > 0).map_or(cores, |threads| threads.min(cores));
         let (memory, shortcuts) = (limits::memory(), call.surroundings.shortcuts);
-        let options = Options { jobs, memory, check: false, shortcuts, shared_cores: Some(cores) };
+        let options = Options { jobs, memory, check: false, shortcuts };
         let engine = Engine::new(fetcher.clone(), format!("calls for {}", label.source).as_ref(), options);
-        Ok(Self { call: call.clone(), engine, disk, label, key, outputs, depfile })
+        Ok(Self { call: call.clone(), engine, disk, label, key, outputs, depfile, said: Mutex::default() })
     }
 
-    fn query(&self) -> CacheQuery<'_> {
+    pub fn query(&self) -> CacheQuery<'_> {
         CacheQuery { label: self.label.clone(), base: self.key, view: Some(&self.disk), is_intermediate: false }
     }
 
@@ -140,7 +149,7 @@ impl Job {
         let file = |number: usize| Some(Artifact::stored(*record.outputs.get(&number.to_string())?, Arc::default()));
         let Some(files) = (0..self.outputs.len()).map(file).collect() else { return Ok(None) };
         let [rules, stdout, stderr] = texts.map(|text| self.call.roots.show_bytes(&text));
-        let made = Made { files, rules, stdout, stderr };
+        let made = Made { files, rules, said: Said { stdout, stderr, status: 0 } };
         match self.deliver(&made) {
             Err(error) if error.kind() == Kind::Stale => return Ok(None),
             other => other?,
@@ -148,7 +157,7 @@ impl Job {
         if record.trace.provenance.signers.is_empty() {
             self.push(&record.trace).await;
         }
-        Ok(Some(self.done(made, Outcome::Hit, Vec::new())))
+        Ok(Some(self.done(Outcome::Hit)))
     }
 
     /// Gives the caller's depfile a text, if the call asks for one.
@@ -163,14 +172,16 @@ impl Job {
 
     pub fn deliver(&self, made: &Made) -> Result<()> {
         self.write_depfile(|target| [target, &made.rules].concat())?;
+        guard(&self.said).clone_from(&made.said);
         // The main output comes last, as a build takes it for a sign that all are there.
         self.outputs.iter().zip(&made.files).rev().try_for_each(|(place, file)| place.write(&self.engine.store, file))
     }
 
-    fn done(&self, made: Made, outcome: Outcome, runs: Vec<String>) -> Done {
+    fn done(&self, outcome: Outcome) -> Done {
         // Without them, the next call only reads its files again.
         let _ = self.disk.save_stamps(&self.engine.store);
-        Done { outcome, runs, stdout: made.stdout, stderr: made.stderr, status: 0 }
+        let runs = guard(&self.engine.history.runs).iter().map(|run| run.label.kind.clone()).collect();
+        Done { outcome, runs, said: std::mem::take(&mut guard(&self.said)) }
     }
 
     /// The steps after a skipped `cicc` have sound records, but their outputs are unconfirmed all the same.
@@ -188,7 +199,7 @@ impl Job {
         made.files.iter().try_for_each(|file| file.stream_to(&self.engine.store, &mut searcher))?;
         let named = roots.all().enumerate().filter(|(_, root)| !searcher.missing.contains(root));
         let mut places = Vec::from_iter(named.map(|(index, _)| Question::Root(index)));
-        searcher.write_all(&made.stderr)?;
+        searcher.write_all(&made.said.stderr)?;
         let is_found = |name: &str| !searcher.missing.contains(&name);
         if records_paths {
             places.extend(roots.unmapped().map(Question::Root));
@@ -196,15 +207,15 @@ impl Job {
         if records_paths && !is_below_base || directories.iter().any(|name| is_found(name)) {
             places.push(Question::WorkingDirectory);
         }
-        if !made.stderr.is_empty() {
+        if !made.said.stderr.is_empty() {
             places.push(Question::MessageStyle);
         }
         Ok(places)
     }
 
-    async fn save(&self, made: &Made, reads: Reads, trace: &Trace) -> Result<Trace> {
-        let mut record = TracedRecord { trace: Trace { reads, ..trace.clone() }, ..TracedRecord::default() };
-        let texts = [&made.rules, &made.stdout, &made.stderr].map(|text| self.call.roots.hide_bytes(text));
+    pub fn record(&self, made: &Made, trace: Trace) -> Result<TracedRecord> {
+        let mut record = TracedRecord { trace, ..TracedRecord::default() };
+        let texts = [&made.rules, &made.said.stdout, &made.said.stderr].map(|text| self.call.roots.hide_bytes(text));
         for (name, bytes) in TEXTS.iter().zip(&texts).filter(|(_, bytes)| !bytes.is_empty()) {
             record.outputs.insert(name.to_string(), self.engine.store.put_bytes(bytes)?);
         }
@@ -212,7 +223,7 @@ impl Job {
             record.outputs.insert(number.to_string(), file.keep(&self.engine.store)?);
         }
         self.disk.expect_no_change_since(self.call.started);
-        Ok(self.engine.records.save(&self.query(), record).await?.trace)
+        Ok(record)
     }
 
     fn why_it_missed(&self) -> &'static str {
@@ -225,24 +236,25 @@ impl Job {
         }
     }
 
-    /// For a compile whose files are delivered. `reads` has the reason if it can have no record.
-    pub async fn finish(
-        &self,
-        made: Made,
-        reads: Result<Reads>,
-        trace: Trace,
-        outcome: fn(String) -> Outcome,
-        runs: Vec<String>,
-    ) -> Done {
-        let mut why = self.why_it_missed().to_owned();
-        let saved = async { self.save(&made, reads?, &trace).await };
-        let trace = saved.await.unwrap_or_else(|error: Error| {
-            ui::status("Not kept", format!("{}, as {error} {}", self.label.source, error.output()).trim_end());
-            why = error.to_string();
-            trace.clone()
-        });
-        let _ = self.engine.history.save(&self.engine.store).await;
+    /// For a miss.
+    pub async fn compile(&self, site: Arc<dyn Site>) -> Result<Done> {
+        let (engine, mut why) = (&self.engine, self.why_it_missed().to_owned());
+        let weight = engine.longest_duration(&self.label).unwrap_or(Duration::from_secs(1));
+        self.call.wait_for_clock().await;
+        let serve = async |task: &mut _| Service::new(engine.clone()).serve(task, site, weight).await;
+        let Served { record, mut trace, has_reused } = match engine.schedule(false, serve).await {
+            Err(_) if guard(&self.said).status != 0 => return Ok(self.done(Outcome::Miss("the compile failed".into()))),
+            served => served?,
+        };
+        match record {
+            Ok(record) => trace = record.trace,
+            Err(error) => {
+                ui::status("Not kept", format!("{}, as {error} {}", self.label.source, error.output()).trim_end());
+                why = error.to_string();
+            }
+        }
+        let _ = engine.history.save(&engine.store).await;
         self.push(&trace).await;
-        self.done(made, outcome(why), runs)
+        Ok(self.done(if has_reused { Outcome::Partial(why) } else { Outcome::Miss(why) }))
     }
 }

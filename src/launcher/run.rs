@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::call::{Call, Surroundings, is_file};
 use super::clusters::Watched;
 use super::compiler::{Compiler, Family};
-use super::job::Done;
+use super::job::{Done, Said};
 use super::stats::{Outcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::os::keeper;
@@ -34,13 +34,13 @@ pub struct Ended {
     pub stderr: Vec<u8>,
 }
 
-async fn run_nvcc(call: &Arc<Call>, invocation: &NvccCall) -> Result<Done> {
+async fn run_nvcc(call: &Arc<Call>, invocation: &Arc<NvccCall>) -> Result<Done> {
     let scratch = call.surroundings.fetcher.store.temp();
     if invocation.extension.is_none() {
         fs_err::create_dir(&*scratch)?;
     }
     let units = invocation.units(&scratch);
-    let mut all = Done { outcome: Outcome::Hit, runs: Vec::new(), stdout: Vec::new(), stderr: Vec::new(), status: 0 };
+    let mut all = Done { outcome: Outcome::Hit, runs: Vec::new(), said: Said::default() };
     for (at, unit) in units.iter().enumerate() {
         let done = nvcc::compile(call, invocation, unit).await?;
         all.outcome = match (all.outcome, done.outcome) {
@@ -51,15 +51,15 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &NvccCall) -> Result<Done> {
             (_, latest) => latest,
         };
         all.runs.extend(done.runs);
-        all.stderr.extend(done.stderr);
+        all.said.stderr.extend(done.said.stderr);
     }
     if let Some(arguments) = invocation.link(&units) {
         let linked = keeper::output(call.command(&call.compiler.path).args(arguments)).await?;
         if !linked.status.success() {
             return Err(failed!("its link fails"));
         }
-        all.stdout.extend(linked.stdout);
-        all.stderr.extend(linked.stderr);
+        all.said.stdout.extend(linked.stdout);
+        all.said.stderr.extend(linked.stderr);
     }
     Ok(all)
 }
@@ -109,7 +109,7 @@ impl Launch {
             Arguments::Nvcc(invocation) => {
                 let sources: Vec<&str> = invocation.sources().collect();
                 let call = Call::new(surroundings, self.compiler, &invocation.flags.words(), &sources, true)?;
-                run_nvcc(&Arc::new(call), &invocation).await
+                run_nvcc(&Arc::new(call), &Arc::new(invocation)).await
             }
         }
     }
@@ -120,13 +120,13 @@ impl Launch {
         let done = self.compile(surroundings).await;
         clusters.finish(&store);
         let done = done?;
-        let _ = std::io::stdout().write_all(&done.stdout).and_then(|()| std::io::stdout().flush());
-        let _ = std::io::stderr().write_all(&done.stderr);
+        let _ = std::io::stdout().write_all(&done.said.stdout).and_then(|()| std::io::stdout().flush());
+        let _ = std::io::stderr().write_all(&done.said.stderr);
         match &done.outcome {
             Outcome::Partial(why) | Outcome::Miss(why) => ui::status("Missed", format!("the cache, as {why}")),
             _ => ui::status("Hit", "the cache"),
         }
         let _ = Stats::add(&store, &done.outcome, &done.runs);
-        Ok(Ended { status: done.status, stderr: done.stderr })
+        Ok(Ended { status: done.said.status, stderr: done.said.stderr })
     }
 }

@@ -24,7 +24,7 @@ pub use host::HostParts;
 pub use link::{Link, LinkRequest};
 pub use ptxas::Ptxas;
 pub use python::PythonSettings;
-pub use request::{CompileRequest, DeviceCode, OutputKind, module_id, stem_of};
+pub use request::{CompileRequest, OutputKind, module_id, stem_of};
 pub use sources::{Linkable, Roots};
 pub use steps::{MODULE_ID, PlannedStep, Planner, Role, StepGraph};
 pub use toolchain::{LockedLibrary, Toolchain};

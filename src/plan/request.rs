@@ -10,10 +10,9 @@ use super::steps::{Planner, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
 use crate::base::{Digest, Facts, Result};
+use crate::compiler::PhaseKind;
 use crate::compiler::gcc::{self, GCC};
-use crate::compiler::nvcc::{
-    Arch, DEFINES, INCLUDES, NVCC, Names, PhaseKind, SOURCE, STEM, Script, has_placeholder, set_value,
-};
+use crate::compiler::nvcc::{Arch, DEFINES, INCLUDES, NVCC, Names, SOURCE, STEM, Script, has_placeholder, set_value};
 use crate::compiler::text::{Distinction, source_tokens};
 use crate::cuda::Tested;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
@@ -310,7 +309,12 @@ impl CompileRequest {
         argv.extend(strings![format!("-frandom-seed={path}"), "-c", path, "-o", self.written()]);
         let outputs = vec![(self.written(), Keep::Stored)];
         let needs = Needs::Compile(&[]);
-        let step = Step { outputs, needs, keeps_other_files: true, ..compiler.step(self.label("compile"), argv) };
+        let step = Step {
+            outputs,
+            needs,
+            keeps_other_files: true,
+            ..compiler.step(self.label(PhaseKind::Compile.name()), argv)
+        };
         self.reading_source(Self::with_assembler_depfile(step))
     }
 

@@ -8,7 +8,8 @@ use super::host::HostParts;
 use super::ptxas::Ptxas;
 use super::tools::Tools;
 use crate::base::Result;
-use crate::compiler::nvcc::{Arch, Names, Phase, PhaseKind, Script, Wire};
+use crate::compiler::PhaseKind;
+use crate::compiler::nvcc::{Arch, Names, Phase, Script, Wire};
 use crate::cuda::{Suffix, Tested};
 use crate::exec::{Artifact, Keep, Label, Step};
 use crate::inspect::PARTIAL_MARK;
@@ -64,6 +65,18 @@ pub struct StepGraph {
     /// Each comes after those that it needs.
     pub steps: Vec<PlannedStep>,
     pub output: Wire,
+}
+
+impl StepGraph {
+    /// For a step that makes its first output from the source.
+    pub fn of_one(step: Step) -> Self {
+        let output = Wire { step: 0, output: step.outputs[0].0.clone() };
+        let (role, kind) = (Role::Plain, PhaseKind::Compile);
+        Self {
+            steps: vec![PlannedStep { role, kind, arch: None, step, inputs: Vec::new(), stand_ins: Vec::new() }],
+            output,
+        }
+    }
 }
 
 /// An `a` or `f` capability is its own language, and LTO code is not PTX.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::toolchain::Compiler;
-use crate::compiler::nvcc::{PhaseKind, SOURCE_NAME, SOURCE_PATH, Script, set_value};
+use crate::compiler::PhaseKind;
+use crate::compiler::nvcc::{SOURCE_NAME, SOURCE_PATH, Script, set_value};
 use crate::exec::{Installed, Label, Needs, Step};
 use crate::fetch::on_locked_loader;
 

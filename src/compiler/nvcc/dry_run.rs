@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::flags::{CICC, PTXAS};
 use crate::base::Version;
-use crate::compiler::Effects;
+use crate::compiler::{Effects, PhaseKind};
 use crate::cuda::Capability;
 
 pub const STEM: &str = "CUDABUILD_FILE";
@@ -44,39 +44,7 @@ pub struct Wire {
     pub output: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum PhaseKind {
-    Preprocess,
-    Cudafe,
-    Cicc,
-    Ptxas,
-    Fatbinary,
-    Nvlink,
-    /// The host compiler makes the object.
-    Host,
-}
-
 impl PhaseKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Preprocess => "preprocess",
-            Self::Cudafe => "cudafe++",
-            Self::Cicc => "cicc",
-            Self::Ptxas => "ptxas",
-            Self::Fatbinary => "fatbinary",
-            Self::Nvlink => "nvlink",
-            Self::Host => "host",
-        }
-    }
-
-    pub fn runs_host_compiler(self) -> bool {
-        matches!(self, Self::Preprocess | Self::Host)
-    }
-
-    pub fn is_heavy(self) -> bool {
-        matches!(self, Self::Cicc | Self::Ptxas | Self::Nvlink)
-    }
-
     /// Whether this call of the phase writes the paths and lines of the sources into its output.
     pub fn records_lines(self, argv: &[String]) -> bool {
         match self {

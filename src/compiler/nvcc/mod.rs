@@ -8,7 +8,7 @@ mod flags;
 pub use architectures::{Codes, NvccArguments};
 pub use call::{NvccCall, NvccDepfile, NvccUnit, has_plain_quotes};
 pub use dry_run::{
-    Arch, DEFINES, INCLUDES, Names, OBJECTS, Phase, PhaseKind, SOURCE, SOURCE_NAME, SOURCE_PATH, STEM, Script, Wire,
+    Arch, DEFINES, INCLUDES, Names, OBJECTS, Phase, SOURCE, SOURCE_NAME, SOURCE_PATH, STEM, Script, Wire,
     has_placeholder, set_value, value_after,
 };
 pub use flags::{CICC, NVCC, PTXAS};
