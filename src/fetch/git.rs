@@ -57,7 +57,12 @@ fn check_out(folder: &Path, address: &str, reference: &str) -> Result<String> {
         false => error,
     })?;
     let submodules = ["submodule", "-q", "update", "--init", "--recursive"];
-    git(folder, &[&submodules[..], &["--depth=1"]].concat()).or_else(|_| git(folder, &submodules))?;
+    if git(folder, &[&submodules[..], &["--depth=1"]].concat()).is_err() {
+        // git would use the shallow clones again, which lack the commits behind their tips.
+        git(folder, &["submodule", "-q", "deinit", "--force", "--all"])?;
+        drop(fs_err::remove_dir_all(folder.join(".git/modules")));
+        git(folder, &submodules)?;
+    }
     Ok(String::from_utf8(git(folder, &["rev-parse", "HEAD"])?)?.trim().to_owned())
 }
 
