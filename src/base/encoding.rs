@@ -1,27 +1,44 @@
 //! Reads text files in the encodings that editors write.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Result, Text};
 
+/// UTF-8, unless a byte order mark says UTF-16. What is neither becomes U+FFFD, and makes the flag true.
+pub fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    (text, is_damaged)
+}
+
 impl Text {
-    /// Reads UTF-8, with or without a byte order mark, or UTF-16 with one.
     pub fn read(path: &Path, name: &str) -> Result<Arc<Self>> {
         let bytes = std::fs::read(path).map_err(|error| invalid!("cannot read {name}: {error}"))?;
-        let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-            let units: Vec<u16> = rest.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-            String::from_utf16(&units).map_err(|_| invalid!("{name} is not valid UTF-16").help("save it as UTF-8"))
+        let (body, is_damaged) = decode(&bytes);
+        if is_damaged {
+            let line =
+                1 + body.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER).filter(|c| *c == '\n').count();
+            return Err(invalid!("{name}:{line}: this line is not UTF-8").help("save the file as UTF-8"));
+        }
+        Ok(Self::new(name, body.into_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_chooses_the_encoding_and_damage_names_its_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |bytes: &[u8]| {
+            std::fs::write(&file, bytes).unwrap();
+            Text::read(file.path(), "t").map(|text| text.body.clone()).map_err(|error| error.to_string())
         };
-        let body = match bytes.as_slice() {
-            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes)?,
-            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes)?,
-            [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).map_err(|error| {
-                let line = 1 + rest[..error.utf8_error().valid_up_to()].iter().filter(|b| **b == b'\n').count();
-                invalid!("{name}:{line}: this line is not UTF-8").help("save the file as UTF-8")
-            })?,
-        };
-        // Classic Mac OS files end their lines with a carriage return alone.
-        Ok(Self::new(name, if body.contains('\n') { body } else { body.replace('\r', "\n") }))
+        for bytes in [&b"\xc3\xa9\n"[..], b"\xef\xbb\xbf\xc3\xa9\n", b"\xff\xfe\xe9\0\n\0", b"\xfe\xff\0\xe9\0\n"] {
+            assert_eq!(read(bytes).unwrap(), "é\n");
+        }
+        assert_eq!(read(b"a\ncaf\xe9\nb").unwrap_err(), "t:2: this line is not UTF-8");
     }
 }

@@ -18,6 +18,7 @@ pub mod ui;
 mod version;
 
 pub use digest::{Digest, Facts, Hashing, Sha256};
+pub use encoding::decode;
 pub use error::{Error, Kind, Result, nearest};
 pub use path::RelPath;
 pub use platform::Platform;

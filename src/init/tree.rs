@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::base::{RelPath, Result, ui};
+use crate::base::{RelPath, Result, decode, ui};
 use crate::sources::{Walker, Workspace};
 use crate::store::{Stamps, Store};
 
@@ -86,9 +86,7 @@ impl Tree {
     /// With its continued lines joined. Empty for a file that is not there, or with a warning for an unreadable one.
     pub fn text(&self, path: &str) -> &str {
         let read = || match fs_err::read(self.root.join(path)) {
-            Ok(bytes) => {
-                String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\\\n", "")
-            }
+            Ok(bytes) => decode(&bytes).0.replace("\r\n", "\n").replace("\\\n", ""),
             Err(error) => {
                 ui::warn(failed!("the manifest may lack what a file needs: {error}"));
                 String::new()
