@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use serde::Deserialize;
+use rattler_conda_types::package::{FileMode, PackageFile, PathsEntry, PathsJson, PrefixPlaceholder};
 
 use super::floor::{self, FLOOR};
 use super::{Package, Registry, seal};
@@ -52,31 +52,11 @@ pub fn room_for_search_path() -> String {
     format!("$ORIGIN{}", "/.".repeat(250))
 }
 
-#[derive(Deserialize)]
-pub struct Placeholder {
-    #[serde(rename = "_path")]
-    path: String,
-    prefix_placeholder: Option<String>,
-    file_mode: Option<String>,
-}
-
-impl Placeholder {
-    /// The new content of a file for Windows, where conda leaves binaries as they are.
-    pub fn replace_in_text(&self, path: &Path, prefix: &str) -> Result<Option<Vec<u8>>> {
-        let old = self.prefix_placeholder.as_ref().filter(|_| self.file_mode.as_deref() != Some("binary"));
-        old.map(|old| Ok(replaced(&fs_err::read(path)?, old, prefix.as_bytes()))).transpose()
-    }
-}
-
 /// The files of a conda package that contain its build prefix.
-pub fn placeholders(root: &Path) -> BTreeMap<String, Placeholder> {
-    #[derive(Deserialize)]
-    struct Paths {
-        paths: Vec<Placeholder>,
-    }
-    let read = || serde_json::from_slice::<Paths>(&std::fs::read(root.join("info/paths.json")).ok()?).ok();
-    let paths = read().into_iter().flat_map(|listed| listed.paths).filter(|one| one.prefix_placeholder.is_some());
-    paths.map(|one| (one.path.clone(), one)).collect()
+pub fn placeholders(root: &Path) -> BTreeMap<String, PrefixPlaceholder> {
+    let paths = PathsJson::from_package_directory(root).map(|listed| listed.paths).unwrap_or_default();
+    let named = |one: PathsEntry| Some((one.relative_path.to_str()?.replace('\\', "/"), one.prefix_placeholder?));
+    paths.into_iter().filter_map(named).collect()
 }
 
 pub fn is_nvidias(package: &Package) -> bool {
@@ -106,14 +86,16 @@ impl Layout {
     }
 
     /// The new content of a file that must be rewritten. `location` is the prefix's final path.
-    pub fn rewrite(&self, path: &Path, placeholder: Option<&Placeholder>, location: &Path) -> Result<Option<Vec<u8>>> {
+    pub fn rewrite(
+        &self,
+        path: &Path,
+        placeholder: Option<&PrefixPlaceholder>,
+        location: &Path,
+    ) -> Result<Option<Vec<u8>>> {
         if path.ends_with("specs") && path.to_string_lossy().contains("/lib/gcc/") {
             return Ok(Some(self.specs(&fs_err::read_to_string(path)?, location).into_bytes()));
         }
-        let Some((old, mode)) = placeholder.and_then(|one| Some((one.prefix_placeholder.as_ref()?, &one.file_mode)))
-        else {
-            return Ok(None);
-        };
+        let Some(PrefixPlaceholder { placeholder: old, file_mode, .. }) = placeholder else { return Ok(None) };
         let mut bytes = fs_err::read(path)?;
         let new = location.as_os_str().as_encoded_bytes();
         // The kernel truncates a long shebang line, and a sandbox has no fixed path to put there.
@@ -121,9 +103,9 @@ impl Layout {
             let has_flags = script.iter().take_while(|byte| **byte != b'\n').any(|byte| *byte == b' ');
             bytes = [if has_flags { "#!/usr/bin/env -S " } else { "#!/usr/bin/env " }.as_bytes(), script].concat();
         }
-        Ok(Some(match mode.as_deref() {
-            Some("binary") => replaced_in_strings(&bytes, old, new),
-            _ => replaced(&bytes, old, new),
+        Ok(Some(match file_mode {
+            FileMode::Binary => replaced_in_strings(&bytes, old, new),
+            FileMode::Text => replaced(&bytes, old, new),
         }))
     }
 

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use rattler_conda_types::package::FileMode;
+
 use super::{Package, Registry, entry_points, import_library, open};
-use crate::base::{RelPath, Result};
+use crate::base::{RelPath, Result, replaced};
 use crate::cuda::dlls;
 use crate::store::{Entry, Store, TreeWriter};
 
@@ -67,8 +69,11 @@ pub(super) fn assemble<'a>(
             if entry_points::is_of_noarch_package(&path) {
                 add_python_programs(&mut tree, &from)?;
             }
-            let rewritten = placeholders.get(path.as_str()).map(|one| one.replace_in_text(&from, &prefix));
-            let rewritten = rewritten.transpose()?.flatten();
+            // On Windows, conda leaves binaries as they are.
+            let text = placeholders.get(path.as_str()).filter(|one| one.file_mode == FileMode::Text);
+            let rewritten =
+                text.map(|one| fs_err::read(&from).map(|old| replaced(&old, &one.placeholder, prefix.as_bytes())));
+            let rewritten = rewritten.transpose()?;
             for place in places(package, &path) {
                 let place: RelPath = place.parse()?;
                 match (&entry, &rewritten) {
