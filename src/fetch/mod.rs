@@ -7,6 +7,7 @@ mod entry_points;
 mod floor;
 mod folder;
 mod git;
+pub mod html;
 mod import_library;
 mod lfs;
 mod net;
@@ -59,7 +60,7 @@ pub struct Fetcher {
     /// A directory of installed wheels, whose files need not be downloaded again.
     pub site_packages: OnceLock<PathBuf>,
     python_indexes: OnceLock<Result<PythonIndexes>>,
-    public_index: tokio::sync::OnceCell<Result<Listing>>,
+    public_index: OnceLock<Result<Listing>>,
     conda_forge: OnceLock<Result<Url>>,
     pages: Mutex<HashMap<Url, Option<Arc<Page>>>>,
     wheels: Mutex<Listed>,
@@ -87,7 +88,7 @@ impl Fetcher {
             caches: OnceLock::new(),
             site_packages: OnceLock::new(),
             python_indexes: OnceLock::new(),
-            public_index: Default::default(),
+            public_index: OnceLock::new(),
             conda_forge: OnceLock::new(),
             wheels: Mutex::default(),
             pages: Mutex::default(),
@@ -127,7 +128,10 @@ impl Fetcher {
 
     /// The user's mirror; else what conda's settings say of conda-forge; else the registry's default URL.
     pub fn base(&self, registry: Registry) -> Result<Url> {
-        let of_conda = || self.net.adopt(conda_forge(&self.home(registry)?.join("..")?)?);
+        let of_conda = || {
+            let (url, route) = conda_forge(&self.home(registry)?.join("..")?)?;
+            self.net.adopt_with(url, route)
+        };
         match self.settings.mirrors.get(registry.name()) {
             Some(mirror) => Ok(mirror.clone()),
             None if registry == Registry::CondaForge => self.conda_forge.get_or_init(of_conda).clone(),

@@ -1,25 +1,32 @@
-//! HTTP with the user's proxies and credentials, retries, and resumed downloads.
+//! HTTP with the user's credentials, and resumed downloads.
 
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use reqwest::header::{ACCEPT, AUTHORIZATION, RANGE};
-use reqwest::{Request, Response, StatusCode};
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderName, RANGE};
+use reqwest::{Client, Method, Request, Response, StatusCode};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use url::Url;
 
-use crate::base::http::{USER_AGENT, is_transient};
-use crate::base::{Error, Result, guard, os, secrets, ui};
+use crate::base::http::{Patience, Route, Tries, asked_pause};
+use crate::base::{Error, Result, guard, secrets, ui};
 use crate::config::{Credential, Settings};
-
-const TRIES: u32 = 4;
 
 pub struct Net {
     pub offline: bool,
-    client: OnceLock<Result<ClientWithMiddleware>>,
+    usual: Line,
+    /// For the addresses below one, where another tool's settings say how to reach it.
+    own: OnceLock<(Url, Line)>,
     credentials: Credentials,
+}
+
+#[derive(Default)]
+struct Line {
+    route: Route,
+    /// Created on first use: loading the system's certificates would double the time of a no-op build.
+    client: OnceLock<Result<Client>>,
 }
 
 /// By URL prefix: those that were embedded in an address, and then the user's.
@@ -33,41 +40,52 @@ pub fn shown(url: &Url) -> String {
     url.into()
 }
 
-async fn back_off(failures: u32) {
-    tokio::time::sleep(Duration::from_millis(200 << failures)).await;
+struct Sender {
+    client: Client,
+    credentials: Credentials,
 }
 
-/// Adds credentials, and retries transient failures. The conda index's requests go through it too.
-struct Persist(Credentials);
-
-#[async_trait::async_trait]
-impl Middleware for Persist {
-    async fn handle(
-        &self,
-        mut request: Request,
-        extensions: &mut http::Extensions,
-        next: Next<'_>,
-    ) -> reqwest_middleware::Result<Response> {
-        let header = Credential::header(&guard(&self.0), request.url());
-        let unusable = |error: Error| reqwest_middleware::Error::middleware(std::io::Error::other(error.to_string()));
-        if let Some(value) = header.map_err(unusable)? {
+impl Sender {
+    async fn send(&self, mut request: Request, tries: &mut Tries) -> Result<Response> {
+        if let Some(value) = Credential::header(&guard(&self.credentials), request.url())? {
             request.headers_mut().insert(AUTHORIZATION, value);
         }
-        for failures in 0..TRIES - 1 {
-            let Some(copy) = request.try_clone() else { break };
-            match next.clone().run(copy, extensions).await {
-                Ok(response) if !is_transient(response.status()) => return Ok(response),
-                _ => back_off(failures).await,
-            }
+        let once = || async {
+            let copy = request.try_clone().ok_or_else(|| failed!("a streamed request cannot be repeated"))?;
+            Ok(self.client.execute(copy).await.map_err(reqwest::Error::without_url)?)
+        };
+        tries.send(once).await
+    }
+}
+
+/// Sends the requests of conda's gateway.
+#[async_trait::async_trait]
+impl Middleware for Sender {
+    async fn handle(
+        &self,
+        request: Request,
+        _: &mut http::Extensions,
+        _: Next<'_>,
+    ) -> reqwest_middleware::Result<Response> {
+        let url = request.url().clone();
+        let failure = |error: Error| std::io::Error::other(error.context(shown(&url)).to_string());
+        let response = self.send(request, &mut Patience::NEEDED.begin()).await;
+        let response = response.map_err(|error| reqwest_middleware::Error::middleware(failure(error)))?;
+        // A bucket answers 403 for a file that it lacks, and only 404 sends the gateway on to repodata.json.
+        if response.status() == StatusCode::FORBIDDEN && url.path().ends_with("/repodata_shards.msgpack.zst") {
+            let mut missing = http::Response::new("");
+            *missing.status_mut() = StatusCode::NOT_FOUND;
+            return Ok(missing.into());
         }
-        next.run(request, extensions).await
+        Ok(response)
     }
 }
 
 impl Net {
     pub fn new(settings: &Settings, offline: bool) -> Self {
         settings.mirrors.values().for_each(secrets::hide_path);
-        Self { offline, client: OnceLock::new(), credentials: Arc::new(Mutex::new(settings.credentials.clone())) }
+        let credentials = Arc::new(Mutex::new(settings.credentials.clone()));
+        Self { offline, usual: Line::default(), own: OnceLock::new(), credentials }
     }
 
     /// Takes an address from another tool's settings, and moves any password in it to the credentials.
@@ -81,34 +99,33 @@ impl Net {
         Ok(url)
     }
 
+    /// The same, for the one address that has a route of its own.
+    pub fn adopt_with(&self, url: Url, route: Route) -> Result<Url> {
+        let url = self.adopt(url)?;
+        self.own.get_or_init(|| (url.clone(), Line { route, client: OnceLock::new() }));
+        Ok(url)
+    }
+
     /// The size of a file, or 0 if the server does not say.
     pub async fn size(&self, url: &Url) -> u64 {
         if let Some(path) = local(url) {
             return path.metadata().map_or(0, |file| file.len());
         }
-        if self.offline {
-            return 0;
-        }
-        let Ok(client) = self.client() else { return 0 };
-        let response = client.head(url.clone()).send().await.ok().filter(|response| response.status().is_success());
+        let response = self.ask(Method::HEAD, url, None, &mut Patience::NEEDED.begin()).await;
+        let response = response.ok().filter(|response| response.status().is_success());
         response.and_then(|response| response.headers().get("content-length")?.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 
-    /// Created on first use: loading the system's certificates would double the time of a no-op build.
-    pub fn client(&self) -> Result<&ClientWithMiddleware> {
-        let build = || {
-            let mut client = reqwest::Client::builder()
-                .user_agent(USER_AGENT)
-                .connect_timeout(Duration::from_secs(15))
-                .read_timeout(Duration::from_secs(120));
-            // On Linux, the system's certificates are found through this variable anyway.
-            if let Some(path) = std::env::var_os("SSL_CERT_FILE").filter(|path| os::IS_WINDOWS && !path.is_empty()) {
-                let read = || Result::<_>::Ok(reqwest::Certificate::from_pem_bundle(&fs_err::read(path)?)?);
-                client = client.tls_certs_only(read().map_err(|error| error.context("cannot use SSL_CERT_FILE"))?);
-            }
-            Ok(ClientBuilder::new(client.build()?).with(Persist(self.credentials.clone())).build())
-        };
-        self.client.get_or_init(build).as_ref().map_err(Error::clone)
+    fn sender(&self, url: &Url) -> Result<Sender> {
+        let own = self.own.get().filter(|(base, _)| url.as_str().starts_with(base.as_str()));
+        let Line { route, client } = own.map_or(&self.usual, |(_, line)| line);
+        let build = || Ok(route.client(Duration::from_secs(15))?.read_timeout(Duration::from_secs(120)).build()?);
+        Ok(Sender { client: client.get_or_init(build).clone()?, credentials: self.credentials.clone() })
+    }
+
+    pub fn client_for_channel(&self, url: &Url) -> Result<ClientWithMiddleware> {
+        let sender = self.sender(url)?;
+        Ok(ClientBuilder::new(sender.client.clone()).with(sender).build())
     }
 
     pub fn advise(&self, error: Error) -> Error {
@@ -119,21 +136,59 @@ impl Net {
         })
     }
 
-    async fn get(&self, url: &Url, header: Option<(http::HeaderName, String)>) -> Result<Response> {
+    async fn ask(
+        &self,
+        method: Method,
+        url: &Url,
+        header: Option<(HeaderName, &str)>,
+        tries: &mut Tries,
+    ) -> Result<Response> {
         if self.offline {
             return Err(self.advise(failed!("{} is not in the store, and --offline forbids fetching it", shown(url))));
         }
-        let mut request = self.client()?.get(url.clone());
-        if let Some((name, value)) = header {
-            request = request.header(name, value);
-        }
-        let response =
-            ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), request.send()).await;
-        response.map_err(|error| self.advise(Error::from(error.without_url()).context(shown(url))))
+        let sender = self.sender(url)?;
+        let request = sender.client.request(method, url.clone());
+        let request = header.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let answer = sender.send(request.build().map_err(|error| self.broken(url, error))?, tries);
+        let response = ui::wait_for(format!("an answer from {}", url.host_str().unwrap_or_default()), answer).await;
+        response.map_err(|error| self.advise(error.context(shown(url))))
     }
 
-    fn refused(&self, url: &Url, status: StatusCode) -> Error {
-        self.advise(failed!("{} answered {status}", shown(url)))
+    fn broken(&self, url: &Url, error: reqwest::Error) -> Error {
+        self.advise(Error::from(error.without_url()).context(shown(url)))
+    }
+
+    fn refused(&self, url: &Url, response: &Response) -> Error {
+        let error = failed!("{} answered {}", shown(url), response.status());
+        match asked_pause(response) {
+            Some(pause) => error.help(format!("it asks to be tried again in {} s", pause.as_secs())),
+            None => self.advise(error),
+        }
+    }
+
+    /// A body, with the address that any redirects led to. `None` for a status that `is_empty` accepts.
+    async fn body(
+        &self,
+        url: &Url,
+        header: (HeaderName, &str),
+        is_empty: impl Fn(u16) -> bool,
+    ) -> Result<Option<(Vec<u8>, Url)>> {
+        let mut tries = Patience::NEEDED.begin();
+        loop {
+            let response = self.ask(Method::GET, url, Some(header.clone()), &mut tries).await?;
+            let last = response.url().clone();
+            let error = match response.status() {
+                status if is_empty(status.as_u16()) => return Ok(None),
+                status if !status.is_success() => return Err(self.refused(url, &response)),
+                _ => match response.bytes().await {
+                    Ok(body) => return Ok(Some((body.into(), last))),
+                    Err(error) => error,
+                },
+            };
+            if !tries.again(None).await {
+                return Err(self.broken(url, error));
+            }
+        }
     }
 
     /// A small document, or `None` where the server has none.
@@ -147,23 +202,7 @@ impl Net {
             let path = if path.is_dir() { path.join("index.html") } else { path };
             return Ok(path.exists().then(|| fs_err::read(path)).transpose()?.map(|bytes| (bytes, url.clone())));
         }
-        let mut failures = 0;
-        loop {
-            let response = self.get(url, Some((ACCEPT, accept.to_owned()))).await?;
-            let last = response.url().clone();
-            match response.status() {
-                status if status == StatusCode::NOT_FOUND || absent.contains(&status.as_u16()) => return Ok(None),
-                status if !status.is_success() => return Err(self.refused(url, status)),
-                _ => match response.bytes().await {
-                    Ok(body) => return Ok(Some((body.into(), last))),
-                    Err(error) if failures + 1 == TRIES => {
-                        return Err(Error::from(error.without_url()).context(shown(url)));
-                    }
-                    Err(_) => back_off(failures).await,
-                },
-            }
-            failures += 1;
-        }
+        self.body(url, (ACCEPT, accept), |status| status == 404 || absent.contains(&status)).await
     }
 
     /// These bytes of a file, or `None` if the server gives only whole files.
@@ -175,20 +214,9 @@ impl Net {
             file.read_exact(&mut bytes)?;
             return Ok(Some(bytes));
         }
-        let mut failures = 0;
-        loop {
-            let response = self.get(url, Some((RANGE, format!("bytes={}-{}", range.start, range.end - 1)))).await?;
-            match response.status() {
-                StatusCode::PARTIAL_CONTENT => match response.bytes().await {
-                    Ok(bytes) => return Ok(Some(bytes.into())),
-                    Err(error) if failures + 1 == TRIES => return Err(error.without_url().into()),
-                    Err(_) => back_off(failures).await,
-                },
-                status if status.is_success() => return Ok(None),
-                status => return Err(self.refused(url, status)),
-            }
-            failures += 1;
-        }
+        let range = format!("bytes={}-{}", range.start, range.end - 1);
+        let is_whole = |status| status != 206 && (200..300).contains(&status);
+        Ok(self.body(url, (RANGE, &range), is_whole).await?.map(|(bytes, _)| bytes))
     }
 
     /// Streams `url` to `path`, resuming a partial file.
@@ -197,19 +225,19 @@ impl Net {
             return Ok(fs_err::copy(from, path).map(drop)?);
         }
         let bar = ui::transfer_bar(name, size.unwrap_or(0));
-        let mut failures = 0;
-        let mut furthest = 0;
+        let (mut tries, mut furthest) = (Patience::NEEDED.begin(), 0);
         loop {
             let had = std::fs::metadata(path).map_or(0, |metadata| metadata.len());
             if size.is_some_and(|size| had >= size) {
                 return Ok(());
             }
-            let mut response = self.get(url, (had > 0).then(|| (RANGE, format!("bytes={had}-")))).await?;
+            let rest = format!("bytes={had}-");
+            let mut response = self.ask(Method::GET, url, (had > 0).then_some((RANGE, &rest)), &mut tries).await?;
             let mut have = match response.status() {
                 StatusCode::PARTIAL_CONTENT => had,
                 StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
                 status if status.is_success() => 0,
-                status => return Err(self.refused(url, status)),
+                _ => return Err(self.refused(url, &response)),
             };
             let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
             crate::store::access::share(path);
@@ -226,12 +254,12 @@ impl Net {
                 }
             };
             // Progress resets the retry count, so that a download over an unreliable connection completes.
-            failures = if have > furthest { 0 } else { failures + 1 };
-            furthest = furthest.max(have);
-            if failures + 1 == TRIES {
-                return Err(self.advise(Error::from(error.without_url()).context(shown(url))));
+            if have > furthest {
+                (tries, furthest) = (Patience::NEEDED.begin(), have);
             }
-            back_off(failures).await;
+            if !tries.again(None).await {
+                return Err(self.broken(url, error));
+            }
         }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use scraper::{Html, Selector};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::html::{self, Tag};
 use super::{Fetcher, Package, Registry, Wheel, net};
 use crate::base::{Result, Sha256, blocking, guard, ui};
 use crate::config::Listing;
@@ -16,27 +16,22 @@ const PAGE_FORMS: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
 
 /// The links of a page, in the shape of the JSON form's `files`, and its `<base>`.
 fn from_html(page: &str) -> (Vec<Value>, Option<String>) {
-    let (Ok(links), Ok(base)) = (Selector::parse("a[href]"), Selector::parse("base[href]")) else {
-        return Default::default();
-    };
-    let file = |link: scraper::ElementRef| {
-        let (url, fragment) = link.attr("href").map(|href| href.split_once('#').unwrap_or((href, "")))?;
+    let file = |link: &Tag| {
+        let (url, fragment) = link.attribute("href").map(|href| href.split_once('#').unwrap_or((href, "")))?;
         let name = url.split('?').next()?.rsplit('/').next()?;
         Some(json!({
             "url": url,
             "filename": percent_encoding::percent_decode_str(name).decode_utf8_lossy(),
             "hashes": { "sha256": fragment.strip_prefix("sha256=") },
-            "yanked": link.attr("data-yanked").is_some(),
-            "requires-python": link.attr("data-requires-python"),
-            "upload-time": link.attr("data-upload-time"),
-            "size": link.attr("data-size").and_then(|size| size.parse::<u64>().ok()),
+            "yanked": link.attribute("data-yanked").is_some(),
+            "requires-python": link.attribute("data-requires-python"),
+            "upload-time": link.attribute("data-upload-time"),
+            "size": link.attribute("data-size").and_then(|size| size.parse::<u64>().ok()),
         }))
     };
-    let html = Html::parse_document(page);
-    (
-        html.select(&links).filter_map(file).collect(),
-        html.select(&base).find_map(|base| Some(base.attr("href")?.to_owned())),
-    )
+    let (links, others): (Vec<_>, Vec<_>) = html::tags(page).partition(|tag| tag.is("a"));
+    let base = others.iter().filter(|tag| tag.is("base")).find_map(|base| base.attribute("href"));
+    (links.iter().filter_map(file).collect(), base.map(str::to_owned))
 }
 
 /// The files that a page lists, and the address that their links start from.
@@ -133,7 +128,7 @@ async fn list_with_repeats(fetcher: &Fetcher, index: Option<&str>, project: &str
     if let Some(known) = guard(&fetcher.wheels).get(&key) {
         return Ok(known.clone());
     }
-    let search = fetcher.search_for(index, project).await?;
+    let search = fetcher.search_for(index, project)?;
     let mut wheels = listed_by_any(fetcher, &search.links, project).await?.unwrap_or_default();
     for group in &search.groups {
         if let Some(listed) = listed_by_any(fetcher, group, project).await? {
@@ -182,7 +177,8 @@ mod tests {
     #[test]
     fn html_is_read_as_a_browser_would() {
         let found = wheels(
-            "<!-- <a href=\"x-0-py3-none-any.whlHASH\"> --><A\nHREF='../f/x-2.8.0%2Bcu128-py3-none-any.whl?a=1&amp;b=2HASH'>\
+            "<script>'<a href=x-1-py3-none-any.whlHASH>'</script>\
+             <!-- <a href=\"x-0-py3-none-any.whlHASH\"> --><A\nHREF='../f/x-2.8.0%2Bcu128-py3-none-any.whl?a=1&amp;b=2HASH'>\
              </A><a data-yanked href=\"x-3-py3-none-any.whlHASH\"></a><a href=\"x-4rc1-py3-none-any.whlHASH\"></a>",
         );
         let seen: Vec<_> = found.iter().map(|one| (one.version.to_string(), one.is_yanked)).collect();

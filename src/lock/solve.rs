@@ -80,6 +80,7 @@ impl Index {
         if names.is_empty() {
             return Ok(Vec::new());
         }
+        let base = fetcher.base(Registry::CondaForge)?;
         let connect = || async {
             let held =
                 if os::IS_WINDOWS { Some(fetcher.store.lock("conda", "conda-forge's index").await?) } else { None };
@@ -90,11 +91,12 @@ impl Index {
                 default: SourceConfig { cache_action, ..SourceConfig::default() },
                 per_channel: HashMap::new(),
             };
-            let builder = Gateway::builder().with_client(fetcher.net.client()?.clone()).with_channel_config(config);
+            let builder =
+                Gateway::builder().with_client(fetcher.net.client_for_channel(&base)?).with_channel_config(config);
             Result::<_>::Ok((builder.with_cache_dir(fetcher.store.own_index("conda")).finish(), held))
         };
         let (gateway, _) = self.gateway.get_or_try_init(connect).await?;
-        let channel = Channel::from_url(fetcher.base(Registry::CondaForge)?);
+        let channel = Channel::from_url(base);
         let specs = names.iter().map(|name| parse_spec(name)).collect::<Result<Vec<_>>>()?;
         let query = gateway.query([channel], [platform.conda().parse()?, Subdir::NoArch], specs).recursive(recursive);
         let found = ui::wait_for("conda-forge's index", query.into_future()).await;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::proxy::{SocksV4, SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue};
 use tonic::service::Interceptor;
@@ -80,9 +80,9 @@ impl Connections {
                     .help("check the PEM files under [remote]")
             })?;
         }
-        // gRPC's own clients also pass over a proxy of any other kind.
+        // gRPC's own clients also pass over a proxy that needs TLS itself.
         let proxy = Matcher::from_env().intercept(endpoint.uri());
-        let proxy = proxy.filter(|proxy| proxy.uri().scheme() == Some(&http::uri::Scheme::HTTP));
+        let proxy = proxy.filter(|proxy| proxy.uri().scheme() != Some(&http::uri::Scheme::HTTPS));
         Ok(Self { endpoint, proxy, headers: headers(config, authorization)?, open: Mutex::default() })
     }
 
@@ -92,10 +92,22 @@ impl Connections {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
         let Some(proxy) = &self.proxy else { return self.endpoint.connect_with_connector_lazy(tcp) };
-        let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-        match proxy.basic_auth() {
-            Some(password) => self.endpoint.connect_with_connector_lazy(tunnel.with_auth(password.clone())),
-            None => self.endpoint.connect_with_connector_lazy(tunnel),
+        let address = proxy.uri().clone();
+        match proxy.uri().scheme_str().unwrap_or_default() {
+            scheme @ ("socks4" | "socks4a") => {
+                self.endpoint.connect_with_connector_lazy(SocksV4::new(address, tcp).local_dns(scheme == "socks4"))
+            }
+            scheme @ ("socks5" | "socks5h") => {
+                let mut socks = SocksV5::new(address, tcp).local_dns(scheme == "socks5");
+                if let Some((user, password)) = proxy.raw_auth() {
+                    socks = socks.with_auth(user.to_owned(), password.to_owned());
+                }
+                self.endpoint.connect_with_connector_lazy(socks)
+            }
+            _ => {
+                let tunnel = proxy.basic_auth().cloned().into_iter().fold(Tunnel::new(address, tcp), Tunnel::with_auth);
+                self.endpoint.connect_with_connector_lazy(tunnel)
+            }
         }
     }
 

@@ -7,9 +7,8 @@ use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
 use super::Answer;
+use crate::base::http::Patience;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// The timeout of a small request.
 pub(super) const ANSWER: Duration = Duration::from_secs(30);
 
@@ -50,11 +49,8 @@ pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = Answer
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Err(silent()))
 }
 
-/// At least what the server asks for. The random part keeps many clients from coming back at once.
-pub(super) fn pause_after(status: &Status, tries: u32) -> Duration {
-    let usual = (FIRST_PAUSE * (1 << tries.saturating_sub(1).min(8))).min(LONGEST_PAUSE);
-    let asked = status.get_details_retry_info().and_then(|info| info.retry_delay).unwrap_or_default();
-    usual.mul_f64(0.75 + f64::from(getrandom::u32().unwrap_or(0) % 500) / 1000.0).max(asked)
+pub(super) fn pause_after(status: &Status, failures: u32) -> Duration {
+    Patience::NEEDED.pause(failures, status.get_details_retry_info().and_then(|info| info.retry_delay))
 }
 
 #[cfg(test)]
@@ -72,9 +68,7 @@ mod tests {
     }
 
     #[test]
-    fn pauses_grow_to_a_limit_unless_the_server_asks_for_more() {
-        let plain = Status::unavailable("");
-        assert!(pause_after(&plain, 1) < pause_after(&plain, 3) && pause_after(&plain, u32::MAX) < 2 * LONGEST_PAUSE);
+    fn the_server_may_ask_for_a_pause() {
         let asking = Status::with_error_details(Code::Unavailable, "", ErrorDetails::with_retry_info(Some(ANSWER)));
         assert_eq!(pause_after(&asking, 1), ANSWER);
     }

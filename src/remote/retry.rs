@@ -7,10 +7,9 @@ use tonic::{Code, Status};
 use super::connections::{Connection, Line};
 use super::fault::{ANSWER, Fault, given_up, pause_after, silent};
 use super::{Answer, Client};
+use crate::base::http::Patience;
 use crate::base::ui;
 
-/// How many tries a call gets, by the way that they fail.
-const BROKEN_TRIES: u32 = 4;
 const SILENT_TRIES: u32 = 2;
 
 impl Client {
@@ -51,7 +50,7 @@ impl Client {
                 Fault::Refused => None,
                 Fault::Broken => {
                     broken += 1;
-                    (broken < BROKEN_TRIES).then(|| pause_after(&status, broken))
+                    (broken < Patience::NEEDED.tries).then(|| pause_after(&status, broken))
                 }
                 Fault::Silent => {
                     silent += 1;

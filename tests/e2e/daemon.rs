@@ -25,6 +25,21 @@ fn listens(process: u32, port: u16) -> bool {
     open.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| sockets.contains(&target)))
 }
 
+/// A CA, and a certificate of its own for the server and for the client.
+const CERTIFICATES: &str = "
+new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=$1 -keyout $1.key -out $1.pem $2; }
+new ca
+signed='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1'
+new server \"$signed\"
+new client \"$signed\"
+new stranger '-addext basicConstraints=CA:FALSE'";
+
+pub fn certificates() -> tempfile::TempDir {
+    let keys = tempfile::tempdir().unwrap();
+    run(Command::new("sh").args(["-ec", CERTIFICATES]).current_dir(&keys)).ok();
+    keys
+}
+
 impl Daemon {
     /// `command` gets a directory of its own, which any user can reach, and a port.
     pub fn start(command: impl Fn(&Path, u16) -> Command) -> Self {
@@ -69,6 +84,14 @@ impl Daemon {
             command.args(["-e", "stderr", "-c"]).arg(folder.join("nginx.conf"));
             command
         })
+    }
+
+    /// Serves `url` over TLS, with the server's of `certificates`.
+    pub fn tls_before(url: &str, keys: &Path) -> Self {
+        let keys = keys.display();
+        Self::nginx(&format!(
+            "ssl; ssl_certificate {keys}/server.pem; ssl_certificate_key {keys}/server.key; location / {{ proxy_pass {url}; }}"
+        ))
     }
 
     /// A forward proxy, for the user `me` with the password `hunter2`. Its log names each request.

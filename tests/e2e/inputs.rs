@@ -156,7 +156,7 @@ fn a_download_survives_refusals_and_cuts() {
                 status: if from > 0 { 206 } else { 200 },
                 body: bytes[from..].to_vec(),
                 cut: Some(700),
-                location: None,
+                ..Reply::default()
             },
         }
     });
@@ -165,7 +165,7 @@ fn a_download_survives_refusals_and_cuts() {
     project.run(&["realize"]).fails(1, &["401", "[credentials]"]);
     project.configure(&format!("credentials.'{}'.token-env = 'MY_TOKEN'", server.url));
     project.set("MY_TOKEN", "hunter\n2");
-    assert!(!project.run(&["lock"]).fails(1, &["has a line break"]).stderr.contains("hunter"));
+    assert!(!project.run(&["lock"]).fails(2, &["has a line break"]).stderr.contains("hunter"));
     project.set("MY_TOKEN", "hunter2\n");
     let ran = project.run(&["run", "-v"]).ok();
     assert_eq!(ran.stdout, "7");

@@ -30,6 +30,7 @@ mod layout;
 mod manners;
 mod matrix;
 mod mutations;
+mod network;
 mod nix;
 mod nix_build;
 mod parts;

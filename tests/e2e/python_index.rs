@@ -208,6 +208,13 @@ fn a_named_index_is_locked_and_fetched_from() {
 }
 
 #[test]
+fn a_wheel_is_locked_and_fetched_with_no_python() {
+    let (mut project, _server) = with_index("[libraries]\ntorch = '2.8'\n");
+    project.set("PATH", "/nonexistent");
+    assert!(project.fetched("libraries/torch").read_dir().unwrap().next().is_some());
+}
+
+#[test]
 fn a_part_of_a_wheel_is_held_to_the_lock() {
     let (mut project, _server) = with_index(&format!("[libraries]\ntorch = '2.8'\n{OBJECT}"));
     project.run(&["lock"]).ok();
@@ -251,13 +258,6 @@ fn the_driver_of_torchs_own_cudnn_counts() {
     project.run(&["lock"]).ok().says(&["torch 2.8.0"]);
     project.edit("cudabuild.toml", "'*'", "'2.9'");
     project.run(&["lock"]).fails(2, &["cuDNN 9.11.0 does not run on driver 550", "torch 2.9.0 requires cudnn"]);
-}
-
-#[test]
-fn a_wheel_is_locked_and_fetched_with_no_python() {
-    let mut project = Project::with("12.9", "8.0", "[libraries]\nnvtx = { source = 'pypi' }\n");
-    project.set("PATH", "/nonexistent");
-    assert!(project.fetched("libraries/nvtx").join("include/nvtx3/nvToolsExt.h").exists());
 }
 
 #[test]

@@ -1,9 +1,10 @@
-//! A small HTTP server on loopback, for injecting faults.
+//! A small HTTP server on loopback, for injecting faults, and a SOCKS proxy.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Debug)]
@@ -11,6 +12,7 @@ pub struct Request {
     pub method: String,
     pub path: String,
     pub headers: BTreeMap<String, String>,
+    pub body: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -20,6 +22,7 @@ pub struct Reply {
     /// Hangs up after this many bytes of the body.
     pub cut: Option<usize>,
     pub location: Option<String>,
+    pub retry_after: Option<String>,
 }
 
 impl Reply {
@@ -52,8 +55,9 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
         .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
         .collect();
     let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
-    std::io::copy(&mut reader.take(length), &mut std::io::sink()).ok()?;
-    Some(Request { method: words.next()?, path: words.next()?, headers })
+    let mut body = Vec::new();
+    reader.take(length).read_to_end(&mut body).ok()?;
+    Some(Request { method: words.next()?, path: words.next()?, headers, body })
 }
 
 impl Server {
@@ -69,10 +73,11 @@ impl Server {
                     requests.lock().unwrap().push(request.clone());
                     let reply = answer(&request);
                     let head = format!(
-                        "HTTP/1.1 {} X\r\nContent-Length: {}\r\n{}Connection: close\r\n\r\n",
+                        "HTTP/1.1 {} X\r\nContent-Length: {}\r\n{}{}Connection: close\r\n\r\n",
                         reply.status,
                         reply.body.len(),
-                        reply.location.map(|to| format!("Location: {to}\r\n")).unwrap_or_default()
+                        reply.location.map(|to| format!("Location: {to}\r\n")).unwrap_or_default(),
+                        reply.retry_after.map(|when| format!("Retry-After: {when}\r\n")).unwrap_or_default()
                     );
                     let length = if request.method == "HEAD" {
                         0
@@ -88,5 +93,51 @@ impl Server {
 
     pub fn paths(&self) -> Vec<String> {
         self.requests.lock().unwrap().iter().map(|request| request.path.clone()).collect()
+    }
+}
+
+/// A SOCKS 5 proxy with no password, which reaches only 127.0.0.1.
+pub struct Socks {
+    pub url: String,
+    connections: Arc<AtomicUsize>,
+}
+
+fn read_bytes(mut stream: &TcpStream, count: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    stream.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn relay(mut client: &TcpStream) -> std::io::Result<()> {
+    read_bytes(client, read_bytes(client, 2)?[1].into())?;
+    client.write_all(&[5, 0])?;
+    let is_name = read_bytes(client, 4)?[3] == 3;
+    read_bytes(client, if is_name { read_bytes(client, 1)?[0].into() } else { 4 })?;
+    let port = u16::from_be_bytes(read_bytes(client, 2)?.try_into().unwrap());
+    let server = &TcpStream::connect(("127.0.0.1", port))?;
+    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+    std::thread::scope(|scope| {
+        for (mut from, mut to) in [(client, server), (server, client)] {
+            scope.spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+        }
+    });
+    Ok(())
+}
+
+impl Socks {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let proxy = Self { url: format!("socks5h://{}", listener.local_addr().unwrap()), connections: Arc::default() };
+        let connections = proxy.connections.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                connections.fetch_add(1, SeqCst);
+                std::thread::spawn(move || relay(&client));
+            }
+        });
+        proxy
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(SeqCst)
     }
 }

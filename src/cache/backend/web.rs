@@ -10,12 +10,10 @@ use serde::Deserialize;
 use url::Url;
 
 use super::storage::{Body, Listed, Storage, Written};
-use crate::base::http::{USER_AGENT, is_transient};
+use crate::base::http::{Patience, Route};
 use crate::base::{Error, Result};
 use crate::store::FORMAT;
 
-const TRIES: u32 = 3;
-const PAUSE: Duration = Duration::from_millis(100);
 /// A listing of many files can be long in coming.
 const SILENCE: Duration = Duration::from_secs(300);
 const WANTED: &str =
@@ -91,10 +89,7 @@ fn parse_listing(directory: &str, text: &str) -> Result<Vec<Listed>> {
 impl Web {
     pub fn new(url: &Url, authorization: Option<&http::HeaderValue>, connecting: Duration) -> Result<Self> {
         let headers = authorization.map(|value| (http::header::AUTHORIZATION, value.clone()));
-        let client = reqwest::Client::builder()
-            .user_agent(USER_AGENT)
-            .default_headers(headers.into_iter().collect())
-            .connect_timeout(connecting);
+        let client = Route::default().client(connecting)?.default_headers(headers.into_iter().collect());
         Ok(Self { url: url.clone(), client: client.build()?, made: Default::default() })
     }
 
@@ -105,13 +100,7 @@ impl Web {
     }
 
     async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Response> {
-        for tries in 1..TRIES {
-            match request().send().await {
-                Ok(response) if !is_transient(response.status()) => return Ok(response),
-                _ => tokio::time::sleep(PAUSE * tries).await,
-            }
-        }
-        request().send().await.map_err(without_url)
+        Patience::CACHE.begin().send(|| request().send()).await.map_err(without_url)
     }
 
     /// `None` if the file does not exist.
@@ -154,16 +143,16 @@ impl Storage for Web {
     async fn put(&self, name: &str, bytes: &[u8]) -> Result<Written> {
         let url = self.url_of(name);
         let request = || self.client.put(url.clone()).body(bytes.to_vec());
-        let status = match request().send().await.map(|response| response.status()) {
-            Ok(status) if status.is_success() || status == StatusCode::PAYLOAD_TOO_LARGE => status,
+        let once = || async {
+            let response = request().send().await.map_err(without_url)?;
             // With no directory, Apache says 409 or 403, nginx 500, and others 404.
-            Ok(status) if matches!(status.as_u16(), 403 | 404 | 409 | 500) => {
-                self.make_directories(&url).await?;
-                self.send(request).await?.status()
+            if !matches!(response.status().as_u16(), 403 | 404 | 409 | 500) {
+                return Ok(response);
             }
-            _ => self.send(request).await?.status(),
+            self.make_directories(&url).await?;
+            request().send().await.map_err(without_url)
         };
-        match status {
+        match Patience::CACHE.begin().send(once).await?.status() {
             StatusCode::PAYLOAD_TOO_LARGE => Ok(Written::TooLarge),
             status if status.is_success() => Ok(Written::Whole),
             status => Err(refusal("PUT", status)),

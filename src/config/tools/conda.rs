@@ -1,4 +1,4 @@
-//! The address that conda's settings give to conda-forge.
+//! The address that conda's settings give to conda-forge, and the way there.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +6,7 @@ use serde_yaml::Value;
 use url::Url;
 
 use super::files::{self, text_variable};
+use crate::base::http::{self, Route, Trust};
 use crate::base::{Error, Result, os};
 use crate::config::paths::{user_path, variable};
 
@@ -66,7 +67,7 @@ fn layers() -> Result<Vec<Layer>> {
     }
     let lists =
         ["channels", "channel", "allowlist_channels", "whitelist_channels", "denylist_channels", "default_channels"];
-    for key in lists.into_iter().chain(["channel_alias"]) {
+    for key in lists.into_iter().chain(["channel_alias", "ssl_verify", "verify_ssl"]) {
         let name = format!("CONDA_{}", key.to_uppercase());
         let Some(text) = text_variable(&name) else { continue };
         let value = Value::from_iter(text.split(',').map(str::trim).filter(|item| !item.is_empty()));
@@ -103,7 +104,12 @@ fn settings(layers: &[Layer], keys: &[&str], entry: Option<&str>) -> Result<Vec<
                 Some(one) => std::slice::from_ref(one),
             };
             let setting = |item: &Value| {
-                let value = expanded(item.as_str().ok_or_else(|| unknown(&title))?);
+                let value = match item {
+                    Value::String(text) => expanded(text),
+                    Value::Bool(flag) => flag.to_string(),
+                    Value::Number(number) => number.to_string(),
+                    _ => return Err(unknown(&title)),
+                };
                 Ok(Setting { value: value.trim_end_matches('/').to_owned(), title: title.clone() })
             };
             found.insert(0, items.iter().map(setting).collect::<Result<_>>()?);
@@ -116,7 +122,7 @@ fn settings(layers: &[Layer], keys: &[&str], entry: Option<&str>) -> Result<Vec<
 }
 
 fn unknown(title: &str) -> Error {
-    invalid!("cudabuild cannot tell from {title} where {CHANNEL} is").help(ADVICE)
+    invalid!("cudabuild cannot tell from {title} how to reach {CHANNEL}").help(ADVICE)
 }
 
 impl Setting {
@@ -142,8 +148,33 @@ impl Setting {
     }
 }
 
+/// A proxy that conda's settings name comes before the proxy variables, `NO_PROXY` included.
+fn route(layers: &[Layer], url: &Url) -> Result<Route> {
+    let first = |keys: &[&str], entry: Option<&str>| {
+        Result::<_>::Ok(settings(layers, keys, entry)?.into_iter().flatten().next())
+    };
+    let (scheme, host) = (url.scheme(), url.host_str().unwrap_or_default());
+    let mut route = Route::default();
+    for entry in [&format!("{scheme}://{host}"), scheme, &format!("all://{host}"), "all"] {
+        if let Some(Setting { value, title }) = first(&["proxy_servers"], Some(entry))? {
+            let bad =
+                || invalid!("{title} has no proxy's address for `{entry}`").help("write an http, https or socks URL");
+            route.proxy = Some(http::proxy(&value).ok_or_else(bad)?);
+            break;
+        }
+    }
+    if let Some(Setting { value, title }) = first(&["ssl_verify", "verify_ssl"], None)? {
+        route.trust = match files::is_true(&title, &value) {
+            Ok(is_checked) => (!is_checked).then_some((Trust::Anyone, title)),
+            Err(_) if value == "truststore" => None,
+            Err(_) => Some((Trust::Only(user_path(Path::new(""), &value)), title)),
+        };
+    }
+    Ok(route)
+}
+
 /// `public` is the directory that conda's channels lie in by default.
-pub fn conda_forge(public: &Url) -> Result<Url> {
+pub fn conda_forge(public: &Url) -> Result<(Url, Route)> {
     let layers = layers()?;
     let all = |keys: &[&str]| Result::<Vec<_>>::Ok(settings(&layers, keys, None)?.into_iter().flatten().collect());
     let entry =
@@ -180,6 +211,6 @@ pub fn conda_forge(public: &Url) -> Result<Url> {
         Some(rule) => {
             Err(invalid!("{} does not allow {CHANNEL}", rule.title).help(format!("allow it there, or {ADVICE}")))
         }
-        None => Ok(url),
+        None => route(&layers, &url).map(|route| (url, route)),
     }
 }

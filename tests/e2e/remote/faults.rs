@@ -9,8 +9,9 @@ use tonic::Status;
 use super::buildbox::{client, start};
 use super::count;
 use super::proxy::{Fault, Proxy};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, certificates};
 use crate::launcher::{counted, install, toolkits};
+use crate::server::Socks;
 use crate::support::*;
 
 /// One compile that no server has seen. Its object is too large for one message.
@@ -157,21 +158,11 @@ fn the_launcher_waits_for_a_useless_cluster_once() {
     assert_eq!((client.text("log").matches("the token expired").count(), proxy.calls("GetCapabilities").len()), (1, 1));
 }
 
-/// A CA, and a certificate of its own for the server and for the client.
-const CERTIFICATES: &str = "
-new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -subj /CN=$1 -keyout $1.key -out $1.pem $2; }
-new ca
-signed='-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1'
-new server \"$signed\"
-new client \"$signed\"
-new stranger '-addext basicConstraints=CA:FALSE'";
-
 #[test]
 fn client_certificates_and_proxies_are_used() {
     needs!("nginx", "openssl", "tinyproxy");
     let Some(server) = start() else { return };
-    let keys = tempfile::tempdir().unwrap();
-    run(std::process::Command::new("sh").args(["-ec", CERTIFICATES]).current_dir(&keys)).ok();
+    let keys = certificates();
     let keys = keys.path().display();
     let front = Daemon::nginx(&format!(
         "ssl http2; ssl_certificate {keys}/server.pem; ssl_certificate_key {keys}/server.key; client_max_body_size 0;\n\
@@ -205,6 +196,9 @@ fn client_certificates_and_proxies_are_used() {
         assert_went_there(&ran);
         assert_eq!(was_used, is_used, "{variables:?}");
     }
+    let socks = Socks::start();
+    assert_went_there(&through(&front.url("grpcs"), &[("ALL_PROXY", &socks.url)]).0);
+    assert!(socks.connections() > 0);
     let (ran, _) = through(&front.url("grpcs"), &[("HTTPS_PROXY", &address.replace("me:", "you:"))]);
     assert!(!assert_stayed_here(ran, &[&format!("the proxy 127.0.0.1:{}", proxy.port)]).stderr.contains("hunter2"));
 }
