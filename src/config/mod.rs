@@ -38,4 +38,4 @@ pub use remote::RemoteConfig;
 pub use schema::Manifest as ManifestSchema;
 pub use settings::Settings;
 pub use target::{Define, Target, TargetKind};
-pub use tools::{Listing, PythonIndexes, conda_forge};
+pub use tools::{Listing, PythonIndexes, conda_forge, ini};

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::base::{RelPath, Result};
+use crate::base::{RelPath, Result, Text};
+use crate::config::ini;
 
 pub fn is_list(path: &RelPath) -> bool {
     path.name() == "entry_points.txt"
@@ -25,19 +26,30 @@ fn script(target: &str) -> Option<String> {
 
 /// The name and the Python code of each program in an `entry_points.txt`.
 pub fn scripts(list: &Path) -> Result<Vec<(String, String)>> {
-    let bad = |why: &dyn std::fmt::Display| failed!("{} is damaged: {why}", list.display());
-    let groups = ini::Ini::load_from_file_noescape(list).map_err(|error| bad(&error))?;
-    let entries =
-        ["console_scripts", "gui_scripts"].into_iter().filter_map(|group| groups.section(Some(group))).flatten();
-    let program = |(name, target): (&str, &str)| {
-        let text = script(target).filter(|_| !name.contains('/'));
-        Ok((name.to_owned(), text.ok_or_else(|| bad(&format!("`{name} = {target}` names no function")))?))
+    let entries = ini::parse(&*Text::read(list, &list.display().to_string())?, "Python")?;
+    let program = |ini::Entry { key: name, value: target, .. }| {
+        let bad = || failed!("{} is damaged: `{name} = {target}` names no function", list.display());
+        let text = script(&target).filter(|_| !name.contains('/')).ok_or_else(bad)?;
+        Ok((name, text))
     };
-    entries.map(program).collect()
+    entries
+        .into_iter()
+        .filter(|entry| ["console_scripts", "gui_scripts"].contains(&&*entry.section))
+        .map(program)
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_scripts_become_programs() {
+        let list = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&list, "[plugins]\na = b:c\n\n[console_scripts]\nMy_tool = b:c [x]\n[gui_scripts]\nd=e:f")
+            .unwrap();
+        let names = Vec::from_iter(super::scripts(list.path()).unwrap().into_iter().map(|(name, _)| name));
+        assert_eq!(names, ["My_tool", "d"]);
+    }
+
     #[test]
     fn only_names_reach_a_script() {
         assert!(

@@ -1,3 +1,4 @@
+mod keys;
 mod leaks;
 mod s3;
 mod web;

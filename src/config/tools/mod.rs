@@ -3,7 +3,7 @@
 mod conda;
 mod files;
 mod indexes;
-mod ini;
+pub mod ini;
 mod pip;
 mod uv;
 

@@ -51,7 +51,8 @@ impl Settings {
         let mut all = BTreeMap::new();
         for path in paths() {
             let Some(text) = files::read(&path)? else { continue };
-            for ini::Entry { section, key, value, line } in ini::parse(&text)? {
+            for ini::Entry { section, key, value, line } in ini::parse(&text, "pip")? {
+                let key = ini::normalized(&key);
                 let title = format!("pip's `{key}` ({}:{line})", text.name);
                 all.insert((section, key), Setting { value, title });
             }

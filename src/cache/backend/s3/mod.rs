@@ -1,5 +1,7 @@
 //! An S3 bucket as a cache. Like the AWS tools, it follows a bucket to its region.
 
+mod issuers;
+mod keys;
 mod profile;
 mod settings;
 mod variables;
@@ -81,7 +83,7 @@ impl Bucket {
     /// A response can echo the request, so of its body only the error's code is shown.
     fn explain(&self, error: object_store::Error) -> Error {
         let (is_refused, text) = (is_refusal(&error), Error::from(error).to_string());
-        let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
+        let code = issuers::error_code(&text);
         if is_refused {
             return failed!("it denies access ({:.60}) {}", code.unwrap_or("403"), self.settings.signer);
         }

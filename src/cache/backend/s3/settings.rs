@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ClientConfigKey, ClientOptions, RetryConfig};
 
+use super::keys::{Keys, Sources};
 use super::profile::Profile;
 use super::variables::Variables;
+use crate::base::http::Patience;
 use crate::base::{Result, list};
 use crate::config::{CacheConfig, Credential};
 
@@ -83,7 +85,7 @@ fn options(variables: &Variables, authorities: Option<&str>, patience: Duration)
 
 impl Settings {
     pub async fn read(config: &CacheConfig, variables: &Variables, patience: Duration) -> Result<Self> {
-        let profile = if config.is_users { Some(Profile::read(variables).await) } else { None };
+        let profile = config.is_users.then(|| Profile::read(variables));
         let of_profile = |name| profile.as_ref()?.get(name);
         let options = options(variables, variables.get("AWS_CA_BUNDLE").or(of_profile("ca_bundle")), patience)?;
         let mut builder = AmazonS3Builder::new().with_client_options(options.clone());
@@ -96,19 +98,29 @@ impl Settings {
         for (name, value) in config.url.query_pairs() {
             builder = builder.with_config(if name == "endpoint" { Key::S3Endpoint } else { Key::Region }, value);
         }
-        if let Some(endpoint) = profile.as_ref().and_then(Profile::endpoint)
+        if let Some(endpoint) = profile.as_ref().and_then(|profile| profile.endpoint("s3"))
             && builder.get_config_value(&Key::Endpoint).is_none()
         {
             builder = builder.with_endpoint(endpoint);
         }
+        if let Some(address) =
+            variables.get("AWS_EC2_METADATA_SERVICE_ENDPOINT").filter(|_| config.instance_credentials)
+        {
+            builder = builder.with_metadata_endpoint(address.trim_end_matches('/'));
+        }
+        let backoff = BackoffConfig { init_backoff: Patience::CACHE.first_pause, ..BackoffConfig::default() };
         let builder = builder
             .with_config(Key::DefaultRegion, of_profile("region").unwrap_or(FIRST_REGION))
             .with_bucket_name(config.url.host_str().unwrap_or_default())
-            .with_retry(RetryConfig { max_retries: 2, retry_timeout: patience, ..RetryConfig::default() })
+            .with_retry(RetryConfig {
+                max_retries: Patience::CACHE.tries as usize - 1,
+                retry_timeout: patience,
+                backoff,
+            })
             // Some servers lack the request that deletes many files.
             .with_disable_bulk_delete(true)
             .with_skip_signature(false);
-        let (builder, signer) = sign(builder, config, variables, profile.as_ref()).await?;
+        let (builder, signer) = sign(builder, &options, config, variables, profile).await?;
         Ok(Self { builder, options, signer })
     }
 
@@ -132,9 +144,10 @@ pub(super) fn anonymous(builder: AmazonS3Builder) -> AmazonS3Builder {
 /// Gives the client one whole way to sign, or has it sign nothing. With less it would ask the metadata address.
 async fn sign(
     builder: AmazonS3Builder,
+    options: &ClientOptions,
     config: &CacheConfig,
     variables: &Variables,
-    profile: Option<&Profile>,
+    profile: Option<Profile>,
 ) -> Result<(AmazonS3Builder, Signer)> {
     let signer = |words: String| Signer { words, is_by_default: false };
     let unsigned = |builder, why: String| Ok((anonymous(builder), signer(format!("to an anonymous request: {why}"))));
@@ -152,15 +165,22 @@ async fn sign(
     if let Some(chosen) = by_variables(&EARLY) {
         return Ok(chosen);
     }
-    let region = builder.get_config_value(&Key::Region).unwrap_or_default();
-    let of_profile = match profile.credentials(region, config.instance_credentials).await {
-        Ok(Some(credentials)) => {
-            let signer =
-                Signer { words: format!("to the credentials of {profile}"), is_by_default: !profile.is_chosen };
-            return Ok((builder.with_credentials(Arc::new(credentials)), signer));
+    let (title, is_chosen) = (profile.to_string(), profile.is_chosen);
+    let sources = Sources {
+        profile,
+        variables: variables.clone(),
+        region: builder.get_config_value(&Key::Region).unwrap_or_default(),
+        options: options.clone(),
+        container: by_variables(&LATE).map(|(builder, _)| builder),
+        instance: config.instance_credentials.then(|| builder.clone()),
+    };
+    let of_profile = match Keys::first(sources).await {
+        Ok(Some(keys)) => {
+            let signer = Signer { words: format!("to the credentials of {title}"), is_by_default: !is_chosen };
+            return Ok((builder.with_credentials(Arc::new(keys)), signer));
         }
-        Ok(None) => format!("{profile} has no credentials"),
-        Err(error) if profile.is_chosen => return Err(error),
+        Ok(None) => format!("{title} has no credentials"),
+        Err(error) if is_chosen => return Err(error),
         Err(error) => error.to_string(),
     };
     if let Some(chosen) = by_variables(&LATE) {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use object_store::aws::AmazonS3ConfigKey as Key;
 
 /// The environment, less its empty variables: CI gives an empty one for a secret that is not set.
+#[derive(Clone)]
 pub(super) struct Variables(BTreeMap<String, String>);
 
 impl FromIterator<(String, String)> for Variables {
@@ -22,6 +24,11 @@ impl Variables {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
+    }
+
+    /// With `~/` replaced.
+    pub fn path(&self, name: &str) -> PathBuf {
+        name.strip_prefix("~/").map_or(name.into(), |rest| Path::new(self.get("HOME").unwrap_or("/")).join(rest))
     }
 
     pub fn settings(&self) -> impl Iterator<Item = (Key, &String)> {
