@@ -86,14 +86,28 @@ pub(super) async fn of_program(command: &str) -> Result<Issued> {
     serde_json::from_slice(&output.stdout).map_err(|_| failed!("its `credential_process` does not print keys as JSON"))
 }
 
+fn amazons_endpoint(host: &str, region: &str, is_fips: bool, is_dual_stack: bool) -> String {
+    // GovCloud's usual servers are its FIPS ones.
+    let fips = if is_fips && (is_dual_stack || !region.starts_with("us-gov-")) { "-fips" } else { "" };
+    let domain = match (region.starts_with("cn-"), is_dual_stack) {
+        (false, false) => "amazonaws.com",
+        (false, true) => "api.aws",
+        (true, false) => "amazonaws.com.cn",
+        (true, true) => "api.amazonwebservices.com.cn",
+    };
+    format!("https://{host}{fips}.{region}.{domain}")
+}
+
 impl Issuers<'_> {
     fn endpoint(&self, service: &str, host: &str, region: &str) -> String {
         let own = self.variables.get(&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase()));
+        let is_on = |key: &str| {
+            let value = self.variables.get(&format!("AWS_{}", key.to_uppercase())).or(self.profile.get(key));
+            value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        };
         match own.or(self.variables.get("AWS_ENDPOINT_URL")).or(self.profile.endpoint(service)) {
             Some(set) => set.trim_end_matches('/').to_owned(),
-            None => {
-                format!("https://{host}.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" })
-            }
+            None => amazons_endpoint(host, region, is_on("use_fips_endpoint"), is_on("use_dualstack_endpoint")),
         }
     }
 
@@ -189,5 +203,23 @@ impl Issuers<'_> {
             expiration,
             ..Issued::new(text("accessKeyId")?, text("secretAccessKey")?, text("sessionToken").ok())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fips_and_ipv6_have_servers_of_their_own() {
+        for (region, is_fips, is_dual_stack, host) in [
+            ("us-east-1", false, false, "sts.us-east-1.amazonaws.com"),
+            ("us-east-1", true, false, "sts-fips.us-east-1.amazonaws.com"),
+            ("us-east-1", true, true, "sts-fips.us-east-1.api.aws"),
+            ("us-gov-west-1", true, false, "sts.us-gov-west-1.amazonaws.com"),
+            ("cn-north-1", false, false, "sts.cn-north-1.amazonaws.com.cn"),
+        ] {
+            assert_eq!(amazons_endpoint("sts", region, is_fips, is_dual_stack), format!("https://{host}"));
+        }
     }
 }
