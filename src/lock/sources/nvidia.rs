@@ -1,14 +1,13 @@
 //! NVIDIA's own archives, by their `redistrib_*.json` manifests.
 
 use async_trait::async_trait;
-use scraper::{Html, Selector};
 use serde_json::Value;
 
 use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted, newest_first};
 use crate::base::{Published, Result, Sha256, Version};
 use crate::config::Subject;
 use crate::cuda::Redist;
-use crate::fetch::{Package, Registry};
+use crate::fetch::{Package, Registry, html};
 
 pub struct Nvidia;
 
@@ -77,10 +76,9 @@ impl Manifest {
 async fn listed(query: Query<'_>, product: &str) -> Result<Vec<Version>> {
     let url = query.fetcher.base(Registry::Nvidia)?.join(&format!("{product}/redist/"))?;
     let Ok(Some(page)) = query.fetcher.page(&url, "text/html").await else { return Ok(Vec::new()) };
-    let Ok(links) = Selector::parse("a[href]") else { return Ok(Vec::new()) };
     let release =
-        |link: scraper::ElementRef| link.attr("href")?.rsplit_once("redistrib_")?.1.strip_suffix(".json")?.parse().ok();
-    Ok(Html::parse_document(&page.text).select(&links).filter_map(release).collect())
+        |link: html::Tag| link.attribute("href")?.rsplit_once("redistrib_")?.1.strip_suffix(".json")?.parse().ok();
+    Ok(html::tags(&page.text).filter(|tag| tag.is("a")).filter_map(release).collect())
 }
 
 async fn releases(query: Query<'_>) -> Result<Vec<Version>> {
