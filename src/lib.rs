@@ -17,9 +17,10 @@ mod includes;
 mod init;
 mod inspect;
 mod lock;
-mod setup;
+mod project;
 mod sources;
 mod store;
+mod toolchain;
 
 // These build in a sandbox, or serve what does.
 #[cfg(unix)]

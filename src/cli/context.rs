@@ -10,8 +10,8 @@ use crate::config::{Config, MANIFEST, Project, Selection, Settings};
 use crate::cuda::GpuSets;
 use crate::fetch::Fetcher;
 use crate::lock::{FILE, Lock, Locker, Update};
-use crate::setup::Graph;
-use crate::setup::Setup;
+use crate::project::Graph;
+use crate::project::Setup;
 
 pub struct Context {
     pub global: Global,

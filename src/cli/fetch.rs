@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{Context, system};
 use crate::base::{Platform, Result, ui};
-use crate::setup::environment::windows_toolkit;
+use crate::project::environment::windows_toolkit;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  cudabuild fetch && cudabuild realize --offline")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cicc::{FrontEnd, Prospect};
+use super::cicc::{CiccForecast, FrontEnd};
 use super::log::merge_logs;
 use super::site::{Compiled, Site};
 use super::{cudafe, host, kernels, ptxas};
@@ -53,7 +53,7 @@ pub(super) struct Added {
     pub phase: Arc<Phase>,
     pub node: PhaseNode,
     /// For a `cicc` that stands alone. The host compile need not wait for its optimiser.
-    prospect: Option<Node<Arc<Prospect>>>,
+    forecast: Option<Node<Arc<CiccForecast>>>,
 }
 
 /// `weight` is a guess at how long its heaviest phase takes. With no `site`, no phase reads the user's files.
@@ -100,7 +100,7 @@ impl Phase {
     }
 
     fn add(self: Arc<Self>) -> Added {
-        let prospect = match &self.planned.role {
+        let forecast = match &self.planned.role {
             Role::Cicc(cicc) if cicc.kernels.is_empty() && self.planned.stand_ins.is_empty() => {
                 let (phase, cicc) = (self.clone(), cicc.clone());
                 Some(Node::new(Duration::ZERO, |mut task| async move {
@@ -110,21 +110,25 @@ impl Phase {
                         .iter()
                         .find(|one| one.phase.planned.kind == PhaseKind::Cudafe)
                         .map(|one| one.node.any());
-                    Prospect::of(&mut task, &front_end, cudafe, phase.cost()).await.map(Arc::new)
+                    CiccForecast::of(&mut task, &front_end, cudafe, phase.cost()).await.map(Arc::new)
                 }))
             }
             _ => None,
         };
-        let (phase, own) = (self.clone(), prospect.clone());
-        Added { node: Node::new(self.cost(), |task| phase.run(task, own)), phase: self, prospect }
+        let (phase, own) = (self.clone(), forecast.clone());
+        Added { node: Node::new(self.cost(), |task| phase.run(task, own)), phase: self, forecast }
     }
 
-    async fn run(self: Arc<Self>, mut task: Task, prospect: Option<Node<Arc<Prospect>>>) -> Result<Arc<PhaseResult>> {
+    async fn run(
+        self: Arc<Self>,
+        mut task: Task,
+        forecast: Option<Node<Arc<CiccForecast>>>,
+    ) -> Result<Arc<PhaseResult>> {
         let (task, role) = (&mut task, &self.planned.role);
-        let result = match (role, prospect) {
-            (Role::Cicc(cicc), Some(prospect)) => {
-                let (prospect, front_end) = (task.wait(&prospect).await?, self.front_end(task, cicc).await?);
-                Box::pin(prospect.settle(task, &front_end)).await?.into()
+        let result = match (role, forecast) {
+            (Role::Cicc(cicc), Some(forecast)) => {
+                let (forecast, front_end) = (task.wait(&forecast).await?, self.front_end(task, cicc).await?);
+                Box::pin(forecast.settle(task, &front_end)).await?.into()
             }
             (Role::Cicc(cicc), None) => Box::pin(self.run_or_share(task, cicc)).await?,
             (Role::Host(parts), _) => match Box::pin(self.run_host_in_parts(task, parts)).await? {
@@ -216,8 +220,8 @@ impl Phase {
     /// The stub, from a front end if one has run.
     async fn early_stub(&self, task: &mut Task, wire: &Wire) -> Result<Artifact> {
         let (cicc, mut made) = (&self.earlier[wire.step], None);
-        if let Some(prospect) = &cicc.prospect {
-            made = task.wait(prospect).await?.early(task).await?;
+        if let Some(forecast) = &cicc.forecast {
+            made = task.wait(forecast).await?.early(task).await?;
         }
         let made = match made {
             Some(made) => made,

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::cicc::{FrontEnd, Prospect, Studied, Text};
+use super::cicc::{CiccForecast, FrontEnd, Studied, Text};
 use super::kernels;
 use super::phases::{Added, Phase, PhaseNode, PhaseResult};
 use crate::base::Result;
@@ -72,7 +72,11 @@ impl Phase {
 async fn cicc_alone(task: &mut Task, front_end: &FrontEnd) -> Result<PhaseResult> {
     if front_end.cicc.kernels.is_empty() {
         let cost = front_end.engine.last_duration(&front_end.step.label).unwrap_or_default();
-        return Prospect::of(task, front_end, None, cost).await?.settle(task, front_end).await.map(PhaseResult::from);
+        return CiccForecast::of(task, front_end, None, cost)
+            .await?
+            .settle(task, front_end)
+            .await
+            .map(PhaseResult::from);
     }
     let (result, kernels) = kernels::run_trimmed(task, front_end).await?;
     Ok(PhaseResult { result, kernels, ..PhaseResult::default() })

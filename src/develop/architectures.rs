@@ -6,8 +6,8 @@ use std::process::Command;
 use crate::base::{Version, ui};
 use crate::config::PYPROJECT;
 use crate::cuda::{Arches, Readers};
-use crate::setup::Setup;
-use crate::setup::environment::readers;
+use crate::project::Setup;
+use crate::project::environment::readers;
 
 /// The version of the CMake on `PATH`.
 fn installed_cmake() -> Option<Version> {

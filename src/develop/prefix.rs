@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::base::{Result, files};
 use crate::config::MANIFEST;
-use crate::fetch::{Fetcher, Prefix};
+use crate::fetch::Fetcher;
+use crate::toolchain::Prefix;
 
 /// Garbage collection keeps it while the project exists.
 pub async fn held_prefix(fetcher: &Fetcher, prefix: &Prefix, project: &Path) -> Result<PathBuf> {

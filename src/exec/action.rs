@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::artifact::Location;
-use super::executor::Job;
+use super::executor::Attempt;
 use super::installed::{Installed, libraries_of};
-use super::request::{Request, WRITTEN};
-use super::selection::{Contents, Kind, SHELL, Selection};
+use super::request::{ClusterRequest, WRITTEN};
 use super::step::Step;
+use super::toolchain_files::{Contents, Kind, SHELL, Selection};
 use crate::base::{Digest, Result, guard};
-use crate::fetch::{LOADER, on_locked_loader};
 use crate::remote::{Action, Answer, Blob, Client, Command, Content, Folder, Function};
 use crate::sources::{Snapshot, Staged};
 use crate::store::{Shelf, Store};
+use crate::toolchain::{LOADER, on_locked_loader};
 
 /// Where a step's root lies in the input root. Some workers make the input root `/`, and mount over its `tmp`.
 const DIRECTORY: &str = "work";
@@ -183,7 +183,7 @@ impl Actions {
     }
 
     /// Reads and hashes files, so it belongs on a thread that may block.
-    pub fn request(&self, function: Function, job: &Job) -> Result<Request> {
+    pub fn request(&self, function: Function, job: &Attempt) -> Result<ClusterRequest> {
         let step = &job.step;
         let mount = |(path, root): &(String, PathBuf)| Ok((path.clone(), self.contents(root)?));
         let mounts = job.prefixes.iter().map(mount).collect::<Result<_>>()?;
@@ -226,11 +226,11 @@ impl Actions {
         outputs.extend(written.map(|_| WRITTEN.to_owned()));
         let command = Command { argv, env: job.environment(), directory: DIRECTORY.to_owned(), outputs };
         let action = Action::new(function, command, top, &self.client.config.properties);
-        Ok(Request { action, local_inputs, remote_inputs, tools: root.tools, selection, written })
+        Ok(ClusterRequest { action, local_inputs, remote_inputs, tools: root.tools, selection, written })
     }
 
     /// Sends what the server lacks. The outer error is this machine's, and the inner one the server's.
-    pub async fn upload(&self, request: &Request) -> Result<Answer<()>> {
+    pub async fn upload(&self, request: &ClusterRequest) -> Result<Answer<()>> {
         let missing = match self.client.missing(request.blobs().collect::<Vec<_>>()).await {
             Ok(missing) => missing,
             Err(status) => return Ok(Err(status)),

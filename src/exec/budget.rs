@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::sandbox::jobserver::{self, Token};
 use crate::base::Result;
-use crate::store::{Demand, Queue, Ticket};
+use crate::schedule::{Demand, Queue, Ticket};
 
 /// How often a step that could use a spare core looks for one.
 const PAUSE: Duration = Duration::from_millis(50);

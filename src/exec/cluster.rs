@@ -9,9 +9,9 @@ use tonic::{Code, Status};
 
 use super::action::Actions;
 use super::artifact::{Artifact, Outputs, RemoteBlob};
-use super::executor::{Executor, Finished, Job, Outcome};
+use super::executor::{Attempt, AttemptOutcome, Executor, Finished};
 use super::history::Run;
-use super::request::Request;
+use super::request::ClusterRequest;
 use crate::base::{RelPath, Result, blocking, files, list, ui};
 use crate::cache::Caches;
 use crate::includes::parse_depfile;
@@ -39,7 +39,7 @@ pub struct Cluster {
 /// Where a job had best run.
 pub(super) enum Placement {
     /// Nowhere, as the cluster's cache has its outcome.
-    Known(Outcome),
+    Known(AttemptOutcome),
     Here,
     There,
     Either,
@@ -60,12 +60,12 @@ impl Cluster {
         })
     }
 
-    async fn request(&self, function: Function, job: &Arc<Job>) -> Result<Arc<Request>> {
+    async fn request(&self, function: Function, job: &Arc<Attempt>) -> Result<Arc<ClusterRequest>> {
         let (actions, shared) = (self.actions.clone(), job.clone());
         job.request.get_or_init(|| blocking(move || actions.request(function, &shared).map(Arc::new))).await.clone()
     }
 
-    pub(super) async fn place(&self, job: &Arc<Job>) -> Result<Placement> {
+    pub(super) async fn place(&self, job: &Arc<Attempt>) -> Result<Placement> {
         let Some(offer) = self.client.offer().await else { return Ok(Placement::Here) };
         // A worker may give all files one time, which `#pragma once` would notice. And it has no business with the names
         // of unrelated files.
@@ -109,16 +109,16 @@ impl Cluster {
         })
     }
 
-    fn interrupted(&self, status: &Status) -> Outcome {
+    fn interrupted(&self, status: &Status) -> AttemptOutcome {
         let lost_blobs = matches!(status.code(), Code::FailedPrecondition | Code::NotFound);
         if lost_blobs {
             self.client.forget();
         }
-        Outcome::Interrupted { why: self.client.explain(status), lost_blobs }
+        AttemptOutcome::Interrupted { why: self.client.explain(status), lost_blobs }
     }
 
     /// One code stands for a lost input and for a platform that no worker has, and not every server says which.
-    async fn has_no_such_worker(&self, job: &Job, request: &Request, status: &Status) -> bool {
+    async fn has_no_such_worker(&self, job: &Attempt, request: &ClusterRequest, status: &Status) -> bool {
         if status.code() != Code::FailedPrecondition || !job.is_retry || remote::names_missing_blob(status) {
             return false;
         }
@@ -127,7 +127,7 @@ impl Cluster {
     }
 
     /// The outputs of a success, and what its depfiles list.
-    async fn gather(&self, job: &Job, outcome: &remote::Outcome) -> Answer<(Outputs, Vec<String>)> {
+    async fn gather(&self, job: &Attempt, outcome: &remote::ActionOutcome) -> Answer<(Outputs, Vec<String>)> {
         let file = |path: &String| {
             outcome.files.get(path).copied().ok_or_else(|| Status::data_loss(format!("its worker left no {path}")))
         };
@@ -144,17 +144,17 @@ impl Cluster {
 
     async fn receive(
         &self,
-        job: &Job,
-        request: &Request,
-        outcome: remote::Outcome,
+        job: &Attempt,
+        request: &ClusterRequest,
+        outcome: remote::ActionOutcome,
         start: Duration,
-    ) -> Result<Outcome> {
+    ) -> Result<AttemptOutcome> {
         let step = &job.step;
         let again_here = |why: &str, wanted| {
             if ui::verbose() {
                 ui::status("Repeating", format!("{} on this machine, as {why}", step.label));
             }
-            Ok(Outcome::NeedsFiles(wanted))
+            Ok(AttemptOutcome::NeedsFiles(wanted))
         };
         if let Some(name) = request.selection.lacked(&outcome.log) {
             return again_here(&format!("the cluster was not sent {name}"), Wanted::default());
@@ -167,7 +167,7 @@ impl Cluster {
                 }
             }
             let said = outcome.log.lines().next().unwrap_or_default();
-            return Ok(Outcome::Failed(failed!(
+            return Ok(AttemptOutcome::Failed(failed!(
                 "{} ended with status {}: {said:.200}",
                 step.label.kind,
                 outcome.status
@@ -199,7 +199,13 @@ impl Cluster {
         let log = super::log::read(std::io::Cursor::new(outcome.log), step.keeps_whole_log)?;
         let label = step.label.clone();
         let run = |duration| Run { label, start, duration, cpu: duration, is_remote: true, ..Run::default() };
-        Ok(Outcome::Finished(Box::new(Finished { outputs, log, reads, provenance, run: outcome.duration.map(run) })))
+        Ok(AttemptOutcome::Finished(Box::new(Finished {
+            outputs,
+            log,
+            reads,
+            provenance,
+            run: outcome.duration.map(run),
+        })))
     }
 
     /// For a step that failed there and then worked here.
@@ -231,7 +237,7 @@ impl Cluster {
         remote.downloaded.get_or_init(fetch).await.clone()
     }
 
-    async fn send(&self, function: Function, job: &Arc<Job>) -> Result<Outcome> {
+    async fn send(&self, function: Function, job: &Arc<Attempt>) -> Result<AttemptOutcome> {
         let request = self.request(function, job).await?;
         if let Err(status) = self.actions.upload(&request).await? {
             return Ok(self.interrupted(&status));
@@ -252,10 +258,10 @@ impl Cluster {
 
 #[async_trait]
 impl Executor for Cluster {
-    async fn execute(&self, job: &Arc<Job>) -> Result<Outcome> {
+    async fn execute(&self, job: &Arc<Attempt>) -> Result<AttemptOutcome> {
         match self.client.offer().await {
             Some(offer) => self.send(offer.function, job).await,
-            None => Ok(Outcome::Interrupted { why: "it is down".to_owned(), lost_blobs: false }),
+            None => Ok(AttemptOutcome::Interrupted { why: "it is down".to_owned(), lost_blobs: false }),
         }
     }
 }

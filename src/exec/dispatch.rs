@@ -13,16 +13,17 @@ use super::artifact::{Artifact, Location, Outputs};
 use super::budget::Admission;
 use super::cluster::{Cluster, Placement};
 use super::engine::Engine;
-use super::executor::{Executor, Finished, Job, Outcome};
+use super::executor::{Attempt, AttemptOutcome, Executor, Finished};
 use super::history::Run;
 use super::label::Label;
 use super::records::{Trace, TracedRecord};
 use super::step::{Keep, Mount, Step, StepResult};
 use crate::base::os::keeper;
 use crate::base::{Facts, Kind, Result, guard, ui};
+use crate::schedule::Demand;
 use crate::schedule::{Need, Node, Slot, Task};
 use crate::sources::{Snapshot, Wanted};
-use crate::store::{Demand, Reads};
+use crate::store::Reads;
 
 /// What a step is assumed to need before it has ever run.
 const HEAVY_MEMORY: u64 = 3 << 30;
@@ -43,7 +44,7 @@ enum OnCore {
     Done(Box<StepResult>),
     /// Another process is running the same step.
     Locked,
-    Unfinished(Outcome),
+    Unfinished(AttemptOutcome),
 }
 
 enum OnCluster {
@@ -187,15 +188,17 @@ impl Engine {
                             lookup = Lookup::Needed;
                         }
                     }
-                    OnCore::Unfinished(Outcome::NeedsFiles(more)) if wanted.add(&more) => {
+                    OnCore::Unfinished(AttemptOutcome::NeedsFiles(more)) if wanted.add(&more) => {
                         guard(&self.wanted).entry(step.label.target.clone()).or_default().add(&more);
                     }
-                    OnCore::Unfinished(Outcome::OutOfMemory(_)) if memory != ALONE => {
+                    OnCore::Unfinished(AttemptOutcome::OutOfMemory(_)) if memory != ALONE => {
                         let warning = failed!("{} seems to have run out of memory, so it runs again alone", step.label);
                         ui::warn(warning.help("a lower --memory or -j avoids this"));
                         memory = ALONE;
                     }
-                    OnCore::Unfinished(Outcome::OutOfMemory(error) | Outcome::Failed(error)) => return Err(error),
+                    OnCore::Unfinished(AttemptOutcome::OutOfMemory(error) | AttemptOutcome::Failed(error)) => {
+                        return Err(error);
+                    }
                     OnCore::Unfinished(_) => {
                         return Err(failed!("{} cannot be given the files that it reads", step.label));
                     }
@@ -218,7 +221,7 @@ impl Engine {
     }
 
     /// The caller holds a core. Of all the processes on a store, one runs a step while the others wait for it.
-    async fn run_on_core(self: &Arc<Self>, job: &Arc<Job>, lookup: Lookup, wanted: &Wanted) -> Result<OnCore> {
+    async fn run_on_core(self: &Arc<Self>, job: &Arc<Attempt>, lookup: Lookup, wanted: &Wanted) -> Result<OnCore> {
         let query = job.step.query()?;
         let Some(_lock) = self.store.try_lock(query.base)? else { return Ok(OnCore::Locked) };
         if lookup != Lookup::Never
@@ -227,7 +230,7 @@ impl Engine {
             return Ok(OnCore::Done(self.reuse(&job.step, record).into()));
         }
         match self.executor.execute(job).await? {
-            Outcome::Finished(finished) => {
+            AttemptOutcome::Finished(finished) => {
                 let mut result = self.accept(&job.step, *finished, wanted)?;
                 let outputs = result.outputs.iter().map(|(path, artifact)| (path.clone(), artifact.file)).collect();
                 result.trace =
@@ -247,7 +250,7 @@ impl Engine {
         for attempt in 0..REMOTE_ATTEMPTS {
             // A cluster gets only what the scan reaches.
             let job = self.job(step.clone(), &Wanted::default()).await?;
-            let job = Arc::new(Job { is_retry: attempt > 0, ..job });
+            let job = Arc::new(Attempt { is_retry: attempt > 0, ..job });
             let outcome = match cluster.place(&job).await? {
                 Placement::Known(outcome) => outcome,
                 Placement::Here => return Ok(OnCluster::Declined),
@@ -270,17 +273,17 @@ impl Engine {
                 }
             };
             match outcome {
-                Outcome::Finished(finished) => {
+                AttemptOutcome::Finished(finished) => {
                     return Ok(OnCluster::Done(self.accept_remote(task, step, *finished).await?.into()));
                 }
-                Outcome::NeedsFiles(more) => {
+                AttemptOutcome::NeedsFiles(more) => {
                     guard(&self.wanted).entry(step.label.target.clone()).or_default().add(&more);
                     return Ok(OnCluster::Declined);
                 }
-                Outcome::Failed(error) | Outcome::OutOfMemory(error) => {
+                AttemptOutcome::Failed(error) | AttemptOutcome::OutOfMemory(error) => {
                     return Ok(OnCluster::Failed(error.to_string()));
                 }
-                Outcome::Interrupted { why: latest, lost_blobs } => {
+                AttemptOutcome::Interrupted { why: latest, lost_blobs } => {
                     why = latest;
                     // The blobs that only the server had are fetched or made here, to be sent again.
                     if lost_blobs {
@@ -302,7 +305,7 @@ impl Engine {
         let job = Arc::new(self.job(step, &wanted).await?);
         match self.run_on_core(&job, Lookup::Needed, &wanted).await? {
             OnCore::Done(result) => Ok(OnCluster::Done(result)),
-            OnCore::Unfinished(Outcome::Failed(error)) => Err(error),
+            OnCore::Unfinished(AttemptOutcome::Failed(error)) => Err(error),
             _ => Ok(OnCluster::Declined),
         }
     }
@@ -323,10 +326,10 @@ impl Engine {
         Ok((mount.path.clone(), cell.get_or_init(|| self.fetcher.prefix(&mount.prefix)).await.clone()?))
     }
 
-    async fn job(&self, step: Step, wanted: &Wanted) -> Result<Job> {
+    async fn job(&self, step: Step, wanted: &Wanted) -> Result<Attempt> {
         let prefixes = try_join_all(step.mounts.iter().map(|mount| self.prefix(mount)).collect::<Vec<_>>()).await?;
         let snapshot = step.reading.as_ref().map(|reading| Snapshot::take(reading, wanted)).transpose()?;
-        Ok(Job { step, prefixes, snapshot, is_retry: false, request: Default::default() })
+        Ok(Attempt { step, prefixes, snapshot, is_retry: false, request: Default::default() })
     }
 
     fn expected_memory(&self, step: &Step) -> Demand {

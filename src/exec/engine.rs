@@ -21,9 +21,10 @@ use super::step::Mount;
 use super::step::Step;
 use crate::base::{Digest, Error, Kind, Result, blocking};
 use crate::fetch::Fetcher;
+use crate::schedule::Queue;
 use crate::schedule::{self, Capacity, Task};
 use crate::sources::{Tracker, Wanted};
-use crate::store::{FileRef, Queue, Store};
+use crate::store::{FileRef, Store};
 
 /// When a step may be skipped on evidence that it would repeat an earlier output.
 #[derive(Clone, Copy, Debug, PartialEq)]

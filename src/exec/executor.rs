@@ -9,14 +9,14 @@ use tokio::sync::OnceCell;
 
 use super::artifact::Outputs;
 use super::history::Run;
-use super::request::Request;
+use super::request::ClusterRequest;
 use super::step::Step;
 use crate::base::{Error, Result, files};
 use crate::sources::{Snapshot, Wanted};
 use crate::store::{Provenance, Reads};
 
 /// A step with all that it needs at hand.
-pub struct Job {
+pub struct Attempt {
     pub step: Step,
     /// Its mounts on this machine, by their paths in its root.
     pub prefixes: Vec<(String, PathBuf)>,
@@ -24,10 +24,10 @@ pub struct Job {
     /// An earlier attempt on the cluster broke off.
     pub is_retry: bool,
     /// What a cluster gets, once it has been worked out.
-    pub(super) request: OnceCell<Result<Arc<Request>>>,
+    pub(super) request: OnceCell<Result<Arc<ClusterRequest>>>,
 }
 
-impl Job {
+impl Attempt {
     pub fn environment(&self) -> BTreeMap<String, String> {
         let epoch = files::EPOCH.to_string();
         // Tools trust `PWD` when it names the working directory, and this name is the same everywhere.
@@ -54,7 +54,7 @@ pub struct Finished {
     pub run: Option<Run>,
 }
 
-pub enum Outcome {
+pub enum AttemptOutcome {
     Finished(Box<Finished>),
     /// Its snapshot lacked these.
     NeedsFiles(Wanted),
@@ -70,5 +70,5 @@ pub enum Outcome {
 
 #[async_trait]
 pub trait Executor: Send + Sync {
-    async fn execute(&self, job: &Arc<Job>) -> Result<Outcome>;
+    async fn execute(&self, job: &Arc<Attempt>) -> Result<AttemptOutcome>;
 }

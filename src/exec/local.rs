@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::artifact::{Artifact, Location, Outputs};
-use super::executor::{Executor, Finished, Job, Outcome};
+use super::executor::{Attempt, AttemptOutcome, Executor, Finished};
 use super::history::Run;
 use super::installed::Installed;
 use super::log;
@@ -37,10 +37,10 @@ pub struct Local {
 
 /// A job, laid out in a directory of its own.
 struct Prepared {
-    job: Arc<Job>,
+    job: Arc<Attempt>,
     store: Arc<Store>,
     folder: Temp,
-    call: sandbox::Job,
+    call: sandbox::SandboxJob,
 }
 
 impl Local {
@@ -79,7 +79,7 @@ impl Local {
 
 #[async_trait]
 impl Executor for Local {
-    async fn execute(&self, job: &Arc<Job>) -> Result<Outcome> {
+    async fn execute(&self, job: &Arc<Attempt>) -> Result<AttemptOutcome> {
         let (step, mode) = (&job.step, self.mode_for(&job.step).await?);
         let (shared, store) = (job.clone(), self.store.clone());
         let prepared = blocking(move || Prepared::new(shared, store, mode)).await?;
@@ -112,7 +112,7 @@ impl Executor for Local {
     }
 }
 
-fn start_installed(call: &mut sandbox::Job, installed: &Installed) {
+fn start_installed(call: &mut sandbox::SandboxJob, installed: &Installed) {
     call.argv.splice(..1, [installed.program.display().to_string()]);
     call.env.extend(installed.env.clone());
     let Some(directory) = &installed.directory else { return };
@@ -128,7 +128,7 @@ fn start_installed(call: &mut sandbox::Job, installed: &Installed) {
 }
 
 impl Prepared {
-    fn new(job: Arc<Job>, store: Arc<Store>, mode: Mode) -> Result<Self> {
+    fn new(job: Arc<Attempt>, store: Arc<Store>, mode: Mode) -> Result<Self> {
         let (step, folder) = (&job.step, store.temp());
         let root = folder.join("root");
         fs_err::create_dir_all(&root)?;
@@ -153,7 +153,7 @@ impl Prepared {
             snapshot.write(&folder)?;
             mounts.extend([PROJECT, INPUTS].map(|top| (top.to_owned(), folder.join(top))));
         }
-        let mut call = sandbox::Job {
+        let mut call = sandbox::SandboxJob {
             mode,
             root,
             mounts,
@@ -172,22 +172,22 @@ impl Prepared {
         Ok(parse_depfile(&String::from_utf8_lossy(&fs_err::read(self.call.root.join(depfile))?)))
     }
 
-    fn failure(&self, tracker: &Tracker, how: &str, log: String) -> Result<Outcome> {
+    fn failure(&self, tracker: &Tracker, how: &str, log: String) -> Result<AttemptOutcome> {
         let step = &self.job.step;
         if let Some(snapshot) = &self.job.snapshot {
             let listed: Vec<String> =
                 step.depfiles.iter().flat_map(|path| self.listed(path).unwrap_or_default()).collect();
             let wanted = tracker.explain_failure(snapshot, &self.job.prefixes, &listed, &log)?;
             if !wanted.is_empty() {
-                return Ok(Outcome::NeedsFiles(wanted));
+                return Ok(AttemptOutcome::NeedsFiles(wanted));
             }
         }
         let is_out_of_memory = how.ends_with("signal 9") || log::reports_out_of_memory(&log);
         let error = failed!("{} {how}", step.label.kind).with_output(log);
-        Ok(if is_out_of_memory { Outcome::OutOfMemory(error) } else { Outcome::Failed(error) })
+        Ok(if is_out_of_memory { AttemptOutcome::OutOfMemory(error) } else { AttemptOutcome::Failed(error) })
     }
 
-    fn success(&self, tracker: &Tracker, run: Run, log: String) -> Result<Outcome> {
+    fn success(&self, tracker: &Tracker, run: Run, log: String) -> Result<AttemptOutcome> {
         let mut listed = Vec::new();
         for depfile in &self.job.step.depfiles {
             listed.extend(self.listed(depfile)?);
@@ -195,7 +195,7 @@ impl Prepared {
         let (reads, mut provenance) = match &self.job.snapshot {
             Some(snapshot) => match tracker.track(snapshot, &self.job.prefixes, &listed)? {
                 Tracked::Reads(reads, provenance) => (*reads, provenance),
-                Tracked::FellShort(wanted) => return Ok(Outcome::NeedsFiles(wanted)),
+                Tracked::FellShort(wanted) => return Ok(AttemptOutcome::NeedsFiles(wanted)),
             },
             None => {
                 self.check_stayed_inside(&listed)?;
@@ -203,7 +203,13 @@ impl Prepared {
             }
         };
         provenance.reuse = provenance.reuse.max(self.reuse());
-        Ok(Outcome::Finished(Box::new(Finished { outputs: self.outputs()?, log, reads, provenance, run: Some(run) })))
+        Ok(AttemptOutcome::Finished(Box::new(Finished {
+            outputs: self.outputs()?,
+            log,
+            reads,
+            provenance,
+            run: Some(run),
+        })))
     }
 
     /// For a step that gets none of the user's files, whose depfiles only show whether it strayed.

@@ -19,10 +19,10 @@ mod needs;
 mod records;
 mod request;
 pub mod sandbox;
-mod selection;
 mod step;
 #[cfg(test)]
 pub mod testing;
+mod toolchain_files;
 
 pub use alias::Alias;
 pub use artifact::{Artifact, Outputs};

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::artifact::Artifact;
-use super::selection::Selection;
-use crate::remote::{Action, Blob, Content, Outcome};
+use super::toolchain_files::Selection;
+use crate::remote::{Action, ActionOutcome, Blob, Content};
 
 /// Lists the files that a step left, if a flag may have added one.
 pub const WRITTEN: &str = "tmp/written";
 
-pub struct Request {
+pub struct ClusterRequest {
     pub action: Action,
     /// The step's inputs that are on this machine.
     pub local_inputs: BTreeMap<Blob, Artifact>,
@@ -22,8 +22,8 @@ pub struct Request {
     pub written: Option<Blob>,
 }
 
-impl Request {
-    pub fn wrote_other_files(&self, outcome: &Outcome) -> bool {
+impl ClusterRequest {
+    pub fn wrote_other_files(&self, outcome: &ActionOutcome) -> bool {
         self.written != outcome.files.get(WRITTEN).map(|(blob, _)| *blob)
     }
 

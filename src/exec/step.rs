@@ -12,9 +12,9 @@ use super::label::Label;
 use super::needs::Needs;
 use super::records::{Answers, CacheQuery, Trace};
 use crate::base::{Digest, Facts, Platform, Result};
-use crate::fetch::Prefix;
 use crate::sources::{FlagUse, Reading};
 use crate::store::Provenance;
+use crate::toolchain::Prefix;
 
 /// Raise this when a step with the same facts could give other bytes.
 const FORMAT: &str = "5";

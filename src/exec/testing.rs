@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::artifact::{Artifact, Location};
 use super::engine::{Engine, Options};
-use super::executor::{Executor, Finished, Job, Outcome};
+use super::executor::{Attempt, AttemptOutcome, Executor, Finished};
 use super::history::Run;
 use super::label::Label;
 use super::step::{Keep, Step};
@@ -61,7 +61,7 @@ impl Machine {
 
 #[async_trait]
 impl Executor for Fake {
-    async fn execute(&self, job: &Arc<Job>) -> Result<Outcome> {
+    async fn execute(&self, job: &Arc<Attempt>) -> Result<AttemptOutcome> {
         let (Self(machine, store), step) = (self, &job.step);
         guard(&machine.runs).push(step.argv[0].clone());
         let act = if guard(&machine.script).is_empty() { Act::Copy } else { guard(&machine.script).remove(0) };
@@ -71,10 +71,13 @@ impl Executor for Fake {
         match act {
             Act::Copy => step.inputs.iter().try_for_each(|(_, input)| input.stream_to(store, &mut text))?,
             Act::Write(other) => text = other.into(),
-            Act::Fail => return Ok(Outcome::Failed(failed!("it refuses"))),
-            Act::RunOutOfMemory => return Ok(Outcome::OutOfMemory(failed!("it was killed"))),
+            Act::Fail => return Ok(AttemptOutcome::Failed(failed!("it refuses"))),
+            Act::RunOutOfMemory => return Ok(AttemptOutcome::OutOfMemory(failed!("it was killed"))),
             Act::AskForAFile => {
-                return Ok(Outcome::NeedsFiles(crate::sources::Wanted { every_name: true, ..Default::default() }));
+                return Ok(AttemptOutcome::NeedsFiles(crate::sources::Wanted {
+                    every_name: true,
+                    ..Default::default()
+                }));
             }
         }
         let mut outputs = super::Outputs::new();
@@ -87,6 +90,6 @@ impl Executor for Fake {
         }
         let run = Some(Run { label: step.label.clone(), ..Run::default() });
         let (log, reads, provenance) = (format!("{} ran", step.argv[0]), Reads::default(), Default::default());
-        Ok(Outcome::Finished(Box::new(Finished { outputs, log, reads, provenance, run })))
+        Ok(AttemptOutcome::Finished(Box::new(Finished { outputs, log, reads, provenance, run })))
     }
 }

@@ -3,27 +3,19 @@
 mod archive;
 mod bundle;
 pub mod crates;
-mod entry_points;
-mod floor;
 mod folder;
 mod git;
 pub mod html;
-mod import_library;
 mod lfs;
 mod net;
-pub mod open;
 mod package;
-mod prefix;
 mod python_index;
 mod remote_zip;
-mod seal;
-mod site;
 mod unpack;
 mod wheel;
 mod wheel_metadata;
 mod wheel_parts;
 pub mod wheels;
-pub mod windows;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -32,8 +24,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use net::{Net, shown};
 pub use package::{Package, Part, Registry};
-pub use prefix::{Prefix, PrefixKind};
-pub use seal::{LOADER, RELATIVE_GCC, on_locked_loader};
 use tokio::sync::Semaphore;
 use url::Url;
 pub use wheel::{Wheel, marker_environment};

@@ -7,7 +7,7 @@ use super::programs::{Program, Unit, programs, relocatable};
 use super::tree::{Tree, directory, extension};
 use crate::base::unique;
 use crate::cuda::{DRIVER, Tables};
-use crate::setup::short_names;
+use crate::project::short_names;
 
 /// More files than this in one directory are written as a glob.
 const MOST_LISTED: usize = 3;

@@ -9,7 +9,7 @@ use super::wrapper::wrapped;
 use crate::base::{Result, files};
 use crate::compiler::gcc::GCC;
 use crate::compiler::{Effects, Language};
-use crate::fetch::open::{HOME, NOTE};
+use crate::toolchain::for_develop::{HOME, NOTE};
 
 /// How much of a script is read.
 const LONGEST_SCRIPT: u64 = 16 << 10;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::answers::changed_since;
 use super::call::Call;
 use super::depfile::for_make;
-use super::disk::changed_since;
+use super::gcc_files::{GccFiles, Left};
 use super::headers::{Found, Search};
 use super::host_compiler::HostCompiler;
-use super::job::{Done, Job, Made, Request, Said};
-use super::listings::{Left, Listings};
+use super::job::{Done, Job, JobRequest, Made, Said};
 use super::outputs::{self, Destination};
 use super::preprocessed::Preprocessed;
 use crate::base::{Digest, Result, guard, ui};
@@ -34,7 +34,7 @@ struct InstalledGcc {
     call: GccCall,
     host: HostCompiler,
     search: Search,
-    listings: Listings,
+    own_files: GccFiles,
     scratch: Temp,
 }
 
@@ -78,7 +78,7 @@ pub async fn compile(shared: &Arc<Call>, mut call: GccCall) -> Result<Done> {
     words.extend(call.depfile.iter().flat_map(|depfile| depfile.flags.clone()));
     words.extend(call.stops_at_assembly.then(|| "-S".to_owned()));
     words.extend(is_in_place.then(|| format!("-o{}", call.output)));
-    let request = Request {
+    let request = JobRequest {
         source: &call.source,
         words,
         variables: &[],
@@ -105,7 +105,7 @@ impl InstalledGcc {
         let search = Search::begin(&call.source, &host.directories, &call.flags, job.call.started);
         let scratch = job.engine.store.temp();
         fs_err::create_dir(&*scratch)?;
-        Ok(Self { job, call, host, search, listings: Listings::within(&scratch), scratch })
+        Ok(Self { job, call, host, search, own_files: GccFiles::within(&scratch), scratch })
     }
 
     async fn gcc(&self, task: &mut Task, kind: PhaseKind, arguments: Vec<String>) -> Result<Output> {
@@ -117,14 +117,14 @@ impl InstalledGcc {
 
     /// Runs the preprocessor once more, for what the compile did not tell.
     async fn ask(&self, task: &mut Task, arguments: Vec<String>) -> Result<Vec<u8>> {
-        let arguments = [self.call.flags.for_preprocessing(), arguments, strings!["-MF", self.listings.headers]];
+        let arguments = [self.call.flags.for_preprocessing(), arguments, strings!["-MF", self.own_files.headers]];
         let ran = self.gcc(task, PhaseKind::Preprocess, arguments.concat()).await?;
         if ran.status.success() { Ok(ran.stdout) } else { Err(failed!("gcc does not preprocess it")) }
     }
 
     fn arguments(&self) -> Vec<String> {
-        let (GccCall { flags, output, stops_at_assembly, depfile, .. }, listings) = (&self.call, &self.listings);
-        let output = if flags.depends_on_output() { output } else { &listings.object };
+        let (GccCall { flags, output, stops_at_assembly, depfile, .. }, own_files) = (&self.call, &self.own_files);
+        let output = if flags.depends_on_output() { output } else { &own_files.object };
         let mut arguments = flags.args.words();
         arguments.extend(strings![if *stops_at_assembly { "-S" } else { "-c" }, "-o", output]);
         match depfile {
@@ -134,7 +134,7 @@ impl InstalledGcc {
             }
             None => arguments.push("-MD".to_owned()),
         }
-        arguments.extend(strings!["-MF", listings.headers].into_iter().chain(listings.assembler_flag(flags)));
+        arguments.extend(strings!["-MF", own_files.headers].into_iter().chain(own_files.assembler_flag(flags)));
         let has_colours = std::env::var_os("GCC_COLORS").is_none_or(|all| !all.is_empty());
         if ui::interactive() && flags.has_automatic_colours() && has_colours {
             arguments.push("-fdiagnostics-color=always".to_owned());
@@ -165,20 +165,20 @@ impl InstalledGcc {
 
     /// Does to the caller's files what a failed gcc did to its own.
     fn repeat_failure(&self) -> Result<()> {
-        let listings = &self.listings;
-        match (Left::at(&listings.headers)?, &self.call.depfile) {
+        let own_files = &self.own_files;
+        match (Left::at(&own_files.headers)?, &self.call.depfile) {
             (Left::Written, _) => {
-                let text = fs_err::read(&listings.headers)?;
+                let text = fs_err::read(&own_files.headers)?;
                 self.job.write_depfile(|_| text)?;
             }
             (Left::Removed, Some(depfile)) => outputs::remove(depfile.path.as_ref())?,
             _ => {}
         }
         let store = &self.job.engine.store;
-        match Left::at(&listings.object)? {
+        match Left::at(&own_files.object)? {
             Left::Untouched => Ok(()),
             Left::Removed => outputs::remove(self.call.output.as_ref()),
-            Left::Written => self.job.outputs[0].write(store, &Artifact::moved(store, listings.object.as_ref())?),
+            Left::Written => self.job.outputs[0].write(store, &Artifact::moved(store, own_files.object.as_ref())?),
         }
     }
 
@@ -206,13 +206,13 @@ impl InstalledGcc {
         } else if self.call.depfile.as_ref().is_some_and(|depfile| !depfile.lists_system_headers) {
             self.ask(task, strings!["-M"]).await?;
         }
-        let opened = self.listings.opened(&self.call.source)?;
+        let opened = self.own_files.opened(&self.call.source)?;
         let Found { mut reads, if_timed } = self.search.reads(&opened, &[], roots)?;
         if text.is_none() && if_timed.is_some() {
             text = Some(self.preprocess(task).await?);
         }
         reads.questions.extend(text.unwrap_or_default().questions(if_timed)?);
-        reads.files.extend(Listings::namesake(&self.call.source));
+        reads.files.extend(GccFiles::namesake(&self.call.source));
         let directories = host.directories.iter().map(String::as_str).chain(opened.iter().map(|one| directory_of(one)));
         self.add_module_lookups(directories, &mut reads)?;
         reads.questions.extend(host.questions.iter().cloned().chain(self.job.places(made, flags.records_paths())?));
@@ -235,13 +235,13 @@ impl Site for InstalledGcc {
 
     /// The caller gets gcc's streams as they are, so they do not go through a step's log.
     async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
-        self.listings.plant_old_files()?;
+        self.own_files.plant_old_files()?;
         let Output { status, stdout, stderr } = self.gcc(task, kind, step.argv).await?;
         if status.success() {
             *guard(&self.job.said) = Said { stdout, stderr, status: 0 };
             let object = match self.call.flags.depends_on_output() {
                 true => Artifact::copied(&engine.store, self.call.output.as_ref())?,
-                false => self.listings.take_object(&engine.store)?,
+                false => self.own_files.take_object(&engine.store)?,
             };
             return Ok(StepResult { outputs: [(OBJECT.to_owned(), object)].into(), ..StepResult::default() });
         }
@@ -259,7 +259,7 @@ impl Site for InstalledGcc {
         let files = if is_in_place { Vec::new() } else { vec![compiled.output.clone()] };
         let mut made = Made { files, rules: Vec::new(), said: guard(&self.job.said).clone() };
         if let Some(depfile) = &self.call.depfile {
-            let text = fs_err::read(&self.listings.headers)?;
+            let text = fs_err::read(&self.own_files.headers)?;
             let rules = text.strip_prefix(&*target(depfile)).ok_or_else(|| failed!("its target is not understood"))?;
             made.rules = rules.to_vec();
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
-use super::disk::{changed_meanwhile, changed_since};
+use super::answers::{changed_meanwhile, changed_since};
 use super::probes::Names;
 use super::roots::Roots;
 use crate::base::{Digest, Error, Result, unique};
@@ -291,7 +291,7 @@ mod tests {
     use crate::exec::Answers;
     use crate::includes::suite::{self, INCLUDE, MAIN, Preprocessor, TOOLCHAIN};
     use crate::launcher::Compiler;
-    use crate::launcher::disk::Disk;
+    use crate::launcher::answers::Disk;
     use crate::sources::testing::Folder;
 
     fn compile(project: &Path) -> (String, Option<Reads>) {

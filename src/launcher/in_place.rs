@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex};
 
 use memchr::{memmem, memrchr};
 
+use super::answers::time_and_size;
 use super::call::{ANY_DIRECTORY, Call, is_file};
 use super::depfile::{Header, headers};
-use super::disk::time_and_size;
-use super::listings::Listings;
+use super::gcc_files::GccFiles;
 use super::module::Module;
 use super::preprocessed::Preprocessed;
 use crate::base::{Digest, Error, Facts, Result, blocking, guard, replaced, ui};
@@ -149,17 +149,17 @@ impl InPlace {
         Ok(directory)
     }
 
-    fn listing_flags(&self, listings: &Listings) -> Vec<String> {
-        if self.is_known { strings!["-MD", "-MF", listings.headers] } else { Vec::new() }
+    fn listing_flags(&self, own_files: &GccFiles) -> Vec<String> {
+        if self.is_known { strings!["-MD", "-MF", own_files.headers] } else { Vec::new() }
     }
 
     /// Notes what one run read, less the files in `own`.
-    fn note(&self, listings: &Listings, source: &str, own: &Path) {
+    fn note(&self, own_files: &GccFiles, source: &str, own: &Path) {
         if !self.is_known {
             return;
         }
         let seen = &mut *guard(&self.seen);
-        match listings.opened(source) {
+        match own_files.opened(source) {
             Ok(mut opened) => {
                 opened.retain(|path| !Path::new(path).starts_with(own));
                 if Path::new(source).starts_with(own) {
@@ -174,18 +174,18 @@ impl InPlace {
     async fn preprocess(&self, task: &mut Task, engine: &Engine, step: &Step) -> Result<StepResult> {
         let (call, directory) = (HostCall::parse(&step.argv)?, engine.store.temp());
         fs_err::create_dir(&*directory)?;
-        let (listings, tag) = (Listings::within(&directory), call.tag());
-        let mut arguments = [call.flags, self.listing_flags(&listings), strings!["-E", call.source]].concat();
+        let (own_files, tag) = (GccFiles::within(&directory), call.tag());
+        let mut arguments = [call.flags, self.listing_flags(&own_files), strings!["-E", call.source]].concat();
         // Flags that are not understood may name other files after the output, as `-MD` does.
         if !self.is_known {
-            arguments.extend(strings!["-o", listings.object]);
+            arguments.extend(strings!["-o", own_files.object]);
         }
         let (printed, log) = self.gcc(task, engine, &step.label, arguments).await?;
-        let text = if self.is_known { printed } else { fs_err::read(&listings.object)? };
+        let text = if self.is_known { printed } else { fs_err::read(&own_files.object)? };
         if HiddenDirectories::would_change(&text) {
             return Err(failed!("it uses a name that cudabuild keeps for itself"));
         }
-        self.note(&listings, call.source, &directory);
+        self.note(&own_files, call.source, &directory);
         let (seen, directories) = (self.seen.clone(), self.directories.clone());
         let (store, shared) = (engine.store.clone(), self.call.clone());
         let module = step.outputs.iter().any(|(path, _)| path == MODULE_ID).then(|| self.module.clone());
@@ -213,20 +213,21 @@ impl InPlace {
     /// nvcc's own command. Flags that are not understood may name other files after the object, so it goes in its place.
     async fn compile(&self, task: &mut Task, engine: &Engine, step: &Step, call: HostCall<'_>) -> Result<StepResult> {
         let directory = self.lay_out(task, engine, step).await?;
-        let (listings, within) =
-            (Listings::within(&directory), |path: &str| directory.join(path).display().to_string());
-        let (source, mut object, mut added) = (within(call.source), self.output.clone(), self.listing_flags(&listings));
+        let (own_files, within) =
+            (GccFiles::within(&directory), |path: &str| directory.join(path).display().to_string());
+        let (source, mut object, mut added) =
+            (within(call.source), self.output.clone(), self.listing_flags(&own_files));
         if self.is_known {
-            object.clone_from(&listings.object);
-            added.extend(listings.assembler_flag(&call.understood()?));
+            object.clone_from(&own_files.object);
+            added.extend(own_files.assembler_flag(&call.understood()?));
             added.push(format!("-fdebug-prefix-map={}=", within("")));
         }
         let arguments = [call.flags, added, strings!["-c", source, "-o", object]].concat();
         let (_, log) = self.gcc(task, engine, &step.label, arguments).await?;
-        self.note(&listings, &source, &directory);
+        self.note(&own_files, &source, &directory);
         let store = &engine.store;
         let object =
-            if self.is_known { listings.take_object(store) } else { Artifact::copied(store, object.as_ref()) }?;
+            if self.is_known { own_files.take_object(store) } else { Artifact::copied(store, object.as_ref()) }?;
         let result = made(call.output, object, log.replace(&within(""), ""));
         Ok(result.resting_on(&step.inherited()))
     }
@@ -258,10 +259,10 @@ impl InPlace {
     ) -> Result<Option<StepResult>> {
         let call = HostCall::parse(&step.argv)?;
         let directory = self.lay_out(task, engine, &step).await?;
-        let (listings, source) = (Listings::within(&directory), directory.join(call.source).display().to_string());
-        let arguments = [call.flags, self.listing_flags(&listings), strings!["-E", source]].concat();
+        let (own_files, source) = (GccFiles::within(&directory), directory.join(call.source).display().to_string());
+        let arguments = [call.flags, self.listing_flags(&own_files), strings!["-E", source]].concat();
         let (text, log) = self.gcc(task, engine, &step.label, arguments).await?;
-        self.note(&listings, &source, &directory);
+        self.note(&own_files, &source, &directory);
         let (own, store) = (format!("{}/", directory.display()), engine.store.clone());
         let log = log.replace(&own, "");
         let text = blocking(move || Artifact::written(&store, &replaced(&text, &own, b""))).await?;

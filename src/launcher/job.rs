@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::answers::Disk;
 use super::call::Call;
 use super::depfile::with_prerequisite;
-use super::disk::Disk;
 use super::outputs::{Destination, Searcher};
-use super::stats::Outcome;
+use super::stats::CallOutcome;
 use crate::base::{Digest, Kind, Result, guard, ui};
 use crate::compile::{Served, Service, Site};
 use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
@@ -58,14 +58,14 @@ pub struct Said {
 
 /// What became of a job. Its files are written, and its messages are not yet printed.
 pub struct Done {
-    pub outcome: Outcome,
+    pub outcome: CallOutcome,
     /// The kinds of the phases that ran.
     pub runs: Vec<String>,
     pub said: Said,
 }
 
 /// All that a job's result follows from, less the files.
-pub struct Request<'a> {
+pub struct JobRequest<'a> {
     pub source: &'a str,
     pub words: Vec<String>,
     /// Besides gcc's.
@@ -91,8 +91,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(call: &Arc<Call>, request: Request) -> Result<Self> {
-        let Request { source, words, variables, outputs, depfile, threads } = request;
+    pub fn new(call: &Arc<Call>, request: JobRequest) -> Result<Self> {
+        let JobRequest { source, words, variables, outputs, depfile, threads } = request;
         let output = &outputs[0].path;
         if let Some(name) = FOREIGN_VARIABLES.iter().find(|name| std::env::var_os(name).is_some()) {
             return Err(failed!("{name} is set"));
@@ -157,7 +157,7 @@ impl Job {
         if record.trace.provenance.signers.is_empty() {
             self.push(&record.trace).await;
         }
-        Ok(Some(self.done(Outcome::Hit)))
+        Ok(Some(self.done(CallOutcome::Hit)))
     }
 
     /// Gives the caller's depfile a text, if the call asks for one.
@@ -177,7 +177,7 @@ impl Job {
         self.outputs.iter().zip(&made.files).rev().try_for_each(|(place, file)| place.write(&self.engine.store, file))
     }
 
-    fn done(&self, outcome: Outcome) -> Done {
+    fn done(&self, outcome: CallOutcome) -> Done {
         // Without them, the next call only reads its files again.
         let _ = self.disk.save_stamps(&self.engine.store);
         let runs = guard(&self.engine.history.runs).iter().map(|run| run.label.kind.clone()).collect();
@@ -243,7 +243,9 @@ impl Job {
         self.call.wait_for_clock().await;
         let serve = async |task: &mut _| Service::new(engine.clone()).serve(task, site, weight).await;
         let Served { record, mut trace, has_reused } = match engine.schedule(false, serve).await {
-            Err(_) if guard(&self.said).status != 0 => return Ok(self.done(Outcome::Miss("the compile failed".into()))),
+            Err(_) if guard(&self.said).status != 0 => {
+                return Ok(self.done(CallOutcome::Miss("the compile failed".into())));
+            }
             served => served?,
         };
         match record {
@@ -255,6 +257,6 @@ impl Job {
         }
         let _ = engine.history.save(&engine.store).await;
         self.push(&trace).await;
-        Ok(self.done(if has_reused { Outcome::Partial(why) } else { Outcome::Miss(why) }))
+        Ok(self.done(if has_reused { CallOutcome::Partial(why) } else { CallOutcome::Miss(why) }))
     }
 }

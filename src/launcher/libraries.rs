@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::disk::Disk;
+use super::answers::Disk;
 use crate::base::{Digest, Facts, Result};
 use crate::inspect::Linkage;
 use crate::store::Question;

@@ -2,19 +2,19 @@
 //!
 //! Any error here means that the real compiler should take the call, and say in its own words what is wrong.
 
+mod answers;
 mod base_dir;
 mod call;
 mod clusters;
 mod compiler;
 mod depfile;
-mod disk;
 mod gcc;
+mod gcc_files;
 mod headers;
 mod host_compiler;
 mod in_place;
 mod job;
 mod libraries;
-mod listings;
 mod module;
 mod nvcc;
 mod outputs;
@@ -31,6 +31,6 @@ mod wrapper;
 pub use call::Surroundings;
 pub use compiler::{Compiler, is_compile, is_compiler, is_named_like_a_compiler};
 pub use run::{Ended, Launch};
-pub use stats::{Outcome, Stats};
+pub use stats::{CallOutcome, Stats};
 pub use watched::run_watched;
 pub use wrapper::write_wrappers;

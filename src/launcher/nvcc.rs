@@ -11,7 +11,7 @@ use super::depfile::{for_make, nvccs_rules};
 use super::headers::{Found, Search};
 use super::host_compiler::HostCompiler;
 use super::in_place::{HostCall, InPlace, Seen};
-use super::job::{Done, Job, Made, Request, Said};
+use super::job::{Done, Job, JobRequest, Made, Said};
 use super::module::Module;
 use super::outputs::Destination;
 use super::toolkit::{Toolkit, VARIABLES};
@@ -62,7 +62,7 @@ pub async fn compile(call: &Arc<Call>, invocation: &Arc<NvccCall>, unit: &NvccUn
     let source = base.path(&unit.source);
     let module = Module::new(call, &source, &unit.named_output);
     let depfile = invocation.depfile.as_ref();
-    let request = Request {
+    let request = JobRequest {
         source: &source,
         words: [
             flags.clone(),

@@ -8,7 +8,7 @@ use super::call::{Call, Surroundings, is_file};
 use super::clusters::Watched;
 use super::compiler::{Compiler, Family};
 use super::job::{Done, Said};
-use super::stats::{Outcome, Stats};
+use super::stats::{CallOutcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::os::keeper;
 use crate::base::{Result, ui};
@@ -40,13 +40,13 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &Arc<NvccCall>) -> Result<Done> 
         fs_err::create_dir(&*scratch)?;
     }
     let units = invocation.units(&scratch);
-    let mut all = Done { outcome: Outcome::Hit, runs: Vec::new(), said: Said::default() };
+    let mut all = Done { outcome: CallOutcome::Hit, runs: Vec::new(), said: Said::default() };
     for (at, unit) in units.iter().enumerate() {
         let done = nvcc::compile(call, invocation, unit).await?;
         all.outcome = match (all.outcome, done.outcome) {
-            (Outcome::Hit, Outcome::Miss(why)) if at > 0 => Outcome::Partial(why),
-            (Outcome::Miss(why), Outcome::Hit | Outcome::Partial(_)) | (Outcome::Partial(why), _) => {
-                Outcome::Partial(why)
+            (CallOutcome::Hit, CallOutcome::Miss(why)) if at > 0 => CallOutcome::Partial(why),
+            (CallOutcome::Miss(why), CallOutcome::Hit | CallOutcome::Partial(_)) | (CallOutcome::Partial(why), _) => {
+                CallOutcome::Partial(why)
             }
             (_, latest) => latest,
         };
@@ -123,7 +123,7 @@ impl Launch {
         let _ = std::io::stdout().write_all(&done.said.stdout).and_then(|()| std::io::stdout().flush());
         let _ = std::io::stderr().write_all(&done.said.stderr);
         match &done.outcome {
-            Outcome::Partial(why) | Outcome::Miss(why) => ui::status("Missed", format!("the cache, as {why}")),
+            CallOutcome::Partial(why) | CallOutcome::Miss(why) => ui::status("Missed", format!("the cache, as {why}")),
             _ => ui::status("Hit", "the cache"),
         }
         let _ = Stats::add(&store, &done.outcome, &done.runs);

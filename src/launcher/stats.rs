@@ -13,7 +13,7 @@ const MOST_REASONS: usize = 100;
 
 /// Each but the first has its reason.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
+pub enum CallOutcome {
     Hit,
     /// Some of its phases were reused.
     Partial(String),
@@ -55,19 +55,19 @@ impl Stats {
     }
 
     /// `runs` are the kinds of the phases that ran.
-    pub fn add(store: &Store, outcome: &Outcome, runs: &[String]) -> Result<()> {
+    pub fn add(store: &Store, outcome: &CallOutcome, runs: &[String]) -> Result<()> {
         store.change_counts(FILE, |stats: &mut Self| {
             stats.calls += 1;
             *match outcome {
-                Outcome::Hit => &mut stats.hits,
-                Outcome::Partial(_) => &mut stats.partial,
-                Outcome::Miss(_) => &mut stats.misses,
-                Outcome::Passed(_) => &mut stats.passed,
+                CallOutcome::Hit => &mut stats.hits,
+                CallOutcome::Partial(_) => &mut stats.partial,
+                CallOutcome::Miss(_) => &mut stats.misses,
+                CallOutcome::Passed(_) => &mut stats.passed,
             } += 1;
             match outcome {
-                Outcome::Hit => {}
-                Outcome::Partial(why) | Outcome::Miss(why) => count(&mut stats.why_missed, why),
-                Outcome::Passed(why) => count(&mut stats.why_passed, why),
+                CallOutcome::Hit => {}
+                CallOutcome::Partial(why) | CallOutcome::Miss(why) => count(&mut stats.why_missed, why),
+                CallOutcome::Passed(why) => count(&mut stats.why_passed, why),
             }
             for kind in runs {
                 *stats.run_by_kind.entry(kind.clone()).or_default() += 1;
@@ -87,7 +87,7 @@ mod tests {
         fs_err::write(store.root().join(FILE), "damaged").unwrap();
         std::thread::scope(|scope| {
             for thread in 0..4 {
-                let add = |at| Stats::add(&store, &Outcome::Miss(format!("{at}")), &["cicc".into()]).unwrap();
+                let add = |at| Stats::add(&store, &CallOutcome::Miss(format!("{at}")), &["cicc".into()]).unwrap();
                 scope.spawn(move || (thread * 50..thread * 50 + 50).for_each(add));
             }
         });

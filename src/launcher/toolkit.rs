@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use futures::future::try_join_all;
 
+use super::answers::Disk;
 use super::compiler::Compiler;
-use super::disk::Disk;
 use super::job::Job;
 use super::libraries::Libraries;
 use crate::base::{Digest, Facts, Result};

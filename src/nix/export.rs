@@ -9,7 +9,7 @@ use crate::base::{Result, Sha256, list_some, secrets, ui, unique};
 use crate::config::{Config, Location, Target};
 use crate::fetch::{Fetcher, Registry};
 use crate::lock::Lock;
-use crate::setup::Setup;
+use crate::project::Setup;
 
 const MARK: &str = "# Written by `cudabuild flake export`.";
 pub const FOLDER: &str = "nix/cudabuild";

@@ -8,7 +8,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, pod};
 
 use crate::base::{Result, files};
-use crate::setup::environment::SEARCH_PATHS;
+use crate::project::environment::SEARCH_PATHS;
 
 /// The new path does not fit where the old one is, so it goes at the end of the file.
 fn with_loader(mut program: Vec<u8>, loader: &Path) -> Option<Vec<u8>> {

@@ -5,11 +5,11 @@ use crate::base::{Result, Spanned};
 use crate::config::{Command, Target};
 use crate::cuda::Arches;
 use crate::exec::{Artifact, Label, Mount, ROOT, Step, UserCommand};
-use crate::fetch::open::User;
 use crate::lock::{Lock, Resolution};
-use crate::setup::environment;
-use crate::setup::split_path;
+use crate::project::environment;
+use crate::project::split_path;
 use crate::sources::{INPUTS, SourceFile};
+use crate::toolchain::for_develop::User;
 
 /// Where the executable targets among a command's tools lie in its root.
 const PROGRAMS: &str = "programs";

@@ -10,7 +10,7 @@ use crate::compiler::gcc::LINKER;
 use crate::compiler::nvcc::{NVCC, OBJECTS, STEM};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, Capability};
-use crate::setup::Dependencies;
+use crate::project::Dependencies;
 use crate::sources::SourceFile;
 
 /// The files of a link that no target compiled. Only their symbols tell whether they need a device link.

@@ -16,11 +16,11 @@ use crate::compiler::gcc::GCC;
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Arches, DRIVER};
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, limits, request_key};
-use crate::fetch::open::room_for_search_path;
 use crate::inspect::Built;
-use crate::setup::Dependencies;
-use crate::setup::split_path;
+use crate::project::Dependencies;
+use crate::project::split_path;
 use crate::sources::{FlagUse, SourceFile};
+use crate::toolchain::for_develop::room_for_search_path;
 
 const LIST: &str = "tmp/inputs";
 const REPLACEABLE: &str = "tmp/replaceable";

@@ -3,7 +3,7 @@
 use super::toolchain::{LockedLibrary, Toolchain};
 use crate::base::{Result, Version};
 use crate::config::{TORCH, Target};
-use crate::setup::Dependencies;
+use crate::project::Dependencies;
 
 /// What torch passes to nvcc for every extension. A `-U` in `nvcc-flags` undoes a macro.
 const TORCH_NVCC_FLAGS: [&str; 5] = [

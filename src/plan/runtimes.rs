@@ -5,7 +5,7 @@ use crate::compiler::gcc::GCC;
 use crate::compiler::nvcc::NVCC;
 use crate::compiler::{Arg, Effects};
 use crate::config::{TORCH, Target};
-use crate::setup::Dependencies;
+use crate::project::Dependencies;
 
 const ALWAYS_LINKED: [&str; 10] =
     ["libc", "libm", "libdl", "librt", "libpthread", "libstdc++", "libgcc", "libgcc_s", "libgcc_eh", "libgcov"];

@@ -9,7 +9,7 @@ use globset::GlobSet;
 use crate::base::{Error, RelPath, Result, Spanned, glob, guard, nearest, ui};
 use crate::compiler::is_header;
 use crate::config::Target;
-use crate::setup::split_path;
+use crate::project::split_path;
 use crate::sources::{INPUTS, Matches, PROJECT, Place, SourceFile, View, Walker};
 
 /// A larger file with no extension is a program or data.

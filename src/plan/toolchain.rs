@@ -9,10 +9,11 @@ use crate::base::{Platform, Version};
 use crate::config::{Config, Library, PYTHON, TORCH};
 use crate::cuda::Tested;
 use crate::exec::{Label, Mount, Needs, Step};
-use crate::fetch::{Part, Prefix, PrefixKind, RELATIVE_GCC, on_locked_loader};
+use crate::fetch::Part;
 use crate::inspect::Manylinux;
 use crate::lock::{Lock, Resolution, Torch};
-use crate::setup::environment::nvcc_path;
+use crate::project::environment::nvcc_path;
+use crate::toolchain::{Prefix, PrefixKind, RELATIVE_GCC, on_locked_loader};
 
 /// nvcc, gcc and the CUDA runtime.
 #[derive(Serialize)]

@@ -6,7 +6,7 @@ use super::toolchain::Compiler;
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::{SOURCE_NAME, SOURCE_PATH, Script, set_value};
 use crate::exec::{Installed, Label, Needs, Step};
-use crate::fetch::on_locked_loader;
+use crate::toolchain::on_locked_loader;
 
 const LIBDEVICE: &str = "NVVMIR_LIBRARY_DIR";
 /// What the stub and the fatbin's source include.

@@ -18,8 +18,8 @@ use crate::compiler::{Language, is_header};
 use crate::config::{Config, Target, TargetKind};
 use crate::cuda::{Arches, Compress};
 use crate::exec::{limits, request_key};
-use crate::setup::Dependencies;
-use crate::setup::short_names;
+use crate::project::Dependencies;
+use crate::project::short_names;
 use crate::sources::{PROJECT, SourceFile, View};
 
 /// A target's flags for each language.

@@ -6,7 +6,7 @@ use crate::base::{Spanned, list, unique};
 use crate::config::Target;
 use crate::cuda::{DRIVER, Missing, Provider, mismatch};
 use crate::plan::Roots;
-use crate::setup::Setup;
+use crate::project::Setup;
 
 /// The flags that nvcc's own messages ask for.
 const ASKED_FOR: [&str; 2] = ["--expt-relaxed-constexpr", "--extended-lambda"];

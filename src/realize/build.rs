@@ -7,16 +7,16 @@ use std::time::Duration;
 use super::advice::Advice;
 use super::messages::{Logs, Messages};
 use super::outcomes::{CommandResult, TargetResult};
-use super::request::Request;
+use super::request::BuildRequest;
 use crate::base::{Error, Kind, Result, guard, ui};
 use crate::compile::Service;
 use crate::config::{Target, TargetKind};
 use crate::exec::Engine;
 use crate::lock::Lock;
 use crate::plan::{Compile, Link, Roots, Toolchain};
+use crate::project::Setup;
+use crate::project::split_path;
 use crate::schedule::{Node, Task};
-use crate::setup::Setup;
-use crate::setup::split_path;
 use crate::sources::{Walker, Workspace};
 use crate::store::Stamps;
 
@@ -41,14 +41,14 @@ pub struct Session {
     pub engine: Arc<Engine>,
     pub service: Service,
     pub lock: Arc<Lock>,
-    pub request: Request,
+    pub request: BuildRequest,
     pub walker: Arc<Walker>,
     pub progress: indicatif::ProgressBar,
     pub logs: Mutex<Logs>,
 }
 
 impl Session {
-    pub fn new(engine: &Arc<Engine>, lock: &Arc<Lock>, request: &Request, stamps: Arc<Stamps>) -> Arc<Self> {
+    pub fn new(engine: &Arc<Engine>, lock: &Arc<Lock>, request: &BuildRequest, stamps: Arc<Stamps>) -> Arc<Self> {
         Arc::new(Self {
             engine: engine.clone(),
             service: Service::new(engine.clone()),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::result::{self, Item, Items};
+use super::deliver::result::{self, Item, Items};
 use crate::base::{Result, guard};
 use crate::exec::{Artifact, Engine};
 use crate::store::Stamps;

@@ -84,7 +84,7 @@ impl Build {
                 let name = target.soname.as_deref().unwrap_or(path.rsplit('/').next().unwrap_or_default());
                 match target.kind {
                     TargetKind::Executable => program.files.push((path, file)),
-                    TargetKind::Command if !super::libraries::is_shared(name) => {}
+                    TargetKind::Command if !super::deliver::libraries::is_shared(name) => {}
                     _ => program.files.push((format!("lib/{name}"), file)),
                 }
             }

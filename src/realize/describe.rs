@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::build::{Build, Session};
-use super::request::Request;
+use super::request::BuildRequest;
 use crate::base::Result;
 use crate::compile::KnownStep;
 use crate::config::{TORCH, Target};
 use crate::exec::Engine;
 use crate::lock::Lock;
-use crate::setup::Setup;
+use crate::project::Setup;
 use crate::store::Stamps;
 
 async fn open(engine: &Arc<Engine>, lock: &Arc<Lock>, setup: &Arc<Setup>, targets: &[&Target]) -> Result<Arc<Build>> {
     let stamps = Arc::new(Stamps::load(&engine.store, &setup.config.root));
-    Build::new(&Session::new(engine, lock, &Request::default(), stamps), setup, targets).await
+    Build::new(&Session::new(engine, lock, &BuildRequest::default(), stamps), setup, targets).await
 }
 
 /// The steps of the named targets, or of all, as far as they are known with nothing run.

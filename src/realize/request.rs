@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::result::RunFolder;
+use super::deliver::result::RunFolder;
 use crate::base::Digest;
 use crate::exec::Label;
 use crate::store::Id;
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub struct BuildRequest {
     pub targets: Vec<String>,
     pub keep_going: bool,
     pub dry_run: bool,

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::build::{Build, Session};
+use super::deliver::result;
 use super::messages::Logs;
-use super::request::{Report, Request};
-use super::result;
+use super::request::{BuildRequest, Report};
 use crate::base::{Kind, Result, guard, ui};
 use crate::config::Target;
 use crate::exec::Engine;
 use crate::lock::Lock;
+use crate::project::Setup;
 use crate::schedule::Task;
-use crate::setup::Setup;
 use crate::store::Stamps;
 
 /// How often a build starts over when files move under it.
@@ -33,7 +33,7 @@ pub async fn realize(
     engine: &Arc<Engine>,
     lock: &Arc<Lock>,
     setups: &[Arc<Setup>],
-    request: &Request,
+    request: &BuildRequest,
 ) -> Result<Report> {
     let Some(project) = setups.first().map(|setup| &setup.config.root) else { return Ok(Report::default()) };
     if !request.dry_run {

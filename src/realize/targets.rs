@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::build::Build;
-use super::libraries::is_shared;
+use super::deliver::libraries::is_shared;
 use super::outcomes::TargetResult;
 use super::prebuilt::Unlinked;
 use crate::base::{Kind, Result, Version, blocking, ui};

@@ -43,7 +43,7 @@ pub struct Action {
     pub blobs: BTreeMap<Blob, Content>,
 }
 
-pub struct Outcome {
+pub struct ActionOutcome {
     pub status: i32,
     /// Each with whether it is executable.
     pub files: BTreeMap<String, (Blob, bool)>,
@@ -128,7 +128,7 @@ impl Client {
         }
     }
 
-    async fn outcome(&self, result: api::ActionResult, duration: Option<Duration>) -> Answer<Outcome> {
+    async fn outcome(&self, result: api::ActionResult, duration: Option<Duration>) -> Answer<ActionOutcome> {
         let mut log = Vec::new();
         for (raw, digest) in [(result.stdout_raw, result.stdout_digest), (result.stderr_raw, result.stderr_digest)] {
             match digest {
@@ -138,11 +138,11 @@ impl Client {
         }
         let file = |file: api::OutputFile| Ok((file.path, (Blob::named_by(file.digest.as_ref())?, file.is_executable)));
         let files = result.output_files.into_iter().map(file).collect::<Answer<_>>()?;
-        Ok(Outcome { status: result.exit_code, files, log: String::from_utf8_lossy(&log).into_owned(), duration })
+        Ok(ActionOutcome { status: result.exit_code, files, log: String::from_utf8_lossy(&log).into_owned(), duration })
     }
 
     /// A successful result from the server's action cache.
-    pub async fn cached(&self, action: &Action) -> Answer<Option<Outcome>> {
+    pub async fn cached(&self, action: &Action) -> Answer<Option<ActionOutcome>> {
         let Some(result) = self.result(action.id).await?.filter(|result| result.exit_code == 0) else {
             return Ok(None);
         };
@@ -240,7 +240,12 @@ impl Client {
     }
 
     /// `kind` and `subject` go into the request metadata. `is_again` skips the server's cache lookup.
-    pub async fn execute(&self, action: &Action, (kind, subject): (&str, &str), is_again: bool) -> Answer<Outcome> {
+    pub async fn execute(
+        &self,
+        action: &Action,
+        (kind, subject): (&str, &str),
+        is_again: bool,
+    ) -> Answer<ActionOutcome> {
         let session = self.session().await?;
         let since = Instant::now();
         let waiting = Mutex::<Waiting>::default();

@@ -14,7 +14,7 @@ mod tree;
 pub use blobs::Content;
 pub use client::{Client, Offer};
 pub use digest::{Blob, Function};
-pub use execute::{Action, Command, Outcome, names_missing_blob};
+pub use execute::{Action, ActionOutcome, Command, names_missing_blob};
 pub use tree::Folder;
 
 mod api {

@@ -11,7 +11,7 @@ use crate::base::{Result, guard, os, ui};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) static HOST: LazyLock<String> = LazyLock::new(os::host_name);
+pub static HOST: LazyLock<String> = LazyLock::new(os::host_name);
 /// What the holder of a lock writes into its file.
 static HOLDER: LazyLock<String> = LazyLock::new(|| format!("process {} on {}", std::process::id(), *HOST));
 
@@ -73,7 +73,7 @@ pub struct Held {
 }
 
 impl Held {
-    pub(super) fn try_take(path: &Path) -> Result<Option<Self>> {
+    pub fn try_take(path: &Path) -> Result<Option<Self>> {
         Ok(try_lock(path, File::try_lock)?.map(|file| Self { _file: file, path: path.to_owned() }))
     }
 
@@ -86,7 +86,7 @@ impl Held {
     }
 
     /// Whether nobody holds the lock at `path`.
-    pub(super) fn remove_if_abandoned(path: &Path) -> bool {
+    pub fn remove_if_abandoned(path: &Path) -> bool {
         let Ok(file) = File::open(path) else { return true };
         let is_abandoned = file.try_lock_shared().is_ok();
         if is_abandoned {

@@ -14,7 +14,7 @@ use crate::base::{Digest, Result, files, ui};
 use crate::config::{Backend, PYPROJECT};
 use crate::fetch::marker_environment;
 use crate::lock::Lock;
-use crate::setup::Setup;
+use crate::project::Setup;
 use crate::store::Store;
 
 const SCRIPT: &str = include_str!("hooks.py");

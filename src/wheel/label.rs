@@ -10,7 +10,7 @@ use super::surroundings::Surroundings;
 use super::verdict::check_gpus;
 use crate::base::{Result, ui};
 use crate::inspect;
-use crate::setup::Setup;
+use crate::project::Setup;
 use crate::store::{Shelf, Store};
 
 /// One for each setup, as in `cu130torch2.12`. A variant that would share its wheel's name adds its own.

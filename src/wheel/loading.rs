@@ -8,8 +8,8 @@ use super::relink::{Changes, relink};
 use super::scripts::move_programs_into_site_packages;
 use super::surroundings::{Supplier, Surroundings};
 use crate::base::{Digest, Result, ui, unique};
-use crate::fetch::open::room_for_search_path;
 use crate::inspect::{Linkage, Manylinux, comes_with_driver, is_torchs};
+use crate::toolchain::for_develop::room_for_search_path;
 
 pub struct Binary {
     /// Its path in the wheel.

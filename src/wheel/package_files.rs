@@ -7,7 +7,7 @@ use super::archive::{Member, Wheel};
 use super::metadata::PyProject;
 use crate::base::{Result, Spanned, glob, list, ui, unique};
 use crate::config::{Config, PYPROJECT, PYTHON};
-use crate::setup::Setup;
+use crate::project::Setup;
 use crate::store::secret_key;
 
 /// Where a package is looked for.

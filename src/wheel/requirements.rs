@@ -7,7 +7,7 @@ use super::archive::Wheel;
 use super::metadata::PyProject;
 use crate::base::{Error, Published, Result, list};
 use crate::config::{PYPROJECT, TORCH};
-use crate::setup::Setup;
+use crate::project::Setup;
 
 fn range(requirement: &Requirement) -> Option<&pep440_rs::VersionSpecifiers> {
     if let Some(VersionOrUrl::VersionSpecifier(range)) = &requirement.version_or_url { Some(range) } else { None }

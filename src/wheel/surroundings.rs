@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use crate::base::{Result, Version};
 use crate::config::TORCH;
 use crate::cuda::{Redist, Tables};
-use crate::fetch::{Fetcher, Prefix, PrefixKind};
+use crate::fetch::Fetcher;
 use crate::inspect::Manylinux;
 use crate::lock::Lock;
 use crate::plan::Toolchain;
-use crate::setup::Setup;
+use crate::project::Setup;
+use crate::toolchain::{Prefix, PrefixKind};
 
 const RUNTIME: &str = "nvidia-cuda-runtime";
 
@@ -99,7 +100,7 @@ impl<'a> Surroundings<'a> {
 
     /// For what a back end built, with the toolchain at `top` and its wheels in `site`.
     pub fn of_backend(lock: &Lock, setup: &'a Setup, top: &Path, site: &Path) -> Self {
-        let mut directories = vec![top.join(crate::fetch::open::HOME).join("lib64")];
+        let mut directories = vec![top.join(crate::toolchain::for_develop::HOME).join("lib64")];
         directories.extend(entries(&site.join("nvidia")).map(|one| one.join("lib")));
         Self::new(lock, setup, top, top, Some(site.join("torch/lib")), directories)
     }

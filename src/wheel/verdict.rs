@@ -6,7 +6,7 @@ use super::archive::{Content, Member};
 use crate::base::{Result, files, list_some};
 use crate::cuda::GpuDrivers;
 use crate::inspect::{Inspection, Judge, Verdict};
-use crate::setup::Setup;
+use crate::project::Setup;
 
 const SHOWN: usize = 5;
 

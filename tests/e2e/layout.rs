@@ -9,9 +9,31 @@ use crate::support::*;
 
 /// Each directory of `src/` may import only from those before it.
 const LAYERS: &[&str] = &[
-    "base", "cuda", "config", "inspect", "compiler", "store", "remote", "cache", "fetch", "lock", "schedule",
-    "includes", "sources", "exec", "setup", "plan", "compile", "realize", "launcher", "develop", "wheel", "init",
-    "nix", "cli",
+    "base",
+    "cuda",
+    "config",
+    "inspect",
+    "compiler",
+    "store",
+    "remote",
+    "cache",
+    "fetch",
+    "toolchain",
+    "lock",
+    "schedule",
+    "includes",
+    "sources",
+    "exec",
+    "project",
+    "plan",
+    "compile",
+    "realize",
+    "launcher",
+    "develop",
+    "wheel",
+    "init",
+    "nix",
+    "cli",
 ];
 
 /// The segments of a Rust path. A module's path starts below `crate`.

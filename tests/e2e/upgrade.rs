@@ -176,8 +176,8 @@ fn a_prefixs_layout_changes_only_with_its_version() {
     assert_pinned(
         &format!(
             "layout-{}-open-{}",
-            constant("fetch/prefix.rs", "LAYOUT"),
-            constant("fetch/prefix.rs", "OPEN_LAYOUT")
+            constant("toolchain/prefix.rs", "LAYOUT"),
+            constant("toolchain/prefix.rs", "OPEN_LAYOUT")
         ),
         [
             ("toolchain", fetched("toolchain")),

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use protocol::{Address, Cache, Operation, Reply, Request};
+use protocol::{Address, Cache, Operation, RelayRequest, Reply};
 pub use server::serve;
 use tokio::io::BufReader;
 use tokio::net::UnixStream;
@@ -63,7 +63,7 @@ impl Relayed {
         if !protocol::is_own_user(stream.get_ref()) {
             return Err(failed!("the relay is another user's"));
         }
-        let request = Request {
+        let request = RelayRequest {
             cache: self.cache.clone(),
             environment: protocol::environment(),
             operation,

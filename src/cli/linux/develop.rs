@@ -12,12 +12,12 @@ use crate::base::{Platform, Result, ui};
 use crate::cuda::Tables;
 use crate::develop::{Guard, architectures, held_prefix, keep_other_caches_out, whole_prefix, write_toolchain_file};
 use crate::exec::Shortcuts;
-use crate::fetch::open::HOME;
 use crate::launcher::{Compiler, write_wrappers};
 use crate::lock::Lock;
-use crate::setup::Setup;
-use crate::setup::environment::{SEARCH_PATHS, add_users_nvcc_flags, variables};
+use crate::project::Setup;
+use crate::project::environment::{SEARCH_PATHS, add_users_nvcc_flags, variables};
 use crate::store::{Lease, Shelf, Store};
+use crate::toolchain::for_develop::HOME;
 
 /// Without it, the locked Python would write `.pyc` files into the store.
 const BYTECODE: &str = "PYTHONPYCACHEPREFIX";

@@ -8,8 +8,8 @@ use super::Context;
 use super::sharing::Sharing;
 use crate::base::{Result, ui, unique};
 use crate::exec::{Engine, Options};
+use crate::project::Setup;
 use crate::realize::step_graph;
-use crate::setup::Setup;
 
 #[derive(Args)]
 #[command(

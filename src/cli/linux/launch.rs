@@ -14,7 +14,7 @@ use crate::config::{Config, MANIFEST, Project, Selection};
 use crate::cuda::Tables;
 use crate::develop::{Guard, advice, variable_without_native};
 use crate::launcher::{
-    Compiler, Ended, Launch, Outcome, Stats, Surroundings, is_compile, is_compiler, is_named_like_a_compiler,
+    CallOutcome, Compiler, Ended, Launch, Stats, Surroundings, is_compile, is_compiler, is_named_like_a_compiler,
     run_watched,
 };
 
@@ -160,7 +160,7 @@ impl Call {
                     "Passing",
                     format!("the call to {}, as {why} {}", compiler.path.display(), why.output()).trim_end(),
                 );
-                let _ = Stats::add(&fetcher.store, &Outcome::Passed(why.to_string()), &[]);
+                let _ = Stats::add(&fetcher.store, &CallOutcome::Passed(why.to_string()), &[]);
             }
             context.close();
             let why = match outcome {

@@ -9,7 +9,7 @@ use crate::base::{Platform, Result, files, ui};
 use crate::config::Settings;
 use crate::develop::{whole_prefix, write_toolchain_file};
 use crate::nix::{Goal, Recipe, write_shell};
-use crate::setup::environment::{readers, variables};
+use crate::project::environment::{readers, variables};
 use crate::store::MARK;
 
 fn from_nix(name: &str) -> Result<PathBuf> {

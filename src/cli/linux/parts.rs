@@ -4,10 +4,10 @@ use super::Context;
 use crate::base::{Result, list};
 use crate::cli::host::Host;
 use crate::exec::{History, sandbox};
-use crate::fetch::{Prefix, PrefixKind};
 use crate::lock::{Lock, Resolution};
 use crate::plan::Toolchain;
-use crate::setup::Setup;
+use crate::project::Setup;
+use crate::toolchain::{Prefix, PrefixKind};
 use crate::wheel::site_prefix;
 
 /// The compilers are all locked, so only the sandbox depends on the machine.

@@ -10,7 +10,7 @@ use crate::base::{Published, Result, Version, files, ui};
 use crate::config::{Selection, TORCH};
 use crate::fetch::Part;
 use crate::lock::Lock;
-use crate::setup::Setup;
+use crate::project::Setup;
 use crate::wheel::{PyProject, write_sdist};
 
 #[derive(Subcommand)]

@@ -10,8 +10,8 @@ use super::Context;
 use crate::base::{Result, files, ui};
 use crate::config::Selection;
 use crate::exec::{Engine, Options};
-use crate::realize::{Report, Request, realize};
-use crate::setup::Setup;
+use crate::project::Setup;
+use crate::realize::{BuildRequest, Report, realize};
 
 #[derive(Args)]
 #[command(
@@ -168,7 +168,7 @@ impl Building {
             super::reuse::shortcuts(!needs_proof && setups.iter().all(|setup| setup.config.reuse_device_code))?;
         let engine = Engine::new(context.fetcher()?.clone(), &root, options.clone());
         let (here, module_id) = (context.here.clone(), self.module_id.clone());
-        let request = Request {
+        let request = BuildRequest {
             targets: targets.to_vec(),
             keep_going: self.keep_going,
             dry_run,

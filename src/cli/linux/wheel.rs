@@ -11,8 +11,8 @@ use super::{Context, develop};
 use crate::base::{Platform, Result, ui};
 use crate::config::{Backend, PYTHON};
 use crate::lock::Lock;
+use crate::project::Setup;
 use crate::realize::Steps;
-use crate::setup::Setup;
 use crate::wheel::{self, Finished, PyProject, Surroundings};
 
 #[derive(Args, Default)]

@@ -7,7 +7,7 @@ use super::Context;
 use crate::base::{Platform, Result, ui};
 use crate::develop::held_prefix;
 use crate::develop::windows::{Msvc, Shell, check_path_lengths, variables};
-use crate::setup::environment::windows_toolkit;
+use crate::project::environment::windows_toolkit;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild develop\n  cudabuild develop -- cargo build\n  \

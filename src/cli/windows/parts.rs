@@ -4,10 +4,10 @@ use super::Context;
 use crate::base::{Error, Platform, Result};
 use crate::cli::host::Host;
 use crate::develop::windows::Msvc;
-use crate::fetch::Prefix;
 use crate::lock::{Lock, Resolution};
-use crate::setup::Setup;
-use crate::setup::environment::windows_toolkit;
+use crate::project::Setup;
+use crate::project::environment::windows_toolkit;
+use crate::toolchain::Prefix;
 
 pub fn needs_linux(what: &str) -> Error {
     invalid!("{what} needs Linux, and this is Windows")

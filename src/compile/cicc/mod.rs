@@ -20,7 +20,7 @@ use crate::schedule::{AnyNode, Task};
 use crate::store::Provenance;
 
 /// What can be told before the optimiser has done much. The host compile need not wait for more.
-pub enum Prospect {
+pub enum CiccForecast {
     /// The step is not open to partial runs.
     Plain,
     Cached(StepResult),
@@ -36,7 +36,7 @@ fn alias(FrontEnd { cicc, step, .. }: &FrontEnd) -> Result<Alias> {
     Ok(Alias::new(step, &cicc.text, FORMAT, step.input(&cicc.text)?.file.digest)?.on_evidence())
 }
 
-impl Prospect {
+impl CiccForecast {
     /// `cudafe` is the same source's, which a run on a spare core should not hold up.
     pub async fn of(task: &mut Task, front_end: &FrontEnd, cudafe: Option<AnyNode>, cost: Duration) -> Result<Self> {
         let FrontEnd { engine, cicc, step } = front_end;
@@ -54,7 +54,7 @@ impl Prospect {
         let (text, runs) = (Text::read(task, engine, step.input(&cicc.text)?).await?, EarlierRuns::load(front_end)?);
         let why = match runs.nearest(front_end, &text) {
             Some(run) => match Self::after(task, front_end, &text, run, runs.hashes).await? {
-                Ok(prospect) => return Ok(prospect),
+                Ok(forecast) => return Ok(forecast),
                 Err(RunsWhole(why)) if why == MOST_CHANGED => why,
                 Err(RunsWhole(why)) => return Ok(Self::Whole(text, why)),
             },

@@ -6,7 +6,7 @@ use crate::base::list;
 use crate::config::{Config, MANIFEST};
 use crate::cuda::headers::cuda_in;
 use crate::cuda::{Missing, Provider, mismatch};
-use crate::fetch::open::HOME;
+use crate::toolchain::for_develop::HOME;
 
 fn library(config: &Config, missing: &Missing, provider: &Provider) -> String {
     if let Some(advice) = &provider.advice {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::guard::{kept_file, write_if_changed};
 use crate::base::{Platform, Result, unique};
 use crate::cuda::Tables;
-use crate::fetch::open::HOME;
 use crate::store::Store;
+use crate::toolchain::for_develop::HOME;
 
 const BODY: &str = include_str!("toolchain.cmake");
 

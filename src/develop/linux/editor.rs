@@ -9,7 +9,7 @@ use crate::base::{Platform, Result};
 use crate::compiler::gcc::{GCC, SearchPaths};
 use crate::compiler::nvcc::NVCC;
 use crate::compiler::{Arg, Dialect, Language};
-use crate::fetch::open::{FOR_CLANG, HOME};
+use crate::toolchain::for_develop::{FOR_CLANG, HOME};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::base::Result;
-use crate::fetch::Prefix;
-use crate::fetch::open::User;
 use crate::lock::{Lock, Resolution};
-use crate::setup::environment::open_prefix;
+use crate::project::environment::open_prefix;
+use crate::toolchain::Prefix;
+use crate::toolchain::for_develop::User;
 
 /// The note is a JSON object with this one key.
 const KEY: &str = "lock";

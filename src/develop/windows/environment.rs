@@ -6,10 +6,10 @@ use std::path::{MAIN_SEPARATOR_STR, Path};
 use super::msvc::Msvc;
 use crate::base::{Result, ui, unique};
 use crate::develop::architectures;
-use crate::fetch::windows::CONDA;
-use crate::setup::Setup;
-use crate::setup::environment::{NVCC_FLAGS, add_users_nvcc_flags};
+use crate::project::Setup;
+use crate::project::environment::{NVCC_FLAGS, add_users_nvcc_flags};
 use crate::store::{Shelf, Store};
+use crate::toolchain::windows::CONDA;
 
 /// The directories with programs or DLLs, in their order on `PATH`.
 const PROGRAM_DIRECTORIES: [&str; 9] = [

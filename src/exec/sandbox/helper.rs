@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Signal, getpgrp, getpid, getppid, set_parent_process_death_signal};
 
-use super::job::{JOB, Job, LOG, Mode, Outcome, ROOT};
+use super::job::{Exit, JOB, LOG, Mode, ROOT, SandboxJob};
 use super::{namespaces, open, portable};
 use crate::base::{Result, ui};
 
@@ -28,8 +28,8 @@ extern "C" fn kill_group(_: i32) {
     unsafe { libc::kill(0, libc::SIGKILL) };
 }
 
-fn supervise(folder: &Path, parent: &str) -> Result<Outcome> {
-    let job: Job = serde_json::from_slice(&fs_err::read(folder.join(JOB))?)?;
+fn supervise(folder: &Path, parent: &str) -> Result<Exit> {
+    let job: SandboxJob = serde_json::from_slice(&fs_err::read(folder.join(JOB))?)?;
     let log = fs_err::File::create(folder.join(LOG))?.into_parts().0;
     let program = job.argv.first().map_or("", String::as_str);
     let mut command = Command::new(program);
@@ -60,5 +60,5 @@ fn supervise(folder: &Path, parent: &str) -> Result<Outcome> {
     };
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let (cpu, memory) = (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * 1024);
-    Ok(Outcome { code: status.code(), signal: status.signal(), cpu, memory })
+    Ok(Exit { code: status.code(), signal: status.signal(), cpu, memory })
 }

@@ -22,7 +22,7 @@ pub enum Mode {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Job {
+pub struct SandboxJob {
     pub mode: Mode,
     pub root: PathBuf,
     /// Read-only folders, by their paths in the root.
@@ -36,7 +36,7 @@ pub struct Job {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
     pub cpu: Duration,
@@ -44,7 +44,7 @@ pub struct Outcome {
     pub memory: u64,
 }
 
-impl Outcome {
+impl Exit {
     pub fn failure(&self) -> Option<String> {
         match (self.code, self.signal) {
             (Some(0), _) => None,

@@ -18,7 +18,7 @@ use std::sync::Mutex;
 
 pub use helper::main as helper_main;
 use job::JOB;
-pub use job::{Job, LOG, Mode, Outcome, ROOT};
+pub use job::{Exit, LOG, Mode, ROOT, SandboxJob};
 pub use open::FROM_ELSEWHERE;
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -72,7 +72,7 @@ pub fn stop_all() {
 }
 
 /// Dropping the future kills the command and all that it started.
-pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
+pub async fn run(job: &SandboxJob, folder: &Path) -> Result<Exit> {
     fs_err::write(folder.join(JOB), serde_json::to_vec(job)?)?;
     let mut command = tokio::process::Command::from(own_command(HELPER));
     command.arg(folder).arg(std::process::id().to_string()).env_clear().process_group(0);
@@ -80,14 +80,12 @@ pub async fn run(job: &Job, folder: &Path) -> Result<Outcome> {
     let group = Group(child.id().unwrap_or(0) as i32);
     guard(&GROUPS).insert(group.0);
     let output = child.wait_with_output().await?;
-    match serde_json::from_slice::<Result<Outcome, String>>(&output.stdout) {
+    match serde_json::from_slice::<Result<Exit, String>>(&output.stdout) {
         Ok(report) => {
             guard(&GROUPS).remove(&group.0);
             report.map_err(|why| failed!("{why}"))
         }
-        Err(_) => {
-            Ok(Outcome { signal: std::os::unix::process::ExitStatusExt::signal(&output.status), ..Outcome::default() })
-        }
+        Err(_) => Ok(Exit { signal: std::os::unix::process::ExitStatusExt::signal(&output.status), ..Exit::default() }),
     }
 }
 
@@ -113,7 +111,7 @@ pub async fn try_namespaces(store: &Store) -> Result<()> {
     let folder = store.temp();
     let (root, mounts) = (folder.join("root"), vec![("probe".to_owned(), store.root().to_owned())]);
     fs_err::create_dir_all(&root)?;
-    let job = Job {
+    let job = SandboxJob {
         mode: Mode::Namespaces,
         root,
         mounts,

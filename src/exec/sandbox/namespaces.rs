@@ -9,9 +9,9 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursi
 use rustix::process::{chdir, chroot, getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use super::job::Job;
+use super::job::SandboxJob;
 use crate::base::Result;
-use crate::fetch::LOADER;
+use crate::toolchain::LOADER;
 
 /// Serves `#!/usr/bin/env python` where coreutils is not among the tools.
 const ENV: &str = r#"#!/bin/sh
@@ -20,7 +20,7 @@ case $1 in "-S "*) words=${1#-S }; shift; exec $words "$@" ;; esac
 exec "$@"
 "#;
 
-pub fn enter(job: &Job, folder: &Path, command: &mut Command) -> Result<()> {
+pub fn enter(job: &SandboxJob, folder: &Path, command: &mut Command) -> Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let flags = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWNET;
     // SAFETY: this process has one thread, and its file descriptors are not unshared.
@@ -50,7 +50,7 @@ pub fn enter(job: &Job, folder: &Path, command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn populate(job: &Job, jail: &Path) -> std::io::Result<()> {
+fn populate(job: &SandboxJob, jail: &Path) -> std::io::Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     mount("tmpfs", jail, "tmpfs", MountFlags::NOSUID, None)?;
     for folder in ["work", "proc", "dev", "tmp", "bin"] {

@@ -3,14 +3,14 @@
 use std::os::fd::AsRawFd;
 use std::process::Command;
 
-use super::job::Job;
+use super::job::SandboxJob;
 use crate::base::Result;
 
 const ROOT_DESCRIPTOR: i32 = 9;
 /// How a program that starts elsewhere names its root. Tools write their files' names into outputs, so it never varies.
 pub const FROM_ELSEWHERE: &str = "/proc/self/fd/9/";
 
-pub fn enter(job: &Job, command: &mut Command) -> Result<()> {
+pub fn enter(job: &SandboxJob, command: &mut Command) -> Result<()> {
     let Some(directory) = &job.folder else {
         command.current_dir(&job.root);
         return Ok(());

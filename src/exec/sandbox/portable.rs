@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 
-use super::job::Job;
+use super::job::SandboxJob;
 use crate::base::{Digest, Facts, Result, files};
 
 /// What the machine's own `/bin/sh` needs to start.
@@ -58,7 +58,7 @@ pub fn identity() -> Result<Digest> {
     KNOWN.get_or_init(read).clone()
 }
 
-pub fn enter(job: &Job) -> Result<()> {
+pub fn enter(job: &SandboxJob) -> Result<()> {
     for (path, folder) in &job.mounts {
         files::create_parent(&job.root.join(path))?;
         fs_err::os::unix::fs::symlink(folder, job.root.join(path))?;

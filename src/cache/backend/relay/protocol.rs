@@ -96,7 +96,7 @@ pub enum Operation {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct RelayRequest {
     pub cache: Cache,
     pub environment: Digest,
     pub operation: Operation,

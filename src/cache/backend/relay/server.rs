@@ -9,7 +9,7 @@ use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::protocol::{self, Address, Cache, HEARTBEAT, Operation, Reply, Request};
+use super::protocol::{self, Address, Cache, HEARTBEAT, Operation, RelayRequest, Reply};
 use crate::base::{Result, guard};
 use crate::cache::backend::direct::Direct;
 use crate::cache::backend::transport::Transport;
@@ -62,7 +62,7 @@ impl Server {
 
     async fn answer(self: Arc<Self>, stream: UnixStream) -> Result<()> {
         let mut stream = BufReader::new(stream);
-        let (Request { cache, environment, operation, name }, body) = protocol::receive(&mut stream).await?;
+        let (RelayRequest { cache, environment, operation, name }, body) = protocol::receive(&mut stream).await?;
         if environment != protocol::environment() {
             return protocol::send(&mut stream, &Reply::Refused, &[]).await;
         }

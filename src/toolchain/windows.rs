@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use rattler_conda_types::package::FileMode;
 
-use super::{Package, Registry, entry_points, import_library, open};
+use super::{entry_points, for_develop, import_library};
 use crate::base::{RelPath, Result, replaced};
 use crate::cuda::dlls;
+use crate::fetch::{Package, Registry};
 use crate::store::{Entry, Store, TreeWriter};
 
 /// The conda prefix of the packages that are not NVIDIA's: tools, and other libraries.
@@ -30,7 +31,7 @@ fn places(package: &Package, path: &RelPath) -> Vec<String> {
     let parts: Vec<&str> = path.as_str().split('/').collect();
     match (package.source, &parts[..]) {
         (Registry::CondaForge, ["info", ..]) => Vec::new(),
-        (Registry::CondaForge, ["Library", rest @ ..]) if open::is_nvidias(package) => as_installed(rest),
+        (Registry::CondaForge, ["Library", rest @ ..]) if for_develop::is_nvidias(package) => as_installed(rest),
         (Registry::CondaForge, ["site-packages", ..]) => vec![format!("{CONDA}/Lib/{path}")],
         (Registry::CondaForge, ["python-scripts", rest @ ..]) => vec![format!("{CONDA}/Scripts/{}", rest.join("/"))],
         (Registry::CondaForge, _) => vec![format!("{CONDA}/{path}")],
@@ -61,8 +62,8 @@ pub(super) fn assemble<'a>(
     let mut tree = store.new_tree()?;
     let mut wheel_dlls = Vec::new();
     for (package, root) in packages.iter().zip(roots) {
-        let placeholders = open::placeholders(root);
-        let prefix = location.join(if open::is_nvidias(package) { "" } else { CONDA });
+        let placeholders = for_develop::placeholders(root);
+        let prefix = location.join(if for_develop::is_nvidias(package) { "" } else { CONDA });
         let prefix = prefix.display().to_string().replace('\\', "/");
         for (path, entry) in store.listing(root)? {
             let from = root.join(&path);

@@ -1,23 +1,32 @@
 //! What a finished build hands over: `result/`, any copy to ship, and an account of what went into them.
 
+mod audit;
+mod command_programs;
+mod export;
+pub mod libraries;
+pub mod result;
+mod ship;
+mod unloaded;
+mod verdicts;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::build::{Build, is_exported};
-use super::command_programs::CommandProgram;
-use super::export::Export;
-use super::libraries::is_shared;
-use super::outcomes::{TargetResult, result_folder};
-use super::request::Output;
-use super::result::{self, Item, Items, RunFolder};
-use super::ship::shippable;
+use self::command_programs::CommandProgram;
+use self::export::Export;
+use self::libraries::is_shared;
+use self::result::{Item, Items, RunFolder};
+use self::ship::shippable;
 use crate::base::{Facts, Result, guard, list, ui, unique};
 use crate::config::{Location, MANIFEST, PYPROJECT, Target};
 use crate::exec::Artifact;
 use crate::plan::Link;
+use crate::project::split_path;
+use crate::realize::build::{Build, is_exported};
+use crate::realize::outcomes::{TargetResult, result_folder};
+use crate::realize::request::Output;
 use crate::schedule::Task;
-use crate::setup::split_path;
 use crate::sources::{PROJECT, SourceFile};
 use crate::store::{FileRef, Id, MARK, Root};
 

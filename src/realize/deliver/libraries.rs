@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::build::Build;
 use super::command_programs::CommandProgram;
 use super::result::{Item, Items};
 use crate::base::{Result, unique};
 use crate::config::Target;
-use crate::fetch::{Fetcher, Prefix};
+use crate::fetch::Fetcher;
 use crate::plan::Link;
 use crate::plan::runtimes::{is_gccs, is_sanitizer};
+use crate::realize::build::Build;
 use crate::store::{Listing, Packaged, Store};
+use crate::toolchain::Prefix;
 
 /// What is wanted of the runtime's packages. An installed toolkit is one package, and holds much more.
 const RUNTIMES: [&str; 5] = ["libcudart", "libstdc++", "libgcc_s", "libgomp", "libatomic"];
@@ -81,11 +82,7 @@ impl Build {
     }
 
     /// The locked libraries that the results load, and the trees that hold them.
-    pub(super) async fn loaded(
-        &self,
-        links: &[Arc<Link>],
-        programs: &[CommandProgram<'_>],
-    ) -> Result<(Items, Vec<String>)> {
+    pub async fn loaded(&self, links: &[Arc<Link>], programs: &[CommandProgram<'_>]) -> Result<(Items, Vec<String>)> {
         let (toolchain, fetcher, setup) = (&self.toolchain, &self.engine.fetcher, &self.setup);
         let (mut items, mut trees) = (Items::new(), Vec::new());
         let dynamic = links.iter().filter(|link| link.is_dynamic).map(|link| &**setup.graph.target(&link.target));
@@ -131,7 +128,7 @@ impl Build {
     }
 
     /// What a linker outside cudabuild needs for the wanted libraries, and the trees that hold it.
-    pub(super) async fn linkable(&self, links: &[Arc<Link>], items: &mut Items) -> Result<Vec<String>> {
+    pub async fn linkable(&self, links: &[Arc<Link>], items: &mut Items) -> Result<Vec<String>> {
         let (toolchain, fetcher) = (&self.toolchain, &self.engine.fetcher);
         let named = unique(links.iter().flat_map(|link| &link.libraries));
         let libraries: Vec<_> = named.into_iter().filter_map(|name| toolchain.shipped(name)).collect();

@@ -6,10 +6,9 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::access::create_directory;
-use super::locks::{HOST, Held};
-use super::{Shelf, Store};
 use crate::base::Result;
+use crate::store::access::create_directory;
+use crate::store::{HOST, Held, Shelf, Store};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// For the head of the queue. Each later place adds as much.

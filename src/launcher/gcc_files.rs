@@ -31,7 +31,7 @@ impl Left {
     }
 }
 
-pub struct Listings {
+pub struct GccFiles {
     directory: PathBuf,
     pub object: String,
     pub headers: String,
@@ -43,7 +43,7 @@ fn read(path: &str) -> Result<Vec<String>> {
     Ok(parse_depfile(&text))
 }
 
-impl Listings {
+impl GccFiles {
     pub fn within(directory: &Path) -> Self {
         let [object, headers, assembled] = NAMES.map(|name| directory.join(name).display().to_string());
         Self { directory: directory.to_owned(), object, headers, assembled }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::config::TORCH;
 use crate::cuda::{Arches, Readers};
-use crate::fetch::open::{HOME, Layout, User};
-use crate::fetch::{Package, Part, Prefix, PrefixKind};
+use crate::fetch::{Package, Part};
 use crate::lock::{Lock, Resolution};
+use crate::toolchain::for_develop::{HOME, Layout, User};
+use crate::toolchain::{Prefix, PrefixKind};
 
 /// The variables that are lists of folders, and go before what the user has in them.
 pub const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"];

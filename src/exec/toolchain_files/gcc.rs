@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::mounted::{Mounted, Place};
 use crate::base::{Result, files, guard};
 use crate::compiler::gcc::SearchPaths;
-use crate::fetch::RELATIVE_GCC;
 use crate::store::Store;
+use crate::toolchain::RELATIVE_GCC;
 
 pub(super) struct Gcc {
     /// `cc1` or `cc1plus`.

@@ -11,7 +11,7 @@ use crate::inspect;
 use crate::lock::Lock;
 use crate::plan::Toolchain;
 use crate::plan::runtimes::is_sanitizer;
-use crate::setup::Setup;
+use crate::project::Setup;
 use crate::store::Store;
 
 fn is_licence(path: &str) -> bool {

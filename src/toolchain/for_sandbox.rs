@@ -9,8 +9,8 @@ use object::Endianness;
 use object::elf::{DT_RPATH, DT_RUNPATH, FileHeader64, PT_INTERP, SHT_DYNAMIC};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 
-use super::Package;
 use crate::base::{Platform, RelPath, Result};
+use crate::fetch::Package;
 use crate::store::{FileRef, TreeWriter};
 
 /// The directory of the loader and the tools' libraries, as a step sees it. Short enough to overwrite `$ORIGIN/../lib`.

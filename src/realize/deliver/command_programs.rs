@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::outcomes::TargetResult;
 use super::result::{Item, Items};
 use crate::base::{Result, unique};
 use crate::config::Target;
 use crate::exec::Artifact;
-use crate::fetch::open::room_for_search_path;
 use crate::inspect::{Linkage, comes_with_driver, is_systems, is_torchs};
+use crate::realize::outcomes::TargetResult;
 use crate::store::Store;
+use crate::toolchain::for_develop::room_for_search_path;
 
 pub struct CommandProgram<'a> {
     pub target: &'a Target,

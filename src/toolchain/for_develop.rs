@@ -5,9 +5,10 @@ use std::path::Path;
 
 use rattler_conda_types::package::{FileMode, PackageFile, PathsEntry, PathsJson, PrefixPlaceholder};
 
-use super::floor::{self, FLOOR};
-use super::{Package, Registry, seal};
+use super::for_sandbox;
+use super::old_libstdcxx::{self, FLOOR};
 use crate::base::{Platform, RelPath, Result, Version, replaced};
+use crate::fetch::{Package, Registry};
 use crate::inspect::Manylinux;
 use crate::store::TreeWriter;
 
@@ -138,7 +139,7 @@ impl Layout {
             "{}\n\n*cpp:\n+ -idirafter {home}/include {include}\n\n\
              *link:\n+ %{{shared:-L{top}/{FLOOR}}}\n\n\
              *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {rpath}\n\n{maps}",
-            seal::without_rpath(specs).trim_end(),
+            for_sandbox::without_rpath(specs).trim_end(),
         )
     }
 
@@ -212,10 +213,12 @@ impl Layout {
         if let Some(library) = python.map(RelPath::parent) {
             tree.add_file(&library.join("EXTERNALLY-MANAGED")?, NO_PIP.as_bytes(), false)?;
         }
-        for (name, bytes) in floor::files(tree.root(), &tree.listing, &Manylinux::new(&self.glibc, self.platform))? {
+        for (name, bytes) in
+            old_libstdcxx::files(tree.root(), &tree.listing, &Manylinux::new(&self.glibc, self.platform))?
+        {
             tree.add_file(&format!("{FLOOR}/{name}").parse()?, bytes.as_slice(), false)?;
         }
-        seal::add_loader(tree, self.build)
+        for_sandbox::add_loader(tree, self.build)
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::build::Build;
 use crate::base::{Result, ui};
 use crate::config::Target;
 use crate::inspect::{self, Form, Image, Verdict, fit};
 use crate::plan::LockedLibrary;
+use crate::realize::build::Build;
 use crate::store::{Shelf, Store};
 
 /// Whether it is a cubin, and its architecture's number and suffix.
@@ -34,7 +34,7 @@ fn codes(store: &Store, library: &LockedLibrary, root: &Path, folders: &[String]
 impl Build {
     /// Fails if a library that has cubins has no code for a capability that its `users` specify, and warns if it has
     /// no cubin.
-    pub(super) fn audit_library(&self, name: &str, root: &Path, users: &[&Target]) -> Result<()> {
+    pub fn audit_library(&self, name: &str, root: &Path, users: &[&Target]) -> Result<()> {
         let (toolchain, tables, cuda) = (&self.toolchain, &self.setup.config.tables, &self.setup.resolution.cuda);
         let codes = codes(&self.engine.store, &toolchain.libraries[name], root, &toolchain.lib_folders)?;
         if !codes.iter().any(|(is_cubin, ..)| *is_cubin) {

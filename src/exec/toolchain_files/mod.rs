@@ -20,9 +20,9 @@ use super::needs::Needs;
 use super::step::Step;
 use crate::base::{Result, unique};
 use crate::compiler::gcc::PREDEFINED;
-use crate::fetch::LOADER;
 use crate::sources::{Snapshot, missing_names};
 use crate::store::Store;
+use crate::toolchain::LOADER;
 
 pub const SHELL: &str = "tools/bin/bash";
 /// What gcc's driver starts, or hands to the linker, in a link.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::outcomes::result_folder;
 use super::result::{Item, Items};
 use crate::base::Result;
 use crate::config::{Define, Target, TargetKind};
 use crate::exec::Artifact;
 use crate::plan::{Link, Roots};
-use crate::setup::Dependencies;
+use crate::project::Dependencies;
+use crate::realize::outcomes::result_folder;
 
 pub struct Export {
     name: String,

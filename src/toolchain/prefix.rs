@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
 
-use super::open::{self, Layout, User};
-use super::{Fetcher, Package, Registry, entry_points, floor, seal, site, windows};
+use super::for_develop::{self, Layout, User};
+use super::{entry_points, for_sandbox, old_libstdcxx, site_packages, windows};
 use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files, os};
+use crate::fetch::{Fetcher, Package, Registry};
 use crate::inspect::Manylinux;
 use crate::store::{Entry, Shelf, Store, TreeWriter};
 
@@ -163,16 +164,16 @@ impl Prefix {
         }
         let mut tree = store.new_tree()?;
         if self.kind == PrefixKind::Site {
-            return roots.iter().try_for_each(|root| site::install(store, root, &mut tree)).map(|()| tree);
+            return roots.iter().try_for_each(|root| site_packages::install(store, root, &mut tree)).map(|()| tree);
         }
         let (mut nvidias, mut programs) = (BTreeSet::new(), Vec::new());
         for (package, root) in self.packages.iter().zip(roots) {
             let is_open = self.is_open();
-            let placeholders = if is_open { open::placeholders(root) } else { Default::default() };
+            let placeholders = if is_open { for_develop::placeholders(root) } else { Default::default() };
             for (path, entry) in store.listing(root)? {
                 let Some(place) = self.place(package, &path) else { continue };
                 let from = root.join(&path);
-                if is_open && open::is_nvidias(package) {
+                if is_open && for_develop::is_nvidias(package) {
                     nvidias.insert(place.clone());
                 }
                 if is_open && entry_points::is_of_noarch_package(&path) {
@@ -187,7 +188,7 @@ impl Prefix {
                 };
                 let rewritten = match &self.kind {
                     PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) | PrefixKind::Windows => None,
-                    PrefixKind::Sandboxed(_) => seal::rewrite(package, &from, file)?,
+                    PrefixKind::Sandboxed(_) => for_sandbox::rewrite(package, &from, file)?,
                     PrefixKind::Develop(layout) => layout.rewrite(&from, placeholders.get(path.as_str()), location)?,
                 };
                 match rewritten {
@@ -205,7 +206,7 @@ impl Prefix {
         self.complete(&mut tree)?;
         match &self.kind {
             PrefixKind::Plain | PrefixKind::Site | PrefixKind::Floor(..) | PrefixKind::Windows => {}
-            PrefixKind::Sandboxed(platform) => seal::add_loader(&mut tree, *platform)?,
+            PrefixKind::Sandboxed(platform) => for_sandbox::add_loader(&mut tree, *platform)?,
             PrefixKind::Develop(layout) => layout.populate(&mut tree, &nvidias, location)?,
         }
         Ok(tree)
@@ -282,7 +283,7 @@ impl Fetcher {
             let (root, store) = (Box::pin(self.prefix(&toolchain)).await?, self.store.clone());
             let write = move || {
                 let mut tree = store.new_tree()?;
-                for (name, bytes) in floor::files(&root, &store.listing(&root)?, &policy)? {
+                for (name, bytes) in old_libstdcxx::files(&root, &store.listing(&root)?, &policy)? {
                     tree.add_file(&name.parse()?, bytes.as_slice(), false)?;
                 }
                 tree.finish(name)

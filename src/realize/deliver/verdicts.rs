@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::build::Build;
-use super::outcomes::TargetResult;
 use crate::base::{Digest, Error, Result, Spanned, list, unique};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Capability, Code, GpuDrivers};
 use crate::inspect::{Inspection, Judge, Module, Outcome, Outline, Role, Scan, Verdict};
+use crate::realize::build::Build;
+use crate::realize::outcomes::TargetResult;
 use crate::schedule::Task;
 
 /// In the name of the stored notes.
