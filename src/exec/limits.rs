@@ -54,7 +54,7 @@ pub struct OpenFiles {
 }
 
 impl OpenFiles {
-    const FOR_EACH_STEP: u64 = 6;
+    const FOR_EACH_STEP: u64 = 7;
     const FOR_THE_REST: u64 = 128;
 
     pub fn reserve(jobs: usize) -> Self {
