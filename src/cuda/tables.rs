@@ -189,10 +189,11 @@ impl Tables {
         self.cuda.range(..=cuda.first(2)).next_back().map(|(_, row)| row)
     }
 
-    /// The toolkit release that an nvcc belongs to. Where the tables lack it, only its minor version is known.
+    /// The first release with this nvcc and the newest runtime that fits, so that a later one which changed only
+    /// libraries renames no lock. Where the tables lack the nvcc, only its minor version is known.
     pub fn release_of(&self, nvcc: &Version, cudart: impl Fn(&Version) -> bool) -> Version {
         let releases = self.toolkit(nvcc).into_iter().flat_map(|row| &row.releases).filter(|(_, (own, _))| own == nvcc);
-        let best = releases.clone().rfind(|(_, (_, runtime))| cudart(runtime)).or(releases.clone().next());
+        let best = releases.min_by_key(|(_, (_, runtime))| std::cmp::Reverse(Some(runtime).filter(|one| cudart(one))));
         best.map_or(nvcc.first(2), |(release, _)| release.clone())
     }
 

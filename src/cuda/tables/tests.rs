@@ -79,3 +79,19 @@ fn a_library_opens_its_plugins_and_no_lookalike() {
     let others = ["libcudnn_engines_precompiled", "libnvrtc", "libnvrtc.alt", "libnvblas"];
     assert_eq!(others.map(|other| tables.opens("libcudnn", other)), [true, true, false, false]);
 }
+
+#[test]
+fn a_release_that_repeats_an_nvcc_and_a_runtime_renames_neither() {
+    let tables = Tables::load(None).unwrap();
+    for (nvcc, runtimes, release) in [
+        ("12.9.86", &["12.9.37", "12.9.79"][..], "12.9.1"),
+        ("13.0.88", &["13.0.88", "13.0.96"], "13.0.2"),
+        ("13.0.88", &["13.0.88"], "13.0.1"),
+        ("13.0.88", &[], "13.0.1"),
+        ("13.1.115", &["13.1.80"], "13.1.1"),
+        ("13.1.999", &["13.1.80"], "13.1"),
+    ] {
+        let found = tables.release_of(&Version::leading(nvcc), |one| runtimes.contains(&one.to_string().as_str()));
+        assert_eq!(found.to_string(), release, "{nvcc} {runtimes:?}");
+    }
+}
