@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::read::{ReadCache, ReadRef};
 
+use super::parse::Dynamic;
 use crate::base::Result;
 
 pub struct Symbol {
@@ -106,23 +107,17 @@ impl Linkage {
     fn parse<'a>(data: impl ReadRef<'a>) -> Result<Option<Self>> {
         let header = FileHeader64::<LE>::parse(data)?;
         let sections = header.sections(LE, data)?;
-        let Some((entries, strings_at)) = sections.dynamic(LE, data)? else { return Ok(None) };
+        let Some((_, strings_at)) = sections.dynamic(LE, data)? else { return Ok(None) };
         // One read for all the names: libtorch has a hundred thousand.
         let section = sections.section(strings_at)?;
         let bytes = section.data(LE, data)?;
         let strings = object::StringTable::<&[u8]>::new(bytes);
-        let mut linkage = Self { machine: header.e_machine(LE).0, ..Self::default() };
-        for entry in entries {
-            match entry.d_tag(LE) {
-                elf::DT_NEEDED => linkage.needed.push(text(entry.string(LE, strings)?)),
-                elf::DT_RPATH | elf::DT_RUNPATH => {
-                    let (path, start) =
-                        (entry.string(LE, strings)?, (section.sh_offset(LE) + entry.d_val(LE)) as usize);
-                    linkage.search_path = Some((text(path), start..start + path.len() + 1));
-                }
-                _ => {}
-            }
-        }
+        let Dynamic { needed, versions, search_path_at, .. } = Dynamic::read(&sections, LE, data, strings, usize::MAX)?;
+        let search_path = search_path_at.and_then(|at| {
+            let (path, start) = (strings.get(at as u32).ok()?, (section.sh_offset(LE) + at) as usize);
+            Some((text(path), start..start + path.len() + 1))
+        });
+        let mut linkage = Self { machine: header.e_machine(LE).0, needed, versions, search_path, ..Self::default() };
         let versions = sections.versions(LE, data)?.unwrap_or_default();
         for (index, symbol) in sections.symbols(LE, data, elf::SHT_DYNSYM)?.enumerate() {
             // A linker stores a name that ends another string only as that string's end.
@@ -138,13 +133,6 @@ impl Linkage {
             };
             let version = versions.version(versions.version_index(LE, index).index())?.map(|one| text(one.name()));
             list.push(Symbol { name: text(symbol.name(LE, strings)?), version, index: index.0 });
-        }
-        if let Some((mut libraries, _)) = sections.gnu_verneed(LE, data)? {
-            while let Some((library, mut needs)) = libraries.next()? {
-                while let Some(need) = needs.next()? {
-                    linkage.versions.push((text(need.name(LE, strings)?), text(library.file(LE, strings)?)));
-                }
-            }
         }
         let table = sections.iter().find(|one| one.sh_type(LE) == elf::SHT_GNU_VERSYM);
         linkage.version_table = table.map(|table| table.sh_offset(LE) as usize);

@@ -4,9 +4,10 @@ use std::io;
 
 use object::Endianness;
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, SectionHeader, SectionTable};
-use object::read::{ReadCache, ReadRef};
+use object::read::ReadCache;
+use object::read::elf::{FileHeader, SectionHeader};
 
+use super::dynamic::Dynamic;
 use super::fatbin;
 use super::model::Unit;
 use super::span::{Allowance, Span, damaged, text};
@@ -72,8 +73,11 @@ fn read_as<Elf: FileHeader>(span: Span) -> io::Result<Unit> {
         let names = names.data(endian, &cache).map_err(damaged)?;
         unit.names_device_link = memchr::memmem::find(names, b"__cudaRegisterLinkedBinary").is_some();
     }
-    links(&sections, endian, &cache, &mut unit).map_err(damaged)?;
-    Ok(unit)
+    let Some((_, strings)) = sections.dynamic(endian, &cache).map_err(damaged)? else { return Ok(unit) };
+    let strings = sections.strings(endian, &cache, strings).map_err(damaged)?;
+    let Dynamic { needed, soname, rpath, runpath, versions, .. } =
+        Dynamic::read(&sections, endian, &cache, strings, 1024).map_err(damaged)?;
+    Ok(Unit { needed, soname, rpath, runpath, versions, ..unit })
 }
 
 fn is_data<Section: SectionHeader>(section: &Section, endian: Section::Endian) -> bool {
@@ -81,38 +85,4 @@ fn is_data<Section: SectionHeader>(section: &Section, endian: Section::Endian) -
     section.sh_type(endian) == elf::SHT_PROGBITS
         && flags.contains(elf::SHF_ALLOC)
         && !flags.contains(elf::SHF_EXECINSTR)
-}
-
-fn links<'a, Elf: FileHeader, R: ReadRef<'a>>(
-    sections: &SectionTable<'a, Elf, R>,
-    endian: Elf::Endian,
-    data: R,
-    unit: &mut Unit,
-) -> object::read::Result<()> {
-    const MOST: usize = 1024;
-    if let Some((entries, strings)) = sections.dynamic(endian, data)? {
-        let strings = sections.strings(endian, data, strings)?;
-        for entry in entries.iter().take(MOST) {
-            let value = || entry.string(endian, strings).map(text);
-            match entry.d_tag(endian) {
-                elf::DT_NEEDED => unit.needed.push(value()?),
-                elf::DT_SONAME => unit.soname = Some(value()?),
-                elf::DT_RPATH => unit.rpath = Some(value()?),
-                elf::DT_RUNPATH => unit.runpath = Some(value()?),
-                _ => {}
-            }
-        }
-    }
-    if let Some((mut needs, strings)) = sections.gnu_verneed(endian, data)? {
-        let strings = sections.strings(endian, data, strings)?;
-        for _ in 0..MOST {
-            let Some((library, mut versions)) = needs.next()? else { break };
-            while let Some(version) = versions.next()?
-                && unit.versions.len() < MOST
-            {
-                unit.versions.push((text(version.name(endian, strings)?), text(library.file(endian, strings)?)));
-            }
-        }
-    }
-    Ok(())
 }

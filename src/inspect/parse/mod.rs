@@ -4,6 +4,7 @@
 
 mod contents;
 mod cubin;
+mod dynamic;
 mod embedded;
 mod fatbin;
 mod host;
@@ -16,6 +17,7 @@ mod units;
 mod windows;
 
 pub use contents::Unpacker;
+pub use dynamic::Dynamic;
 pub use embedded::embedded_code;
 pub use host::FATBIN_SECTIONS;
 pub use model::{Compression, Contents, Fatbin, Figures, Form, Image, PARTIAL_MARK, Packing, Unit};
