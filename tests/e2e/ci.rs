@@ -41,6 +41,17 @@ fn a_pull_request_reuses_what_the_main_branch_pushed() {
 }
 
 #[test]
+fn a_tool_is_fetched_without_the_toolchain() {
+    let project = Project::with("12.9", "8.0", "[tools]\nninja = '*'\n").with_own_store();
+    let places = project.run(&["fetch", "--json", "tools/ninja"]).ok().json();
+    assert_eq!(Vec::from_iter(places.as_object().unwrap().keys()), ["tools/ninja"]);
+    let ninja = std::path::Path::new(places["tools/ninja"].as_str().unwrap()).join("bin/ninja");
+    run(project.program(ninja).arg("--version")).ok();
+    assert!(!walkdir::WalkDir::new(&project.store).into_iter().flatten().any(|entry| entry.file_name() == "nvcc"));
+    project.run(&["fetch", "ninja"]).fails(2, &["the lock has no `ninja`", "it has toolchain, runtime, tools/ninja"]);
+}
+
+#[test]
 fn actionlint_accepts_the_workflow() {
     let project = Project::with("12.9", "8.0", "[tools]\nactionlint = '*'\n");
     let actionlint = project.fetched("tools/actionlint").join("bin/actionlint");

@@ -21,7 +21,9 @@ fn toolkit() -> PathBuf {
     let fetch = || {
         let project = Project::empty();
         project.write("cudabuild.toml", MANIFEST);
-        project.fetched("toolkit").canonicalize().unwrap()
+        let places = project.run(&["fetch", "--json"]).ok().json();
+        assert_eq!(Vec::from_iter(places.as_object().unwrap().keys()), ["toolkit"]);
+        PathBuf::from(places["toolkit"].as_str().unwrap()).canonicalize().unwrap()
     };
     PATH.get_or_init(fetch).clone()
 }

@@ -10,7 +10,6 @@ use crate::config::RemoteConfig;
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Remote execution")]
-#[serde(default)]
 pub struct Remote {
     /// Run steps on this cluster too: grpc://HOST:PORT or grpcs://HOST
     #[arg(long, value_name = "URL")]

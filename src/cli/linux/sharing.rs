@@ -12,7 +12,6 @@ use crate::cache::{Caches, Choice};
 use crate::config::Config;
 
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 #[command(next_help_heading = "Caches")]
 pub struct Sharing {
     /// Read from a cache: a directory, https://HOST/PATH, s3://BUCKET/PATH or grpcs://HOST/INSTANCE

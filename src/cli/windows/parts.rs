@@ -1,7 +1,7 @@
 //! What `doctor`, `fetch` and `why` do on Windows.
 
 use super::Context;
-use crate::base::{Error, Platform, Result};
+use crate::base::{Error, Result};
 use crate::cli::host::Host;
 use crate::develop::windows::Msvc;
 use crate::lock::{Lock, Resolution};
@@ -36,11 +36,8 @@ pub async fn compilers(context: &Context, locked: Option<(&Lock, &Resolution)>) 
     Ok(host)
 }
 
-/// No step runs here, so the toolkit is all that there is to fetch.
+/// No step runs here, so a Linux toolchain is of no use.
 pub fn prefixes(_: &Lock, setup: &Setup) -> Result<Vec<(String, Prefix)>> {
-    if setup.resolution.slot.platform == Platform::Windows {
-        return Ok(Vec::new());
-    }
     let error = needs_linux(&format!("the toolchain for {}", setup.resolution.slot.platform));
     Err(error.help("for Windows' toolkit, add \"x86_64-windows\" to `platforms` under [project]"))
 }

@@ -92,8 +92,7 @@ fn unit(span: Span) -> io::Result<Unit> {
     } else if windows::is_binary(&head) {
         windows::read(span, &head)
     } else {
-        let foreign =
-            || io::Error::other("it is not an ELF file, a Windows binary, an archive, a fatbin, PTX or a wheel");
+        let foreign = || io::Error::other("it is not a binary, an archive, a fatbin, PTX or a wheel");
         ptx::image(span)?.map(alone).ok_or_else(foreign)
     }
 }
