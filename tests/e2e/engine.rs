@@ -81,16 +81,18 @@ fn a_cross_build_makes_its_tools_for_this_machine() {
 
 #[test]
 fn a_bad_tool_points_at_its_line() {
-    for (old, new, words) in [
-        ("['write']", "['value']", "cannot be a tool"),
-        ("['write']", "['app']", "cycle: app -> made -> app"),
-        ("['write.cpp']", "['write.cpp']\nonly-capabilities = ['9.0']", "`made` needs `write`, which is skipped"),
-        ("tools =", "only-capabilities = ['9.0']\ntools =", "`app` needs `made`, which is skipped"),
-    ] {
+    let said = [
+        ("['write']", "['value']"),
+        ("['write']", "['app']"),
+        ("['write.cpp']", "['write.cpp']\nonly-capabilities = ['9.0']"),
+        ("tools =", "only-capabilities = ['9.0']\ntools ="),
+    ]
+    .map(|(old, new)| {
         let project = with_generator();
         project.edit("cudabuild.toml", old, new);
-        project.run(&["realize", "app"]).fails(2, &[words, "cudabuild.toml:"]);
-    }
+        project.run(&["realize", "app"]).refusal(new)
+    });
+    insta::assert_snapshot!(said.concat());
 }
 
 #[test]

@@ -2,16 +2,28 @@ use serde_json::Value;
 
 use crate::support::*;
 
-fn commands(project: &Project, path: &[&str]) -> Vec<Vec<String>> {
-    let help = project.run(&[path, &["--help"]].concat()).ok().stdout;
+/// Each command's words and its help, a parent first.
+fn commands(project: &Project, path: &[&str]) -> Vec<(String, String)> {
+    let help = run(project.command(&[path, &["--help"]].concat()).env("COLUMNS", "100")).ok().stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let names = listed
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name));
-    let mut all: Vec<_> = names.flat_map(|name| commands(project, &[path, &[name]].concat())).collect();
-    assert!(help.contains("Example"), "{path:?} has no example");
-    all.push(path.iter().map(|word| word.to_string()).collect());
-    all
+    let below = names.flat_map(|name| commands(project, &[path, &[name]].concat()));
+    [(path.join(" "), help.clone())].into_iter().chain(below).collect()
+}
+
+#[test]
+fn help() {
+    // The options of every command are held once.
+    let own = |(path, help): &(String, String)| {
+        let Some((before, rest)) = help.split_once("Options for every command:").filter(|_| !path.is_empty()) else {
+            return format!("$ cudabuild --help\n{help}\n");
+        };
+        let after = rest.lines().skip(1).skip_while(|line| line.is_empty() || line.starts_with(' '));
+        format!("$ cudabuild {path} --help\n{before}{}\n\n", Vec::from_iter(after).join("\n"))
+    };
+    insta::assert_snapshot!(String::from_iter(commands(&Project::isolated(), &[]).iter().map(own)));
 }
 
 #[test]
@@ -21,8 +33,9 @@ fn every_command_has_examples_completions_and_a_part_of_the_man_page() {
         (project.run(&["man"]).ok().stdout.replace('\\', ""), project.run(&["completions", "bash"]).ok().stdout);
     let all = commands(&project, &[]);
     assert!(all.len() > 25 && !bash.contains("nvcc)"));
-    for path in all.iter().filter(|path| !path.is_empty()) {
-        assert!(man.contains(&format!("CUDABUILD {}\"", path.join(" ").to_uppercase())), "{path:?}");
+    for (path, help) in all {
+        assert!(help.contains("Example"), "`{path}` has no example");
+        assert!(path.is_empty() || man.contains(&format!("CUDABUILD {}\"", path.to_uppercase())), "{path}");
     }
     needs!("bash");
     let script = format!(

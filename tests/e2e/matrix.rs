@@ -19,77 +19,34 @@ fn every_recorded_case_of_the_cudnn_table() {
 #[test]
 fn a_clash_names_both_sides_and_a_way_out_with_no_network() {
     let (project, arm) = (Project::isolated(), "project.platforms = ['aarch64-linux']\n");
-    let cases: [(&str, &str, &[&str]); 16] = [
-        ("", "cuda.version = '11.5'\nhost.gcc = '11'", &["CUDA 11.5 does not accept gcc 11", "set gcc = \"10\""]),
-        (
-            "",
-            "cuda = { version = '12.4', capabilities = '12.0' }",
-            &["CUDA 12.4 cannot compile for capability 12.0", "set version = \"12.8\"", "9.0+PTX"],
+    let said = [
+        "cuda.version = '11.5'\nhost.gcc = '11'",
+        "cuda = { version = '12.4', capabilities = '12.0' }",
+        "cuda = { version = '13', capabilities = '7.0' }",
+        "cuda.capabilities = '6.1'\nlibraries.cudnn = '9.11'",
+        "cuda.version = '13'\nlibraries.cudnn = '8'",
+        "cuda.version = '12.4'\nhost.gcc = '14'",
+        "cuda = { version = '13', driver = '550' }",
+        &format!("{arm}cuda = {{ version = '12', capabilities = '8.7,8.6' }}"),
+        "project.platforms = ['x86_64-linux']\ncuda.capabilities = '8.7'",
+        &format!("{arm}cuda.capabilities = '8.7'\nlibraries.cusparselt = '0.6.1'"),
+        &format!("{arm}cuda = {{ version = '12.6', capabilities = '8.7' }}\nlibraries.cudnn = '*'"),
+        &format!(
+            "{arm}cuda = {{ version = '12.6', capabilities = '8.7', source = 'nvidia' }}\n\
+             libraries.cudnn.source = 'conda-forge'"
         ),
-        (
-            "",
-            "cuda = { version = '13', capabilities = '7.0' }",
-            &["CUDA 13", "capability 7.0", "set version = \"12.9\""],
-        ),
-        (
-            "",
-            "cuda.capabilities = '6.1'\nlibraries.cudnn = '9.11'",
-            &["cuDNN 9.11", "capability 6.1", "set cudnn = \"9.10.2\""],
-        ),
-        (
-            "",
-            "cuda.version = '13'\nlibraries.cudnn = '8'",
-            &["cuDNN 8", "CUDA 13", "set cudnn = \"9.12.0\"", "set version = \"12.9\""],
-        ),
-        (
-            "",
-            "cuda.version = '12.4'\nhost.gcc = '14'",
-            &["CUDA 12.4 does not accept gcc 14", "set gcc = \"13\"", "set version = \"12.8\""],
-        ),
-        (
-            "",
-            "cuda = { version = '13', driver = '550' }",
-            &["CUDA 13.0 does not run on driver 550", "set driver = \"580\"", "set version = \"12.9\""],
-        ),
-        (
-            arm,
-            "cuda = { version = '12', capabilities = '8.7,8.6' }",
-            &["cannot mix Jetson capability 8.7 with 8.6", "set version = \"13.0\""],
-        ),
-        (
-            "project.platforms = ['x86_64-linux']\n",
-            "cuda.capabilities = '8.7'",
-            &["8.7 cannot be built for x86_64-linux", "aarch64-linux", "is 8.6"],
-        ),
-        (
-            arm,
-            "cuda.capabilities = '8.7'\nlibraries.cusparselt = '0.6.1'",
-            &["cuSPARSELt 0.6.1 does not run on capability 8.7", "set cusparselt = \"0.6.2\""],
-        ),
-        (
-            arm,
-            "cuda = { version = '12.6', capabilities = '8.7' }\nlibraries.cudnn = '*'",
-            &["conda-forge", "8.7", "cuDNN", "source = \"nvidia\"", "set version = \"12.9\""],
-        ),
-        (
-            arm,
-            "cuda = { version = '12.6', capabilities = '8.7', source = 'nvidia' }\nlibraries.cudnn.source = 'conda-forge'",
-            &["no Jetson build of cuDNN", "set version = \"12.9\""],
-        ),
-        ("", "cuda.version = '12.9'\nhost.glibc = '2.41'", &["CUDA 12.9 does not work with glibc 2.41", "cospi"]),
-        ("", "cuda.capabilities = '3.5,12.0'", &["no CUDA compiles for both 3.5 and 12.0"]),
-        (
-            "",
-            "cuda = { version = '13.2', driver = '580' }\ntargets.k = { kind = 'ptx', sources = ['k.cu'] }",
-            &["595.45.04 or later to load its PTX", "set version = \"13.0\""],
-        ),
-        ("", "cuda = { jetpack = '6.1', version = '12.9' }", &["ships CUDA 12.6, not 12.9"]),
-    ];
-    for (head, manifest, words) in cases {
-        project.write("cudabuild.toml", format!("{head}{manifest}"));
-        project.run(&["lock", "--offline"]).fails(2, words).says(&["cudabuild.toml:"]);
+        "cuda.version = '12.9'\nhost.glibc = '2.41'",
+        "cuda.capabilities = '3.5,12.0'",
+        "cuda = { version = '13.2', driver = '580' }\ntargets.k = { kind = 'ptx', sources = ['k.cu'] }",
+        "cuda = { jetpack = '6.1', version = '12.9' }",
+    ]
+    .map(|manifest| {
+        project.write("cudabuild.toml", manifest);
+        let said = project.run(&["lock", "--offline"]).refusal(manifest);
         assert!(!project.path("cudabuild.lock").exists());
-    }
+        said
+    });
+    insta::assert_snapshot!(said.concat());
 }
 
 fn locked(project: &Project, arguments: &[&str]) -> Value {
@@ -282,7 +239,7 @@ fn the_tables_agree_with_each_real_nvcc() {
     let releases = ["12.0", "12.1", "12.2", "12.4", "12.6", "12.8", "12.9", "13.0", "13.1", "13.2"]
         .map(|cuda| (cuda, "conda-forge"));
     for (cuda, source) in releases.into_iter().chain([("13.3", "pypi"), ("13.4", "pypi"), ("13.5", "pypi")]) {
-        if !is_long() && !["12.0", "12.4", "12.9", "13.0"].contains(&cuda) {
+        if !is_tried(cuda) {
             continue;
         }
         if source == "pypi" {

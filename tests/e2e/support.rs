@@ -8,6 +8,7 @@ use std::process::{Command, Output};
 use serde_json::Value;
 
 pub const KERNEL: &str = "__global__ void k(float *x) { x[threadIdx.x] *= 2; }\n";
+const SHARED_SHELVES: [&str; 3] = ["trees", "files", "index"];
 
 /// `CUDABUILD_TEST_BINARY` points the tests at another build, such as a release.
 pub fn binary() -> &'static str {
@@ -19,9 +20,10 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Kept between runs, under `target/`.
+/// Kept between runs, under `target/` or `CUDABUILD_TEST_SHARED`.
 pub fn shared(name: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let top = std::env::var_os("CUDABUILD_TEST_SHARED").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
+    let folder = Path::new(&top).join(name);
     fs::create_dir_all(&folder).unwrap();
     folder
 }
@@ -81,6 +83,11 @@ pub fn is_long() -> bool {
     std::env::var_os("CUDABUILD_TEST_LONG").is_some()
 }
 
+/// Whether to try a CUDA release. Each takes a download and a gcc of its own, so most are left to the long tests.
+pub fn is_tried(cuda: &str) -> bool {
+    is_long() || ["12.9", "13.0"].contains(&cuda)
+}
+
 pub struct Project {
     pub home: tempfile::TempDir,
     pub root: PathBuf,
@@ -120,6 +127,13 @@ impl Ran {
             assert!(self.stderr.contains(word), "no {word:?} in:\n{}", self.stderr);
         }
         self
+    }
+
+    /// A refusal of bad input, under the input, as a part of a snapshot.
+    #[track_caller]
+    pub fn refusal(self, input: &str) -> String {
+        let quoted = String::from_iter(input.lines().map(|line| format!("> {line}\n")));
+        format!("{quoted}{}\n", self.fails(2, &[]).stderr)
     }
 
     #[track_caller]
@@ -179,7 +193,7 @@ impl Project {
     pub fn empty_store(&self) {
         let _ = fs::remove_dir_all(&self.store);
         fs::create_dir_all(self.store.join("v1")).unwrap();
-        for shelf in ["trees", "files", "index"] {
+        for shelf in SHARED_SHELVES {
             std::os::unix::fs::symlink(shared(&format!("store/{shelf}")), self.store.join("v1").join(shelf)).unwrap();
         }
     }
@@ -239,6 +253,19 @@ impl Project {
             project.write(entry.path().strip_prefix(&from).unwrap(), fs::read(entry.path()).unwrap());
         }
         project
+    }
+
+    /// The example, for a test that fetches its gigabytes. The test's name must have `cudnn`, for `.ci/run`.
+    pub fn with_real_cudnn() -> Self {
+        assert!(std::thread::current().name().unwrap().contains("cudnn"));
+        let project = Self::example("cudnn-version");
+        project.configure_only("");
+        project
+    }
+
+    /// Takes the shared toolchains out of its store, so that a test can collect or verify the rest.
+    pub fn leave_shared_shelves(&self) {
+        SHARED_SHELVES.iter().for_each(|shelf| fs::remove_file(self.store.join("v1").join(shelf)).unwrap());
     }
 
     /// The same files in another folder, with nothing built.
@@ -324,6 +351,8 @@ impl Project {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.root).env_remove("CUDABUILD_SANDBOX").env("CUDABUILD_STORE", &self.store);
+        // `.ci/run` sets these for our own build.
+        command.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTC_BOOTSTRAP");
         command.env("CUDABUILD_CONFIG", self.home.path().join("config.toml")).envs(&self.env);
         command
     }
