@@ -27,6 +27,7 @@ impl Config {
                 "jetpack",
                 "share-ptx",
                 "reuse-device-code",
+                "tile",
             ],
         )?;
         let host = section("host", &["gcc", "glibc"])?;
@@ -63,6 +64,7 @@ impl Config {
             wheel: super::wheel::WheelConfig::read(&tree)?,
             share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
             reuse_device_code: cuda.flag_at("reuse-device-code")?.unwrap_or(true),
+            tile: cuda.flag_at("tile")?,
             caches: super::CacheConfig::read_all(&tree, root, false)?,
             name: project.string_at("name")?.unwrap_or_default(),
             platforms: unique(project.values_at("platforms")?),

@@ -117,6 +117,8 @@ struct Cuda {
     share_ptx: Option<bool>,
     /// Run cicc's optimiser only for the kernels that an edit reached, and in shards on idle cores.
     reuse_device_code: Option<bool>,
+    /// Lock tileiras with the toolkit, for nvcc's --enable-tile.
+    tile: Option<bool>,
 }
 
 #[derive(JsonSchema)]

@@ -188,11 +188,32 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Whether a source can have CUDA itself, or the library with this title, for such a machine.
     fn source_serves(&self, source: &Spanned<Source>, library: Option<&str>, cuda: &Version, redist: Redist) -> Fit {
-        match super::sources::of(source).lacks(*self, library, cuda, redist) {
-            Some(error) => clash(Stage::Source, error.at(&source.origin, "set here")),
-            None => Ok(()),
-        }
+        let (what, is_jetson, version) = (library.unwrap_or("CUDA"), redist == Redist::Tegra, &self.config.cuda.origin);
+        let error = match **source {
+            Source::Pypi if library.is_none() && cuda.major() < 13 => invalid!(
+                "NVIDIA's wheels hold no nvcc for CUDA {cuda}"
+            )
+            .at(version, "they have one from CUDA 13")
+            .help(
+                "take the toolkit from conda-forge, and only the libraries from wheels: cudnn = { source = \"pypi\" }",
+            ),
+            Source::Pypi if is_jetson => {
+                invalid!("NVIDIA's wheels of {what} for CUDA {cuda} are for ARM servers, not for Jetsons")
+                    .help("set source = \"nvidia\"")
+            }
+            Source::CondaForge if is_jetson && cuda.first(2) != Version::leading("12.9") => {
+                let jetson = self.chosen(cuda).into_iter().find(|code| self.config.tables.is_jetson(code.capability));
+                let (gpu, origin) = jetson.map(|code| (code.capability.to_string(), code.origin)).unwrap_or_default();
+                invalid!("conda-forge has no Jetson build of {what} for capability {gpu} on CUDA {cuda}")
+                    .at(&origin, "conda-forge's ARM builds are for servers, and their cuDNN and cuBLAS lack this GPU")
+                    .at(version, "conda-forge has Jetson builds for CUDA 12.9 only")
+                    .help("set source = \"nvidia\"")
+            }
+            _ => return Ok(()),
+        };
+        clash(Stage::Source, error.at(&source.origin, "set here"))
     }
 
     pub(super) fn oldest_driver(&self, cuda: &Version) -> Option<OldestDriver<'a>> {

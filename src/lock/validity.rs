@@ -50,10 +50,14 @@ impl Request<'_> {
             let found = locked.libraries.get(name);
             found.is_some_and(|found| found.request == library_request(wanted) && wanted.version.allows(&found.version))
         };
+        // A directory is locked whole.
+        let has_tileiras = matches!(*config.source, Source::Path(_))
+            || locked.held.iter().any(|(name, _)| sources::TILEIRAS.contains(&name.as_str()));
         self.has_same_setting(locked)
             && !locked.is_stale
             && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
             && config.cuda.allows(&locked.cuda)
+            && (has_tileiras || !config.wants_tileiras(&locked.cuda))
             && config.libraries.iter().all(has_library)
             && (config.torch().is_none() || locked.torch.is_some())
             && self

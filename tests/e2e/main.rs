@@ -50,6 +50,7 @@ mod split;
 mod stale;
 mod store;
 mod support;
+mod tables;
 mod targets;
 mod trust;
 mod upgrade;

@@ -20,7 +20,7 @@ const OBJECT: &str = "[targets.o]\nkind = 'object'\nsources = ['o.cpp']\ndeps = 
 const SOURCE: &str = "#include <torch/all.h>\nstatic_assert(FROM_CUSPARSE == 1258 && __cplusplus == 202002 && !_GLIBCXX_USE_CXX11_ABI);\n";
 
 /// It is too large to be simply downloaded.
-fn wheel(name: &str, requires: &[&str], files: &[(&str, &str)]) -> (String, Vec<u8>) {
+pub fn wheel(name: &str, requires: &[&str], files: &[(&str, &str)]) -> (String, Vec<u8>) {
     let stem = name.splitn(3, '-').take(2).collect::<Vec<_>>().join("-");
     let metadata: String = requires.iter().map(|one| format!("Requires-Dist: {one}\n")).collect();
     let mut all: Vec<(String, Vec<u8>)> =

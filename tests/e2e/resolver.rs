@@ -61,7 +61,8 @@ fn a_conda_packages_range_on_a_wheel_moves_cuda_or_is_named() {
 fn nvcc_stays_when_its_release_has_a_newer_one() {
     let project = Project::empty();
     // Without these rows both are known only as 12.9, as every nvcc of a recent release is.
-    let unlisted = "[tables.cuda.'12.9'.releases]\n'12.9.0'.nvcc = '12.9.1'\n'12.9.1'.nvcc = '12.9.2'";
+    let unlisted = "[tables.cuda.'12.9'.releases]\n'12.9.0'.nvcc = '12.9.1'\n'12.9.1'.nvcc = '12.9.2'\n\
+        '12.9.2'.nvcc = '12.9.2'";
     let nvcc = |settings: &str, arguments: &[&str]| {
         project.write("cudabuild.toml", format!("{settings}\n{unlisted}"));
         project.run(&[&["lock"], arguments].concat()).ok();

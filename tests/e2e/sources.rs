@@ -172,9 +172,10 @@ fn the_split_equals_nvcc_on_the_newest_wheel() {
 }
 
 #[test]
+#[ignore = "takes three releases of cuDNN, about 10 GB"]
 fn cudnn_comes_from_each_source() {
     needs!("python3");
-    let project = Project::example("cudnn-version");
+    let project = Project::with_real_cudnn();
     assert_eq!(project.realize(&["--all-variants", "--locked"]).json()["outputs"].as_object().unwrap().len(), 3);
     let prints = |folder: &str, version: &str| {
         let said = run(&mut project.program(project.path(folder).join("bin/cudnn-version"))).ok().stdout;
@@ -210,8 +211,10 @@ fn cudnn_comes_from_each_source() {
 #[test]
 fn a_release_newer_than_the_tables_locks_with_a_warning() {
     needs!("python3");
-    let project = wheels("13", "[libraries]\ncudnn = '>=9.28'");
-    project.run(&["lock"]).ok().says(&["is not in the compatibility tables"]);
+    let project = Project::with("12.9", "8.0", "[libraries]\ncudnn.path = '../cudnn'");
+    let version = "#define CUDNN_MAJOR 9\n#define CUDNN_MINOR 99\n#define CUDNN_PATCHLEVEL 0\n";
+    project.write("../cudnn/include/cudnn_version.h", version);
+    project.run(&["lock"]).ok().says(&["cuDNN 9.99.0 is not in the compatibility tables"]);
     let project = Project::with("12.9", "8.0", "[libraries]\ncudnn = { version = '9.10', source = 'pypi' }");
     project.run(&["lock"]).ok();
     assert!(

@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 
 use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted};
-use crate::base::{Error, Platform, Published, Result, Version};
+use crate::base::{Platform, Published, Result, Version};
 use crate::cuda::{Redist, Tables};
-use crate::lock::Request;
 
 pub struct CondaForge;
 
 const NVCC: &str = "cuda-nvcc-tools";
+pub const TILEIRAS: &str = "cuda-tileiras";
 /// Before CUDA 13 it is a part of the runtime's packages.
 const CULIBOS: &str = "cuda-culibos-static";
 
@@ -42,19 +42,6 @@ fn releases(tables: &Tables, compilers: Vec<Published>, runtimes: &[Version]) ->
 
 #[async_trait]
 impl PackageSource for CondaForge {
-    fn lacks(&self, request: Request<'_>, library: Option<&str>, cuda: &Version, redist: Redist) -> Option<Error> {
-        if redist != Redist::Tegra || cuda.first(2) == Version::leading("12.9") {
-            return None;
-        }
-        let jetson = request.chosen(cuda).into_iter().find(|code| request.config.tables.is_jetson(code.capability));
-        let (capability, origin) = jetson.map(|code| (code.capability.to_string(), code.origin)).unwrap_or_default();
-        let what = library.unwrap_or("CUDA");
-        let error = invalid!("conda-forge has no Jetson build of {what} for capability {capability} on CUDA {cuda}")
-            .at(&origin, "conda-forge's ARM builds are for servers, and their cuDNN and cuBLAS lack this GPU")
-            .at(&request.config.cuda.origin, "conda-forge has Jetson builds for CUDA 12.9 only");
-        Some(error.help("set source = \"nvidia\""))
-    }
-
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
         let (build, pins) = (query.request.build, query.pins);
         let runtimes: Vec<Version> =
@@ -81,6 +68,9 @@ impl PackageSource for CondaForge {
         }
         if platform != Platform::Windows {
             specs.push(format!("cuda-driver-dev_{target}"));
+        }
+        if query.request.config.wants_tileiras(&toolkit.cuda) {
+            specs.push(TILEIRAS.to_owned());
         }
         specs.extend(same_release(toolkit));
         let runtime = [strings!["cuda-cudart"], same_release(toolkit)].concat();

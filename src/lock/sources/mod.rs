@@ -14,6 +14,8 @@ pub use wheels::{Listing, range_of};
 use crate::base::Spanned;
 use crate::config::{Library, Source, TORCH};
 
+pub const TILEIRAS: [&str; 3] = [conda::TILEIRAS, nvidia::TILEIRAS, pypi::TILEIRAS];
+
 pub fn of(source: &Spanned<Source>) -> Box<dyn PackageSource + Send + '_> {
     match &source.value {
         Source::CondaForge => Box::new(conda::CondaForge),

@@ -1,5 +1,7 @@
 //! NVIDIA's own archives, by their `redistrib_*.json` manifests.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use serde_json::Value;
 
@@ -14,6 +16,7 @@ pub struct Nvidia;
 /// Components that run on the build machine, and components for the target. Each release has only some; the first of
 /// each list is required.
 const PROGRAMS: [&str; 2] = ["cuda_nvcc", "libnvvm"];
+pub const TILEIRAS: &str = "cuda_tileiras";
 const HEADERS: [&str; 6] = ["cuda_cudart", "cuda_cccl", "cccl", "cuda_crt", "cuda_culibos", "cuda_profiler_api"];
 /// No archive without a manifest is newer than this.
 const ALL_HAVE_MANIFESTS: &str = "2022-12-31";
@@ -93,13 +96,15 @@ fn pinned<'a>(query: Query<'a>, toolkit: &'a ChosenToolkit, component: &'a str) 
     query.pins.named(Registry::Nvidia, component).filter(fits)
 }
 
-/// The toolkit's manifest. A toolkit from another source may be known only by its minor version.
+/// The toolkit's manifest. A toolkit from another source may be known only by its minor version, and a mirror may lack
+/// that version's last release.
 async fn toolkit_manifest(query: Query<'_>, cuda: &Version) -> Result<Option<Manifest>> {
-    let releases = releases(query).await?;
-    match releases.iter().filter(|release| release.starts_with(cuda)).max() {
-        Some(release) => Manifest::fetch(query, "cuda", release).await,
-        None => Ok(None),
+    for release in BTreeSet::from_iter(releases(query).await?).iter().rev().filter(|one| one.starts_with(cuda)) {
+        if let Some(manifest) = Manifest::fetch(query, "cuda", release).await? {
+            return Ok(Some(manifest));
+        }
     }
+    Ok(None)
 }
 
 /// cuDNN before 8.5 has no manifest, so the tables name its files.
@@ -141,7 +146,10 @@ impl PackageSource for Nvidia {
         let Some(manifest) = Manifest::fetch(query, "cuda", &toolkit.cuda).await? else { return Ok(None) };
         let request = query.request;
         let runs_on = if request.build == request.platform { toolkit.redist } else { Redist::of(request.build) };
-        let programs = manifest.packages(&PROGRAMS, runs_on, &toolkit.cuda)?;
+        let programs = manifest.packages(&query.programs(&PROGRAMS, TILEIRAS, toolkit), runs_on, &toolkit.cuda)?;
+        // A lock that lacks it would be out of date for ever.
+        let has_tileiras = |programs: &Vec<Package>| programs.iter().any(|one| one.name == TILEIRAS);
+        let programs = programs.filter(|all| has_tileiras(all) == request.config.wants_tileiras(&toolkit.cuda));
         let headers = manifest.packages(&HEADERS, toolkit.redist, &toolkit.cuda)?;
         Ok(programs.zip(headers).map(|(programs, headers)| {
             (Supply::of([programs, headers.clone()].concat()), Supply::of(headers[..1].to_vec()))

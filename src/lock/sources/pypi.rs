@@ -7,17 +7,16 @@ use pep440_rs::VersionSpecifiers;
 
 use super::source::{ChosenToolkit, LibrarySource, PackageSource, Query, Release, Supply, Wanted, newest_first};
 use super::wheels::{Listing, numbers, range_of};
-use crate::base::{Error, Origin, Platform, Published, Result, Version};
+use crate::base::{Origin, Platform, Published, Result, Version};
 use crate::config::Subject;
-use crate::cuda::Redist;
 use crate::fetch::Wheel;
-use crate::lock::Request;
 use crate::lock::requirement::{Range, Requirement};
 
 pub struct Pypi;
 
 const RELEASES: &str = "cuda-toolkit";
 const PROGRAMS: [&str; 2] = ["nvidia-cuda-nvcc", "nvidia-nvvm"];
+pub const TILEIRAS: &str = "nvidia-cuda-tileiras";
 const HEADERS: [&str; 3] = ["nvidia-cuda-runtime", "nvidia-cuda-crt", "nvidia-cuda-cccl"];
 
 /// The wheels of a release, with their versions.
@@ -72,21 +71,6 @@ async fn supply(query: Query<'_>, wheel: &Wheel) -> Result<Supply> {
 
 #[async_trait]
 impl PackageSource for Pypi {
-    fn lacks(&self, request: Request<'_>, library: Option<&str>, cuda: &Version, redist: Redist) -> Option<Error> {
-        if library.is_none() && cuda.major() < 13 {
-            let error = invalid!("NVIDIA's wheels hold no nvcc for CUDA {cuda}")
-                .at(&request.config.cuda.origin, "they have one from CUDA 13");
-            return Some(error.help(
-                "take the toolkit from conda-forge, and only the libraries from wheels: cudnn = { source = \"pypi\" }",
-            ));
-        }
-        let what = library.unwrap_or("CUDA");
-        (redist == Redist::Tegra).then(|| {
-            invalid!("NVIDIA's wheels of {what} for CUDA {cuda} are for ARM servers, not for Jetsons")
-                .help("set source = \"nvidia\"")
-        })
-    }
-
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>> {
         let wheels = query.wheels(RELEASES.into(), query.request.build).await?;
         Ok(wheels.iter().map(|wheel| Release::of(numbers(&wheel.version).first(3))).collect())
@@ -94,7 +78,8 @@ impl PackageSource for Pypi {
 
     async fn toolkit(&self, query: Query<'_>, toolkit: &ChosenToolkit) -> Result<Option<(Supply, Supply)>> {
         let (request, mut packages) = (query.request, Vec::new());
-        for (names, platform) in [(&HEADERS[..], request.platform), (&PROGRAMS, request.build)] {
+        let programs = query.programs(&PROGRAMS, TILEIRAS, toolkit);
+        for (names, platform) in [(&HEADERS[..], request.platform), (&programs, request.build)] {
             let members = members(query, &toolkit.cuda, platform).await?;
             for name in names {
                 // A release can be published again with other members.

@@ -97,11 +97,6 @@ pub trait LibrarySource: Sync {
 /// A source of toolkits too.
 #[async_trait]
 pub trait PackageSource: LibrarySource {
-    /// Why it cannot have CUDA itself, or the library with this title, for such a machine.
-    fn lacks(&self, _request: Request<'_>, _library: Option<&str>, _cuda: &Version, _redist: Redist) -> Option<Error> {
-        None
-    }
-
     /// The CUDA releases that it may have, in any order.
     async fn toolkits(&self, query: Query<'_>) -> Result<Vec<Release>>;
 
@@ -113,6 +108,11 @@ impl<'a> Query<'a> {
     /// The request, with the GPUs that `cuda` is held to.
     pub fn request_for(&self, cuda: &Version) -> Request<'a> {
         Request { gpus: self.held.filter(|_| self.pins.has_cuda(cuda)), ..self.request }
+    }
+
+    /// A source's packages of the programs that nvcc runs.
+    pub fn programs<'n>(&self, usual: &[&'n str], tileiras: &'n str, toolkit: &ChosenToolkit) -> Vec<&'n str> {
+        usual.iter().copied().chain(self.request.config.wants_tileiras(&toolkit.cuda).then_some(tileiras)).collect()
     }
 
     /// Newest first. A pinned version counts, even if the index has dropped it.
