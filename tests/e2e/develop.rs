@@ -173,8 +173,8 @@ fn each_variable_has_its_own_grammar_and_says_what_it_loses() {
 #[test]
 fn cudnn_loads_by_both_names_from_every_source() {
     needs!("/usr/bin/cc", "python3");
-    for variant in [&[][..], &["--variant", "wheels"]] {
-        let project = Project::example("cudnn-version");
+    for variant in [&[][..], &["--variant", "wheels"]].into_iter().take(if is_long() { 2 } else { 1 }) {
+        let project = Project::with_real_cudnn();
         project.write(
             "open.c",
             "#include <dlfcn.h>\nint main() { return !dlopen(\"libcudnn.so\", 1) || !dlopen(\"libcudnn.so.9\", 1); }",

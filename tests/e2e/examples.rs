@@ -20,7 +20,7 @@ fn saxpy_builds_and_runs() {
 
 #[test]
 fn cudnn_version_prints_the_locked_version_twice() {
-    let project = Project::example("cudnn-version");
+    let project = Project::with_real_cudnn();
     let locked =
         project.run(&["lock", "--check", "--json"]).ok().json()["resolutions"][0]["cudnn"].as_str().unwrap().to_owned();
     let version = locked.rsplit_once('.').unwrap().0;

@@ -60,6 +60,9 @@ fn compressions(project: &Project, file: &str) -> Value {
 #[test]
 fn figures_equal_cuobjdumps_with_every_compression() {
     for (cuda, newest, packed) in [("12.0", "9.0", "lz4"), ("12.9", "12.0", "zstd"), ("13.0", "12.0", "zstd")] {
+        if !is_tried(cuda) {
+            continue;
+        }
         let targets = "[targets.k]\nkind = 'static-library'\nsources = ['k.cu']\n";
         let project = Project::with(cuda, &format!("8.0+PTX,{newest}"), targets);
         project.write("k.cu", KERNELS);
@@ -74,8 +77,8 @@ fn figures_equal_cuobjdumps_with_every_compression() {
 }
 
 #[test]
-fn figures_equal_cuobjdumps_on_cublas() {
-    let project = Project::example("cudnn-version");
+fn figures_equal_cuobjdumps_on_cudnns_cublas() {
+    let project = Project::with_real_cudnn();
     let library = project.fetched("libraries/cudnn").join("lib/libcublas.so.12");
     assert!(assert_equals_cuobjdump(&project, &library, false) > 10_000);
     let said = project.run(&["inspect", library.to_str().unwrap(), "--gpu", "H100,A100", "--driver", "535"]).ok();

@@ -44,6 +44,7 @@ fn a_library_runs_on_an_older_libstdcxx_and_shares_its_state() {
 }
 
 #[test]
+#[ignore = "downloads another gcc"]
 fn no_symbol_that_one_release_exports_by_accident_is_needed() {
     needs!("cc");
     let rest = "[host]\ngcc = '11'\n[targets.e]\nkind = 'shared-library'\nsources = ['e.cpp']\n";

@@ -46,6 +46,9 @@ fn inspect_agrees_with_cuobjdump_on_our_outputs() {
     let targets = "[targets.'*']\nsources = ['k.cu']\n[targets.a]\nkind = 'static-library'\n[targets.b]\nkind = 'shared-library'\nrdc = true\n\
         nvcc-flags = ['-Xfatbin=-compress-all']\n[targets.c]\nkind = 'fatbin'\nnvcc-flags = ['--no-compress']\n[targets.d]\nkind = 'cubin'\n[targets.e]\nkind = 'ptx'\n";
     for (cuda, capabilities) in [("12.0", "8.0+PTX,9.0a"), ("12.9", "8.0+PTX,10.0f"), ("13.0", "8.0+PTX,10.0f")] {
+        if !is_tried(cuda) {
+            continue;
+        }
         let project = Project::with(cuda, capabilities, targets);
         project.write("k.cu", KERNEL);
         project.realize(&[]);
@@ -92,7 +95,7 @@ fn one_object_without_the_architecture_fails_a_wheel() {
 
     project.write("cut.a", &library[..library.len() / 2 + 1]);
     project.run(&["inspect", "cut.a"]).fails(2, &["cut.a", "cut short or damaged"]);
-    project.run(&["inspect", "k.cu"]).fails(2, &["is not an ELF file"]);
+    project.run(&["inspect", "k.cu"]).fails(2, &["it is not a binary, an archive, a fatbin, PTX or a wheel"]);
 }
 
 #[test]

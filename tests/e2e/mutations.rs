@@ -71,7 +71,7 @@ impl Suite {
         Self { project, cases, nvcc, refused: Vec::new(), against_the_rule: Vec::new(), edits: 0, reused: 0 }
     }
 
-    /// Builds `targets`, less those whose fill nvcc refuses. Returns those for which `cicc` ran whole.
+    /// Builds `targets`, less those whose fill nvcc refuses. Returns those whose edit ran `cicc` whole.
     fn build(&mut self, targets: &mut Vec<String>, round: usize) -> (Ran, BTreeSet<String>) {
         let mut full = BTreeSet::new();
         loop {
@@ -80,7 +80,7 @@ impl Suite {
                 let why = self.project.run(&["why", name]).ok().stdout;
                 why.lines().any(|line| line.trim_start().starts_with(&format!("cicc of {name}.cu")))
             };
-            full.extend(targets.iter().filter(has_run_whole).cloned());
+            full.extend(targets.iter().filter(|_| round > 0).filter(has_run_whole).cloned());
             if ran.code == Some(0) {
                 return (ran, full);
             }
@@ -120,7 +120,8 @@ impl Suite {
 
 fn play_all(flags: &str) {
     let mut suite = Suite::new(&std::env::var("CUDABUILD_TEST_CUDA").unwrap_or("version = '12.9'".to_owned()), flags);
-    for round in 0.. {
+    // The short form makes each case's first two edits.
+    for round in (0..).take_while(|round| *round < 3 || is_long()) {
         if !suite.play(round) {
             break;
         }

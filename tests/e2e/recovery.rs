@@ -84,10 +84,7 @@ fn an_entry_that_cannot_be_opened_just_now_is_not_missing_or_damaged() {
     needs!("strace");
     let project = Project::program_of("int main(void) { return 0; }");
     project.realize(&[]);
-    // Without the shared toolchains, there is little to verify.
-    for shelf in ["trees", "files"] {
-        fs::remove_file(project.store.join("v1").join(shelf)).unwrap();
-    }
+    project.leave_shared_shelves();
     for shelf in ["blobs", "records"] {
         let entry = fs::read_dir(project.store.join("v1").join(shelf)).unwrap().next().unwrap().unwrap().path();
         with_fault(&project, "openat:error=EMFILE", Some(&entry), &["store", "verify", "--repair"])
@@ -101,9 +98,7 @@ fn using_another_users_entry_keeps_it_from_the_collector() {
     needs!("strace", "find");
     let project = Project::program_of("int main(void) { return 0; }");
     project.realize(&[]);
-    for shelf in ["trees", "files", "index"] {
-        fs::remove_file(project.store.join("v1").join(shelf)).unwrap();
-    }
+    project.leave_shared_shelves();
     run(project.program("find").arg(&project.store).args(["-exec", "touch", "-d", "2 days ago", "{}", "+"])).ok();
     // Only an entry's owner, or whoever may write to it, can change its time.
     with_fault(&project, "utimensat:error=EACCES", None, &["realize"]).ok();

@@ -60,6 +60,7 @@ fn same_bytes_anywhere(cuda: &str) {
 }
 
 #[test]
+#[ignore = "slow: the same with another toolkit"]
 fn on_12_4() {
     same_bytes_anywhere("12.4");
 }
@@ -70,6 +71,7 @@ fn on_12_9() {
 }
 
 #[test]
+#[ignore = "slow: the same with another toolkit"]
 fn on_13_0() {
     same_bytes_anywhere("13.0");
 }

@@ -149,7 +149,7 @@ fn a_running_program_keeps_its_own_files() {
             puts(path), fflush(stdout), getchar();
             printf("%d", ((int (*)(void))dlsym(dlopen("libl.so", RTLD_NOW), "value"))());
         }"#;
-    let project = with_library(1).with_own_store();
+    let project = with_library(1);
     project.write("main.c", source);
     let mut first = project.command(&["run", "-q"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut printed, mut written) = (BufReader::new(first.stdout.take().unwrap()), String::new());
@@ -158,6 +158,7 @@ fn a_running_program_keeps_its_own_files() {
     project.edit("l.cpp", "1", "2");
     assert!(project.run(&["run"]).ok().stdout.ends_with('2'));
     fs::remove_dir_all(project.path("result")).unwrap();
+    project.leave_shared_shelves();
     project.run(&["store", "gc"]).ok();
     drop(first.stdin.take());
     let mut rest = String::new();

@@ -28,7 +28,7 @@ fn saxpy_cross_builds_for_arm_servers_and_jetsons() {
 #[test]
 fn cudnn_is_checked_before_a_program_starts() {
     needs!("python3");
-    let mut project = Project::example("cudnn-version");
+    let mut project = Project::with_real_cudnn();
     project.write("overlays/newer.toml", "libraries.cudnn = { version = '9.20', source = 'pypi' }");
     project.write("include/cudnn_frontend_version.h", "#define CUDNN_FRONTEND_MAJOR_VERSION 1\n#define CUDNN_FRONTEND_MINOR_VERSION 12\n#define CUDNN_FRONTEND_PATCH_VERSION 0\n");
     project.write("main.cpp", project.text("main.cpp") + "#include \"include/cudnn_frontend_version.h\"\n");
@@ -78,8 +78,8 @@ fn cudnn_is_checked_before_a_program_starts() {
 }
 
 #[test]
-fn a_library_that_lacks_a_capability_is_named() {
-    let project = Project::example("cudnn-version");
+fn a_cudnn_that_lacks_a_capability_is_named() {
+    let project = Project::with_real_cudnn();
     assert!(!project.realize(&[]).stderr.contains("no cubin"));
     project
         .realize(&[
@@ -94,8 +94,8 @@ fn a_library_that_lacks_a_capability_is_named() {
 }
 
 #[test]
-fn a_copied_folder_needs_no_store() {
-    let project = Project::example("cudnn-version");
+fn a_copied_folder_with_cudnn_needs_no_store() {
+    let project = Project::with_real_cudnn();
     project.edit("main.cpp", "int main() {", "#include <dlfcn.h>\nint main(int count, char **names) {\nwhile (--count) if (!dlopen(names[count], RTLD_NOW)) return puts(dlerror());");
     project.realize(&["--copy-to", "../shipped"]);
     let (shipped, library) = (project.home.path().join("shipped"), project.fetched("libraries/cudnn"));

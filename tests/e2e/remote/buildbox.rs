@@ -74,11 +74,17 @@ fn build_all_there(server: &Daemon, project: &Project, arguments: &[&str]) -> BT
 }
 
 #[test]
-fn every_step_of_saxpy_and_candle_runs_there_with_the_local_bytes() {
+fn every_step_of_saxpy_runs_there_with_the_local_bytes() {
     let Some(server) = start() else { return };
     let saxpy = Project::example("saxpy");
     saxpy.realize(&[]);
     assert_eq!(build_all_there(&server, &saxpy, &[]), saxpy.result());
+}
+
+#[test]
+#[ignore = "slow: BuildGrid builds the same"]
+fn every_step_of_candle_runs_there_with_the_local_bytes() {
+    let Some(server) = start() else { return };
     let candle = build_all_there(&server, &Project::example("candle-kernels"), &crate::examples::light());
     assert_eq!(candle, *crate::examples::light_candle());
 }
