@@ -1,7 +1,9 @@
-//! The import rules of `src/`: directories form layers, and no two files import each other.
+//! The import rules of `src/`: directories form layers, and files form no cycle.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use petgraph::algo::tarjan_scc;
+use petgraph::graphmap::DiGraphMap;
 use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::Visit;
 
@@ -222,11 +224,16 @@ impl Sources {
         found.into_iter().collect()
     }
 
-    fn mutual_imports(&self) -> Vec<String> {
+    /// For each group of files that reach each other, the imports within it.
+    fn cycles(&self) -> Vec<String> {
         let imports = self.references().filter(|(mention, _)| !mention.is_reexport);
         let imports: BTreeSet<(&str, &str)> = imports.map(|(mention, file)| (mention.file.as_str(), file)).collect();
-        let mutual = imports.iter().filter(|(a, b)| a < b && imports.contains(&(b, a)));
-        mutual.map(|(a, b)| format!("{a} and {b}")).collect()
+        let within = |group: &Vec<&str>| {
+            let inner = imports.iter().filter(|(from, to)| group.contains(from) && group.contains(to));
+            Vec::from_iter(inner.map(|(from, to)| format!("{from} -> {to}"))).join(", ")
+        };
+        let groups = tarjan_scc(&DiGraphMap::<_, ()>::from_edges(imports.iter().copied()));
+        groups.iter().filter(|group| group.len() > 1).map(within).collect()
     }
 }
 
@@ -237,8 +244,8 @@ fn imports_point_one_way() {
 }
 
 #[test]
-fn no_two_files_import_each_other() {
-    let found = Sources::of_repository().mutual_imports();
+fn files_form_no_cycle() {
+    let found = Sources::of_repository().cycles();
     assert!(found.is_empty(), "{found:#?}");
 }
 
@@ -266,8 +273,26 @@ fn every_form_of_import_is_seen() {
         assert_eq!(sample(text).upward_imports(), ["base/a.rs imports cli/mod.rs"], "{text}");
     }
     for text in ["use super::Renamed;", "use crate::base::{self}; type T = base::Renamed;", "use super::b;"] {
-        assert_eq!(sample(text).mutual_imports(), ["base/a.rs and base/b.rs"], "{text}");
+        assert_eq!(sample(text).cycles(), ["base/a.rs -> base/b.rs, base/b.rs -> base/a.rs"], "{text}");
     }
     let clean = sample("use super::helper; use std::cli; pub use super::b::B; // crate::cli::C");
-    assert!(clean.upward_imports().is_empty() && clean.mutual_imports().is_empty());
+    assert!(clean.upward_imports().is_empty() && clean.cycles().is_empty());
+}
+
+#[test]
+fn a_cycle_of_any_length_is_found_and_a_diamond_is_none() {
+    let cycles = |imports: &[(&str, &str)]| {
+        let mut sources = Sources::default();
+        sources.add("lib.rs", "");
+        for (name, others) in imports {
+            sources.add(&format!("{name}.rs"), &format!("use crate::{{{others}}};"));
+        }
+        sources.cycles()
+    };
+    assert_eq!(
+        cycles(&[("above", "a"), ("a", "b"), ("b", "c"), ("c", "d, below"), ("d", "a"), ("below", "")]),
+        ["a.rs -> b.rs, b.rs -> c.rs, c.rs -> d.rs, d.rs -> a.rs"]
+    );
+    assert_eq!(cycles(&[("a", "b"), ("b", "c"), ("c", "a, x"), ("x", "y"), ("y", "x")]).len(), 2);
+    assert_eq!(cycles(&[("a", "b, c"), ("b", "d"), ("c", "d"), ("d", "")]), [""; 0]);
 }
