@@ -11,7 +11,7 @@ use crate::cuda::{Tables, dlls};
 use crate::inspect::{
     Binary, Cudnn, DeviceCode, Environment, Inspection, Judge, Machine, Verdict, binaries, find_dll, libraries_in,
 };
-use crate::lock::{Lock, Request, Resolution};
+use crate::lock::{Lock, LockRequest, Resolution};
 
 #[derive(Args)]
 #[command(
@@ -91,7 +91,7 @@ impl Findings {
         }
     }
 
-    fn lock(&mut self, machine: &Machine, request: Request, locked: &Resolution) {
+    fn lock(&mut self, machine: &Machine, request: LockRequest, locked: &Resolution) {
         let packing = request.config.compress.as_ref().and_then(|mode| mode.driver(&locked.cuda)).unwrap_or_default();
         let [cubin_driver, ptx_driver] =
             [&locked.drivers.cubin, &locked.drivers.ptx].map(|driver| driver.max(&packing));
@@ -191,7 +191,7 @@ impl Doctor {
         let mut files = Vec::from_iter(self.file);
         let project = Project::find()?;
         let config = project.as_ref().map(|project| project.configure(&context.selection())).transpose()?;
-        let request = config.as_ref().map(|config| Request::new(config, Platform::here(), Platform::here()));
+        let request = config.as_ref().map(|config| LockRequest::new(config, Platform::here(), Platform::here()));
         let lock = project.as_ref().map_or(Ok(None), |project| Lock::read(&project.root))?.unwrap_or_default();
         let fitting = lock.resolutions.iter().filter(|one| request.is_some_and(|request| request.is_met_by(one)));
         let locked = fitting.min_by_key(|one| one.slot.name != context.selection().name());

@@ -4,7 +4,7 @@ use super::Context;
 use crate::base::{Result, Version, ui};
 use crate::config::{Config, Project};
 use crate::cuda;
-use crate::lock::{Lock, Request};
+use crate::lock::{Lock, LockRequest};
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild flags\n  cudabuild flags --cuda 12.4 --capabilities 7.5,8.6 --json")]
@@ -52,7 +52,7 @@ impl Flags {
 /// newest that the manifest allows, since `flags` only warns about unsupported capabilities.
 async fn as_locked(context: &Context, project: &Project, config: Config) -> Result<(Config, Version)> {
     let platform = context.platform(&config);
-    let request = Request::new(&config, platform, platform.builder());
+    let request = LockRequest::new(&config, platform, platform.builder());
     let lock = Lock::read(&project.root).ok().flatten().unwrap_or_default();
     if let (Err(_), Some(newest)) = (request.check_before_solving(&lock.resolutions), request.table_toolkits().pop()) {
         return Ok((config, newest));

@@ -2,7 +2,7 @@ use clap::Args;
 
 use super::{Context, system};
 use crate::base::{Result, ui};
-use crate::lock::{Request, why};
+use crate::lock::{LockRequest, why};
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild why cudnn\n  cudabuild why kernels")]
@@ -15,7 +15,7 @@ impl Why {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (lock, setup) = context.unsaved_setup().await?;
         let (config, slot) = (&setup.config, &setup.resolution.slot);
-        let request = Request::new(config, slot.platform, slot.build);
+        let request = LockRequest::new(config, slot.platform, slot.build);
         let known = config.libraries.keys().chain(config.targets.keys()).map(String::as_str).chain(["cuda", "gcc"]);
         let lines = if config.targets.contains_key(&self.name) && !config.libraries.contains_key(&self.name) {
             Some(system::reruns(context, &setup, &self.name)?)

@@ -51,7 +51,7 @@ pub struct Inspection {
 }
 
 /// The verdicts for one GPU.
-pub struct Outcome {
+pub struct GpuVerdicts {
     pub gpu: Capability,
     /// For each file of the inspection.
     pub files: Vec<Judgement>,
@@ -153,7 +153,7 @@ impl Inspection {
         Ok(doubts)
     }
 
-    pub fn judge(&self, judge: &Judge, gpu: Capability) -> Result<Outcome> {
+    pub fn judge(&self, judge: &Judge, gpu: Capability) -> Result<GpuVerdicts> {
         let files: Vec<Judgement> = self.files.iter().map(|scan| judge.judge(scan, gpu)).collect::<Result<_>>()?;
         let judged = self.judged();
         let pairs: Vec<_> = judged.iter().map(|at| (&self.files[*at], &files[*at])).collect();
@@ -162,7 +162,7 @@ impl Inspection {
         if let Some((reason, fix)) = self.gap(judge) {
             whole.object(Verdict::Unknown, reason, fix);
         }
-        Ok(Outcome { gpu, whole, failing: failing.into_iter().map(|at| judged[at]).collect(), files })
+        Ok(GpuVerdicts { gpu, whole, failing: failing.into_iter().map(|at| judged[at]).collect(), files })
     }
 }
 

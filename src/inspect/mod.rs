@@ -34,7 +34,7 @@ pub use driver::DeviceCode;
 pub use fit::{Verdict, fit};
 pub use floors::Floors;
 pub use functions::Functions;
-pub use inspection::{Given, Inspection, Outcome, images, is_partial, read};
+pub use inspection::{Given, GpuVerdicts, Inspection, images, is_partial, read};
 pub use kernels::{Kernel, source_name};
 pub use launch::{CudnnSwap, command_with_cudnn};
 pub use libraries::{comes_with_driver, is_systems};

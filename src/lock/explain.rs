@@ -3,7 +3,7 @@
 
 use super::clash::{Clash, Fit, Stage, keep_best};
 use super::requirement::{Range, Requirement, contradiction};
-use super::rules::Request;
+use super::rules::LockRequest;
 use crate::base::{Error, Published, Result, Version, VersionReq};
 use crate::config::{Config, Library, Subject};
 
@@ -31,7 +31,7 @@ fn nearest<'a>(choices: &[&'a Version], from: &Version) -> Option<&'a Version> {
     below.into_iter().chain(above).copied().min_by_key(|version| distance(version))
 }
 
-impl Request<'_> {
+impl LockRequest<'_> {
     pub fn table_toolkits(&self) -> Vec<Version> {
         let tables = &self.config.tables;
         candidates(tables.cuda.keys(), self.config, &Subject::Cuda, |version| tables.toolkit(version).is_some())
@@ -113,7 +113,7 @@ impl Request<'_> {
         };
         let (fact, exactly) = (format!("torch {version} is built for CUDA {cuda}"), VersionReq::exactly(cuda.clone()));
         let against = config.ranges(&Subject::Cuda).find(|range| !VersionReq::overlap(&[&exactly, range]));
-        let error = match (against, Request { gpus: None, ..*self }.toolkit(&cuda)) {
+        let error = match (against, LockRequest { gpus: None, ..*self }.toolkit(&cuda)) {
             (Some(range), _) => invalid!("{fact}, and the project asks for CUDA {}", **range)
                 .at(place, "")
                 .at(&range.origin, "")

@@ -3,7 +3,7 @@
 use super::catalog::Offered;
 use super::format::Resolution;
 use super::requirement::Requirement;
-use super::rules::Request;
+use super::rules::LockRequest;
 use super::search::search;
 use super::sources::{self, Query};
 use crate::base::{Error, Result, Version};
@@ -31,7 +31,7 @@ async fn sound_toolkit(query: Query<'_>, fault: &Fault, locked: &Version) -> Res
 }
 
 /// For a pin that is kept, though the tables know of a sound release that meets every requirement.
-pub fn avoidable(request: Request<'_>, locked: &Resolution) -> Vec<Error> {
+pub fn avoidable(request: LockRequest<'_>, locked: &Resolution) -> Vec<Error> {
     let (tables, cuda) = (request.tables, &locked.cuda);
     let serves = |other: &Version| tables.is_sound("cuda", other) && request.works(other, None).is_ok();
     let is_free = || locked.torch.is_none() && request.table_toolkits().iter().any(serves);

@@ -24,6 +24,6 @@ mod validity;
 mod why;
 
 pub use format::{FILE, Lock, Resolution, Torch};
-pub use rules::Request;
+pub use rules::LockRequest;
 pub use update::{Locker, Update};
 pub use why::why;

@@ -9,7 +9,7 @@ use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suf
 
 /// A configuration, on one pair of platforms.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct LockRequest<'a> {
     pub config: &'a Config,
     /// The configuration's, unless the question is what the built-in ones say.
     pub tables: &'a Tables,
@@ -34,7 +34,7 @@ pub fn library_request(library: &Library) -> String {
     request
 }
 
-impl<'a> Request<'a> {
+impl<'a> LockRequest<'a> {
     pub fn new(config: &'a Config, platform: Platform, build: Platform) -> Self {
         Self { config, tables: &config.tables, platform, build, gpus: None }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::format::{Drivers, Resolution, Slot};
-use super::rules::Request;
+use super::rules::LockRequest;
 use super::update::{Locker, Update};
 use crate::base::{Error, Kind, Platform, Result, ui};
 use crate::config::{Config, Selection};
@@ -38,7 +38,7 @@ impl Locker<'_> {
     }
 
     /// An overlay shares any resolution that satisfies it. One that is new must satisfy its tables too.
-    fn can_share(&self, request: Request, one: &Resolution) -> bool {
+    fn can_share(&self, request: LockRequest, one: &Resolution) -> bool {
         let is_old = || !self.is_updating() && self.old.as_ref().is_some_and(|old| old.resolutions.contains(one));
         request.is_met_by(one) && (is_old() || self.drift(request, one).is_empty())
     }
@@ -58,7 +58,7 @@ impl Locker<'_> {
         slots.sort_by_key(|slot| self.lock.unavailable.contains(slot));
         let (mut errors, mut is_served, mut has_moved) = (Vec::new(), false, false);
         for slot in slots {
-            let request = Request::new(config, platform, slot.build);
+            let request = LockRequest::new(config, platform, slot.build);
             let kept = self.lock.resolutions.iter().find(|one| one.slot == slot && request.is_exactly(one));
             let resolution = match kept.filter(|_| !self.is_updating()) {
                 Some(kept) => {
@@ -167,7 +167,7 @@ impl Locker<'_> {
         platform: Platform,
     ) -> Result<Resolution> {
         let build = platform.builder();
-        let request = Request::new(config, platform, build);
+        let request = LockRequest::new(config, platform, build);
         let mut found = self.find_or_add(request, selection).await?;
         // A lock may record the drivers of the declared libraries alone.
         if !found.libraries.is_empty() {
@@ -178,8 +178,8 @@ impl Locker<'_> {
         Ok(found)
     }
 
-    async fn find_or_add(&mut self, request: Request<'_>, selection: &Selection) -> Result<Resolution> {
-        let Request { config, platform, build, .. } = request;
+    async fn find_or_add(&mut self, request: LockRequest<'_>, selection: &Selection) -> Result<Resolution> {
+        let LockRequest { config, platform, build, .. } = request;
         let slot = Slot { name: selection.name(), platform, build };
         let is_listed =
             config.platforms.contains(&platform) || config.platforms.is_empty() && platform == Platform::here();

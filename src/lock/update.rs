@@ -6,7 +6,7 @@ use std::path::Path;
 use super::format::{FILE, Lock, Resolution, Slot};
 use super::pins::Pins;
 use super::resolve::resolve;
-use super::rules::Request;
+use super::rules::LockRequest;
 use super::solve::Index;
 use super::sources::Query;
 use crate::base::{Error, Platform, Result, Text, Version, files, ui};
@@ -188,7 +188,8 @@ impl<'a> Locker<'a> {
 
     pub(super) async fn resolve(&mut self, config: &Config, slot: &Slot, near: &[Resolution]) -> Result<Resolution> {
         self.index.cutoff = config.exclude_newer.map(|date| date.as_millisecond());
-        let (request, pins) = (Request::new(config, slot.platform, slot.build), self.pins(config, slot, near).await?);
+        let (request, pins) =
+            (LockRequest::new(config, slot.platform, slot.build), self.pins(config, slot, near).await?);
         request.check_before_solving(&pins.earlier)?;
         if self.update == Update::Never {
             return Err(self.stale(format!("it has no resolution that satisfies `{}` on {}", slot.name, slot.platform)));
@@ -206,7 +207,7 @@ impl<'a> Locker<'a> {
     }
 
     /// Why a resolution that is kept would not be made in the same way today.
-    pub(super) fn drift(&self, request: Request, kept: &Resolution) -> Vec<Error> {
+    pub(super) fn drift(&self, request: LockRequest, kept: &Resolution) -> Vec<Error> {
         let ids = kept.libraries.values().flat_map(|library| &library.packages);
         let packages: Vec<&Package> = ids.filter_map(|id| self.lock.packages.get(id)).collect();
         request.drift(kept, &packages)

@@ -3,7 +3,7 @@
 
 use super::drivers::OldestDriver;
 use super::format::{Component, FILE, Resolution};
-use super::rules::{Request, library_request};
+use super::rules::{LockRequest, library_request};
 use super::sources;
 use crate::base::{Error, Result, Version, VersionReq, list};
 use crate::config::{Config, InputRange, Library, Source, Subject};
@@ -34,7 +34,7 @@ impl Component {
     }
 }
 
-impl Request<'_> {
+impl LockRequest<'_> {
     /// Whether it is for these platforms and this source, with a gcc and a glibc that the manifest allows.
     fn has_same_setting(&self, locked: &Resolution) -> bool {
         let config = self.config;
@@ -76,7 +76,7 @@ impl Request<'_> {
 
     /// The capabilities of each list, if its words mean `gpus`.
     fn built(&self, gpus: Option<&GpuSets>, cuda: &Version) -> Vec<Vec<Capability>> {
-        Request { gpus, ..*self }.lists(cuda).iter().map(|(arches, _)| arches.capabilities()).collect()
+        LockRequest { gpus, ..*self }.lists(cuda).iter().map(|(arches, _)| arches.capabilities()).collect()
     }
 
     /// Whether the project's tables give a locked library another package than the lock has.
@@ -119,7 +119,7 @@ impl Request<'_> {
             return false;
         }
         let Ok(built_in) = Tables::load(None) else { return true };
-        let (plain, cuda) = (Request { tables: &built_in, ..*self }, &locked.cuda);
+        let (plain, cuda) = (LockRequest { tables: &built_in, ..*self }, &locked.cuda);
         let corrections: Vec<String> = plain.objections(locked, gpus).iter().map(Error::to_string).collect();
         let drivers = self.drivers(locked);
         self.objections(locked, gpus).iter().any(|objection| !corrections.contains(&objection.to_string()))
@@ -131,7 +131,7 @@ impl Request<'_> {
 
     /// What today's tables have against a resolution.
     fn objections(&self, locked: &Resolution, gpus: &GpuSets) -> Vec<Error> {
-        let (request, cuda) = (Request { gpus: Some(gpus), ..*self }, &locked.cuda);
+        let (request, cuda) = (LockRequest { gpus: Some(gpus), ..*self }, &locked.cuda);
         let mut found = Vec::new();
         match request.toolkit(cuda) {
             Ok(redist) if redist == locked.redist => {}
@@ -152,7 +152,7 @@ impl Request<'_> {
     /// Whether the GPUs and the driver that are asked for fit what the tables said when the resolution was made.
     /// Nothing else that the tables judge can change without a change of range.
     fn fitted_when_locked(&self, locked: &Resolution, gpus: &GpuSets) -> bool {
-        let (request, tables) = (Request { gpus: Some(gpus), ..*self }, self.tables);
+        let (request, tables) = (LockRequest { gpus: Some(gpus), ..*self }, self.tables);
         let lists = request.lists(&locked.cuda);
         let codes: Vec<_> = lists.iter().flat_map(|(arches, _)| arches.codes.clone()).collect();
         let driver = if lists.iter().any(|(_, jit)| *jit) { &locked.drivers.ptx } else { &locked.drivers.cubin };
@@ -180,7 +180,7 @@ impl Request<'_> {
         let gpus = locked.gpu_sets(self.tables);
         self.is_in_own_ranges(locked)
             && self.is_in_inputs_ranges(locked)
-            && Request { gpus: Some(&gpus), ..*self }.check_brought_drivers(locked).is_ok()
+            && LockRequest { gpus: Some(&gpus), ..*self }.check_brought_drivers(locked).is_ok()
             && !self.breaks_own_tables(locked, &gpus)
             && (self.fitted_when_locked(locked, &gpus) || self.objections(locked, &gpus).is_empty())
     }

@@ -7,7 +7,7 @@ use super::requirement::Requirement;
 use super::search::search;
 use super::solve::{Index, spec_name};
 use super::sources::Query;
-use super::{Lock, Request, Resolution};
+use super::{Lock, LockRequest, Resolution};
 use crate::base::secrets::masked;
 use crate::base::{Result, Spanned, Version, VersionReq, list};
 use crate::config::{Subject, TORCH};
@@ -66,7 +66,7 @@ async fn obstacles<'a>(
 /// `None` if the lock has nothing of that name.
 pub async fn why(
     fetcher: &Fetcher,
-    request: Request<'_>,
+    request: LockRequest<'_>,
     (lock, locked): (&Lock, &Resolution),
     name: &str,
 ) -> Result<Option<Vec<String>>> {

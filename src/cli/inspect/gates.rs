@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::page::{Cell, Page, counted, printable, shortened};
 use crate::base::{Error, Result, list, ui, unique};
 use crate::cuda::{Capability, GpuDrivers};
-use crate::inspect::{self, Given, Inspection, Judge, Kernel, Outcome, Scan, source_name, wrong_platform};
+use crate::inspect::{self, Given, GpuVerdicts, Inspection, Judge, Kernel, Scan, source_name, wrong_platform};
 
 const MOST_CULPRITS: usize = 10;
 const MOST_KERNELS: usize = 2;
@@ -52,7 +52,7 @@ fn kernel_name(name: &str) -> String {
 }
 
 /// The files that fail, and then their fatbins that lack code, each with its kernels.
-fn lacking(inspection: &Inspection, outcome: &Outcome) -> Vec<String> {
+fn lacking(inspection: &Inspection, outcome: &GpuVerdicts) -> Vec<String> {
     let (mut files, mut fatbins) = (Vec::new(), Vec::new());
     let are_several = inspection.judged().len() > 1;
     for at in &outcome.failing {
@@ -73,7 +73,7 @@ fn lacking(inspection: &Inspection, outcome: &Outcome) -> Vec<String> {
     [files, fatbins].concat()
 }
 
-pub fn on_gpus(inspection: &Inspection, outcomes: &[Outcome]) -> Vec<Failure> {
+pub fn on_gpus(inspection: &Inspection, outcomes: &[GpuVerdicts]) -> Vec<Failure> {
     let paths = list(inspection.given.iter().map(|given| given.path.display()));
     let mut failures = Vec::new();
     for outcome in outcomes.iter().filter(|outcome| !outcome.whole.verdict.runs()) {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::gates::Failure;
 use crate::base::{Result, ui, unique};
 use crate::inspect::{
-    self, Change, Comparison, Floors, Form, Inspection, Judgement, Kernel, Outcome, Scan, Unit, source_name,
+    self, Change, Comparison, Floors, Form, GpuVerdicts, Inspection, Judgement, Kernel, Scan, Unit, source_name,
 };
 
 /// The kernels are not copied into a `Value`, as PyTorch has a hundred thousand.
@@ -71,8 +71,8 @@ fn verdict(judged: &Judgement, lacking: usize) -> Value {
 }
 
 /// Only the GPUs that were asked for name the kernels, or a library's would be repeated for each.
-fn file(at: usize, scan: &Scan, outcomes: &[Outcome], are_asked: bool) -> Map<String, Value> {
-    let on_gpu = |outcome: &Outcome| {
+fn file(at: usize, scan: &Scan, outcomes: &[GpuVerdicts], are_asked: bool) -> Map<String, Value> {
+    let on_gpu = |outcome: &GpuVerdicts| {
         let judged = &outcome.files[at];
         let mut said = verdict(judged, judged.lacking.len());
         if are_asked {
@@ -91,13 +91,13 @@ fn file(at: usize, scan: &Scan, outcomes: &[Outcome], are_asked: bool) -> Map<St
 
 pub fn print(
     inspection: &Inspection,
-    outcomes: &[Outcome],
+    outcomes: &[GpuVerdicts],
     are_asked: bool,
     kernels: Option<Vec<&Kernel>>,
     comparison: Option<&(&Inspection, Comparison)>,
     failures: &[Failure],
 ) -> Result<()> {
-    let lacking = |outcome: &Outcome| outcome.files.iter().map(|judged| judged.lacking.len()).sum();
+    let lacking = |outcome: &GpuVerdicts| outcome.files.iter().map(|judged| judged.lacking.len()).sum();
     let gpus = outcomes.iter().map(|one| (one.gpu.to_string(), verdict(&one.whole, lacking(one))));
     let files: Vec<_> =
         inspection.files.iter().enumerate().map(|(at, scan)| file(at, scan, outcomes, are_asked)).collect();

@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use super::page::{Cell, Page, counted};
 use crate::base::{Version, list, ui, unique};
 use crate::cuda::{Capability, GpuDrivers, Tables};
-use crate::inspect::{self, Floors, Inspection, Judgement, Outcome, Scan};
+use crate::inspect::{self, Floors, GpuVerdicts, Inspection, Judgement, Scan};
 
 /// How many of the files that share a table are named without `--verbose`.
 const MOST_NAMES: usize = 8;
 
-pub fn show(page: &mut Page, tables: &Tables, inspection: &Inspection, outcomes: &[Outcome]) {
+pub fn show(page: &mut Page, tables: &Tables, inspection: &Inspection, outcomes: &[GpuVerdicts]) {
     for given in &inspection.given {
         let files = &inspection.files[given.files.clone()];
         let mut about = vec![ui::size(given.survey.total_size)];

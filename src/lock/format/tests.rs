@@ -1,6 +1,6 @@
 use super::*;
 use crate::config::{MANIFEST, Project, Selection};
-use crate::lock::Request;
+use crate::lock::LockRequest;
 
 const SAXPY: &str = "examples/saxpy";
 
@@ -68,7 +68,7 @@ fn a_lock_is_stale_only_when_a_requirement_excludes_it() {
         ("project.exclude-newer=2024-01-01", false),
     ] {
         let config = project.configure(&Selection { sets: strings![setting], ..Selection::default() }).unwrap();
-        let request = Request::new(&config, locked.slot.platform, locked.slot.build);
+        let request = LockRequest::new(&config, locked.slot.platform, locked.slot.build);
         assert_eq!(request.is_exactly(locked), is_current, "{setting}");
     }
 }

@@ -6,7 +6,7 @@ use crate::base::{Error, Platform, Published, Result, Version, ui};
 use crate::config::Library;
 use crate::cuda::{GpuSets, Redist};
 use crate::fetch::{Fetcher, Package};
-use crate::lock::Request;
+use crate::lock::LockRequest;
 use crate::lock::pins::Pins;
 use crate::lock::requirement::Requirement;
 use crate::lock::solve::Index;
@@ -14,7 +14,7 @@ use crate::lock::solve::Index;
 /// The context of a lookup.
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
-    pub request: Request<'a>,
+    pub request: LockRequest<'a>,
     pub fetcher: &'a Fetcher,
     pub index: &'a Index,
     pub pins: &'a Pins,
@@ -106,8 +106,8 @@ pub trait PackageSource: LibrarySource {
 
 impl<'a> Query<'a> {
     /// The request, with the GPUs that `cuda` is held to.
-    pub fn request_for(&self, cuda: &Version) -> Request<'a> {
-        Request { gpus: self.held.filter(|_| self.pins.has_cuda(cuda)), ..self.request }
+    pub fn request_for(&self, cuda: &Version) -> LockRequest<'a> {
+        LockRequest { gpus: self.held.filter(|_| self.pins.has_cuda(cuda)), ..self.request }
     }
 
     /// A source's packages of the programs that nvcc runs.

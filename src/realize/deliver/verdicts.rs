@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Digest, Error, Result, Spanned, list, unique};
 use crate::config::{Target, TargetKind};
 use crate::cuda::{Capability, Code, GpuDrivers};
-use crate::inspect::{Inspection, Judge, Module, Outcome, Outline, Role, Scan, Verdict};
+use crate::inspect::{GpuVerdicts, Inspection, Judge, Module, Outline, Role, Scan, Verdict};
 use crate::realize::build::Build;
 use crate::realize::outcomes::TargetResult;
 use crate::schedule::Task;
@@ -27,7 +27,7 @@ struct Note {
 /// A target's, by their paths under `result/`.
 type Notes = BTreeMap<String, Note>;
 
-fn culprits(inspection: &Inspection, outcome: &Outcome) -> String {
+fn culprits(inspection: &Inspection, outcome: &GpuVerdicts) -> String {
     let mut lines = Vec::new();
     for at in outcome.failing.iter().filter(|at| outcome.files[**at].verdict == Verdict::No) {
         let scan = &inspection.files[*at];
