@@ -297,7 +297,7 @@ mod tests {
     fn compile(project: &Path) -> (String, Option<Reads>) {
         let [own, locked] = [project.to_owned(), project.join(TOOLCHAIN)].map(|top| top.canonicalize().unwrap());
         let [spelt, toolchain] = [&own, &locked].map(|top| top.display().to_string());
-        let directories = [&INCLUDE.map(|one| format!("{spelt}/{one}"))[..], &strings![toolchain]].concat();
+        let directories = Vec::from_iter(INCLUDE.iter().map(|one| format!("{spelt}/{one}")).chain([toolchain.clone()]));
         let started = SystemTime::now() + Duration::from_secs(5);
         let search = Search::begin(&format!("{spelt}/{MAIN}"), &directories, &GccFlags::default(), started);
         let (output, listed) = Preprocessor::run([(&spelt, own), (&toolchain, locked)]).unwrap();

@@ -255,7 +255,6 @@ impl Job {
                 why = error.to_string();
             }
         }
-        let _ = engine.history.save(&engine.store).await;
         self.push(&trace).await;
         Ok(self.done(if has_reused { CallOutcome::Partial(why) } else { CallOutcome::Miss(why) }))
     }

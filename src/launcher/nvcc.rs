@@ -87,7 +87,10 @@ pub async fn compile(call: &Arc<Call>, invocation: &Arc<NvccCall>, unit: &NvccUn
     }
     let toolkit = Toolkit::ask(&job, &flags, invocation.extension.unwrap_or("o")).await?;
     let site = Box::pin(InstalledNvcc::new(job.clone(), invocation.clone(), source, toolkit, module)).await?;
-    Box::pin(job.compile(Arc::new(site))).await
+    let done = Box::pin(job.compile(Arc::new(site))).await?;
+    // Without it, the next compile only orders its phases less well.
+    let _ = job.engine.history.save(&job.engine.store).await;
+    Ok(done)
 }
 
 /// The plan's calls of the host compiler. A preprocessor's comes first.
