@@ -174,7 +174,9 @@ impl Pending<'_, '_> {
         let mut args = Vec::new();
         while let Some(word) = self.word()? {
             let (flag, joined) = self.dialect.find(&word);
-            let joined = joined.map(str::to_owned);
+            let goes_without =
+                flag.takes == Takes::Optional && self.words.last().is_none_or(|next| next.starts_with('-'));
+            let joined = joined.or(goes_without.then_some("")).map(str::to_owned);
             let apart = if joined.is_none() { self.word()? } else { None };
             let value = joined.or(apart.clone());
             let words = [word].into_iter().chain(apart).collect();

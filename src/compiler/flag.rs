@@ -63,7 +63,9 @@ pub enum Takes {
     Nothing,
     /// The next word, or what follows `=`.
     Value,
-    /// The same, or what follows a name with one dash directly, as in `-Ipath`.
+    /// The same, unless the next word is a flag or there is none.
+    Optional,
+    /// As `Value`, or what follows a name with one dash directly, as in `-Ipath`.
     Joined,
     /// The same, if that is a number, as in `-t2`.
     Number,

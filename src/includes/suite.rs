@@ -1,5 +1,5 @@
-//! Holds a kind of key against a small preprocessor, on random projects: if no edit changes the key, none may change the
-//! output. The sandbox's view and the real disk both take it.
+//! Holds a kind of key against a small preprocessor, on random projects: a header that comes or goes must change the
+//! key if it changes the output. The sandbox's view and the real disk both take it.
 
 use std::path::{Path, PathBuf};
 
@@ -77,45 +77,40 @@ impl<'a> Preprocessor<'a> {
     }
 }
 
-/// A path and its text, or `None` to remove it.
-type Edit = (String, Option<String>);
-
+/// Paths from the project, with their texts.
 #[derive(Debug)]
-pub struct Case {
-    files: Vec<Edit>,
-    edits: Vec<Edit>,
-}
+pub struct Case(Vec<(String, String)>);
 
-const NAME: &str = "(sub/)?[a-c]\\.h";
+/// The toolchain has each of these, so that every compile passes, and lacks some that are tested for.
+const NAME: &str = "(sub/)?[ab]\\.h";
+const TESTED: &str = "(sub/)?[abc]\\.h";
 
 fn matching(pattern: &str) -> impl Strategy<Value = String> + use<> {
     prop::string::string_regex(pattern).unwrap()
 }
 
 fn text(is_locked: bool) -> impl Strategy<Value = String> {
-    let (plain, computed) = (format!("\"{NAME}\"|<{NAME}>"), format!("(QUOTED|ANGLED)\\({NAME}\\)"));
-    let (included, tested) = (format!("{plain}|{plain}|{computed}"), if is_locked { &plain } else { &computed });
-    let test = format!("#if (__has_include|HAS)\\(({plain}|{plain}|{plain}|{tested})\\)");
-    matching(&format!("((#include ({included})|{test}|[0-9]|[0-9])\n){{0,3}}"))
+    let plain = |name: &str| format!("\"{name}\"|<{name}>");
+    let computed = |name: &str| format!("(QUOTED|ANGLED)\\({name}\\)");
+    let included = [plain(NAME), plain(NAME), computed(NAME)].join("|");
+    let tested =
+        [plain(TESTED), plain(TESTED), plain(TESTED), if is_locked { plain(TESTED) } else { computed(TESTED) }];
+    let test = format!("#if (__has_include|HAS)\\(({})\\)", tested.join("|"));
+    matching(&format!("((#include ({included})|#include ({included})|{test}|[0-9])\n){{1,3}}"))
 }
 
 pub fn cases() -> impl Strategy<Value = Case> {
-    let edit = || (matching(&format!("(src|first|second)/{NAME}")), prop::option::weighted(0.8, text(false)));
-    let (own, edits) = (prop::collection::vec(edit(), 0..6), prop::collection::vec(edit(), 5));
-    (text(false), own, prop::collection::vec(text(true), 6), edits).prop_map(|(main, own, locked, edits)| {
-        let names = ["a.h", "b.h", "c.h", "sub/a.h", "sub/b.h", "sub/c.h", "stdc-predef.h"];
+    let own = prop::collection::vec((matching(&format!("(src|first|second)/{TESTED}")), text(false)), 0..6);
+    (text(false), own, prop::collection::vec(text(true), 4)).prop_map(|(main, own, locked)| {
+        let names = ["a.h", "b.h", "sub/a.h", "sub/b.h", "stdc-predef.h"].map(|name| format!("{TOOLCHAIN}/{name}"));
         let locked = locked.into_iter().chain(["#define HAS(x) __has_include(x)".to_owned()]);
-        let locked = names.iter().zip(locked).map(|(name, text)| (format!("{TOOLCHAIN}/{name}"), Some(text)));
-        Case { files: locked.chain(own).chain([(MAIN.to_owned(), Some(main))]).collect(), edits }
+        Case(names.into_iter().zip(locked).chain(own).chain([(MAIN.to_owned(), main)]).collect())
     })
 }
 
-fn apply(project: &Path, (path, text): &Edit) {
-    files::create_parent(&project.join(path)).unwrap();
-    files::remove(&project.join(path)).unwrap();
-    if let Some(text) = text {
-        std::fs::write(project.join(path), text).unwrap();
-    }
+fn write(path: &Path, text: &str) {
+    files::create_parent(path).unwrap();
+    std::fs::write(path, text).unwrap();
 }
 
 impl Case {
@@ -127,18 +122,25 @@ impl Case {
         key: impl Fn(&Reads) -> Option<Digest>,
     ) {
         INCLUDE.iter().for_each(|directory| std::fs::create_dir_all(project.join(directory)).unwrap());
-        self.files.iter().for_each(|file| apply(project, file));
+        self.0.iter().for_each(|(path, text)| write(&project.join(path), text));
         let roots = || [("project", project.to_owned()), ("toolchain", project.join(TOOLCHAIN))];
         let plain = || Preprocessor::run(roots()).map(|(output, _)| output);
         let (output, reads) = compile();
         assert_eq!(Ok(&output), plain().as_ref());
         let Some(reads) = reads else { return };
         let before = key(&reads);
-        apply(project, &("first/unrelated.md".to_owned(), Some(String::new())));
+        write(&project.join("first/unrelated.md"), "");
         assert!(before.is_some() && key(&reads) == before, "a file that nothing names changes the key");
-        for edit in &self.edits {
-            apply(project, edit);
-            assert!(key(&reads) != before || plain().as_ref() == Ok(&output), "{edit:?} is missed by {reads:?}");
+        let directories =
+            ["src", "first", "second"].into_iter().flat_map(|top| ["", "/sub"].map(|sub| format!("{top}{sub}")));
+        for name in directories.flat_map(|directory| ["a", "b", "c"].map(|stem| format!("{directory}/{stem}.h"))) {
+            let (path, aside) = (project.join(&name), project.join("../aside"));
+            let is_removed = std::fs::rename(&path, &aside).is_ok();
+            if !is_removed {
+                write(&path, "new");
+            }
+            assert!(plain().as_ref() == Ok(&output) || key(&reads) != before, "{name} is missed by {reads:?}");
+            if is_removed { std::fs::rename(aside, path) } else { std::fs::remove_file(path) }.unwrap();
         }
     }
 }

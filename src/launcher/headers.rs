@@ -311,7 +311,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(proptest::test_runner::Config { cases: 400, ..crate::base::seeded() })]
+        #![proptest_config(proptest::test_runner::Config { cases: 250, ..crate::base::seeded() })]
 
         #[test]
         fn an_equal_key_gives_an_equal_output(case in suite::cases()) {

@@ -49,6 +49,7 @@ fn a_value_is_never_taken_for_a_flag_or_an_input() {
         parse(&NVCC, "-I=a -t2 -tx -oo -march=native -ldl -Xptxas -v"),
         "-I(a) -t(2) unknown(-tx) unknown(-oo) unknown(-march=native) -l(dl) -Xptxas(-v)"
     );
+    assert_eq!(parse(&NVCC, "-Ofc -c -Ofc max -Ofc"), "-Ofc() -c() -Ofc(max) -Ofc()");
     assert!(GCC.parse(["-o"]).0[0].lacks_value && !GCC.parse(["-o", ""]).0[0].lacks_value);
 }
 

@@ -107,7 +107,7 @@ pub static NVCC: Dialect = Dialect {
         "-ldir" "--libdevice-directory": Value;
         "-target-dir" "--target-directory": Value;
         "-O" "--optimize": Number;
-        "-Ofc" "--Ofast-compile": Value;
+        "-Ofc" "--Ofast-compile": Optional;
         "-dopt" "--dopt": Value;
         "-ftemplate-backtrace-limit" "--ftemplate-backtrace-limit": Value;
         "-ftemplate-depth" "--ftemplate-depth": Value;
@@ -131,10 +131,11 @@ pub static NVCC: Dialect = Dialect {
         "-diag-error" "--diag-error": Value, LIST;
         "-diag-suppress" "--diag-suppress": Value, LIST;
         "-diag-warn" "--diag-warn": Value, LIST;
-        "-hls" "--host-linker-script": Value;
+        "-hls" "--host-linker-script": Optional;
         "-brief-diag" "--brief-diagnostics": Value;
         "-jtd" "--jump-table-density": Value;
         "-device-stack-protector" "--device-stack-protector": Value;
+        "-sanitize" "--sanitize": Value;
         "-fdevice-sanitize" "--fdevice-sanitize": Value;
         "-dQ" "--version-ident": Value;
 

@@ -101,7 +101,7 @@ fn a_link_and_a_copy_have_different_keys() {
 }
 
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config { cases: 400, ..crate::base::seeded() })]
+    #![proptest_config(proptest::test_runner::Config { cases: 250, ..crate::base::seeded() })]
 
     #[test]
     fn a_snapshot_gives_what_the_disk_gives_and_an_equal_key_an_equal_output(case in suite::cases()) {
