@@ -41,11 +41,19 @@ pub struct Options {
     /// Run everything again, and compare with the records instead of using or writing them.
     pub check: bool,
     pub shortcuts: Shortcuts,
+    /// It is one of many calls of a compiler, and takes turns with them on the cores.
+    pub is_call: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { jobs: limits::cores(), memory: limits::memory(), check: false, shortcuts: Shortcuts::Never }
+        Self {
+            jobs: limits::cores(),
+            memory: limits::memory(),
+            check: false,
+            is_call: false,
+            shortcuts: Shortcuts::Never,
+        }
     }
 }
 
@@ -99,7 +107,12 @@ impl Engine {
             local,
             shared_cores,
             started,
-            budget: Budget::new(Queue::new(&store, shared_cores, limits::memory().max(options.memory))),
+            budget: Budget::new(Queue::new(
+                &store,
+                shared_cores,
+                limits::memory().max(options.memory),
+                !options.is_call,
+            )),
             prefixes: Mutex::default(),
             wanted: Mutex::default(),
             fetcher,

@@ -126,7 +126,7 @@ impl Job {
         let cores = fetcher.settings.jobs.unwrap_or_else(limits::cores);
         let jobs = threads.filter(|threads| *threads > 0).map_or(cores, |threads| threads.min(cores));
         let (memory, shortcuts) = (limits::memory(), call.surroundings.shortcuts);
-        let options = Options { jobs, memory, check: false, shortcuts };
+        let options = Options { jobs, memory, check: false, is_call: true, shortcuts };
         let engine = Engine::new(fetcher.clone(), format!("calls for {}", label.source).as_ref(), options);
         Ok(Self { call: call.clone(), engine, disk, label, key, outputs, depfile, said: Mutex::default() })
     }

@@ -2,9 +2,12 @@
 //!
 //! Each running or waiting step holds a locked file, whose name gives its place in the queue and its memory. A step may
 //! run once it fits beside all that came before it. The kernel unlocks the file of a process that dies.
+//!
+//! Compiler calls take turns on the cores. A whole build, which may be long or have someone waiting for it, always gets one
+//! core and otherwise only idle ones, so its steps neither wait for a core nor make others wait. All share the memory.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use crate::base::Result;
 use crate::store::access::create_directory;
@@ -14,8 +17,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// For the head of the queue. Each later place adds as much.
 const PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// After this long, a step asks whether those before it were suspended, as by Ctrl-Z.
-const SUSPICION: Duration = Duration::from_secs(1);
+/// Ends the name of a build's step.
+const OF_BUILD: &str = ".build";
 
 /// A step's memory. The two differ if it has never run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +31,7 @@ pub struct Queue {
     directory: PathBuf,
     cores: usize,
     memory: u64,
+    is_for_build: bool,
 }
 
 /// Dropping it gives the core and the memory back.
@@ -39,15 +43,19 @@ pub struct Ticket {
 struct Entry {
     process: u32,
     demand: Demand,
+    is_of_build: bool,
 }
 
 impl Entry {
     fn parse(name: &str) -> Option<Self> {
-        let [_, process, likely, most] = name.split('-').collect::<Vec<_>>()[..] else { return None };
+        let [_, process, likely, most] = name.trim_end_matches(OF_BUILD).split('-').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let demand = Demand { likely: likely.parse().ok()?, most: most.parse().ok()? };
-        Some(Self { process: process.parse().ok()?, demand })
+        Some(Self { process: process.parse().ok()?, demand, is_of_build: name.ends_with(OF_BUILD) })
     }
 
+    /// As by Ctrl-Z.
     fn is_suspended(&self) -> bool {
         let status = std::fs::read_to_string(format!("/proc/{}/stat", self.process)).unwrap_or_default();
         status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('T'))
@@ -56,8 +64,8 @@ impl Entry {
 
 impl Queue {
     /// Several machines may share a store, so each has a queue of its own.
-    pub fn new(store: &Store, cores: usize, memory: u64) -> Self {
-        Self { directory: store.path(Shelf::Locks, format!("queue.{}", *HOST)), cores, memory }
+    pub fn new(store: &Store, cores: usize, memory: u64, is_for_build: bool) -> Self {
+        Self { directory: store.path(Shelf::Locks, format!("queue.{}", *HOST)), cores, memory, is_for_build }
     }
 
     fn join(&self, demand: Demand) -> Result<Ticket> {
@@ -65,7 +73,8 @@ impl Queue {
         // Another process may take a new file for a dead one's, before it is locked.
         loop {
             let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-            let name = format!("{time:020}-{}-{}-{}", std::process::id(), demand.likely, demand.most);
+            let end = if self.is_for_build { OF_BUILD } else { "" };
+            let name = format!("{time:020}-{}-{}-{}{end}", std::process::id(), demand.likely, demand.most);
             if let Some(held) = Held::try_take(&self.directory.join(&name))? {
                 return Ok(Ticket { name, _held: held });
             }
@@ -82,28 +91,30 @@ impl Queue {
     }
 
     /// Whether a step fits beside `others`. One that needs more than there is runs alone.
-    fn fits(&self, others: &[String], demand: Demand, memory: fn(Demand) -> u64, is_suspicious: bool) -> bool {
-        let (mut cores, mut taken) = (1, memory(demand));
+    fn fits(&self, others: &[String], demand: Demand, is_spare: bool) -> bool {
+        let memory = |demand: Demand| if is_spare { demand.most } else { demand.likely };
+        let (mut cores, mut taken, is_owed_a_core) = (0, memory(demand), self.is_for_build && !is_spare);
         for name in others {
             let Some(entry) = Entry::parse(name) else { continue };
-            if Held::remove_if_abandoned(&self.directory.join(name)) || is_suspicious && entry.is_suspended() {
+            let is_waiting_call = is_owed_a_core && !entry.is_of_build && cores == self.cores;
+            if is_waiting_call || Held::remove_if_abandoned(&self.directory.join(name)) || entry.is_suspended() {
                 continue;
             }
-            cores += 1;
+            cores += usize::from(is_spare || !entry.is_of_build);
             taken = taken.saturating_add(memory(entry.demand));
-            if cores > self.cores || taken > self.memory {
+            if cores >= self.cores && !is_owed_a_core || taken > self.memory {
                 return false;
             }
         }
         true
     }
 
-    /// Waits its turn. This is for a call's first step, which the user's own `-j` has allowed for.
+    /// Waits its turn. This is for a process's first step, which the user's own `-j` has allowed for.
     pub async fn wait(&self, demand: Demand) -> Result<Ticket> {
-        let (ticket, started, mut pause) = (self.join(demand)?, Instant::now(), FIRST_PAUSE);
+        let (ticket, mut pause) = (self.join(demand)?, FIRST_PAUSE);
         loop {
             let before = self.names(Some(&ticket.name))?;
-            if self.fits(&before, demand, |one| one.likely, started.elapsed() > SUSPICION) {
+            if self.fits(&before, demand, false) {
                 return Ok(ticket);
             }
             tokio::time::sleep(pause).await;
@@ -122,11 +133,11 @@ impl Queue {
     /// Takes a core only if nobody is waiting for it, and the memory is sure to suffice.
     pub fn take_spare(&self, demand: Demand) -> Result<Option<Ticket>> {
         create_directory(&self.directory)?;
-        if !self.fits(&self.names(None)?, demand, |one| one.most, false) {
+        if !self.fits(&self.names(None)?, demand, true) {
             return Ok(None);
         }
         let ticket = self.join(demand)?;
-        let is_still_spare = self.fits(&self.names(Some(&ticket.name))?, demand, |one| one.most, false);
+        let is_still_spare = self.fits(&self.names(Some(&ticket.name))?, demand, true);
         Ok(is_still_spare.then_some(ticket))
     }
 }
@@ -143,7 +154,7 @@ mod tests {
 
     fn queue(cores: usize, memory: u64) -> (tempfile::TempDir, Queue) {
         let folder = tempfile::tempdir().unwrap();
-        let queue = Queue::new(&Store::open(folder.path()).unwrap(), cores, memory);
+        let queue = Queue::new(&Store::open(folder.path()).unwrap(), cores, memory, false);
         (folder, queue)
     }
 
@@ -170,6 +181,18 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_build_waits_only_for_memory_and_holds_up_no_call() {
+        let (_folder, calls) = queue(1, 10);
+        let build = Queue { directory: calls.directory.clone(), is_for_build: true, ..calls };
+        let step = build.wait(exactly(3)).await.unwrap();
+        let _call = calls.wait(exactly(3)).now_or_never().unwrap();
+        let mut waiting = Box::pin(calls.wait(exactly(3)));
+        assert!((&mut waiting).now_or_never().is_none() && build.take_spare(exactly(1)).unwrap().is_none());
+        assert!(build.wait(exactly(4)).now_or_never().is_some() && build.wait(exactly(5)).now_or_never().is_none());
+        drop(step);
+    }
+
+    #[tokio::test]
     async fn dead_and_suspended_processes_hold_nothing() {
         let (_folder, queue) = queue(1, 10);
         fs_err::create_dir_all(&queue.directory).unwrap();
@@ -179,8 +202,8 @@ mod tests {
 
         let mut child = std::process::Command::new("sh").args(["-c", "kill -STOP $$"]).spawn().unwrap();
         let _held = Held::try_take(&queue.directory.join(format!("0-{}-1-1", child.id()))).unwrap();
-        assert!(queue.take_spare(exactly(1)).unwrap().is_none());
         queue.wait(exactly(1)).await.unwrap();
+        assert!(queue.wait(exactly(1)).now_or_never().is_some() && queue.take_spare(exactly(1)).unwrap().is_some());
         child.kill().unwrap();
         child.wait().unwrap();
     }
