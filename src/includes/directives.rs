@@ -189,9 +189,13 @@ impl Directives {
         match keyword {
             "include" | "include_next" | "import" | "embed" => match leading_name(rest) {
                 Some(name) => {
-                    self.included.push(HeaderName { is_quoted: name.is_quoted && keyword != "include_next", ..name })
+                    // In a file that the include path did not find, `#include_next` is `#include`.
+                    let past_beside =
+                        (keyword == "include_next").then(|| HeaderName { is_quoted: false, ..name.clone() });
+                    self.included.extend([name].into_iter().chain(past_beside));
                 }
-                None => self.has_computed_include = true,
+                // glibc has a comment with a line that starts "#include's".
+                None => self.has_computed_include |= !rest.starts_with(['\'', '.', ',', ')']),
             },
             "if" | "elif" => self.tested.extend(literals(rest).filter(looks_like_a_path)),
             "define" => {
@@ -268,6 +272,7 @@ mod tests {
         );
         assert_eq!((names(&found.included), names(&found.defined)), (["a/t.tbl", "b c.h"].into(), ["k.pem"].into()));
         assert!(found.assembled == ["d/x.bin"] && found.has_incbin && !found.has_computed_include);
+        assert!(!scan("/*\n #include's protect themselves */").has_computed_include);
         assert!(scan("#include CONFIG").has_computed_include && !scan("list.includes(\"x\")").has_incbin);
     }
 

@@ -22,6 +22,8 @@ pub struct CommandLine<'a> {
     pub defines: &'a Directives,
     /// The opened files that something other than these directives may have included, such as generated code.
     pub unnamed: &'a [String],
+    /// The names that macros gave `#include`, if the preprocessor was asked.
+    pub expanded: &'a [HeaderName],
 }
 
 /// The files as the compile met them. Each method may err on the side of more. `directories` extend the include path.
@@ -93,7 +95,12 @@ impl Lookups {
         // `#include MACRO` may have named any of the files, in any way.
         if !found.directories.is_empty() {
             unnamed.extend(opened.iter().map(|file| file.path));
-            includes.extend(all.iter().flat_map(|one| &one.defined).map(|header| (header.name.clone(), None)));
+            includes.extend(
+                all.iter()
+                    .flat_map(|one| &one.defined)
+                    .chain(command.expanded)
+                    .map(|header| (header.name.clone(), None)),
+            );
         }
         includes.extend(files.names_of(&unnamed, &found.directories).into_iter().map(|name| (name, None)));
         found.add_includes(includes, files)?;

@@ -11,8 +11,8 @@ use super::directives::{Directives, HeaderName, TESTS, is_in_identifier, leading
 use super::pasting::Pieces;
 use crate::compiler::text::{TokenKind, tokens};
 
-/// The macros of gcc's own that a path may hold.
-const PREDEFINED: [&str; 2] = ["linux", "unix"];
+/// The macros of gcc's own that do not start with an underscore.
+const PREDEFINED: [&str; 3] = ["linux", "unix", "i386"];
 
 #[derive(Debug, Default)]
 pub struct Presence {
@@ -101,11 +101,12 @@ impl Presence {
                 let line = Line::parse(text);
                 // In a macro, and in a macro's argument, each word between angle brackets is expanded.
                 let is_expanded = |header: &HeaderName| {
-                    let is_macro =
-                        |word| constants.contains(word) || words(line.parameters.unwrap_or("")).any(|one| one == word);
+                    let is_parameter = |word: &str| words(line.parameters.unwrap_or("")).any(|one| one == word);
+                    let is_macro = |word: &str| word.starts_with('_') || constants.contains(word) || is_parameter(word);
+                    let is_plain = header.name.chars().all(|c| is_in_identifier(c) || "./+-".contains(c));
                     !header.is_quoted
                         && (line.defines.is_some() || !TESTS.contains(&name))
-                        && words(&header.name).any(is_macro)
+                        && (!is_plain || words(&header.name).any(is_macro))
                 };
                 for after in uses(line.body, name) {
                     let header = sole_argument(after).filter(|one| wrapper == Wrapper::HandsOn && !is_expanded(one));
@@ -169,6 +170,9 @@ mod tests {
             "#define HAS(x) __has_include(S(x))\n#if HAS(\"a.h\")",
             "#define DIRECTORY d\n#if HAS(<DIRECTORY/a.h>)",
             "#if HAS(<linux/a.h>)",
+            "#if HAS(<std/__cplusplus/a.h>)",
+            "#if HAS(<a.h >)",
+            "#define HAS_A __has_include(<IN(a.h)>)\n#if HAS_A",
             "#define OPEN HAS(\n#if OPEN <a.h>)",
             "#define J(a, b) a##b\n#if J(__has_, include)(NAME)",
             "#define J(a, b) a##b\n#if J(H, AS)(NAME)",

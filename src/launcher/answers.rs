@@ -232,14 +232,17 @@ impl Disk {
             .having_seen(paths.iter().map(String::as_str).zip(inodes.iter().copied()).collect());
         let mut found: BTreeMap<&str, Vec<(&str, Inode)>> = BTreeMap::new();
         // One directory is often on the path under several names.
-        let (mut by_inode, mut obstacles) = (HashMap::new(), Vec::new());
+        let (mut by_inode, mut obstacles, mut repeats) = (HashMap::new(), Vec::new(), Vec::new());
         for directory in &reads.directories {
             let shown = self.roots.show(directory);
             let inside = std::fs::metadata(join(&shown, "."));
             // gcc passes over a missing directory in silence, but not over a file or a directory that it may not search.
             obstacles.extend(inside.as_ref().is_err_and(|error| error.kind() != NotFound).then_some(directory));
             let inode = inside.ok().map(|found| (found.dev(), found.ino()));
-            found.insert(directory, by_inode.entry(inode).or_insert_with(|| names.present_in(&shown)).clone());
+            let (first, present) = by_inode.entry(inode).or_insert_with(|| (directory, names.present_in(&shown)));
+            // gcc drops one of two names of a directory, which changes the order of the search.
+            repeats.extend(inode.filter(|_| *first != directory).map(|_| (directory, *first)));
+            found.insert(directory, present.clone());
         }
         let paths = reads.paths.iter().filter_map(|path| Some((path.as_str(), find(CWD, &self.roots.show(path))?)));
         found.entry("").or_default().extend(paths);
@@ -252,7 +255,7 @@ impl Disk {
         }
         checked.iter().try_for_each(|path| self.check(path))?;
         self.check_directories(checked.iter())?;
-        Ok(serde_json::to_vec(&(answers, obstacles))?)
+        Ok(serde_json::to_vec(&(answers, obstacles, repeats))?)
     }
 }
 

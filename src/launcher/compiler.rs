@@ -58,7 +58,11 @@ fn programs_named(name: &Path, first: &[String]) -> impl Iterator<Item = PathBuf
 /// What one of our links stands for. Another cache's link would find ours again.
 fn behind_link(link: &Path, first: &[String]) -> Option<PathBuf> {
     let is_cache = |path: &Path| real_name(path).is_some_and(|name| name == "ccache" || name == "sccache");
-    programs_named(link.file_name()?.as_ref(), first).find(|path| !is_our_link(path) && !is_cache(path))
+    let place = |path: &Path| Path::new(".").join(path).parent()?.canonicalize().ok();
+    let all = Vec::from_iter(programs_named(link.file_name()?.as_ref(), first));
+    // What comes before it on `PATH` may have called it.
+    let next = all.iter().position(|path| place(path) == place(link)).unwrap_or(0);
+    all.into_iter().skip(next).find(|path| !is_our_link(path) && !is_cache(path))
 }
 
 /// As a shell finds it, with `first` before the directories of `PATH`.

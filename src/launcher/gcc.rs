@@ -10,7 +10,7 @@ use super::answers::changed_since;
 use super::call::Call;
 use super::depfile::for_make;
 use super::gcc_files::{GccFiles, Left};
-use super::headers::{Found, Search};
+use super::headers::{Found, Search, is_spelt_alike};
 use super::host_compiler::HostCompiler;
 use super::job::{Done, Job, JobRequest, Made, Said};
 use super::outputs::{self, Destination};
@@ -20,7 +20,7 @@ use crate::compile::{Compiled, Site};
 use crate::compiler::PhaseKind;
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
 use crate::exec::{Artifact, CacheQuery, Engine, Keep, Step, StepResult, Trace, TracedRecord};
-use crate::includes::directory_of;
+use crate::includes::{Directives, directory_of};
 use crate::plan::StepGraph;
 use crate::schedule::Task;
 use crate::store::{Question, Reads, Temp};
@@ -122,7 +122,7 @@ impl InstalledGcc {
         if ran.status.success() { Ok(ran.stdout) } else { Err(failed!("gcc does not preprocess it")) }
     }
 
-    fn arguments(&self) -> Vec<String> {
+    fn arguments(&self) -> Result<Vec<String>> {
         let (GccCall { flags, output, stops_at_assembly, depfile, .. }, own_files) = (&self.call, &self.own_files);
         let output = if flags.depends_on_output() { output } else { &own_files.object };
         let mut arguments = flags.args.words();
@@ -134,12 +134,12 @@ impl InstalledGcc {
             }
             None => arguments.push("-MD".to_owned()),
         }
-        arguments.extend(strings!["-MF", own_files.headers].into_iter().chain(own_files.assembler_flag(flags)));
+        arguments.extend(strings!["-MF", own_files.headers].into_iter().chain(own_files.assembler_flag(flags)?));
         let has_colours = std::env::var_os("GCC_COLORS").is_none_or(|all| !all.is_empty());
         if ui::interactive() && flags.has_automatic_colours() && has_colours {
             arguments.push("-fdiagnostics-color=always".to_owned());
         }
-        arguments
+        Ok(arguments)
     }
 
     /// An error unless gcc wrote just the files that are expected of it.
@@ -182,11 +182,6 @@ impl InstalledGcc {
         }
     }
 
-    /// gcc splits short strings into instructions, so only this text tells for certain what an object may hold.
-    async fn preprocess(&self, task: &mut Task) -> Result<Preprocessed> {
-        Ok(Preprocessed::of(&self.ask(task, strings!["-E", "-P", "-w", "-MD"]).await?, &self.job.call.roots))
-    }
-
     /// With a map of modules, the map counts, and so does a compiled header that gcc would import.
     fn add_module_lookups<'a>(&self, directories: impl Iterator<Item = &'a str>, reads: &mut Reads) -> Result<()> {
         let (Some(root), roots) = (modules_directory(&self.call)?, &self.job.call.roots) else { return Ok(()) };
@@ -201,17 +196,26 @@ impl InstalledGcc {
 
     async fn reads(&self, task: &mut Task, made: &Made) -> Result<Reads> {
         let (roots, flags, host, mut text) = (&self.job.call.roots, &self.call.flags, &self.host, None);
+        // gcc splits short strings into instructions, so only this text tells for certain what an object may hold.
+        let preprocess = || strings!["-E", "-P", "-dI", "-w", "-MD"];
         if roots.any_is_left_open(flags.records_paths()) {
-            text = Some(self.preprocess(task).await?);
+            text = Some(self.ask(task, preprocess()).await?);
         } else if self.call.depfile.as_ref().is_some_and(|depfile| !depfile.lists_system_headers) {
             self.ask(task, strings!["-M"]).await?;
         }
-        let opened = self.own_files.opened(&self.call.source)?;
-        let Found { mut reads, if_timed } = self.search.reads(&opened, &[], roots)?;
-        if text.is_none() && if_timed.is_some() {
-            text = Some(self.preprocess(task).await?);
+        let mut opened = self.own_files.opened(&self.call.source)?;
+        // From gcc 14 the depfile lists it too.
+        opened.retain(|path| flags.module_map().is_none_or(|map| !is_spelt_alike(path, map)));
+        let mut found = self.search.reads(&opened, &[], &[], roots)?;
+        if text.is_none() && (found.if_timed.is_some() || !found.computing.is_empty()) {
+            text = Some(self.ask(task, preprocess()).await?);
         }
-        reads.questions.extend(text.unwrap_or_default().questions(if_timed)?);
+        let text = text.unwrap_or_default();
+        if !found.computing.is_empty() {
+            found = self.search.reads(&opened, &[], &Directives::scan(&text, false).included, roots)?;
+        }
+        let Found { mut reads, if_timed, .. } = found;
+        reads.questions.extend(Preprocessed::of(&text, roots).questions(if_timed)?);
         reads.files.extend(GccFiles::namesake(&self.call.source));
         let directories = host.directories.iter().map(String::as_str).chain(opened.iter().map(|one| directory_of(one)));
         self.add_module_lookups(directories, &mut reads)?;
@@ -230,7 +234,7 @@ impl Site for InstalledGcc {
     fn plan(&self) -> Result<StepGraph> {
         let (label, outputs) =
             (self.job.label.with(PhaseKind::Compile.name(), ""), vec![(OBJECT.to_owned(), Keep::Stored)]);
-        Ok(StepGraph::of_one(Step { label, argv: self.arguments(), outputs, ..Step::default() }))
+        Ok(StepGraph::of_one(Step { label, argv: self.arguments()?, outputs, ..Step::default() }))
     }
 
     /// The caller gets gcc's streams as they are, so they do not go through a step's log.

@@ -10,6 +10,7 @@ use crate::includes::parse_depfile;
 use crate::store::Store;
 
 const NAMES: [&str; 3] = ["object.o", "headers.d", "assembled.d"];
+const SPECS: &str = "listing.specs";
 
 /// Stands for the caller's file from an earlier compile.
 const OLD: &str = "old";
@@ -63,20 +64,27 @@ impl GccFiles {
     pub fn take_object(&self, store: &Store) -> Result<Artifact> {
         for entry in fs_err::read_dir(&self.directory)? {
             let entry = entry?;
-            if entry.path().is_file() && !NAMES.iter().any(|name| entry.file_name() == *name) {
+            if entry.path().is_file() && !NAMES.iter().chain(&[SPECS]).any(|name| entry.file_name() == *name) {
                 return Err(failed!("a flag writes a file beside the object"));
             }
         }
         Artifact::moved(store, self.object.as_ref())
     }
 
-    /// A scan misses an `.incbin` that macros put together. With LTO the flag would be kept for the link.
-    pub fn assembler_flag(&self, flags: &GccFlags) -> Vec<String> {
-        if flags.args.has(Effects::LTO) {
-            Vec::new()
-        } else {
-            strings!["-Xassembler", "--MD", "-Xassembler", self.assembled]
+    /// A scan misses an `.incbin` that macros put together.
+    pub fn assembler_flag(&self, flags: &GccFlags) -> Result<Vec<String>> {
+        if !flags.args.has(Effects::LTO) {
+            return Ok(strings!["-Xassembler", "--MD", "-Xassembler", self.assembled]);
         }
+        // That flag would be kept for the link, and a spec is not.
+        if self.assembled.contains(['#', '\n']) {
+            return Err(failed!("the store's path cannot stand in gcc's specs"));
+        }
+        let escaped: String =
+            self.assembled.chars().map(|c| if c.is_alphanumeric() { c.into() } else { format!("\\{c}") }).collect();
+        let specs = self.directory.join(SPECS);
+        fs_err::write(&specs, format!("*asm:\n+ --MD {escaped}\n"))?;
+        Ok(strings![format!("-specs={}", specs.display())])
     }
 
     /// The source and its headers. An error if the assembler read any other file.

@@ -12,7 +12,9 @@ use super::roots::Roots;
 use crate::base::{Digest, Error, Result, unique};
 use crate::compiler::gcc::{GccFlags, PREDEFINED};
 use crate::compiler::text::{TIME_MACROS, mentions};
-use crate::includes::{CommandLine, Directives, Files, Lookups, Opened, Pieces, directory_of, join, spliced};
+use crate::includes::{
+    CommandLine, Directives, Files, HeaderName, Lookups, Opened, Pieces, directory_of, join, spliced,
+};
 use crate::store::{Question, Reads};
 
 const COMMAND_LINE: &str = "the command line";
@@ -36,6 +38,9 @@ pub struct Found {
     pub reads: Reads,
     /// The error for a compile whose preprocessed text holds a time, if a macro may have put it there.
     pub if_timed: Option<Error>,
+    /// The files that take an `#include` from a macro. A depfile hides the name if it led through a link in a system
+    /// directory or to a `#pragma once` copy, so only the preprocessor's `-dI` tells it for certain.
+    pub computing: Vec<String>,
 }
 
 struct Header<'a> {
@@ -71,7 +76,7 @@ fn on_disk(directory: &str) -> &str {
 }
 
 /// A depfile leaves out `./`.
-fn is_spelt_alike(one: &str, other: &str) -> bool {
+pub fn is_spelt_alike(one: &str, other: &str) -> bool {
     let parts = |path| Path::new(path).components().filter(|part| *part != Component::CurDir);
     parts(one).eq(parts(other))
 }
@@ -116,7 +121,13 @@ impl Search {
 
     /// `opened` are the source and its headers. `unnamed` are among them, and were included by generated code. An error
     /// says why the compile can have no record.
-    pub fn reads(&self, opened: &[String], unnamed: &[String], roots: &Roots) -> Result<Found> {
+    pub fn reads(
+        &self,
+        opened: &[String],
+        unnamed: &[String],
+        expanded: &[HeaderName],
+        roots: &Roots,
+    ) -> Result<Found> {
         let mut times = TimeMacros { named_in: None, pieces: Pieces::of(TIME_MACROS) };
         let (mut finder, mut scanned) = (Finder::new(self), Vec::new());
         for spelt in unique([&self.source].into_iter().chain(opened)) {
@@ -125,8 +136,11 @@ impl Search {
         let defines = scan(COMMAND_LINE, &self.defines, &mut times)?;
         let opened = Vec::from_iter(scanned.iter().map(|(path, directives)| Opened { path, directives }));
         finder.was_read(&self.source)?;
-        let lookups =
-            Lookups::of(&opened, &CommandLine { forced: &self.forced, defines: &defines, unnamed }, &mut finder)?;
+        let lookups = Lookups::of(
+            &opened,
+            &CommandLine { forced: &self.forced, defines: &defines, unnamed, expanded },
+            &mut finder,
+        )?;
         if let Some(at) = lookups.computed_test_in {
             let path = opened.get(at).map_or(COMMAND_LINE, |file| file.path);
             return Err(never("a macro gives __has_include its argument", path));
@@ -158,7 +172,13 @@ impl Search {
         let needed = self.directories.iter().filter(|_| self.needs_directories);
         reads.questions.extend(needed.map(|directory| Question::Exists(roots.hide(directory))));
         let timed = times.named_in.or(times.pieces.may_be_pasted().then(|| self.source.clone()));
-        Ok(Found { reads, if_timed: timed.map(|path| never("it uses __DATE__, __TIME__ or __TIMESTAMP__", &path)) })
+        let computing = opened.iter().filter(|file| file.directives.has_computed_include);
+        let computing = computing.map(|file| file.path.to_owned()).collect();
+        Ok(Found {
+            reads,
+            computing,
+            if_timed: timed.map(|path| never("it uses __DATE__, __TIME__ or __TIMESTAMP__", &path)),
+        })
     }
 
     /// Fails if the file may have been there when the compile started.
@@ -301,7 +321,7 @@ mod tests {
         let started = SystemTime::now() + Duration::from_secs(5);
         let search = Search::begin(&format!("{spelt}/{MAIN}"), &directories, &GccFlags::default(), started);
         let (output, listed) = Preprocessor::run([(&spelt, own), (&toolchain, locked)]).unwrap();
-        match search.reads(&listed, &[], &Roots::default()) {
+        match search.reads(&listed, &[], &[], &Roots::default()) {
             Ok(found) => (output, Some(found.reads)),
             Err(error) => {
                 assert_eq!(error.to_string(), "a macro gives __has_include its argument");

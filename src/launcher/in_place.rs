@@ -20,6 +20,7 @@ use crate::compiler::gcc::{GCC, GccFlags};
 use crate::compiler::text::{HiddenDirectories, ptx};
 use crate::compiler::{Arg, Effects};
 use crate::exec::{Artifact, Engine, Label, Step, StepResult};
+use crate::includes::{Directives, HeaderName};
 use crate::plan::MODULE_ID;
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
@@ -219,7 +220,7 @@ impl InPlace {
             (within(call.source), self.output.clone(), self.listing_flags(&own_files));
         if self.is_known {
             object.clone_from(&own_files.object);
-            added.extend(own_files.assembler_flag(&call.understood()?));
+            added.extend(own_files.assembler_flag(&call.understood()?)?);
             added.push(format!("-fdebug-prefix-map={}=", within("")));
         }
         let arguments = [call.flags, added, strings!["-c", source, "-o", object]].concat();
@@ -238,6 +239,20 @@ impl InPlace {
             PhaseKind::Host => self.compile(task, engine, &step, HostCall::parse(&step.argv)?).await,
             _ => engine.run(task, step).await,
         }
+    }
+
+    /// The names in every `#include` that one run of the preprocessor obeys, with their macros expanded.
+    pub async fn includes(
+        &self,
+        task: &mut Task,
+        engine: &Engine,
+        label: &Label,
+        call: HostCall<'_>,
+        source: &str,
+    ) -> Result<Vec<HeaderName>> {
+        let (text, _) =
+            self.gcc(task, engine, label, [call.flags, strings!["-E", "-P", "-dI", source]].concat()).await?;
+        Ok(Directives::scan(&text, false).included)
     }
 
     pub async fn with_source_times(&self, task: &mut Task, engine: &Engine, step: Step) -> Result<Step> {

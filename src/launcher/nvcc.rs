@@ -212,12 +212,22 @@ impl InstalledNvcc {
         Made { files: vec![output], rules: rules.unwrap_or_default(), said: Said { stderr, ..Said::default() } }
     }
 
-    fn reads(&self, seen: Seen, made: &Made) -> Result<Reads> {
+    async fn reads(&self, task: &mut Task, seen: Seen, made: &Made) -> Result<Reads> {
         let host = self.host.as_ref().map_err(Clone::clone)?;
         if let Some(obstacle) = seen.obstacle {
             return Err(obstacle);
         }
-        let Found { mut reads, if_timed } = host.search.reads(&seen.opened, &seen.unnamed, &self.job.call.roots)?;
+        let (Job { call, engine, label, .. }, mut expanded) = (&*self.job, Vec::new());
+        let mut found = host.search.reads(&seen.opened, &seen.unnamed, &[], &call.roots)?;
+        // Thrust builds many names, and none leads through a link.
+        if !found.computing.iter().all(|path| self.toolkit.holds(path)) {
+            for phase in self.toolkit.script.phases.iter().filter(|phase| phase.kind == PhaseKind::Preprocess) {
+                let (label, host_call) = (label.with(phase.kind.name(), ""), HostCall::parse(&phase.argv)?);
+                expanded.extend(self.in_place.includes(task, engine, &label, host_call, &self.source).await?);
+            }
+            found = host.search.reads(&seen.opened, &seen.unnamed, &expanded, &call.roots)?;
+        }
+        let Found { mut reads, if_timed, .. } = found;
         reads.questions.extend(seen.text.questions(if_timed)?);
         reads.questions.extend(
             self.toolkit.questions.iter().cloned().chain(host.compiler.questions.clone()).chain(seen.questions),
@@ -272,6 +282,9 @@ impl Site for InstalledNvcc {
         let seen = std::mem::take(&mut *guard(&self.in_place.seen));
         let made = self.made(output, &compiled.log, &seen, &host_calls(&self.toolkit)?);
         self.job.deliver(&made)?;
-        Ok(self.reads(seen, &made).and_then(|reads| self.job.record(&made, Trace { reads, ..compiled.trace })))
+        Ok(self
+            .reads(task, seen, &made)
+            .await
+            .and_then(|reads| self.job.record(&made, Trace { reads, ..compiled.trace })))
     }
 }

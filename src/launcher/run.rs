@@ -13,7 +13,7 @@ use super::{gcc, nvcc};
 use crate::base::os::keeper;
 use crate::base::{Result, ui};
 use crate::compiler::Dialect;
-use crate::compiler::gcc::{GCC, GccCall};
+use crate::compiler::gcc::{GCC, GccCall, GccFlags};
 use crate::compiler::nvcc::{FLAG_VARIABLES, NVCC, NvccCall, has_placeholder, has_plain_quotes};
 
 enum Arguments {
@@ -108,7 +108,9 @@ impl Launch {
             }
             Arguments::Nvcc(invocation) => {
                 let sources: Vec<&str> = invocation.sources().collect();
-                let call = Call::new(surroundings, self.compiler, &invocation.flags.words(), &sources, true)?;
+                let may_move =
+                    !GccFlags { args: NVCC.flatten(invocation.flags.words(), &mut |_, _| Ok(None))? }.has_coverage();
+                let call = Call::new(surroundings, self.compiler, &invocation.flags.words(), &sources, may_move)?;
                 run_nvcc(&Arc::new(call), &Arc::new(invocation)).await
             }
         }

@@ -11,8 +11,9 @@ use super::compiler::Compiler;
 use super::job::Job;
 use super::libraries::Libraries;
 use crate::base::{Digest, Facts, Result};
-use crate::compiler::PhaseKind;
+use crate::compiler::gcc::GCC;
 use crate::compiler::nvcc::{SOURCE, STEM, Script};
+use crate::compiler::{Effects, PhaseKind};
 use crate::exec::{Installed, InstalledFile};
 use crate::plan::InstalledTools;
 use crate::store::Question;
@@ -115,6 +116,15 @@ impl Toolkit {
 
     fn variable(&self, name: &str) -> Option<String> {
         self.script.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
+    }
+
+    /// Whether a header is in one of the include directories that nvcc adds.
+    pub fn holds(&self, header: &str) -> bool {
+        let added = ["INCLUDES", "SYSTEM_INCLUDES"].map(|name| self.variable(name).unwrap_or_default()).join(" ");
+        let (added, real) =
+            (GCC.parse(shlex::split(&added).unwrap_or_default()), |path: &str| std::fs::canonicalize(path).ok());
+        let mut directories = added.with(Effects::SEARCHES).filter_map(|arg| real(&arg.value));
+        real(header).is_some_and(|header| directories.any(|directory| header.starts_with(directory)))
     }
 
     /// What a program needs of the environment that nvcc would give it.

@@ -74,7 +74,7 @@ fn setting_for(arg: &Arg) -> Option<&'static str> {
         "-rdc" | "-dc" => Some("`rdc = true`"),
         "-dlto" => Some("`lto = true`"),
         "-ccbin" => Some("`gcc` under [host]"),
-        "-c" | "-o" | "-E" | "-ptx" | "-cubin" | "-fatbin" | "-shared" => Some("the target's `kind`"),
+        "-c" | "-S" | "-o" | "-E" | "-ptx" | "-cubin" | "-fatbin" | "-shared" => Some("the target's `kind`"),
         "-optix-ir" => Some("kind = \"optix-ir\""),
         "-I" | "-I-" | "-isystem" => Some("`include`"),
         _ => None,

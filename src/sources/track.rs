@@ -229,6 +229,7 @@ fn reads_of(snapshot: &Snapshot, mounts: &[(String, PathBuf)], listed: &[Listed]
     let unnamed = Vec::from_iter(listed.iter().filter(|file| file.spelt != source && !root.is_named(file.spelt)));
     let command = CommandLine {
         forced: &reading.forced_includes,
+        expanded: &[],
         defines: &Directives::scan(reading.defines.as_bytes(), true),
         unnamed: &Vec::from_iter(unnamed.iter().map(|file| file.spelt.to_owned())),
     };

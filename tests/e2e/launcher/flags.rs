@@ -26,6 +26,7 @@ fn files_beside_the_object_and_assembly_are_cached() {
         "-c -Wp,-MD,o/.a.d",
         "-c -Wp,-MMD,o/.a.d -MT 'a b' -MP",
         "-S -O2 -MD",
+        "-c -flto -ffat-lto-objects -frandom-seed=1",
     ] {
         for output in ["", "-o o/b.c.o", "-o o/c"] {
             assert_hit_equals_plain(&project, &format!("gcc {flags} src/a.c {output}"));
@@ -68,6 +69,31 @@ fn a_source_is_cached_if_its_map_names_no_module() {
     assert_ne!(sh(&project, &format!("cudabuild {call}")).code, Some(0));
     project.write("map", "$root .\nm m.gcm\n");
     assert_eq!(outcome(&project, &format!("cudabuild {call}; test -s m.gcm")), "passed: it uses C++ modules");
+}
+
+#[test]
+fn cmakes_flags_for_gcc_14_are_cached_with_their_file() {
+    let project = Project::with("12.9", "8.0", "");
+    project.write("map", "$root .\n");
+    project.write("a.cpp", "int f() { return 1; }");
+    let call = format!(
+        "rm -f a.ddi; {} develop -- g++ -std=gnu++20 -MD -MT a.o -MF a.o.d -fmodules-ts -fmodule-mapper=map -MD \
+        -fdeps-format=p1689r5 -x c++ -o a.o -c a.cpp; test -s a.ddi",
+        binary()
+    );
+    assert!(outcome(&project, &call).starts_with("misses") && outcome(&project, &call) == "hits");
+}
+
+#[test]
+fn nvcc_follows_a_name_that_a_macro_builds_through_a_link() {
+    needs!("g++");
+    let project = machine();
+    project.write("k.cu", "#define S(x) #x\n#include S(n.h)\n__global__ void NAME() {}");
+    sh(&project, "mkdir i; for n in one two; do echo \"#define NAME $n\" > i/$n.h; done; ln -s one.h i/n.h").ok();
+    let call = "cudabuild nvcc -arch=sm_80 -isystem \"$PWD/i\" -ptx k.cu";
+    assert!(outcome(&project, call).starts_with("misses") && outcome(&project, call) == "hits");
+    sh(&project, &format!("ln -sf two.h i/n.h; {call}")).ok();
+    assert!(holds(&project, "k.ptx", "_Z3twov"));
 }
 
 #[test]
@@ -130,5 +156,7 @@ fn a_link_that_is_named_like_a_compiler_is_its_launcher() {
         assert_eq!([on_path(call), on_path(&format!("cudabuild links/{call}"))], ["hits"; 2]);
     }
     assert_eq!(on_path("gcc a.o -o app; ./app"), "passed: it does not stop at an object");
+    project.write("before/gcc", "#!/bin/sh\nexec links/gcc \"$@\"");
+    assert_eq!(on_path("chmod +x before/gcc; PATH=$PWD/before:$PATH timeout 60 gcc -c a.c"), "hits");
     sh(&project, "PATH=$PWD/links; gcc -c a.c").fails(2, &["there is no program `gcc`"]);
 }

@@ -44,6 +44,7 @@ fn each_lookup_that_failed_is_checked_again() {
         ("", "-include n.h -Isecond", "n.h"),
         ("#include NAME", "-DNAME='\"n.h\"' -Isecond", "n.h"),
         ("#define S(x) #x\n#include S(n.h)", both, "first/n.h"),
+        ("#include_next \"n.h\"", "-w -Ifirst -Isecond", "n.h"),
         ("/* a */ # /* b */ include \"n.h\"\n#include <n.h>", both, "n.h"),
         ("#if __has_include(<new.h>)\n#define N 2\n#endif", both, "second/new.h"),
         ("#if __has_include(\"deep/new.h\")\n#define N 2\n#endif", "", "deep/new.h"),
@@ -53,6 +54,13 @@ fn each_lookup_that_failed_is_checked_again() {
     ] {
         check_change(empty, source, flags, &format!("mkdir -p $(dirname {new}); echo '#define N 2' > {new}"), CHANGED);
     }
+    let (computed, two) = ("#define S(x) #x\n#include S(n.h)", "echo '#define N 2' > second/two.h");
+    let linked = format!("{two}; : > second/one.h; ln -s one.h second/n.h");
+    check_change(&linked, computed, "-isystem \"$PWD/second\"", "ln -sf two.h second/n.h", CHANGED);
+    let copied = "echo '#pragma once' > one.h; cp -p one.h n.h";
+    check_change(copied, &format!("#include \"one.h\"\n{computed}"), "", "echo '#define N 2' > n.h", CHANGED);
+    let repeated = "echo '#define N 2' > second/n.h; : > first/n.h; ln -s second link";
+    check_change(repeated, "#include <n.h>", "-Ilink -Ifirst -isystem second", "rm link; cp -r second link", CHANGED);
     let gone = "#if !__has_include(<n.h>)\n#define N 2\n#endif";
     check_change(empty, gone, both, "rm second/n.h", CHANGED);
     let next = ": > second/n.h; echo '#include_next <n.h>' > first/n.h; mkdir between";
@@ -188,6 +196,7 @@ fn what_no_record_can_cover_never_hits() {
         ("#define J(a, b) a##b\n#if J(__has_, include)(N)\n#endif", "gcc -DN='<n.h>'", "misses: a macro gives"),
         ("asm(\".incbin \\\"data\\\"\");", "gcc", "misses: the assembler reads"),
         ("asm(\".INC\" \"BIN \\\"data\\\"\");", "gcc", "misses: the assembler reads"),
+        ("asm(\".INC\" \"BIN \\\"data\\\"\");", "gcc -flto -ffat-lto-objects", "misses: the assembler reads"),
         ("#define S(x) #x\n#if __has_include(S(n.h))\n#endif", "gcc", "misses: a macro gives __has_include"),
         ("int a;", "script/gcc", "passed: the compiler is an unknown script"),
         ("int a;", "other/gcc gcc", "passed: the compiler is a link to another program"),
