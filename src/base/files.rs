@@ -28,6 +28,11 @@ pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     Ok(dunce::simplified(&fs_err::canonicalize(path)?).to_owned())
 }
 
+/// The text of a compiler's file of arguments. A pipe can be read only once, and that is for the compiler to do.
+pub fn read_arguments(path: &str) -> Option<String> {
+    Path::new(path).is_file().then(|| std::fs::read_to_string(path).ok())?
+}
+
 pub fn create_parent(path: &Path) -> Result<()> {
     match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => Ok(fs_err::create_dir_all(parent)?),

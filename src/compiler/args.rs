@@ -108,6 +108,10 @@ impl Args {
         self.values(name).next_back()
     }
 
+    pub fn require_values(&self) -> Result<()> {
+        self.iter().find(|arg| arg.lacks_value).map_or(Ok(()), |arg| Err(failed!("{} has no value", arg.spelt_name())))
+    }
+
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
         self.iter().filter(|arg| arg.is_input()).map(|arg| arg.value.as_str())
     }
@@ -243,6 +247,11 @@ impl Dialect {
     /// What the program and those that it starts end up with: its own arguments first, and then each other's.
     pub fn flatten(&self, words: impl IntoIterator<Item = impl Into<String>>, read: Reader) -> Result<Args> {
         self.flatten_counting(words.into_iter().map(Into::into).collect(), read, &mut 0)
+    }
+
+    /// The same, and reads no file.
+    pub fn parse_all(&self, words: impl IntoIterator<Item = impl Into<String>>) -> Args {
+        self.flatten(words, &mut |_, _| Ok(None)).unwrap_or_default()
     }
 
     fn flatten_counting(&self, words: Vec<String>, read: Reader, files: &mut usize) -> Result<Args> {

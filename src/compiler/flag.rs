@@ -54,6 +54,8 @@ bitflags::bitflags! {
         const BY_KERNEL = 1 << 28;
         /// `cicc`'s output then describes or quotes the source, or is compiled further with other files.
         const WHOLE_CICC = 1 << 29;
+        /// It makes nvcc run `tileiras`.
+        const TILES = 1 << 30;
     }
 }
 

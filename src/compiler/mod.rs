@@ -8,7 +8,7 @@ pub mod nvcc;
 mod phase;
 pub mod text;
 
-pub use args::{Arg, Args, Dialect};
+pub use args::{Arg, Args, Dialect, Reader};
 pub use flag::Effects;
 pub use language::{Language, is_header};
 pub use phase::PhaseKind;

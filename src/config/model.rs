@@ -25,7 +25,7 @@ pub struct Config {
     pub share_ptx: bool,
     pub reuse_device_code: bool,
     /// `cuda.tile`, if it is set.
-    pub(super) tile: Option<bool>,
+    pub tile: Option<bool>,
     pub driver: Option<Spanned<Version>>,
     pub compress: Option<Spanned<Compress>>,
     pub gcc: Spanned<VersionReq>,
@@ -78,13 +78,6 @@ impl Config {
     /// nvcc's flag for `cuda.compress`.
     pub fn compress_flag(&self, cuda: &Version) -> Option<String> {
         self.compress.as_ref()?.flag(cuda)
-    }
-
-    /// Whether this CUDA's toolchain is to have `tileiras`, which takes 110 MB and serves only tile kernels.
-    pub fn wants_tileiras(&self, cuda: &Version) -> bool {
-        let mut flags = self.targets.values().flat_map(|target| &target.nvcc_flags);
-        let is_tiles = |flag: &Spanned<String>| ["enable-tile", "tile-only"].contains(&flag.trim_start_matches('-'));
-        self.tile.unwrap_or_else(|| flags.any(is_tiles)) && *cuda >= Version::leading("13.1")
     }
 
     /// The project's own range on something, and then its inputs'.

@@ -1,36 +1,30 @@
 //! Makes the paths below a base directory relative to the working directory.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use super::probes::{Inode, inode};
 use super::roots::Roots;
 use crate::base::guard;
 use crate::compiler::gcc::GCC;
 use crate::compiler::{Arg, Args, Effects};
 
-type Identity = (u64, u64);
-
-fn identity(path: &Path) -> Option<Identity> {
-    path.metadata().ok().map(|found| (found.dev(), found.ino()))
-}
-
 /// Spells paths from the working directory, whichever links lead to it.
 pub struct Relative {
     /// The working directory first, and then each one above it.
-    above: Vec<Option<Identity>>,
+    above: Vec<Option<Inode>>,
     known: Mutex<HashMap<PathBuf, Option<usize>>>,
 }
 
 impl Relative {
     /// `directory` must hold no link, so that each `..` leads where its name suggests.
     pub fn new(directory: &Path) -> Self {
-        Self { above: directory.ancestors().map(identity).collect(), known: Mutex::default() }
+        Self { above: directory.ancestors().map(inode).collect(), known: Mutex::default() }
     }
 
     fn levels_up_to(&self, path: &Path) -> Option<usize> {
-        let find = || identity(path).and_then(|found| self.above.iter().position(|one| *one == Some(found)));
+        let find = || inode(path).and_then(|found| self.above.iter().position(|one| *one == Some(found)));
         *guard(&self.known).entry(path.to_owned()).or_insert_with(find)
     }
 

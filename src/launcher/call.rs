@@ -1,6 +1,5 @@
 //! What all the sources of one call share.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -8,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::base_dir::{BaseDir, Relative};
 use super::compiler::Compiler;
+use super::probes::inode;
 use super::roots::Roots;
 use crate::base::Result;
 use crate::cuda::Tested;
@@ -44,11 +44,6 @@ pub struct Call {
     pub relative: Relative,
 }
 
-fn is_working_directory(path: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    path.is_absolute() && identity(path) == identity(".".as_ref())
-}
-
 impl Call {
     /// Without `may_move`, the base directory does not apply.
     pub fn new(
@@ -59,7 +54,8 @@ impl Call {
         may_move: bool,
     ) -> Result<Self> {
         let (started, real_directory) = (SystemTime::now(), std::env::current_dir()?);
-        let spelt = std::env::var_os("PWD").map(PathBuf::from).filter(|path| is_working_directory(path));
+        let spelt =
+            std::env::var_os("PWD").map(PathBuf::from).filter(|path| path.is_absolute() && inode(path) == inode("."));
         let directory = spelt.unwrap_or(real_directory.clone());
         if directory.to_str().is_none() || real_directory.to_str().is_none() || compiler.path.to_str().is_none() {
             return Err(failed!("it is not UTF-8"));

@@ -2,9 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::probes::inode;
 use super::wrapper::wrapped;
 use crate::base::{Result, files};
 use crate::compiler::gcc::GCC;
@@ -42,10 +42,8 @@ fn real_name(path: &Path) -> Option<OsString> {
 
 /// A link to cudabuild that stands in for a compiler.
 fn is_our_link(path: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     is_named_like_a_compiler(path.as_os_str())
-        && (real_name(path).is_some_and(|name| name == "cudabuild")
-            || identity(path) == identity("/proc/self/exe".as_ref()))
+        && (real_name(path).is_some_and(|name| name == "cudabuild") || inode(path) == inode("/proc/self/exe"))
 }
 
 fn programs_named(name: &Path, first: &[String]) -> impl Iterator<Item = PathBuf> {

@@ -10,7 +10,7 @@ use super::answers::changed_since;
 use super::call::Call;
 use super::depfile::for_make;
 use super::gcc_files::{GccFiles, Left};
-use super::headers::{Found, Search, is_spelt_alike};
+use super::headers::{Search, is_spelt_alike};
 use super::host_compiler::HostCompiler;
 use super::job::{Done, Job, JobRequest, Made, Said};
 use super::outputs::{self, Destination};
@@ -206,15 +206,14 @@ impl InstalledGcc {
         let mut opened = self.own_files.opened(&self.call.source)?;
         // From gcc 14 the depfile lists it too.
         opened.retain(|path| flags.module_map().is_none_or(|map| !is_spelt_alike(path, map)));
-        let mut found = self.search.reads(&opened, &[], &[], roots)?;
-        if text.is_none() && (found.if_timed.is_some() || !found.computing.is_empty()) {
+        let mut scanned = self.search.scan(&opened)?;
+        let (if_timed, is_computing) = (scanned.if_timed.take(), scanned.computing().next().is_some());
+        if text.is_none() && (if_timed.is_some() || is_computing) {
             text = Some(self.ask(task, preprocess()).await?);
         }
         let text = text.unwrap_or_default();
-        if !found.computing.is_empty() {
-            found = self.search.reads(&opened, &[], &Directives::scan(&text, false).included, roots)?;
-        }
-        let Found { mut reads, if_timed, .. } = found;
+        let expanded = if is_computing { Directives::scan(&text, false).included } else { Vec::new() };
+        let mut reads = self.search.reads(scanned, &[], &expanded, roots)?;
         reads.questions.extend(Preprocessed::of(&text, roots).questions(if_timed)?);
         reads.files.extend(GccFiles::namesake(&self.call.source));
         let directories = host.directories.iter().map(String::as_str).chain(opened.iter().map(|one| directory_of(one)));

@@ -34,13 +34,14 @@ pub struct Search {
     listings: HashMap<String, HashSet<OsString>>,
 }
 
-pub struct Found {
-    pub reads: Reads,
+/// The files that a compile opened, with their directives.
+pub struct Scanned<'a> {
+    finder: Finder<'a>,
+    /// In the finder's order.
+    directives: Vec<Directives>,
+    defines: Directives,
     /// The error for a compile whose preprocessed text holds a time, if a macro may have put it there.
     pub if_timed: Option<Error>,
-    /// The files that take an `#include` from a macro. A depfile hides the name if it led through a link in a system
-    /// directory or to a `#pragma once` copy, so only the preprocessor's `-dI` tells it for certain.
-    pub computing: Vec<String>,
 }
 
 struct Header<'a> {
@@ -106,6 +107,15 @@ fn scan(path: &str, bytes: &[u8], times: &mut TimeMacros) -> Result<Directives> 
     Ok(directives)
 }
 
+impl Scanned<'_> {
+    /// The files that take an `#include` from a macro. A depfile hides the name if it led through a link in a system
+    /// directory or to a `#pragma once` copy, so only the preprocessor's `-dI` tells it for certain.
+    pub fn computing(&self) -> impl Iterator<Item = &str> {
+        let files = self.finder.files.iter().zip(&self.directives);
+        files.filter(|(_, directives)| directives.has_computed_include).map(|(file, _)| file.spelt)
+    }
+}
+
 impl Search {
     /// Must come before the compile.
     pub fn begin(source: &str, directories: &[String], flags: &GccFlags, started: SystemTime) -> Self {
@@ -119,22 +129,25 @@ impl Search {
         Self { source, directories, forced, defines, needs_directories, started, listings }
     }
 
-    /// `opened` are the source and its headers. `unnamed` are among them, and were included by generated code. An error
-    /// says why the compile can have no record.
-    pub fn reads(
-        &self,
-        opened: &[String],
-        unnamed: &[String],
-        expanded: &[HeaderName],
-        roots: &Roots,
-    ) -> Result<Found> {
+    /// `opened` are the source and its headers. An error says why the compile can have no record.
+    pub fn scan<'a>(&'a self, opened: &'a [String]) -> Result<Scanned<'a>> {
         let mut times = TimeMacros { named_in: None, pieces: Pieces::of(TIME_MACROS) };
-        let (mut finder, mut scanned) = (Finder::new(self), Vec::new());
+        let (mut finder, mut directives) = (Finder::new(self), Vec::new());
         for spelt in unique([&self.source].into_iter().chain(opened)) {
-            scanned.push((spelt, scan(spelt, &finder.open(spelt)?, &mut times)?));
+            directives.push(scan(spelt, &finder.open(spelt)?, &mut times)?);
         }
         let defines = scan(COMMAND_LINE, &self.defines, &mut times)?;
-        let opened = Vec::from_iter(scanned.iter().map(|(path, directives)| Opened { path, directives }));
+        let timed = times.named_in.or(times.pieces.may_be_pasted().then(|| self.source.clone()));
+        let if_timed = timed.map(|path| never("it uses __DATE__, __TIME__ or __TIMESTAMP__", &path));
+        Ok(Scanned { finder, directives, defines, if_timed })
+    }
+
+    /// `unnamed` are among the opened files, and were included by generated code.
+    pub fn reads(&self, scanned: Scanned, unnamed: &[String], expanded: &[HeaderName], roots: &Roots) -> Result<Reads> {
+        let Scanned { mut finder, directives, defines, .. } = scanned;
+        let opened =
+            finder.files.iter().zip(&directives).map(|(file, directives)| Opened { path: file.spelt, directives });
+        let opened = Vec::from_iter(opened);
         finder.was_read(&self.source)?;
         let lookups = Lookups::of(
             &opened,
@@ -171,14 +184,7 @@ impl Search {
         }
         let needed = self.directories.iter().filter(|_| self.needs_directories);
         reads.questions.extend(needed.map(|directory| Question::Exists(roots.hide(directory))));
-        let timed = times.named_in.or(times.pieces.may_be_pasted().then(|| self.source.clone()));
-        let computing = opened.iter().filter(|file| file.directives.has_computed_include);
-        let computing = computing.map(|file| file.path.to_owned()).collect();
-        Ok(Found {
-            reads,
-            computing,
-            if_timed: timed.map(|path| never("it uses __DATE__, __TIME__ or __TIMESTAMP__", &path)),
-        })
+        Ok(reads)
     }
 
     /// Fails if the file may have been there when the compile started.
@@ -321,8 +327,8 @@ mod tests {
         let started = SystemTime::now() + Duration::from_secs(5);
         let search = Search::begin(&format!("{spelt}/{MAIN}"), &directories, &GccFlags::default(), started);
         let (output, listed) = Preprocessor::run([(&spelt, own), (&toolchain, locked)]).unwrap();
-        match search.reads(&listed, &[], &[], &Roots::default()) {
-            Ok(found) => (output, Some(found.reads)),
+        match search.reads(search.scan(&listed).unwrap(), &[], &[], &Roots::default()) {
+            Ok(reads) => (output, Some(reads)),
             Err(error) => {
                 assert_eq!(error.to_string(), "a macro gives __has_include its argument");
                 (output, None)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::answers::Disk;
-use super::call::Call;
+use super::call::{Call, is_file};
 use super::depfile::with_prerequisite;
 use super::outputs::{Destination, Searcher};
 use super::stats::CallOutcome;
@@ -88,6 +88,15 @@ pub struct Job {
     depfile: Option<(String, Vec<u8>)>,
     /// For the caller, once the compile has ended.
     pub said: Mutex<Said>,
+}
+
+/// The files that messages name with a line. gcc quotes that line, also from a file that only `#line` names.
+fn quoted_files(messages: &str) -> impl Iterator<Item = &str> {
+    messages.lines().filter_map(|line| {
+        let has_number = |at: &usize| line[at + 1..].starts_with(|c: char| c.is_ascii_digit());
+        let end = line.match_indices(':').map(|(at, _)| at).find(has_number)?;
+        line[..end].rsplit("\u{1b}[K").next().filter(|path| is_file(path))
+    })
 }
 
 impl Job {
@@ -215,6 +224,8 @@ impl Job {
 
     pub fn record(&self, made: &Made, trace: Trace) -> Result<TracedRecord> {
         let mut record = TracedRecord { trace, ..TracedRecord::default() };
+        let messages = String::from_utf8_lossy(&made.said.stderr);
+        record.trace.reads.files.extend(quoted_files(&messages).map(|path| self.call.roots.hide(path)));
         let texts = [&made.rules, &made.said.stdout, &made.said.stderr].map(|text| self.call.roots.hide_bytes(text));
         for (name, bytes) in TEXTS.iter().zip(&texts).filter(|(_, bytes)| !bytes.is_empty()) {
             record.outputs.insert(name.to_string(), self.engine.store.put_bytes(bytes)?);

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::call::{ANY_DIRECTORY, Call};
 use super::compiler::Compiler;
 use super::depfile::{for_make, nvccs_rules};
-use super::headers::{Found, Search};
+use super::headers::Search;
 use super::host_compiler::HostCompiler;
 use super::in_place::{HostCall, InPlace, Seen};
 use super::job::{Done, Job, JobRequest, Made, Said};
@@ -75,9 +75,10 @@ pub async fn compile(call: &Arc<Call>, invocation: &Arc<NvccCall>, unit: &NvccUn
             is_object: invocation.extension.is_none_or(|end| end == "o"),
         }],
         depfile: depfile.map(|depfile| {
-            let usual = || Path::new(&unit.output).with_extension("d").display().to_string();
-            let target = depfile.target.clone().map_or_else(|| for_make(unit.output.as_bytes()), String::into_bytes);
-            (depfile.path.clone().unwrap_or_else(usual), target)
+            let ending = |end: &str| Path::new(&unit.output).with_extension(end).display().to_string();
+            let usual = if depfile.has_named_output { unit.output.clone() } else { ending("o") };
+            let target = depfile.target.clone().map_or_else(|| for_make(usual.as_bytes()), String::into_bytes);
+            (depfile.path.clone().unwrap_or_else(|| ending("d")), target)
         }),
         threads: invocation.threads,
     };
@@ -99,6 +100,18 @@ fn host_calls(toolkit: &Toolkit) -> Result<Vec<HostCall<'_>>> {
     phases.map(|phase| HostCall::parse(&phase.argv)).collect()
 }
 
+impl KnownHost {
+    async fn ask(job: &Job, toolkit: &Toolkit, in_place: &InPlace, compiler: &Compiler, source: &str) -> Result<Self> {
+        let (calls, disk, first) = (host_calls(toolkit)?, &job.disk, &toolkit.first);
+        let all: Vec<GccFlags> = calls.iter().map(HostCall::understood).collect::<Result<_>>()?;
+        let start = |program: &Path| in_place.command(program);
+        let mut compiler = HostCompiler::ask(disk, compiler, start, first, &all[0], Language::Cxx).await?;
+        compiler.questions.insert(disk.question_of_program(calls[0].program, first));
+        let search = Search::begin(source, &compiler.directories, &all[0], job.call.started);
+        Ok(Self { compiler, search, records_paths: all.iter().any(GccFlags::records_paths) })
+    }
+}
+
 impl InstalledNvcc {
     async fn new(
         job: Arc<Job>,
@@ -109,7 +122,7 @@ impl InstalledNvcc {
     ) -> Result<Self> {
         let program = host_calls(&toolkit)?.first().ok_or_else(|| failed!("its plan has no preprocessor"))?.program;
         let compiler = Compiler::find(program.as_ref(), &toolkit.first)?;
-        let in_place = InPlace {
+        let mut in_place = InPlace {
             call: job.call.clone(),
             program: compiler.path.clone(),
             variables: toolkit.script.variables.clone(),
@@ -119,10 +132,10 @@ impl InstalledNvcc {
             module,
             seen: Arc::default(),
         };
-        let mut site =
-            Self { job, invocation, source, toolkit, in_place, host: Err(failed!("gcc has not been asked")) };
-        site.host = site.know_host(&compiler).await;
-        (site.in_place.is_known, site.in_place.directories) = (site.host.is_ok(), site.directories_to_hide());
+        let host = KnownHost::ask(&job, &toolkit, &in_place, &compiler, &source).await;
+        in_place.is_known = host.is_ok();
+        let mut site = Self { job, invocation, source, toolkit, in_place, host };
+        site.in_place.directories = site.directories_to_hide();
         Ok(site)
     }
 
@@ -133,17 +146,6 @@ impl InstalledNvcc {
             .phases
             .iter()
             .any(|phase| phase.kind == PhaseKind::Cicc && phase.kind.records_lines(&phase.argv))
-    }
-
-    async fn know_host(&self, compiler: &Compiler) -> Result<KnownHost> {
-        let (inputs, calls) = (&self.in_place, host_calls(&self.toolkit)?);
-        let all: Vec<GccFlags> = calls.iter().map(HostCall::understood).collect::<Result<_>>()?;
-        let (disk, first) = (&self.job.disk, &self.toolkit.first);
-        let mut compiler =
-            HostCompiler::ask(disk, compiler, |program| inputs.command(program), first, &all[0], Language::Cxx).await?;
-        compiler.questions.insert(disk.question_of_program(calls[0].program, first));
-        let search = Search::begin(&self.source, &compiler.directories, &all[0], self.job.call.started);
-        Ok(KnownHost { compiler, search, records_paths: all.iter().any(GccFlags::records_paths) })
     }
 
     /// The directories whose names the device code need not see.
@@ -218,16 +220,16 @@ impl InstalledNvcc {
             return Err(obstacle);
         }
         let (Job { call, engine, label, .. }, mut expanded) = (&*self.job, Vec::new());
-        let mut found = host.search.reads(&seen.opened, &seen.unnamed, &[], &call.roots)?;
+        let mut scanned = host.search.scan(&seen.opened)?;
         // Thrust builds many names, and none leads through a link.
-        if !found.computing.iter().all(|path| self.toolkit.holds(path)) {
+        if !self.toolkit.holds_all(scanned.computing()) {
             for phase in self.toolkit.script.phases.iter().filter(|phase| phase.kind == PhaseKind::Preprocess) {
                 let (label, host_call) = (label.with(phase.kind.name(), ""), HostCall::parse(&phase.argv)?);
                 expanded.extend(self.in_place.includes(task, engine, &label, host_call, &self.source).await?);
             }
-            found = host.search.reads(&seen.opened, &seen.unnamed, &expanded, &call.roots)?;
         }
-        let Found { mut reads, if_timed, .. } = found;
+        let if_timed = scanned.if_timed.take();
+        let mut reads = host.search.reads(scanned, &seen.unnamed, &expanded, &call.roots)?;
         reads.questions.extend(seen.text.questions(if_timed)?);
         reads.questions.extend(
             self.toolkit.questions.iter().cloned().chain(host.compiler.questions.clone()).chain(seen.questions),

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -13,6 +15,10 @@ const LARGE: i64 = 32 << 10;
 
 /// A file's device and number.
 pub type Inode = (u64, u64);
+
+pub fn inode(path: impl AsRef<Path>) -> Option<Inode> {
+    path.as_ref().metadata().ok().map(|found| (found.dev(), found.ino()))
+}
 
 /// gcc passes over a directory, unless it may hold precompiled headers. It fails on a name that it cannot look up.
 pub fn find(directory: impl AsFd, name: &str) -> Option<Inode> {

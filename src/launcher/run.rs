@@ -11,7 +11,7 @@ use super::job::{Done, Said};
 use super::stats::{CallOutcome, Stats};
 use super::{gcc, nvcc};
 use crate::base::os::keeper;
-use crate::base::{Result, ui};
+use crate::base::{Result, files, ui};
 use crate::compiler::Dialect;
 use crate::compiler::gcc::{GCC, GccCall, GccFlags};
 use crate::compiler::nvcc::{FLAG_VARIABLES, NVCC, NvccCall, has_placeholder, has_plain_quotes};
@@ -64,10 +64,8 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &Arc<NvccCall>) -> Result<Done> 
     Ok(all)
 }
 
-/// A pipe can be read only once, and that is for the compiler to do.
 fn read_arguments(path: &str, reader: &Dialect) -> Result<Option<String>> {
-    let text = is_file(path).then(|| std::fs::read_to_string(path).ok()).flatten();
-    Ok(text.filter(|text| !reader.is_nvidias() || has_plain_quotes(text)))
+    Ok(files::read_arguments(path).filter(|text| !reader.is_nvidias() || has_plain_quotes(text)))
 }
 
 impl Launch {
@@ -108,8 +106,7 @@ impl Launch {
             }
             Arguments::Nvcc(invocation) => {
                 let sources: Vec<&str> = invocation.sources().collect();
-                let may_move =
-                    !GccFlags { args: NVCC.flatten(invocation.flags.words(), &mut |_, _| Ok(None))? }.has_coverage();
+                let may_move = !GccFlags { args: NVCC.parse_all(invocation.flags.words()) }.has_coverage();
                 let call = Call::new(surroundings, self.compiler, &invocation.flags.words(), &sources, may_move)?;
                 run_nvcc(&Arc::new(call), &Arc::new(invocation)).await
             }

@@ -118,13 +118,13 @@ impl Toolkit {
         self.script.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
     }
 
-    /// Whether a header is in one of the include directories that nvcc adds.
-    pub fn holds(&self, header: &str) -> bool {
+    /// Whether the headers are in the include directories that nvcc adds.
+    pub fn holds_all<'a>(&self, mut headers: impl Iterator<Item = &'a str>) -> bool {
         let added = ["INCLUDES", "SYSTEM_INCLUDES"].map(|name| self.variable(name).unwrap_or_default()).join(" ");
         let (added, real) =
             (GCC.parse(shlex::split(&added).unwrap_or_default()), |path: &str| std::fs::canonicalize(path).ok());
-        let mut directories = added.with(Effects::SEARCHES).filter_map(|arg| real(&arg.value));
-        real(header).is_some_and(|header| directories.any(|directory| header.starts_with(directory)))
+        let directories = Vec::from_iter(added.with(Effects::SEARCHES).filter_map(|arg| real(&arg.value)));
+        headers.all(|header| real(header).is_some_and(|header| directories.iter().any(|one| header.starts_with(one))))
     }
 
     /// What a program needs of the environment that nvcc would give it.

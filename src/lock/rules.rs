@@ -4,7 +4,9 @@ use super::clash::{Fit, Stage, clash};
 use super::drivers::OldestDriver;
 use super::format::{Drivers, Resolution};
 use crate::base::{Error, Origin, Platform, Result, Spanned, Version, VersionReq, list};
-use crate::config::{Backend, Config, Library, Source, undated};
+use crate::compiler::Effects;
+use crate::compiler::nvcc::NVCC;
+use crate::config::{Backend, Config, Library, Source, Target, undated};
 use crate::cuda::{Arches, Capability, CapabilityList, Code, GpuSets, Redist, Suffix, Tables};
 
 /// A configuration, on one pair of platforms.
@@ -17,6 +19,12 @@ pub struct LockRequest<'a> {
     pub build: Platform,
     /// What the words of capability lists mean, if not what the configuration says.
     pub gpus: Option<&'a GpuSets>,
+}
+
+/// Whether this CUDA's toolchain is to have `tileiras`, which takes 110 MB and serves only tile kernels.
+pub fn wants_tileiras(config: &Config, cuda: &Version) -> bool {
+    let has_flag = |target: &Target| NVCC.parse(target.nvcc_flags.iter().map(|flag| &flag.value)).has(Effects::TILES);
+    config.tile.unwrap_or_else(|| config.targets.values().any(has_flag)) && *cuda >= Version::leading("13.1")
 }
 
 /// Identifies a library's source in the lock. A pin is reused only while this is unchanged.

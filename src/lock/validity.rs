@@ -3,7 +3,7 @@
 
 use super::drivers::OldestDriver;
 use super::format::{Component, FILE, Resolution};
-use super::rules::{LockRequest, library_request};
+use super::rules::{LockRequest, library_request, wants_tileiras};
 use super::sources;
 use crate::base::{Error, Result, Version, VersionReq, list};
 use crate::config::{Config, InputRange, Library, Source, Subject};
@@ -57,7 +57,7 @@ impl LockRequest<'_> {
             && !locked.is_stale
             && locked.exclude_newer == config.exclude_newer.map(|date| date.to_string())
             && config.cuda.allows(&locked.cuda)
-            && (has_tileiras || !config.wants_tileiras(&locked.cuda))
+            && (has_tileiras || !wants_tileiras(config, &locked.cuda))
             && config.libraries.iter().all(has_library)
             && (config.torch().is_none() || locked.torch.is_some())
             && self

@@ -75,7 +75,14 @@ pub fn of(dialect: &Dialect, flags: &[String], read: Reader) -> Result<FlagUse> 
         found.reads.files.insert(path.clone());
         Ok(Some(if seen.insert(path) { String::from_utf8_lossy(&bytes).into_owned() } else { String::new() }))
     })?;
-    args.iter().for_each(|arg| note(arg, &mut found));
+    let mut prefix = "";
+    for arg in args.iter() {
+        match arg.name() {
+            "-iprefix" => prefix = &arg.value,
+            "-iwithprefix" => found.reads.directories.extend(declared(&format!("{prefix}{}", arg.value))),
+            _ => note(arg, &mut found),
+        }
+    }
     Ok(FlagUse {
         words: args.words(),
         writes_files: args.has(Effects::WRITES),
@@ -142,6 +149,8 @@ mod tests {
         let found = used("-iquote project/q -Wp,-Iinputs/x/inc -isystem /opt -include a.h --imacros=project/b.h");
         assert_eq!(Vec::from_iter(found.reads.directories), ["inputs/x/inc", "project/q"]);
         assert_eq!(Vec::from_iter(found.forced_includes), ["a.h", "project/b.h"]);
+        let found = used("-iwithprefix x -iprefix project/ -iwithprefixbefore a --include-with-prefix=b");
+        assert_eq!(Vec::from_iter(found.reads.directories), ["project/a", "project/b"]);
         let flags = strings!["--pre-include=a.h,b.h", "-Xcompiler", "-iquote,project/q"];
         let found = of(&NVCC, &flags, &|_| Ok(None)).unwrap();
         assert_eq!(Vec::from_iter(found.forced_includes), ["a.h", "b.h"]);
@@ -163,6 +172,7 @@ mod tests {
         assert_eq!(["-O2 -ansi -g", "-fprofile-generate"].map(effects), [(false, false); 2]);
         assert_eq!(["--coverage", "-gsplit-dwarf"].map(effects), [(true, true); 2]);
         assert_eq!(["-Wl,-Map,m", "-Wa,-adhln=l", "-gsplit-dwarf -fprofile-use"].map(effects), [(true, false); 3]);
+        assert!(of(&NVCC, &strings!["-Xcompiler=-gsplit-dwarf"], &|_| Ok(None)).unwrap().records_output_path);
         let is_whole = |line| of(&NVCC, &shlex::split(line).unwrap(), &|_| Ok(None)).unwrap().needs_whole_nvcc;
         let lines = ["--keep", "-fdevice-time-trace=-", "-Xcompiler -save-temps", "--keep-device-functions"];
         assert_eq!(lines.map(is_whole), [true, true, false, false]);

@@ -139,7 +139,7 @@ impl Link {
         inputs.sort_by(|a, b| a.path.cmp(&b.path));
         inputs.dedup_by(|a, b| a.path == b.path);
 
-        let mut flags = if is_archive { Vec::new() } else { runtimes::link_flags(target, dependencies)? };
+        let mut flags = if is_archive { Vec::new() } else { runtimes::link_flags(target, dependencies) };
         for part in &parts {
             flags.extend(part.link_flags.iter().map(|flag| relocated(flag, part, &inputs)));
         }

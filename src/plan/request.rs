@@ -10,10 +10,10 @@ use super::steps::{Planner, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
 use crate::base::{Digest, Facts, Result};
-use crate::compiler::PhaseKind;
 use crate::compiler::gcc::{self, GCC};
 use crate::compiler::nvcc::{Arch, DEFINES, INCLUDES, NVCC, Names, SOURCE, STEM, Script, has_placeholder, set_value};
 use crate::compiler::text::{Distinction, source_tokens};
+use crate::compiler::{Args, PhaseKind, Reader};
 use crate::cuda::Tested;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
 use crate::includes::spliced;
@@ -170,10 +170,11 @@ impl CompileRequest {
     }
 
     /// The flags that tell an editor how to read the source.
-    pub fn language_flags(&self) -> Vec<String> {
+    pub fn language_flags(&self, read: Reader) -> Result<Args> {
         let CompileOptions { defines, includes, flags, .. } = self.options();
         let defines = defines.iter().filter(|flag| !TIMESTAMP.contains(&flag.as_str()));
-        defines.chain(includes).chain(&flags.words).cloned().collect()
+        let dialect = if self.device_code().is_some() { &NVCC } else { &GCC };
+        Ok(Args([GCC.parse(defines.chain(includes)).0, dialect.flatten(&flags.words, read)?.0].concat()))
     }
 
     /// nvcc's arguments, with placeholders for the source, the defines and the include path.

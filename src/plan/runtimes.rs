@@ -1,6 +1,6 @@
 //! gcc's libraries that a flag calls for, such as those of the sanitizers and of OpenMP.
 
-use crate::base::{Result, unique};
+use crate::base::unique;
 use crate::compiler::gcc::GCC;
 use crate::compiler::nvcc::NVCC;
 use crate::compiler::{Arg, Effects};
@@ -33,16 +33,13 @@ pub fn is_gccs(library: &str) -> bool {
     is_sanitizer(library) || LOADED.iter().any(|(known, _)| *known == library)
 }
 
-fn compile_flags(target: &Target) -> Result<Vec<Arg>> {
-    let mut all = Vec::new();
-    for (dialect, flags) in [(&NVCC, &target.nvcc_flags), (&GCC, &target.cxx_flags), (&GCC, &target.c_flags)] {
-        all.extend(dialect.flatten(flags.iter().map(|flag| &flag.value), &mut |_, _| Ok(None))?.0);
-    }
-    Ok(all)
+fn compile_flags(target: &Target) -> impl Iterator<Item = Arg> {
+    let all = [(&NVCC, &target.nvcc_flags), (&GCC, &target.cxx_flags), (&GCC, &target.c_flags)];
+    all.into_iter().flat_map(|(dialect, flags)| dialect.parse_all(flags.iter().map(|flag| &flag.value)).0)
 }
 
 /// The compile flags that a link must repeat. A sanitizer must be in the program even if only a shared library has it.
-pub fn link_flags(target: &Target, dependencies: &Dependencies) -> Result<Vec<String>> {
+pub fn link_flags(target: &Target, dependencies: &Dependencies) -> Vec<String> {
     // An extension uses the OpenMP that torch has loaded, and a second one would ignore torch's settings.
     let has_torchs = target.extension.is_some() && dependencies.libraries.iter().any(|name| name == TORCH);
     let mut flags = Vec::new();
@@ -53,9 +50,9 @@ pub fn link_flags(target: &Target, dependencies: &Dependencies) -> Result<Vec<St
                 && (is_inside || arg.is(&["-fsanitize="]))
                 && !(has_torchs && arg.is(&["-fopenmp"]))
         };
-        flags.extend(compile_flags(one)?.into_iter().filter(is_needed).flat_map(|arg| arg.words));
+        flags.extend(compile_flags(one).filter(is_needed).flat_map(|arg| arg.words));
     }
-    Ok(unique(flags))
+    unique(flags)
 }
 
 /// The libraries that these link flags make a program load.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::build::{Build, Session};
 use super::request::BuildRequest;
-use crate::base::Result;
+use crate::base::{Result, files};
 use crate::compile::KnownStep;
+use crate::compiler::{Args, Effects};
 use crate::config::{TORCH, Target};
 use crate::exec::Engine;
 use crate::lock::Lock;
@@ -31,14 +32,14 @@ pub async fn step_graph(
     engine.schedule(false, async |task| build.known_steps(task, &targets, false).await).await
 }
 
-/// Each source on disk, with the flags that say how to read it. `top` is a prefix that holds the locked libraries
+/// Each source on disk, whether it is CUDA, and the flags that say how to read it. `top` is a prefix that holds the locked libraries
 /// and Python, though not torch's own headers.
 pub async fn source_flags(
     engine: &Arc<Engine>,
     lock: &Arc<Lock>,
     setup: &Arc<Setup>,
     top: &Path,
-) -> Result<BTreeMap<PathBuf, Vec<String>>> {
+) -> Result<BTreeMap<PathBuf, (bool, Args)>> {
     let targets = setup.select(&Vec::from_iter(setup.config.targets.keys().cloned()))?;
     let build = open(engine, lock, setup, &targets).await?;
     let (commands, compiled): (Vec<&Target>, Vec<&Target>) = targets.iter().partition(|one| one.command.is_some());
@@ -59,19 +60,17 @@ pub async fn source_flags(
     }
     places.extend(build.toolchain.python.iter().map(|(_, headers)| (headers.mount.path.as_str(), top)));
     places.extend(build.toolchain.libraries.values().map(|library| (library.mount.path.as_str(), top)));
-    let on_disk = |flag: String| {
-        let (option, path) = flag.split_at(if flag.starts_with("-I") { 2 } else { 0 });
+    let on_disk = |path: &str| {
         let moved =
             places.iter().find_map(|(inside, folder)| Some(folder.join(Path::new(path).strip_prefix(inside).ok()?)));
-        moved.map_or(flag.clone(), |path| format!("{option}{}", path.display()))
+        moved.map_or(path.to_owned(), |path| path.display().to_string())
     };
+    let has_path = Effects::SEARCHES | Effects::INCLUDES;
     let mut sources = BTreeMap::new();
     for request in plans.iter().flat_map(|plan| &plan.units).map(|unit| &unit.request) {
-        let mut flags: Vec<String> = request.language_flags().into_iter().map(on_disk).collect();
-        if request.device_code().is_some() {
-            flags.extend(strings!["-x", "cu"]);
-        }
-        sources.insert(request.source.on_disk.clone(), flags);
+        let flags = request.language_flags(&mut |path, _| Ok(files::read_arguments(&on_disk(path))))?;
+        let flags = flags.0.into_iter().map(|arg| if arg.has(has_path) { arg.with_values(on_disk) } else { arg });
+        sources.insert(request.source.on_disk.clone(), (request.device_code().is_some(), flags.collect()));
     }
     Ok(sources)
 }

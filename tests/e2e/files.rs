@@ -67,6 +67,16 @@ fn pragma_once_knows_a_header_by_any_link() {
 }
 
 #[test]
+fn a_directory_that_a_prefix_adds_can_shadow_a_system_header() {
+    let project = Project::with("12.9", "8.0", "[targets.p]\nkind = 'executable'\nsources = ['src/main.c']\n");
+    project.add_to_manifest("c-flags = ['-iprefix', 'project/', '-iwithprefixbefore', 'own']\n");
+    project.write("src/main.c", "#include <errno.h>\nint main(void) { return EPERM; }");
+    project.run(&["run"]).fails(1, &["Finished"]);
+    project.write("own/errno.h", "#define EPERM 7");
+    project.run(&["run"]).fails(7, &["Finished"]);
+}
+
+#[test]
 fn a_cuda_source_follows_response_files_and_incbin() {
     let source =
         "extern \"C\" char data; asm(\".data\\ndata: .incbin \\\"d.bin\\\"\\n.text\"); int main() { return data + N; }";

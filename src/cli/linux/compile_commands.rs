@@ -33,21 +33,21 @@ impl CompileCommands {
         let (lock, setup) = context.setup().await?;
         let (lock, setup) = (Arc::new(lock), Arc::new(setup));
         let (root, top) = (&setup.config.root, super::develop::prefix(context, &lock, &setup, false).await?);
+        let clang = Clang::new(&top, setup.resolution.slot.platform)?;
         let entries: Vec<Entry> = match &self.from {
             Some(path) => {
                 let text = Text::read(path, &path.display().to_string())?;
-                serde_json::from_str(&text.body).map_err(|error| {
+                let given: Vec<Entry> = serde_json::from_str(&text.body).map_err(|error| {
                     invalid!("this is not a compilation database").at(&text.line(error.line()), error.to_string())
-                })?
+                })?;
+                given.into_iter().map(|entry| clang.translate(entry)).collect::<Result<_>>()?
             }
             None => {
                 let engine = Engine::new(context.fetcher()?.clone(), root, Options::default());
-                let entry = |(file, arguments)| Entry { directory: root.clone(), file, arguments, command: None };
+                let entry = |(file, (is_cuda, flags))| clang.entry(root.clone(), file, is_cuda, &flags);
                 source_flags(&engine, &lock, &setup, &top).await?.into_iter().map(entry).collect()
             }
         };
-        let clang = Clang::new(&top, setup.resolution.slot.platform)?;
-        let entries: Vec<Entry> = entries.into_iter().map(|entry| clang.translate(entry)).collect::<Result<_>>()?;
         if context.global.json {
             return ui::json(&entries);
         }

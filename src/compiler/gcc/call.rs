@@ -84,9 +84,7 @@ impl GccCall {
         if args.with(Effects::MODE).any(|arg| arg.has(Effects::UNCACHED)) {
             return Err(failed!("it only preprocesses"));
         }
-        if let Some(arg) = args.iter().find(|arg| arg.lacks_value) {
-            return Err(failed!("{} has no value", arg.spelt_name()));
-        }
+        args.require_values()?;
         if !args.has(Effects::MODE) {
             let why = if sources.is_empty() { "it names no source" } else { "it does not stop at an object" };
             return Err(failed!("{why}"));

@@ -26,7 +26,10 @@ pub static GCC: Dialect = Dialect {
         "-I" "--include-directory": Joined, PREPROCESSOR | SEARCHES;
         "-isystem": Joined, PREPROCESSOR | SEARCHES;
         "-iquote": Joined, PREPROCESSOR | SEARCHES;
-        "-idirafter": Joined, PREPROCESSOR | SEARCHES;
+        "-idirafter" "--include-directory-after": Joined, PREPROCESSOR | SEARCHES;
+        "-iprefix" "--include-prefix": Joined, UNCACHED;
+        "-iwithprefix" "-iwithprefixbefore" "--include-with-prefix" "--include-with-prefix-after"
+            "--include-with-prefix-before": Joined, UNCACHED;
         "-include" "--include": Joined, PREPROCESSOR | INCLUDES;
         "-imacros" "--imacros": Joined, INCLUDES;
         "-isysroot": Joined, SYSROOT;

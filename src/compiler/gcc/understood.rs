@@ -32,9 +32,7 @@ fn is_understood(arg: &Arg, is_file: &dyn Fn(&str) -> bool) -> bool {
 
 impl GccFlags {
     pub fn new(args: Args, is_file: &dyn Fn(&str) -> bool) -> Result<Self> {
-        if let Some(arg) = args.iter().find(|arg| arg.lacks_value) {
-            return Err(failed!("{} has no value", arg.spelt_name()));
-        }
+        args.require_values()?;
         // With no map, gcc finds modules by their names.
         let is_half = args.has_any(&["-fmodules-ts"]) != args.has_any(&["-fmodule-mapper="]);
         let is_bad = |arg: &&Arg| !is_understood(arg, is_file) || is_half && arg.name().starts_with("-fmodule");

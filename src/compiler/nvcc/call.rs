@@ -20,6 +20,8 @@ pub struct NvccUnit {
 pub struct NvccDepfile {
     pub path: Option<String>,
     pub target: Option<String>,
+    /// Without `-o`, the usual target is an object whatever the output is.
+    pub has_named_output: bool,
     /// Whether system headers are listed.
     pub system: bool,
     /// Whether each header gets an empty rule.
@@ -59,13 +61,11 @@ fn refuse_foreign(args: &Args) -> Result<()> {
     for arg in args.iter() {
         if arg.has(Effects::UNCACHED) || arg.words == ["-"] {
             return Err(failed!("it has {}", arg.spelt_name()));
-        } else if arg.lacks_value {
-            return Err(failed!("{} has no value", arg.spelt_name()));
         } else if arg.has(Effects::OPTIONS_FILE) {
             return Err(failed!("an options file is not understood"));
         }
     }
-    Ok(())
+    args.require_values()
 }
 
 fn extension(args: &Args) -> Result<Option<&'static str>> {
@@ -82,6 +82,7 @@ fn depfile(args: &Args) -> Result<Option<NvccDepfile>> {
         Some(kind) => Ok(Some(NvccDepfile {
             path: args.last("-MF").map(str::to_owned),
             target: args.last("-MT").map(str::to_owned),
+            has_named_output: args.has_any(&["-o"]),
             system: kind.is(&["-MD"]),
             phony: args.has_any(&["-MP"]),
         })),

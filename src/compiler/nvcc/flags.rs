@@ -139,8 +139,8 @@ pub static NVCC: Dialect = Dialect {
         "-fdevice-sanitize" "--fdevice-sanitize": Value;
         "-dQ" "--version-ident": Value;
 
-        "-enable-tile" "--enable-tile": Nothing;
-        "-tile-only" "--tile-only": Nothing;
+        "-enable-tile" "--enable-tile": Nothing, TILES;
+        "-tile-only" "--tile-only": Nothing, TILES;
         "-simt-only" "--simt-only": Nothing;
         "-objtemp" "--objdir-as-tempdir": Nothing;
         "-allow-unsupported-compiler" "--allow-unsupported-compiler": Nothing;

@@ -5,10 +5,10 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Platform, Result};
+use crate::base::{Platform, Result, files};
 use crate::compiler::gcc::{GCC, SearchPaths};
 use crate::compiler::nvcc::NVCC;
-use crate::compiler::{Arg, Dialect, Language};
+use crate::compiler::{Arg, Args, Effects, Language};
 use crate::toolchain::for_develop::{FOR_CLANG, HOME};
 
 #[derive(Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Whether `Clang::translate` made it.
+    /// Whether `Clang` made it.
     pub fn is_translated(&self) -> bool {
         let has_home = |flag: &String| flag.starts_with("-isystem") && flag.ends_with(&format!("/{HOME}/include/cccl"));
         self.arguments.first().is_some_and(|program| program.starts_with("clang"))
@@ -36,16 +36,19 @@ pub struct Clang {
     standard_library: Vec<String>,
 }
 
-/// The flags that affect parsing, as clang spells them.
-fn kept_flags(dialect: &Dialect, arguments: Vec<String>, folder: &Path) -> Result<Vec<String>> {
-    let args = dialect.flatten(arguments, &mut |path, _| Ok(std::fs::read_to_string(folder.join(path)).ok()))?;
-    let for_clang = |arg: &Arg| match arg.name() {
-        "-D" | "-U" => vec![format!("{}{}", arg.name(), arg.value)],
-        "-I" | "-isystem" | "-include" => arg.values().map(|path| format!("{}{path}", arg.name())).collect(),
+/// A flag that affects parsing, as clang spells it.
+fn for_clang(arg: &Arg) -> Vec<String> {
+    match arg.name() {
         "-std" => vec![format!("-std={}", arg.value)],
+        // nvcc does not split these.
+        "-D" if arg.has(Effects::LIST) && arg.value.contains(['"', '\\']) => {
+            vec![format!("-D{}", arg.value.replace("\\,", ","))]
+        }
+        name if arg.is(&["-D", "-U"]) || arg.has(Effects::SEARCHES | Effects::INCLUDES) => {
+            arg.values().map(|value| format!("{name}{value}")).collect()
+        }
         _ => Vec::new(),
-    };
-    Ok(args.iter().flat_map(for_clang).collect())
+    }
 }
 
 impl Clang {
@@ -75,19 +78,26 @@ impl Clang {
 
     pub fn translate(&self, entry: Entry) -> Result<Entry> {
         let given = entry.command.as_deref().and_then(shlex::split).unwrap_or(entry.arguments);
-        let language = Language::of(&entry.file.to_string_lossy());
-        let is_cuda = language == Some(Language::Cuda) || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name());
+        let is_cuda = Language::of(&entry.file.to_string_lossy()) == Some(Language::Cuda)
+            || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name());
         let calls_nvcc = given.iter().take(2).any(|program| program.ends_with("nvcc"));
+        let dialect = if is_cuda || calls_nvcc { &NVCC } else { &GCC };
+        let read = |path: &str| files::read_arguments(&entry.directory.join(path).to_string_lossy());
+        let flags = dialect.flatten(given, &mut |path, _| Ok(read(path)))?;
+        Ok(self.entry(entry.directory, entry.file, is_cuda, &flags))
+    }
+
+    pub fn entry(&self, directory: PathBuf, file: PathBuf, is_cuda: bool, flags: &Args) -> Entry {
         let cxx = [strings!["clang++", "-nostdinc++"], self.standard_library.clone()].concat();
-        let is_c = !is_cuda && language == Some(Language::C);
+        let is_c = !is_cuda && Language::of(&file.to_string_lossy()) == Some(Language::C);
         let mut arguments = if is_c { strings!["clang"] } else { cxx };
         if is_cuda {
             arguments.extend(strings!["-xcuda", "--cuda-host-only", "-nocudalib", "--no-cuda-version-check"]);
             arguments.extend([format!("--cuda-path={}", self.home), format!("-idirafter{}/{FOR_CLANG}", self.home)]);
             arguments.extend(strings!["-Wno-unknown-cuda-version", "-std=c++17"]);
         }
-        arguments.extend(kept_flags(if is_cuda || calls_nvcc { &NVCC } else { &GCC }, given, &entry.directory)?);
-        arguments.extend(self.target.iter().cloned().chain(strings!["-c", entry.file.display()]));
-        Ok(Entry { arguments, command: None, ..entry })
+        arguments.extend(flags.iter().flat_map(for_clang));
+        arguments.extend(self.target.iter().cloned().chain(strings!["-c", file.display()]));
+        Entry { directory, file, arguments, command: None }
     }
 }

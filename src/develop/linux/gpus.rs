@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build_folder;
 use super::builds::is_first_in_this_build;
+use crate::base::files::read_arguments;
 use crate::base::{Result, list, ui};
 use crate::compiler::Effects;
 use crate::compiler::nvcc::{Codes, FLAG_VARIABLES, NvccArguments};
@@ -26,15 +27,10 @@ fn variable(name: &str) -> NvccArguments {
     NvccArguments::read(std::env::var(name).unwrap_or_default().split_whitespace())
 }
 
-/// A pipe can be read only once, and that is for nvcc to do.
-pub(super) fn read_options(path: &str) -> Option<String> {
-    Path::new(path).is_file().then(|| std::fs::read_to_string(path).ok())?
-}
-
 /// All that nvcc will see.
 fn with_variables(arguments: &[OsString]) -> NvccArguments {
     let [before, after] = FLAG_VARIABLES.map(|name| variable(name).into_words());
-    NvccArguments::read([&before, arguments, &after].concat()).expanded(read_options)
+    NvccArguments::read([&before, arguments, &after].concat()).expanded(read_arguments)
 }
 
 fn is_native_without_gpu(flags: &NvccArguments) -> bool {
@@ -86,7 +82,7 @@ impl Gpus {
         let is_probe = all.args.inputs().any(|input| build_folder::is_probe(&here.join(input)));
         let is_outdated = build_folder::is_outdated(&here, &self.gencode.join(" "));
         let completed = if is_native_without_gpu(&all) {
-            self.added_to(if own.is_native() { own } else { own.expanded(read_options) }.without_native(), &all)
+            self.added_to(if own.is_native() { own } else { own.expanded(read_arguments) }.without_native(), &all)
         } else if !all.args.has(Effects::ARCHITECTURE) {
             self.added_to(own, &all)
         } else if is_outdated && !is_probe && !self.agrees_with(&all.codes()) {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::build_folder::AFRESH;
-use super::gpus::{Gpus, read_options};
+use super::gpus::Gpus;
 use crate::base::{Digest, Result, files};
 use crate::compiler::gcc::GCC;
 use crate::compiler::nvcc::{NVCC, NvccArguments};
@@ -67,7 +67,7 @@ fn may_find_precompiled_header(args: &Args) -> bool {
 
 /// Older Mesons have ninja read a depfile beside each object, and never ask nvcc for it.
 fn mesons_depfile(arguments: &[OsString]) -> Option<String> {
-    let call = NvccArguments::read(arguments).expanded(read_options);
+    let call = NvccArguments::read(arguments).expanded(files::read_arguments);
     let object = call.args.last("-o").filter(|object| object.contains(".p/") && Path::new("meson-private").is_dir())?;
     let depfile = (call.args.has_any(&["-c"]) && call.cuda_source().is_some()).then(|| format!("{object}.d"));
     depfile.filter(|_| !call.args.has(Effects::DEPFILE))
@@ -117,7 +117,7 @@ impl Guard {
         // nvcc would split the path at a comma.
         let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
         let (dialect, words) = (if compiler.is_nvcc() { &NVCC } else { &GCC }, arguments.iter());
-        let args = dialect.flatten(words.map(|word| word.to_string_lossy()), &mut |_, _| Ok(None)).unwrap_or_default();
+        let args = dialect.parse_all(words.map(|word| word.to_string_lossy()));
         match can_include && args.has(Effects::DEPFILE) && (compiler.is_nvcc() || !may_find_precompiled_header(&args)) {
             true => vec!["-include".into(), stamp.into()],
             false => Vec::new(),

@@ -69,7 +69,7 @@ impl PackageSource for CondaForge {
         if platform != Platform::Windows {
             specs.push(format!("cuda-driver-dev_{target}"));
         }
-        if query.request.config.wants_tileiras(&toolkit.cuda) {
+        if query.wants_tileiras(toolkit) {
             specs.push(TILEIRAS.to_owned());
         }
         specs.extend(same_release(toolkit));

@@ -149,7 +149,7 @@ impl PackageSource for Nvidia {
         let programs = manifest.packages(&query.programs(&PROGRAMS, TILEIRAS, toolkit), runs_on, &toolkit.cuda)?;
         // A lock that lacks it would be out of date for ever.
         let has_tileiras = |programs: &Vec<Package>| programs.iter().any(|one| one.name == TILEIRAS);
-        let programs = programs.filter(|all| has_tileiras(all) == request.config.wants_tileiras(&toolkit.cuda));
+        let programs = programs.filter(|all| has_tileiras(all) == query.wants_tileiras(toolkit));
         let headers = manifest.packages(&HEADERS, toolkit.redist, &toolkit.cuda)?;
         Ok(programs.zip(headers).map(|(programs, headers)| {
             (Supply::of([programs, headers.clone()].concat()), Supply::of(headers[..1].to_vec()))

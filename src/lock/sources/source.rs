@@ -9,6 +9,7 @@ use crate::fetch::{Fetcher, Package};
 use crate::lock::LockRequest;
 use crate::lock::pins::Pins;
 use crate::lock::requirement::Requirement;
+use crate::lock::rules::wants_tileiras;
 use crate::lock::solve::Index;
 
 /// The context of a lookup.
@@ -110,9 +111,13 @@ impl<'a> Query<'a> {
         LockRequest { gpus: self.held.filter(|_| self.pins.has_cuda(cuda)), ..self.request }
     }
 
+    pub fn wants_tileiras(&self, toolkit: &ChosenToolkit) -> bool {
+        wants_tileiras(self.request.config, &toolkit.cuda)
+    }
+
     /// A source's packages of the programs that nvcc runs.
     pub fn programs<'n>(&self, usual: &[&'n str], tileiras: &'n str, toolkit: &ChosenToolkit) -> Vec<&'n str> {
-        usual.iter().copied().chain(self.request.config.wants_tileiras(&toolkit.cuda).then_some(tileiras)).collect()
+        usual.iter().copied().chain(self.wants_tileiras(toolkit).then_some(tileiras)).collect()
     }
 
     /// Newest first. A pinned version counts, even if the index has dropped it.
