@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{memchr, memchr_iter, memchr2_iter, memmem, memrchr};
 
 use crate::base::replaced;
-use crate::compiler::text::{TokenKind, tokens};
+use crate::compiler::text::{TokenKind, line_length, tokens};
 use crate::store::Reads;
 
 /// Notes and logs come and go beside the sources. They answer a `__has_include` only if a macro spells their extension.
@@ -118,11 +118,17 @@ pub fn spliced(bytes: &[u8]) -> Vec<u8> {
     joined
 }
 
-/// Each line, with where it ends. The toolchain's headers are megabytes, for which `str::split` is too slow.
-fn lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
-    let mut start = 0;
-    let ends = memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
-    ends.map(move |end| (&text[std::mem::replace(&mut start, end + 1)..end], end))
+/// The lines that hold one of these places, each with where it ends. The toolchain's headers are megabytes, so the other
+/// lines are not looked at.
+fn lines_at(text: &str, places: impl Iterator<Item = usize>) -> impl Iterator<Item = (&str, usize)> {
+    let (bytes, mut end) = (text.as_bytes(), 0);
+    places.filter_map(move |at| {
+        if at < end {
+            return None;
+        }
+        end = at + line_length(&bytes[at..]);
+        Some((&text[memrchr(b'\n', &bytes[..at]).map_or(0, |before| before + 1)..end], end))
+    })
 }
 
 /// What follows the `#` of a directive. The line may start inside a comment.
@@ -131,7 +137,7 @@ fn after_hash(line: &str) -> Option<&str> {
         let text = after_comments(text);
         text.strip_prefix('#').or_else(|| text.strip_prefix("%:"))
     }
-    at_start(line).or_else(|| line.contains(['#', '%']).then(|| at_start(line.split_once("*/")?.1))?)
+    at_start(line).or_else(|| at_start(line.split_once("*/")?.1))
 }
 
 /// The first line of `text`, less its comments, which may carry it on over several more.
@@ -161,19 +167,15 @@ impl Directives {
         let joined = spliced(bytes);
         let text = String::from_utf8_lossy(&joined);
         let (text, mut found) = (text.trim_start_matches('\u{feff}'), Self::default());
-        let has_assembly = text.contains(".inc");
-        for (line, end) in lines(text) {
-            if let Some(rest) = after_hash(line) {
-                // `//` is no comment in a header's name.
-                let has_comment =
-                    rest.contains("/*") || rest.contains("//") && !rest.trim_start().starts_with("include");
-                let whole =
-                    if has_comment { without_comments(&text[end - rest.len()..]).into() } else { Cow::from(rest) };
-                found.scan_directive(&whole, is_own);
-            }
-            if has_assembly {
-                found.scan_assembly(line);
-            }
+        for (line, end) in lines_at(text, memchr2_iter(b'#', b'%', text.as_bytes())) {
+            let Some(rest) = after_hash(line) else { continue };
+            // `//` is no comment in a header's name.
+            let has_comment = rest.contains("/*") || rest.contains("//") && !rest.trim_start().starts_with("include");
+            let whole = if has_comment { without_comments(&text[end - rest.len()..]).into() } else { Cow::from(rest) };
+            found.scan_directive(&whole, is_own);
+        }
+        for (line, _) in lines_at(text, memmem::find_iter(text.as_bytes(), ".inc")) {
+            found.scan_assembly(line);
         }
         found.scan_dependencies(text);
         found

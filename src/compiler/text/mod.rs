@@ -36,6 +36,6 @@ pub use moves::LineMoves;
 pub use names::with_module_id;
 pub use stub::true_stub;
 pub use time::{TIME_MACROS, holds_time};
-pub use tokens::{Kind as TokenKind, mentions, source_tokens, tokens};
+pub use tokens::{Kind as TokenKind, line_length, mentions, source_tokens, tokens};
 pub use unshown::Unshown;
 pub use whole::{InParts, RunsWhole};
