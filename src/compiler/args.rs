@@ -1,5 +1,7 @@
 //! The one parser of compilers' command lines.
 
+use std::path::Path;
+
 use super::flag::{Effects, Flag, INPUT, Takes, UNKNOWN};
 use crate::base::Result;
 
@@ -106,6 +108,18 @@ impl Args {
 
     pub fn last(&self, name: &str) -> Option<&str> {
         self.values(name).next_back()
+    }
+
+    /// Compilers complain of two outputs, and take all of a name such as `.obj` for its extension.
+    pub fn output(&self) -> Result<Option<&str>> {
+        let is_extension = |path: &Path| {
+            path.extension().is_none() && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
+        match Vec::from_iter(self.values("-o"))[..] {
+            [] => Ok(None),
+            [output] if !is_extension(output.as_ref()) => Ok(Some(output)),
+            _ => Err(failed!("its output's name is not understood")),
+        }
     }
 
     pub fn require_values(&self) -> Result<()> {

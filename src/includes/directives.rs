@@ -51,7 +51,9 @@ pub(super) fn is_in_identifier(c: char) -> bool {
 pub(super) fn leading_name(text: &str) -> Option<HeaderName> {
     let is_quoted = text.starts_with('"');
     let (name, _) = text.strip_prefix(['"', '<'])?.split_once(if is_quoted { '"' } else { '>' })?;
-    if name.is_empty() { None } else { Some(HeaderName { name: name.to_owned(), is_quoted }) }
+    // A name that was not UTF-8 is as unknown as one that a macro builds.
+    let is_known = !name.is_empty() && !name.contains(char::REPLACEMENT_CHARACTER);
+    is_known.then(|| HeaderName { name: name.to_owned(), is_quoted })
 }
 
 fn literals(line: &str) -> impl Iterator<Item = HeaderName> {
@@ -96,11 +98,14 @@ fn after_comments(mut text: &str) -> &str {
     text.trim_start()
 }
 
-/// The text with each continued line joined to the next. A carriage return ends a line too.
+/// The text with each continued line joined to the next. A carriage return ends a line too, and a NUL is a space.
 pub fn spliced(bytes: &[u8]) -> Vec<u8> {
     let mut bytes = Cow::from(bytes);
     if memchr(b'\r', &bytes).is_some() {
         bytes = replaced(&replaced(&bytes, "\r\n", b"\n"), "\r", b"\n").into();
+    }
+    if memchr(0, &bytes).is_some() {
+        bytes = replaced(&bytes, "\0", b" ").into();
     }
     // Whether trigraphs count depends on the flags, so the text is given both ways.
     if ["??=", "??/"].iter().any(|trigraph| memmem::find(&bytes, trigraph.as_bytes()).is_some()) {
@@ -108,7 +113,8 @@ pub fn spliced(bytes: &[u8]) -> Vec<u8> {
     }
     let (mut joined, mut at) = (Vec::with_capacity(bytes.len()), 0);
     for backslash in memchr_iter(b'\\', &bytes) {
-        let end = backslash + 1 + bytes[backslash + 1..].iter().take_while(|byte| b" \t".contains(byte)).count();
+        let end =
+            backslash + 1 + bytes[backslash + 1..].iter().take_while(|byte| b" \t\x0b\x0c".contains(byte)).count();
         if bytes.get(end) == Some(&b'\n') {
             joined.extend_from_slice(&bytes[at..backslash]);
             at = end + 1;
@@ -131,13 +137,14 @@ fn lines_at(text: &str, places: impl Iterator<Item = usize>) -> impl Iterator<It
     })
 }
 
-/// What follows the `#` of a directive. The line may start inside a comment.
-fn after_hash(line: &str) -> Option<&str> {
+/// What follows the `#` of a directive. The line may start inside a comment, so it may be read in two ways.
+fn after_hash(line: &str) -> impl Iterator<Item = &str> {
     fn at_start(text: &str) -> Option<&str> {
         let text = after_comments(text);
         text.strip_prefix('#').or_else(|| text.strip_prefix("%:"))
     }
-    at_start(line).or_else(|| at_start(line.split_once("*/")?.1))
+    let (first, second) = (at_start(line), line.split_once("*/").and_then(|(_, rest)| at_start(rest)));
+    first.into_iter().chain(second.filter(|_| second != first))
 }
 
 /// The first line of `text`, less its comments, which may carry it on over several more.
@@ -168,11 +175,18 @@ impl Directives {
         let text = String::from_utf8_lossy(&joined);
         let (text, mut found) = (text.trim_start_matches('\u{feff}'), Self::default());
         for (line, end) in lines_at(text, memchr2_iter(b'#', b'%', text.as_bytes())) {
-            let Some(rest) = after_hash(line) else { continue };
-            // `//` is no comment in a header's name.
-            let has_comment = rest.contains("/*") || rest.contains("//") && !rest.trim_start().starts_with("include");
-            let whole = if has_comment { without_comments(&text[end - rest.len()..]).into() } else { Cow::from(rest) };
-            found.scan_directive(&whole, is_own);
+            for rest in after_hash(line) {
+                // `//` is no comment in a header's name.
+                let has_comment =
+                    rest.contains("/*") || rest.contains("//") && !rest.trim_start().starts_with("include");
+                let whole =
+                    if has_comment { without_comments(&text[end - rest.len()..]).into() } else { Cow::from(rest) };
+                found.scan_directive(&whole, is_own);
+                // In C89 this is a division, and then a comment.
+                if rest.contains("//*") {
+                    found.scan_directive(&without_comments(&rest.replace("//*", "/ /*")), is_own);
+                }
+            }
         }
         for (line, _) in lines_at(text, memmem::find_iter(text.as_bytes(), ".inc")) {
             found.scan_assembly(line);
@@ -261,6 +275,15 @@ mod tests {
 
     fn scan(text: &str) -> Directives {
         Directives::scan(text.as_bytes(), true)
+    }
+
+    #[test]
+    fn a_test_is_found_in_any_text_where_gcc_obeys_it() {
+        for before in ["/* old:\n#endif */ #if", "\0#if", "#if \\\x0c\n", "#if 4 //**/ 2 &&"] {
+            let found = scan(&format!("{before} __has_include(<h.h>)\n#endif"));
+            assert!(found.tested.iter().any(|header| header.name == "h.h"), "{before:?}");
+        }
+        assert!(Directives::scan(b"#if __has_include(\"caf\xe9.h\")", true).has_computed_test);
     }
 
     fn names(list: &[HeaderName]) -> BTreeSet<&str> {

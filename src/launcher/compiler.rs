@@ -58,9 +58,12 @@ fn behind_link(link: &Path, first: &[String]) -> Option<PathBuf> {
     let is_cache = |path: &Path| real_name(path).is_some_and(|name| name == "ccache" || name == "sccache");
     let place = |path: &Path| Path::new(".").join(path).parent()?.canonicalize().ok();
     let all = Vec::from_iter(programs_named(link.file_name()?.as_ref(), first));
-    // What comes before it on `PATH` may have called it.
-    let next = all.iter().position(|path| place(path) == place(link)).unwrap_or(0);
-    all.into_iter().skip(next).find(|path| !is_our_link(path) && !is_cache(path))
+    let (before, after) = all.split_at(all.iter().position(|path| place(path) == place(link)).unwrap_or(0));
+    // What comes before it on `PATH` may have called it, unless that is the compiler itself.
+    let is_real = |path: &&PathBuf| {
+        path.canonicalize().is_ok_and(|real| family(&real).is_some()) && matches!(read_script(path), Ok(None))
+    };
+    after.iter().chain(before.iter().filter(is_real)).find(|path| !is_our_link(path) && !is_cache(path)).cloned()
 }
 
 /// As a shell finds it, with `first` before the directories of `PATH`.

@@ -9,11 +9,12 @@ use super::answers::Disk;
 use super::call::{Call, is_file};
 use super::depfile::with_prerequisite;
 use super::outputs::{Destination, Searcher};
+use super::roots::Roots;
 use super::stats::CallOutcome;
 use crate::base::{Digest, Kind, Result, guard, ui};
 use crate::compile::{Served, Service, Site};
 use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
-use crate::store::{Question, Reuse};
+use crate::store::{Question, Reads, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
 const FORMAT: &str = "launcher 3";
@@ -90,13 +91,17 @@ pub struct Job {
     pub said: Mutex<Said>,
 }
 
-/// The files that messages name with a line. gcc quotes that line, also from a file that only `#line` names.
-fn quoted_files(messages: &str) -> impl Iterator<Item = &str> {
-    messages.lines().filter_map(|line| {
+/// Adds the files that messages name with a line. gcc quotes that line, also from a file that only `#line` names.
+fn add_quoted_files(messages: &str, roots: &Roots, reads: &mut Reads) {
+    for line in messages.lines().filter(|line| !line.starts_with(' ') && !line.starts_with("In file included")) {
         let has_number = |at: &usize| line[at + 1..].starts_with(|c: char| c.is_ascii_digit());
-        let end = line.match_indices(':').map(|(at, _)| at).find(has_number)?;
-        line[..end].rsplit("\u{1b}[K").next().filter(|path| is_file(path))
-    })
+        let ends = line.match_indices(':').map(|(at, _)| at).filter(has_number);
+        let paths = ends.filter_map(|end| line[..end].rsplit("\u{1b}[K").next());
+        match paths.clone().find(|path| is_file(path)) {
+            Some(path) => _ = reads.files.insert(roots.hide(path)),
+            None => reads.paths.extend(paths.map(|path| roots.hide(path))),
+        }
+    }
 }
 
 impl Job {
@@ -224,8 +229,7 @@ impl Job {
 
     pub fn record(&self, made: &Made, trace: Trace) -> Result<TracedRecord> {
         let mut record = TracedRecord { trace, ..TracedRecord::default() };
-        let messages = String::from_utf8_lossy(&made.said.stderr);
-        record.trace.reads.files.extend(quoted_files(&messages).map(|path| self.call.roots.hide(path)));
+        add_quoted_files(&String::from_utf8_lossy(&made.said.stderr), &self.call.roots, &mut record.trace.reads);
         let texts = [&made.rules, &made.said.stdout, &made.said.stderr].map(|text| self.call.roots.hide_bytes(text));
         for (name, bytes) in TEXTS.iter().zip(&texts).filter(|(_, bytes)| !bytes.is_empty()) {
             record.outputs.insert(name.to_string(), self.engine.store.put_bytes(bytes)?);

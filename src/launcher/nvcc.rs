@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::call::{ANY_DIRECTORY, Call};
 use super::compiler::Compiler;
-use super::depfile::{for_make, nvccs_rules};
+use super::depfile::nvccs_rules;
 use super::headers::Search;
 use super::host_compiler::HostCompiler;
 use super::in_place::{HostCall, InPlace, Seen};
@@ -77,8 +77,8 @@ pub async fn compile(call: &Arc<Call>, invocation: &Arc<NvccCall>, unit: &NvccUn
         depfile: depfile.map(|depfile| {
             let ending = |end: &str| Path::new(&unit.output).with_extension(end).display().to_string();
             let usual = if depfile.has_named_output { unit.output.clone() } else { ending("o") };
-            let target = depfile.target.clone().map_or_else(|| for_make(usual.as_bytes()), String::into_bytes);
-            (depfile.path.clone().unwrap_or_else(|| ending("d")), target)
+            // nvcc escapes nothing in its target.
+            (depfile.path.clone().unwrap_or_else(|| ending("d")), depfile.target.clone().unwrap_or(usual).into_bytes())
         }),
         threads: invocation.threads,
     };

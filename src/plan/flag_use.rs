@@ -16,7 +16,7 @@ const ROOTS: [&str; 2] = ["/proc/self/cwd/", "/work/"];
 pub type Reader<'a> = &'a dyn Fn(&str) -> Result<Option<Vec<u8>>>;
 
 /// A path under `project/` or `inputs/`, in its plain form.
-fn declared(path: &str) -> Option<String> {
+pub fn declared(path: &str) -> Option<String> {
     let path: RelPath = ROOTS.iter().find_map(|root| path.strip_prefix(root)).unwrap_or(path).parse().ok()?;
     [PROJECT, INPUTS].contains(&path.as_str().split('/').next()?).then(|| path.to_string())
 }
@@ -78,7 +78,12 @@ pub fn of(dialect: &Dialect, flags: &[String], read: Reader) -> Result<FlagUse> 
     let mut prefix = "";
     for arg in args.iter() {
         match arg.name() {
-            "-iprefix" => prefix = &arg.value,
+            "-iprefix" => {
+                prefix = &arg.value;
+                // gcc looks for its own directories there too, as `include-fixed` and `include/c++`.
+                found.reads.prefixes.extend(declared(&format!("{prefix}include")));
+                note(arg, &mut found);
+            }
             "-iwithprefix" => found.reads.directories.extend(declared(&format!("{prefix}{}", arg.value))),
             _ => note(arg, &mut found),
         }

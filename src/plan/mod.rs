@@ -20,6 +20,7 @@ mod unit;
 pub use cicc::Cicc;
 pub use command::{CommandRequest, Program};
 pub use device_link::{DeviceLink, Prebuilt};
+pub use flag_use::declared;
 pub use host::HostParts;
 pub use link::{Link, LinkRequest};
 pub use ptxas::Ptxas;

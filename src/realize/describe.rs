@@ -12,6 +12,7 @@ use crate::compiler::{Args, Effects};
 use crate::config::{TORCH, Target};
 use crate::exec::Engine;
 use crate::lock::Lock;
+use crate::plan::declared;
 use crate::project::Setup;
 use crate::store::Stamps;
 
@@ -61,8 +62,8 @@ pub async fn source_flags(
     places.extend(build.toolchain.python.iter().map(|(_, headers)| (headers.mount.path.as_str(), top)));
     places.extend(build.toolchain.libraries.values().map(|library| (library.mount.path.as_str(), top)));
     let on_disk = |path: &str| {
-        let moved =
-            places.iter().find_map(|(inside, folder)| Some(folder.join(Path::new(path).strip_prefix(inside).ok()?)));
+        let plain = PathBuf::from(declared(path).unwrap_or(path.to_owned()));
+        let moved = places.iter().find_map(|(inside, folder)| Some(folder.join(plain.strip_prefix(inside).ok()?)));
         moved.map_or(path.to_owned(), |path| path.display().to_string())
     };
     let has_path = Effects::SEARCHES | Effects::INCLUDES;

@@ -60,7 +60,7 @@ fn clangd_opens_a_cuda_source() {
 
 #[test]
 fn an_editor_gets_the_paths_and_defines_of_flags_that_nvcc_hands_on() {
-    let flags = "defines = { PAIR = 'a,b' }\nnvcc-flags = ['-Xcompiler', '-include,project/f.h,@project/more.rsp']";
+    let flags = "defines = { PAIR = 'a,b' }\nnvcc-flags = ['-Xcompiler', '-include,./project/f.h,@project/more.rsp']";
     let project = Project::single("object", flags, KERNEL);
     project.write("f.h", "");
     project.write("more.rsp", "-iquote project/q -DMORE");
@@ -75,14 +75,14 @@ fn an_editor_gets_the_paths_and_defines_of_flags_that_nvcc_hands_on() {
 fn another_build_systems_options_file_is_expanded() {
     let project = Project::with("12.9", "8.0", "");
     project.write("build/includes.rsp", "-I\"/a b\" -isystem=/c");
-    let command = "nvcc --options-file includes.rsp -DQ=2,Z=3 -Xcompiler=-DX,-Wall --generate-code=arch=compute_80,code=sm_80 -x cu -c k.cpp";
+    let command = "nvcc --options-file includes.rsp '-DQ=\"a,b\",Z=1\\,2,' -Xcompiler=-DX,-Wall --generate-code=arch=compute_80,code=sm_80 -x cu -c k.cpp";
     let entry = serde_json::json!([{ "directory": project.path("build"), "file": "k.cpp", "command": command }]);
     project.write("build/compile_commands.json", entry.to_string());
     let arguments = project.run(&["compile-commands", "--from", "build/compile_commands.json", "--json"]).ok().json()
         [0]["arguments"]
         .to_string();
     assert!(
-        arguments.contains(r#""-I/a b","-isystem/c","-DQ=2","-DZ=3","-DX""#)
+        arguments.contains(r#""-DX","-I/a b","-isystem/c","-DQ=\"a,b\"","-DZ=1,2","--target"#)
             && arguments.contains("-xcuda")
             && !arguments.contains("compute_80"),
         "{arguments}"

@@ -72,8 +72,10 @@ fn a_directory_that_a_prefix_adds_can_shadow_a_system_header() {
     project.add_to_manifest("c-flags = ['-iprefix', 'project/', '-iwithprefixbefore', 'own']\n");
     project.write("src/main.c", "#include <errno.h>\nint main(void) { return EPERM; }");
     project.run(&["run"]).fails(1, &["Finished"]);
-    project.write("own/errno.h", "#define EPERM 7");
-    project.run(&["run"]).fails(7, &["Finished"]);
+    for (folder, value) in [("include", 6), ("own", 7)] {
+        project.write(format!("{folder}/errno.h"), format!("#define EPERM {value}"));
+        project.run(&["run"]).fails(value, &["Finished"]);
+    }
 }
 
 #[test]

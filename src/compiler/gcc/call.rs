@@ -101,16 +101,8 @@ impl GccCall {
         if stops_at_assembly && args.has_any(&["-fverbose-asm"]) {
             return Err(failed!("it has -fverbose-asm"));
         }
-        // gcc takes all of such a name for its extension, and refuses two outputs for some flags.
-        let is_hidden =
-            |output: &str| Path::new(output).file_stem().is_some_and(|stem| stem.as_encoded_bytes().starts_with(b"."));
-        if args.values("-o").count() > 1
-            || args.values("-o").any(|one| is_hidden(one) && Path::new(one).extension().is_none())
-        {
-            return Err(failed!("its output's name is not understood"));
-        }
         let usual = || named_after(source, if stops_at_assembly { "s" } else { "o" });
-        let output = args.last("-o").map_or_else(usual, str::to_owned);
+        let output = args.output()?.map_or_else(usual, str::to_owned);
         // With no `-o`, gcc's target is an object even for `-S`.
         let target = args.last("-o").map_or_else(|| named_after(source, "o"), str::to_owned);
         Ok(Self {

@@ -110,7 +110,7 @@ impl NvccCall {
         let inputs = Vec::from_iter((0..args.0.len()).filter(|at| is_input(&args.0[*at])));
         let is_cuda = |at: &usize| all_are_cuda || Language::of(&args.0[*at].value) == Some(Language::Cuda);
         let sources = Vec::from_iter(inputs.iter().copied().filter(is_cuda));
-        let is_named = args.has_any(&["-o"]) || depfile.is_some();
+        let is_named = args.output()?.is_some() || depfile.is_some();
         let is_plain = match extension {
             Some(_) => sources == inputs && (!is_named || sources.len() == 1 && !has_folder),
             None => !all_are_cuda && depfile.is_none() && !has_folder,
@@ -199,7 +199,17 @@ mod tests {
 
     #[test]
     fn other_calls_are_left_to_nvcc() {
-        for line in ["--version", "-E K", "-c K K -o k.o", "-c -ptx K", "-x c++ -c K", "-c K -MF d", "-c K -o", "a.o"] {
+        for line in [
+            "--version",
+            "-E K",
+            "-c K K -o k.o",
+            "-c -ptx K",
+            "-x c++ -c K",
+            "-c K -MF d",
+            "-c K -o",
+            "-c K -o a -o b",
+            "a.o",
+        ] {
             assert!(parse(&line.replace('K', "s/k.cu")).is_err(), "{line}");
         }
         for unseen in ["-o x", "-ptx", "--keep", "-optf f", "a.o", "-MD"] {

@@ -36,16 +36,28 @@ pub struct Clang {
     standard_library: Vec<String>,
 }
 
+/// As nvcc splits one: a comma may be quoted or escaped, and the quotes stay.
+fn split_list(list: &str) -> Vec<String> {
+    let (mut values, mut value, mut is_quoted) = (Vec::new(), String::new(), false);
+    let mut characters = list.chars();
+    while let Some(character) = characters.next() {
+        is_quoted ^= character == '"';
+        match character {
+            '\\' => value.extend(characters.next()),
+            ',' if !is_quoted => values.push(std::mem::take(&mut value)),
+            _ => value.push(character),
+        }
+    }
+    values.into_iter().chain([value]).collect()
+}
+
 /// A flag that affects parsing, as clang spells it.
 fn for_clang(arg: &Arg) -> Vec<String> {
     match arg.name() {
         "-std" => vec![format!("-std={}", arg.value)],
-        // nvcc does not split these.
-        "-D" if arg.has(Effects::LIST) && arg.value.contains(['"', '\\']) => {
-            vec![format!("-D{}", arg.value.replace("\\,", ","))]
-        }
         name if arg.is(&["-D", "-U"]) || arg.has(Effects::SEARCHES | Effects::INCLUDES) => {
-            arg.values().map(|value| format!("{name}{value}")).collect()
+            let values = if arg.has(Effects::LIST) { split_list(&arg.value) } else { strings![arg.value] };
+            values.iter().filter(|value| !value.is_empty()).map(|value| format!("{name}{value}")).collect()
         }
         _ => Vec::new(),
     }
@@ -80,8 +92,10 @@ impl Clang {
         let given = entry.command.as_deref().and_then(shlex::split).unwrap_or(entry.arguments);
         let is_cuda = Language::of(&entry.file.to_string_lossy()) == Some(Language::Cuda)
             || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name());
-        let calls_nvcc = given.iter().take(2).any(|program| program.ends_with("nvcc"));
-        let dialect = if is_cuda || calls_nvcc { &NVCC } else { &GCC };
+        let calls = |name: &str| {
+            given.iter().take(2).any(|word| word.rsplit('/').next().is_some_and(|one| one.starts_with(name)))
+        };
+        let dialect = if calls("nvcc") || is_cuda && !calls("clang") { &NVCC } else { &GCC };
         let read = |path: &str| files::read_arguments(&entry.directory.join(path).to_string_lossy());
         let flags = dialect.flatten(given, &mut |path, _| Ok(read(path)))?;
         Ok(self.entry(entry.directory, entry.file, is_cuda, &flags))
@@ -96,7 +110,9 @@ impl Clang {
             arguments.extend([format!("--cuda-path={}", self.home), format!("-idirafter{}/{FOR_CLANG}", self.home)]);
             arguments.extend(strings!["-Wno-unknown-cuda-version", "-std=c++17"]);
         }
-        arguments.extend(flags.iter().flat_map(for_clang));
+        // nvcc's own lists come after the flags that it hands on.
+        let (lists, others): (Vec<&Arg>, Vec<_>) = flags.iter().partition(|arg| arg.has(Effects::LIST));
+        arguments.extend(others.into_iter().chain(lists).flat_map(for_clang));
         arguments.extend(self.target.iter().cloned().chain(strings!["-c", file.display()]));
         Entry { directory, file, arguments, command: None }
     }

@@ -158,5 +158,6 @@ fn a_link_that_is_named_like_a_compiler_is_its_launcher() {
     assert_eq!(on_path("gcc a.o -o app; ./app"), "passed: it does not stop at an object");
     project.write("before/gcc", "#!/bin/sh\nexec links/gcc \"$@\"");
     assert_eq!(on_path("chmod +x before/gcc; PATH=$PWD/before:$PATH timeout 60 gcc -c a.c"), "hits");
+    assert_eq!(outcome(&project, "PATH=$PATH:$PWD/links links/gcc -c a.c"), "hits");
     sh(&project, "PATH=$PWD/links; gcc -c a.c").fails(2, &["there is no program `gcc`"]);
 }

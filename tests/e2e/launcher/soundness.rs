@@ -259,11 +259,12 @@ fn a_file_that_changes_during_the_compile_leaves_no_record() {
 fn a_message_quotes_todays_text_of_a_file_that_only_a_line_directive_names() {
     needs!("gcc", "cmp");
     let project = machine();
-    project.write("a.c", "#line 1 \"a.y\"\nvoid f(void) { int unused; }\n");
     for colours in ["never", "always"] {
+        project.write("a.c", format!("#line 1 \"{colours}:1.y\"\nvoid f(void) {{ int unused; }}\n"));
         let call = format!("gcc -Wall -fdiagnostics-color={colours} -c a.c");
+        sh(&project, &format!("cudabuild {call}")).ok();
         for text in ["one", "two"] {
-            project.write("a.y", format!("void f(void) {{ int unused; }} // {text}\n"));
+            project.write(format!("{colours}:1.y"), format!("void f(void) {{ int unused; }} // {text}\n"));
             sh(&project, &format!("{call} 2> plain; cudabuild {call} 2> ours; cmp plain ours")).ok();
         }
         assert_eq!(outcome(&project, &format!("cudabuild {call}")), "hits");
