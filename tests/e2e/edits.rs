@@ -17,7 +17,7 @@ const MOVABLE: [&str; 2] = [
 
 pub struct Editor {
     random: TestRng,
-    lines: Vec<String>,
+    pub lines: Vec<String>,
     count: usize,
 }
 

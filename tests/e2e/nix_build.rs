@@ -122,7 +122,8 @@ fn nix_builds_with_inputs_and_commands() {
 #[ignore = "slow: Nix unpacks and copies two releases of cuDNN"]
 fn nix_builds_the_cudnn_example() {
     needs!("python3");
-    let Some(flake) = Flake::of(Project::example("cudnn-version")) else { return };
+    // Nix is served what `realize` downloads, which leaves out what another test has unpacked.
+    let Some(flake) = Flake::of(Project::example("cudnn-version").with_own_store()) else { return };
     flake.export();
     for (name, arguments, version) in
         [(".#cudnn-version", &[][..], "9.10.2"), (".#wheels-cudnn-version", &["--variant", "wheels"], "9.20.0")]

@@ -19,10 +19,14 @@ fn module_id(project: &Project, flags: &str, log: &str) -> String {
     find(log).or_else(|| find(&sh(project, &format!("cp ours kept; {again}; mv kept ours")).stderr)).unwrap()
 }
 
-/// Returns the statistics of the launcher's call.
+/// Returns the statistics of the launcher's call, or `None` if nvcc refuses the source too.
 #[track_caller]
-fn compare(project: &Project, flags: &str, what: &str) -> Value {
-    let stats = counted(project, &format!("CUDABUILD_VERBOSE=1 cudabuild nvcc {flags} -o ours 2> log"));
+fn compare(project: &Project, flags: &str, what: &str) -> Option<Value> {
+    let call = format!("CUDABUILD_VERBOSE=1 cudabuild nvcc {flags} -o ours 2> log || ! nvcc {flags} -o plain");
+    let stats = counted(project, &format!("rm -f ours; {call}"));
+    if !project.path("ours").exists() {
+        return None;
+    }
     let log = project.text("log");
     let id = module_id(project, flags, &log);
     let said = sh(project, &format!("ID={id}; set -- {flags} -o plain; {PLAN}")).ok().stderr;
@@ -31,7 +35,7 @@ fn compare(project: &Project, flags: &str, what: &str) -> Value {
         std::collections::BTreeSet::from_iter(text.lines().filter(|line| line.contains("warning")).map(str::to_owned))
     };
     assert_eq!(warnings(&log), warnings(&said), "{what}");
-    stats
+    Some(stats)
 }
 
 #[test]
@@ -55,12 +59,12 @@ fn each_kind_of_output_equals_the_plans() {
             "-cubin -arch=sm_80",
             "-ptx -lineinfo -arch=sm_80",
         ] {
-            let stats = compare(&project, &format!("{flags} -Iinc {path}"), flags);
+            let stats = compare(&project, &format!("{flags} -Iinc {path}"), flags).unwrap();
             assert_eq!(stats["passed"], 0, "{flags}: {stats}");
         }
         // `ptxas` records the times of the sources.
         sh(&project, "touch -d 2001-01-01 tmp/k.cu").ok();
-        let stats = compare(&project, &format!("-c -lineinfo {two} -Iinc {path}"), "touched");
+        let stats = compare(&project, &format!("-c -lineinfo {two} -Iinc {path}"), "touched").unwrap();
         assert_eq!([ran(&stats, "cicc"), ran(&stats, "ptxas")], [0, 2]);
     }
 }
@@ -77,9 +81,17 @@ fn random_edits_give_what_the_plan_gives() {
         let mode = if kind == "object" { "c" } else { kind };
         let flags = format!("-{mode} -arch=sm_80 -std=c++17 -O3 --expt-relaxed-constexpr \"$PWD/k.cu\"");
         for round in 0..=edits {
-            let edit = if round == 0 { "none" } else { editor.edit() };
-            project.write("k.cu", editor.text());
-            let stats = compare(&project, &flags, &format!("{path}, seed {seed}, edit {round}: {edit}"));
+            // An edit that does not compile is taken back, and another is made.
+            let stats = loop {
+                let before = editor.lines.clone();
+                let edit = if round == 0 { "none" } else { editor.edit() };
+                project.write("k.cu", editor.text());
+                match compare(&project, &flags, &format!("{path}, seed {seed}, edit {round}: {edit}")) {
+                    Some(stats) => break stats,
+                    None => assert!(round > 0),
+                }
+                editor.lines = before;
+            };
             skipped[0] += usize::from(ran(&stats, "cicc") == 0);
             skipped[1] += usize::from(kind == "object" && ran(&stats, "host") == 0);
         }
