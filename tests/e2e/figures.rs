@@ -59,7 +59,7 @@ fn compressions(project: &Project, file: &str) -> Value {
 
 #[test]
 fn figures_equal_cuobjdumps_with_every_compression() {
-    for (cuda, newest, packed) in [("12.0", "9.0", "lz4"), ("12.9", "12.0", "zstd"), ("13.0", "12.0", "zstd")] {
+    for (cuda, newest, packed) in [("12.0", "9.0", "lz4"), ("12.9", "12.0", "zstd"), (NEWEST, "12.0", "zstd")] {
         if !is_tried(cuda) {
             continue;
         }

@@ -45,7 +45,7 @@ fn runs(project: &Project, file: &str, gpu: &str) -> String {
 fn inspect_agrees_with_cuobjdump_on_our_outputs() {
     let targets = "[targets.'*']\nsources = ['k.cu']\n[targets.a]\nkind = 'static-library'\n[targets.b]\nkind = 'shared-library'\nrdc = true\n\
         nvcc-flags = ['-Xfatbin=-compress-all']\n[targets.c]\nkind = 'fatbin'\nnvcc-flags = ['--no-compress']\n[targets.d]\nkind = 'cubin'\n[targets.e]\nkind = 'ptx'\n";
-    for (cuda, capabilities) in [("12.0", "8.0+PTX,9.0a"), ("12.9", "8.0+PTX,10.0f"), ("13.0", "8.0+PTX,10.0f")] {
+    for (cuda, capabilities) in [("12.0", "8.0+PTX,9.0a"), ("12.9", "8.0+PTX,10.0f"), (NEWEST, "8.0+PTX,10.0f")] {
         if !is_tried(cuda) {
             continue;
         }
@@ -68,7 +68,7 @@ fn inspect_agrees_with_cuobjdump_on_our_outputs() {
         }
         assert_eq!(
             runs(&project, "result/cubin/d/sm_80/k.cubin", "8.7"),
-            if cuda == "13.0" { "not-guaranteed" } else { "no" }
+            if cuda == NEWEST { "not-guaranteed" } else { "no" }
         );
         assert_eq!(
             runs(&project, &format!("result/cubin/d/sm_{special}/k.cubin"), "10.7"),

@@ -91,7 +91,7 @@ fn equals_nvcc_on_12_9() {
 
 #[test]
 fn equals_nvcc_on_the_newest() {
-    compare_all(&Project::with(">=13", "8.0", OBJECT));
+    compare_all(&Project::with(NEWEST, "8.0", OBJECT));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn one_source_as_every_kind_in_one_store() {
 
 #[test]
 fn a_ptx_only_architecture_is_still_checked() {
-    let project = Project::with("13.0", "80-virtual;86-real;90-virtual", OBJECT);
+    let project = Project::with(NEWEST, "80-virtual;86-real;90-virtual", OBJECT);
     project.write("k.cu", "__global__ void k() {\n#if __CUDA_ARCH__ == 900\nasm(\"nonsense;\");\n#endif\n}");
     project.run(&["realize"]).fails(1, &["ptxas", "nonsense"]);
     project.write("k.cu", KERNEL);

@@ -8,6 +8,7 @@ use std::process::{Command, Output};
 use serde_json::Value;
 
 pub const KERNEL: &str = "__global__ void k(float *x) { x[threadIdx.x] *= 2; }\n";
+pub const NEWEST: &str = ">=13";
 const SHARED_SHELVES: [&str; 3] = ["trees", "files", "index"];
 
 /// `CUDABUILD_TEST_BINARY` points the tests at another build, such as a release.
@@ -85,7 +86,7 @@ pub fn is_long() -> bool {
 
 /// Whether to try a CUDA release. Each takes a download and a gcc of its own, so most are left to the long tests.
 pub fn is_tried(cuda: &str) -> bool {
-    is_long() || ["12.9", "13.0"].contains(&cuda)
+    is_long() || ["12.9", NEWEST].contains(&cuda)
 }
 
 pub struct Project {
