@@ -33,8 +33,8 @@ pub async fn step_graph(
     engine.schedule(false, async |task| build.known_steps(task, &targets, false).await).await
 }
 
-/// Each source on disk, whether it is CUDA, and the flags that say how to read it. `top` is a prefix that holds the locked libraries
-/// and Python, though not torch's own headers.
+/// Each source on disk, whether it is CUDA, and the flags that say how to read it. `top` is a prefix that holds
+/// the locked libraries and Python, though not torch's own headers.
 pub async fn source_flags(
     engine: &Arc<Engine>,
     lock: &Arc<Lock>,
