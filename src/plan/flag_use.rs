@@ -177,7 +177,7 @@ mod tests {
         assert_eq!(["-O2 -ansi -g", "-fprofile-generate"].map(effects), [(false, false); 2]);
         assert_eq!(["--coverage", "-gsplit-dwarf"].map(effects), [(true, true); 2]);
         assert_eq!(["-Wl,-Map,m", "-Wa,-adhln=l", "-gsplit-dwarf -fprofile-use"].map(effects), [(true, false); 3]);
-        assert!(of(&NVCC, &strings!["-Xcompiler=-gsplit-dwarf"], &|_| Ok(None)).unwrap().records_output_path);
+        assert!(of(&NVCC, &["-Xcompiler=-gsplit-dwarf".into()], &|_| Ok(None)).unwrap().records_output_path);
         let is_whole = |line| of(&NVCC, &shlex::split(line).unwrap(), &|_| Ok(None)).unwrap().needs_whole_nvcc;
         let lines = ["--keep", "-fdevice-time-trace=-", "-Xcompiler -save-temps", "--keep-device-functions"];
         assert_eq!(lines.map(is_whole), [true, true, false, false]);
