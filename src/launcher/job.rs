@@ -17,7 +17,7 @@ use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRec
 use crate::store::{Question, Reads, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
-const FORMAT: &str = "launcher 3";
+const FORMAT: &str = "launcher 4";
 /// The variables that change what gcc or nvcc reads or runs. `PATH` counts by the programs that it finds.
 const VARIABLES: [&str; 13] = [
     "BINUTILS_ROOT",

@@ -78,16 +78,24 @@ fn extension(args: &Args) -> Result<Option<&'static str>> {
 }
 
 fn depfile(args: &Args) -> Result<Option<NvccDepfile>> {
-    match args.iter().rfind(|arg| arg.is(&["-MD", "-MMD"])) {
-        Some(kind) => Ok(Some(NvccDepfile {
-            path: args.last("-MF").map(str::to_owned),
-            target: args.last("-MT").map(str::to_owned),
+    match args.has_any(&["-MD", "-MMD"]) {
+        true => Ok(Some(NvccDepfile {
+            path: only_value(args, "-MF")?.map(str::to_owned),
+            target: only_value(args, "-MT")?.map(str::to_owned),
             has_named_output: args.has_any(&["-o"]),
-            system: kind.is(&["-MD"]),
+            system: !args.has_any(&["-MMD"]),
             phony: args.has_any(&["-MP"]),
         })),
-        None if args.has(Effects::DEPFILE) => Err(failed!("it has dependency flags, but not -MD")),
-        None => Ok(None),
+        false if args.has(Effects::DEPFILE) => Err(failed!("it has dependency flags, but not -MD")),
+        false => Ok(None),
+    }
+}
+
+/// For a flag that the dry run does not get, and so cannot warn of.
+fn only_value<'a>(args: &'a Args, name: &str) -> Result<Option<&'a str>> {
+    match unique(args.values(name))[..] {
+        [_, _, ..] => Err(failed!("it has {name} twice")),
+        _ => Ok(args.last(name)),
     }
 }
 
@@ -123,7 +131,7 @@ impl NvccCall {
         drop(architectures);
         Ok(Self {
             flags: args.iter().filter(|arg| !names_files(arg) && !arg.is(&["-t"])).cloned().collect(),
-            threads: args.last("-t").map(str::parse).transpose()?,
+            threads: only_value(&args, "-t")?.map(str::parse).transpose()?,
             is_native,
             extension,
             depfile,
@@ -206,6 +214,8 @@ mod tests {
             "-c -ptx K",
             "-x c++ -c K",
             "-c K -MF d",
+            "-c K -MD -MT a -MT b",
+            "-c K -t2 --threads 3",
             "-c K -o",
             "-c K -o a -o b",
             "a.o",

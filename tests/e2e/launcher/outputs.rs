@@ -56,7 +56,7 @@ fn a_depfile_has_the_real_tools_name_and_target() {
     project.write("k.d", "mine");
     sh(&project, "cudabuild nvcc -arch=sm_80 -Xcompiler -MD -c k.cu -o other.o").ok();
     assert_eq!(project.text("k.d"), "mine");
-    for flags in ["-ptx", "-cubin", "-fatbin", "-ptx -o 'a b#.ptx'", "-c"] {
+    for flags in ["-ptx", "-cubin", "-fatbin", "-ptx -o 'a b#.ptx'", "-c", "-ptx -MMD", "-ptx -MMD -MD"] {
         let call = format!("nvcc -arch=sm_80 -MD -MF k.d {flags} k.cu");
         sh(&project, &format!("{call}; mv k.d plain.d; cudabuild {call}; cmp k.d plain.d")).ok();
     }
