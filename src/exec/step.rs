@@ -17,7 +17,7 @@ use crate::store::Provenance;
 use crate::toolchain::Prefix;
 
 /// Raise this when a step with the same facts could give other bytes.
-const FORMAT: &str = "5";
+const FORMAT: &str = "6";
 
 /// A locked prefix, at a path in the step's root.
 #[derive(Clone, Debug, Serialize)]

@@ -151,7 +151,7 @@ impl Link {
             });
         }
         let read = |path: &str| inputs.iter().find(|file| file.path == path).map(|file| file.read()).transpose();
-        let flag_use = flag_use::of(&GCC, &flags, &read)?;
+        let flag_use = flag_use::of(&GCC, &flags, &read).map_err(|error| error.at(&target.origin, ""))?;
         let words = flag_use.words.clone();
         let runtimes = if is_archive { Vec::new() } else { runtimes::loaded_with(&words) };
 

@@ -33,11 +33,12 @@ impl TargetFlags {
     pub fn new(toolchain: &Toolchain, target: &Target, python: &PythonSettings, view: &View) -> Result<Self> {
         // Results name sources as the project does.
         let common = strings!["-fPIC", format!("-ffile-prefix-map={PROJECT}/=")];
+        let flags_of = |words, is_nvcc| Flags::new(words, view, is_nvcc).map_err(|error| error.at(&target.origin, ""));
         let host = |standard: &Option<String>, first: &[String], flags| {
             let mut words = [common.clone(), strings!["-O2"], first.to_vec()].concat();
             words.extend(standard.as_ref().map(|standard| format!("-std={standard}")));
             words.extend(checked(flags, false)?);
-            Flags::new(words, view, false)
+            flags_of(words, false)
         };
         let own = checked(&[&[Spanned::by_default("-O2".to_owned())], target.nvcc_flags.as_slice()].concat(), true)?;
         let mut nvcc = strings!["-Xcompiler", common.join(",")];
@@ -50,7 +51,7 @@ impl TargetFlags {
             nvcc.push(format!("-std={}", standard.replace("gnu++", "c++")));
         }
         Ok(Self {
-            nvcc: Flags::new([nvcc, own].concat(), view, true)?,
+            nvcc: flags_of([nvcc, own].concat(), true)?,
             cxx: host(&std, &python.cxx_flags, &target.cxx_flags)?,
             c: host(&target.c_std, &[], &target.c_flags)?,
         })

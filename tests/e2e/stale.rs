@@ -79,6 +79,40 @@ fn response_files_and_specs_are_followed_to_the_end() {
     assert_eq!((again.ran(""), again.json()["inputs"].as_array().unwrap().len()), (0, 4));
 }
 
+const NUMBER_IF_THERE: &str =
+    "#if __has_include(\"n.h\")\n#include \"n.h\"\n#else\n#define N 3\n#endif\nint main(void) { return N; }";
+
+#[test]
+fn an_include_flag_may_lead_through_a_directory_and_out_again() {
+    for flag in ["-iquote", "-idirafter"] {
+        let (project, flags) = (Project::program_of(NUMBER_IF_THERE), format!("'{flag}', 'project/a/../b'"));
+        project.write("b/n.h", "#define N 4");
+        exits(&project, &flags, 3);
+        project.write("a/other.txt", "");
+        exits(&project, &flags, 4);
+        project.write("deep/b/n.h", "#define N 5");
+        std::fs::rename(project.root.join("a"), project.root.join("deep/a")).unwrap();
+        std::os::unix::fs::symlink("deep/a", project.root.join("a")).unwrap();
+        exits(&project, &flags, 5);
+    }
+    let project = Project::program_of(NUMBER_IF_THERE);
+    project.add_to_manifest("c-flags = ['-fprofile-use=project/a/../p']\n");
+    project.run(&["realize"]).fails(2, &["project/a/../p", "without `..`", "cudabuild.toml:"]);
+}
+
+#[test]
+fn nvccs_options_files_add_to_the_include_path() {
+    let project = Project::single("executable", "nvcc-flags = ['-optf', 'project/outer.rsp']", NUMBER_IF_THERE);
+    project.write("outer.rsp", "--options-file=project/flags/inner.rsp");
+    project.write("flags/inner.rsp", "-Iproject/a");
+    project.run(&["run"]).fails(3, &[]);
+    project.write("a/n.h", "#define N 4");
+    project.run(&["run"]).fails(4, &[]);
+    project.write("b c/n.h", "#define N 5");
+    project.write("flags/inner.rsp", "-DTEXT=\"x\" -I\"project/b c\"");
+    project.run(&["run"]).fails(5, &[]);
+}
+
 #[test]
 fn a_profile_is_followed_into_its_folder() {
     let source = "#include <stdlib.h>\nint main(int n, char **v) { for (int i = atoi(v[1]); i--;) n += rand() % 3 ? rand() : 1; return !n; }";
