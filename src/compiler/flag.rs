@@ -56,6 +56,8 @@ bitflags::bitflags! {
         const WHOLE_CICC = 1 << 29;
         /// It makes nvcc run `tileiras`.
         const TILES = 1 << 30;
+        /// The output or the messages may depend on declarations that nothing uses, or on macros.
+        const WHOLE_HEADERS = 1 << 31;
     }
 }
 

@@ -61,6 +61,7 @@ pub static GCC: Dialect = Dialect {
 
         "-g": Rest, DEBUG;
         "-g0": Nothing, SELF_CONTAINED;
+        "-g3" "-ggdb3": Nothing, DEBUG | WHOLE_HEADERS;
         "-gno-": Rest;
         "-gtoggle": Nothing, UNCACHED;
         "-gsplit-dwarf": Nothing, DEBUG | WRITES | RECORDS_OUTPUT;
@@ -68,7 +69,9 @@ pub static GCC: Dialect = Dialect {
         "-f": Rest;
         "-fno-" "-fvisibility" "-fexceptions" "-frtti" "-ffast-math" "-ffp-contract" "-fwrapv": Rest, SELF_CONTAINED;
         "-fPI" "-fpi" "-ffunction-sections" "-fdata-sections" "-fstack-protector": Rest, SELF_CONTAINED;
-        "-fpermissive" "-fomit-frame-pointer" "-funroll-loops" "-fopenmp-": Rest, SELF_CONTAINED;
+        "-fomit-frame-pointer" "-funroll-loops" "-fopenmp-" "-ftree-vectorize" "-fstrict-": Rest, SELF_CONTAINED;
+        "-fstack-clash-protection" "-fcf-protection" "-fmessage-length=": Rest, SELF_CONTAINED;
+        "-fpermissive" "-fno-eliminate-unused-" "-fno-toplevel-reorder": Rest, SELF_CONTAINED | WHOLE_HEADERS;
         "-ffile-prefix-map=" "-fdebug-prefix-map=" "-fmacro-prefix-map=": Rest, SELF_CONTAINED | TEXT;
         "-frandom-seed=": Rest, TEXT;
         "-finput-charset=": Rest;

@@ -223,8 +223,10 @@ pub static CICC: Dialect = Dialect {
     is_nvidias: true,
     hands_on: &[],
     flags: flags! {
-        "-g": Nothing, DEBUG | WHOLE_CICC;
+        "-g": Nothing, DEBUG | WHOLE_CICC | WHOLE_HEADERS;
         "-generate-line-info" "--generate-line-info" "-lineinfo": Nothing, DEBUG;
-        "-show-src" "--device-c" "-lto" "-olto" "--emit-optix-ir": Nothing, WHOLE_CICC;
+        "--device-c": Nothing, WHOLE_CICC;
+        "-show-src" "-lto" "-olto" "--emit-optix-ir": Nothing, WHOLE_CICC | WHOLE_HEADERS;
+        "--keep-device-functions" "--partial-link": Nothing, WHOLE_HEADERS;
     },
 };

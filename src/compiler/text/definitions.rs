@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
 
-use super::lines::marker_flags;
+use super::markers::marker_flags;
 use super::tokens::{Kind, Token, Tokens, source_tokens, tokens};
 use crate::base::Digest;
 

@@ -6,7 +6,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use super::lines::{CodeLine, code_lines, file_name, line_at, marker};
+use super::lines::{CodeLine, code_lines, file_name, line_at};
+use super::markers::marker;
 use super::tokens::{Kind, Token, tokens};
 
 /// With one of these before its body, a function also matters to the host.
@@ -112,15 +113,14 @@ impl<'a> Surroundings<'a> {
 
 /// An edit of the host's text that `cudafe++` would pass over.
 pub struct DeviceEdit {
-    new: Vec<u8>,
     /// The tokens before the body of each edited function.
     heads: Vec<Vec<Vec<u8>>>,
 }
 
 impl DeviceEdit {
     /// `output` is what `cudafe++` made of `old`.
-    pub fn new(old: &[u8], output: &[u8], new: Vec<u8>) -> Option<Self> {
-        let functions = edited_functions(old, &new)?;
+    pub fn new(old: &[u8], output: &[u8], new: &[u8]) -> Option<Self> {
+        let functions = edited_functions(old, new)?;
         let (lines, left_out) = (code_lines(old), bodies_left_out(output));
         let is_left_out = |function: &Function| {
             let line = lines.get(line_at(&lines, function.body.start));
@@ -133,12 +133,12 @@ impl DeviceEdit {
             line.filter(|line| is_kernel || is_alone(line)).is_some_and(|line| left_out.contains(&line.origin))
         };
         let heads = functions.iter().map(|one| one.head.iter().map(|token| token.to_vec()).collect()).collect();
-        functions.iter().all(is_left_out).then_some(Self { new, heads })
+        functions.iter().all(is_left_out).then_some(Self { heads })
     }
 
-    /// Whether the front end for a device, which reads this text, checks the edit as `cudafe++` would.
-    pub fn is_checked_with(&self, device_text: &[u8]) -> bool {
-        let [ours, theirs] = [&self.new, device_text].map(|text| Surroundings::of(&self.heads, text));
+    /// Whether the front end for a device checks the edit as `cudafe++` would.
+    pub fn is_checked_with(&self, host_text: &[u8], device_text: &[u8]) -> bool {
+        let [ours, theirs] = [host_text, device_text].map(|text| Surroundings::of(&self.heads, text));
         ours.found.len() == self.heads.len() && ours.is_within(&theirs) && theirs.is_within(&ours)
     }
 }
@@ -202,11 +202,11 @@ mod tests {
     fn cudafe_must_have_left_the_body_out_and_the_device_must_read_the_same() {
         let (old, new) = (spelt(TEXT), TEXT.replace("12", "7"));
         let (text, block) = (spelt(&new), "#if 0\n# 1\n{\n}\n#endif\n");
-        let edit = |output: &str| DeviceEdit::new(&old, &spelt(output), text.clone());
+        let edit = |output: &str| DeviceEdit::new(&old, &spelt(output), &text);
         for output in ["{\n}\n", &block.replace('1', "2"), &format!("#if 0\n[]\n{block}#endif\n")] {
             assert!(edit(output).is_none(), "{output}");
         }
-        let is_checked = |old, other| edit(block).unwrap().is_checked_with(&spelt(&new.replace(old, other)));
+        let is_checked = |old, other| edit(block).unwrap().is_checked_with(&text, &spelt(&new.replace(old, other)));
         assert_eq!(["14", "11", "13", "22"].map(|number| is_checked(number, "0")), [true, false, false, false]);
     }
 

@@ -82,6 +82,12 @@ impl HiddenDirectories {
         hidden
     }
 
+    /// How one text, of which this has hidden all the directories or none, spells these.
+    pub fn as_spelt(&self, directories: Vec<String>) -> Vec<String> {
+        let named = self.0.iter().filter(|(_, directory)| directories.contains(directory));
+        if self.0.is_empty() { directories } else { named.map(|(name, _)| name.clone()).collect() }
+    }
+
     pub fn absorb(&mut self, other: Self) {
         self.0.extend(other.0);
     }

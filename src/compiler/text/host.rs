@@ -2,7 +2,8 @@
 
 use memchr::memmem;
 
-use super::lines::{POSITION_WORDS, Sightings, code_lines, marker_flags};
+use super::lines::{POSITION_WORDS, Sightings, code_lines};
+use super::markers::marker_flags;
 use super::names::{Renumbering, STARTS, Spelt, has_made_up_name};
 use super::tokens::{line_length, tokens};
 use crate::base::{Digest, replaced};

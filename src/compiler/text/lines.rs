@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
+use super::markers::{marker, marker_flags};
 use super::tokens::{line_length, tokens};
 use crate::base::{Digest, Facts};
 
@@ -47,19 +48,6 @@ impl CodeLine<'_> {
         let number = format!("# {} ", self.origin.1 as usize + later);
         [number.as_bytes(), self.origin.0, if self.is_system { b" 3" } else { b"" }].concat()
     }
-}
-
-/// The flags of a line marker, as in `# 12 "vector" 1 3`.
-pub(super) fn marker_flags(line: &[u8]) -> Option<&[u8]> {
-    let [b'#', b' ', b'0'..=b'9', ..] = line else { return None };
-    Some(line.iter().rposition(|byte| *byte == b'"').map_or(&[][..], |quote| &line[quote + 1..]))
-}
-
-/// The line and the file that a marker names.
-pub(super) fn marker(line: &[u8]) -> Option<(u32, &[u8])> {
-    let rest = &line[2.min(line.len())..line.len() - marker_flags(line)?.len()];
-    let (number, file) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    Some((str::from_utf8(number).ok()?.parse().ok()?, file.trim_ascii()))
 }
 
 /// Of a path in quotes.

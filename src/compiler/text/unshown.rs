@@ -6,7 +6,8 @@
 use std::rc::Rc;
 
 use super::bodies::{continues_declarator, function_name, may_be_named};
-use super::lines::{Outline, marker_flags};
+use super::lines::Outline;
+use super::markers::marker_flags;
 use super::tokens::{Kind, Token, group_length, source_tokens, tokens};
 use crate::base::{Digest, Facts};
 

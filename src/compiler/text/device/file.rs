@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::super::guards::remove_test;
-use super::super::lines::marker;
+use super::super::markers::marker;
 use super::super::tokens::{Kind, Token, tokens};
 
 /// These stand around declarations, and say nothing themselves.

@@ -1,0 +1,23 @@
+//! In this folder, `cargo run --release --example trim -- CORPUS -max_total_time=600`. Each file in CORPUS is a header.
+#![no_main]
+#![allow(dead_code, unused_imports)]
+
+#[path = "../src/compiler"]
+mod compiler {
+    pub mod text {
+        mod markers;
+        mod tokens;
+        pub mod trim;
+        mod whole;
+    }
+}
+
+use compiler::text::trim::{Side, trim};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let (library, own) = bytes.split_at(bytes.len() * 3 / 4);
+    let text = [b"# 0 \"k.cu\"\n# 1 \"a.h\" 1 3\n", library, b"\n# 2 \"k.cu\" 2\n", own].concat();
+    for side in [Side::Gcc { warns_of_layout: true }, Side::Host, Side::Device] {
+        let _ = trim(&text, side, &[]);
+    }
+});

@@ -1,0 +1,190 @@
+use super::*;
+use crate::compiler::text::lines::code_lines;
+use crate::compiler::text::tokens::{Kind, tokens};
+
+const GCC: Side = Side::Gcc { warns_of_layout: true };
+
+fn text(library: &str, own: &str) -> String {
+    let text = format!("# 0 \"k.cu\"\n# 1 \"lib/a.h\" 1\n{library}\n# 2 \"k.cu\" 2\n{own}\n");
+    let spaces = [("HOST", "host"), ("DEVICE", "device"), ("KERNEL", "global")];
+    spaces.iter().fold(text, |text, (short, space)| text.replace(short, &format!("__attribute__(({space}))")))
+}
+
+fn trimmed(side: Side, library: &str, own: &str) -> InParts<String> {
+    trim(text(library, own).as_bytes(), side, &["lib".to_owned()]).map(|text| String::from_utf8(text).unwrap())
+}
+
+/// Of the library's names, those that start with `gone` must go, and those that start with `kept` must stay.
+#[track_caller]
+fn check(side: Side, library: &str, own: &str) {
+    let trimmed = trimmed(side, library, own).unwrap();
+    let mut marked = tokens(library.as_bytes()).map(|token| str::from_utf8(token.text).unwrap());
+    assert!(
+        !trimmed.contains("gone") && marked.all(|name| !name.starts_with("kept") || trimmed.contains(name)),
+        "{trimmed}"
+    );
+}
+
+#[test]
+fn what_no_lookup_finds_goes() {
+    for (library, own) in [
+        (
+            "int f(int kept); int g(int gone); typedef int gone_t; enum E { gone_e }; constexpr int gone_c = 1;",
+            "int x = f(1);",
+        ),
+        ("namespace a { int f(int kept); } namespace b { int f(int gone); }", "int x = a::f(1);"),
+        (
+            "int size(int gone); struct S { int size(int kept); int other(int gone); int kept_field; };",
+            "int x = S().size(1);",
+        ),
+        (
+            "struct A { int f(int gone); }; struct B { int f(int kept); int g() { return f(1); } };",
+            "A a; int x = B().g();",
+        ),
+        (
+            "namespace a { struct T; int f(T *kept); } namespace b { struct T; int f(T *gone); }",
+            "a::T *t; int x = f(t);",
+        ),
+        (
+            "template <class> struct H; struct gone_a; struct K; template <> struct H<gone_a> {}; template <> struct H<K> { int kept; };",
+            "H<K> h;",
+        ),
+        (
+            "template <class> struct gone_v; template <class T> void operator+(gone_v<T>, T); template <class T> void f(gone_v<T> &);",
+            "int x = f(1);",
+        ),
+        (
+            "struct S { int f(); }; inline int S::f() { return gone; } struct gone_friend; struct T { friend struct gone_friend; };",
+            "S s; T t;",
+        ),
+        ("int operator\"\"_a(const char *gone); int operator\"\"_b(const char *kept);", "int x = 1_b;"),
+        ("namespace n {} namespace n { namespace kept {} } namespace n { int f(int gone); }", ""),
+    ] {
+        check(GCC, library, own);
+    }
+}
+
+#[test]
+fn what_is_not_understood_stays_with_all_that_it_names() {
+    check(GCC, "namespace n { int kept_a(); } struct S { int kept_b(); }; ? S kept_a kept_b; int gone();", "");
+    for library in
+        ["#pragma unheard_of", "int a<%1%>;", "int f(;", "extern \"C++\" namespace n {}", "using namespace none;"]
+    {
+        assert!(trimmed(GCC, library, "").is_err(), "{library}");
+    }
+    assert!(trimmed(GCC, &format!("{}{}", "namespace a {".repeat(9999), "}".repeat(9999)), "").is_err());
+}
+
+#[test]
+fn each_side_loses_the_others_bodies_unless_they_may_launch_a_kernel() {
+    let library = "template <class T> KERNEL void k(T) { device_body; }\nDEVICE inline int d() { device_body; }\n\
+        template <class T> void h(T) { host_body; }\ninline void launch() { kept; k<<<1, 1>>>(1); }\n\
+        HOST DEVICE inline void both() { kept_both; }\nconstexpr int c() { kept_constant; }";
+    let own = "void f() { d(); h(1); both(); c(); }";
+    check(Side::Host, &library.replace("device_body", "gone").replace("host_body", "kept_body"), own);
+    check(Side::Device, &library.replace("device_body", "kept_body").replace("host_body", "gone"), own);
+    let handing_over = "void f() { h([](auto a) { k<<<1, 1>>>(a); }); }";
+    check(Side::Device, &library.replace("host_body", "kept_body").replace("kept_", "other_"), handing_over);
+    assert!(trimmed(Side::Device, library, handing_over).unwrap().contains("host_body"));
+}
+
+#[test]
+fn a_pragma_goes_only_with_what_it_applies_to() {
+    let library =
+        "#pragma nv_exec_check_disable\ninline void f() {\n#pragma pack(1)\n#pragma unroll\nfor (;;);\n}\nint g();";
+    assert_eq!(trimmed(GCC, library, "int x = g();").unwrap().matches("#pragma").count(), 1);
+}
+
+#[test]
+fn layout_that_gcc_may_warn_of_needs_the_source() {
+    let is_trimmed = |body: &str| trimmed(GCC, "", &format!("void f() {{\n  {body}\n}}")).is_ok();
+    for body in [
+        "if (a) b();\n  c();",
+        "for (;;)\n    if (a) b();\n  c();",
+        "do { a(); } while (0); b();",
+        "if (a) {} else if (b) {} c();",
+    ] {
+        assert!(is_trimmed(body), "{body}");
+    }
+    for body in ["if (a) b(); c();", "while (a)\n    b();\n    c();", "if (a);\n  { b(); }", "if (a) {} else b(); c();"]
+    {
+        assert!(!is_trimmed(body), "{body}");
+    }
+}
+
+const PIECES: [&str; 44] = [
+    "struct A",
+    "template <class T>",
+    "template <>",
+    "namespace n {",
+    "}",
+    "{",
+    "}",
+    "{}",
+    "()",
+    "(int)",
+    "(A, T)",
+    ";",
+    ";",
+    ";",
+    "int",
+    "A",
+    "f",
+    "n",
+    "::",
+    "<",
+    ">",
+    "<A>",
+    ",",
+    "=",
+    "operator",
+    "+",
+    "inline",
+    "static",
+    "using",
+    "typedef",
+    "friend",
+    "enum",
+    ":",
+    "~",
+    "\"\"",
+    "extern",
+    "->",
+    "KERNEL",
+    "\n",
+    "\n",
+    "\n#pragma unroll\n",
+    "\n#pragma pack()\n",
+    "\n# 7 \"b.h\" 1 3\n",
+    "\n# 9 \"lib/a.h\" 2\n",
+];
+
+/// Each token with its file, its line and its column.
+fn placed(text: &str) -> Vec<(String, u32, usize, String)> {
+    let (text, string) = (text.as_bytes(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
+    let of_line = |line: crate::compiler::text::lines::CodeLine| {
+        let code = tokens(&text[line.indented(text)]).filter(|token| token.kind != Kind::Directive);
+        Vec::from_iter(code.map(|token| (string(line.origin.0), line.origin.1, token.start, string(token.text))))
+    };
+    code_lines(text).into_iter().flat_map(of_line).collect()
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 3000, ..crate::base::seeded() })]
+
+    #[test]
+    fn what_stays_keeps_its_place_and_the_projects_code_stays(
+        library in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 0..14),
+        own in proptest::collection::vec(proptest::sample::select(&PIECES[..40]), 0..6),
+    ) {
+        let (library, own) = (library.join(" "), own.join(" "));
+        let _ = [Side::Host, Side::Device].map(|side| trimmed(side, &library, &own));
+        if let Ok(trimmed) = trimmed(Side::Gcc { warns_of_layout: false }, &library, &own) {
+            let (whole, kept) = (placed(&text(&library, &own)), placed(&trimmed));
+            let mut rest = whole.iter();
+            assert!(trimmed.contains("_Tp") || kept.iter().all(|token| rest.any(|one| one == token)), "{trimmed}");
+            let is_own = |token: &&(String, u32, usize, String)| token.0 == "\"k.cu\"";
+            assert!(library.contains("b.h") || whole.iter().filter(is_own).eq(kept.iter().filter(is_own)), "{trimmed}");
+        }
+    }
+}
