@@ -29,7 +29,7 @@ impl LastRun {
         task: &mut Task,
         engine: &Engine,
         text: &Artifact,
-        device_text: &Node<Artifact>,
+        whole_texts: &[Node<Artifact>; 2],
     ) -> Result<bool> {
         if !self.outputs.values().chain([&self.text]).all(|file| engine.store.has_blob(file.digest)) {
             return Ok(false);
@@ -37,19 +37,20 @@ impl LastRun {
         let Some((_, output)) = self.outputs.iter().find(|(path, _)| path.ends_with(".cpp")) else { return Ok(false) };
         let old = engine.with_bytes(task, &Artifact::stored(self.text, Arc::default()), Ok).await?;
         let output = engine.with_bytes(task, &Artifact::stored(*output, Arc::default()), Ok).await?;
-        let edit = engine.with_bytes(task, text, move |new| Ok(DeviceEdit::new(&old, &output, new))).await?;
+        let edit = engine.with_bytes(task, text, move |new| Ok(DeviceEdit::new(&old, &output, &new))).await?;
         let Some(edit) = edit else { return Ok(false) };
-        let device_text = task.wait(device_text).await?;
-        engine.with_bytes(task, &device_text, move |device_text| Ok(edit.is_checked_with(&device_text))).await
+        let texts = task.wait_all(whole_texts).await?;
+        let host = engine.with_bytes(task, &texts[0], Ok).await?;
+        engine.with_bytes(task, &texts[1], move |device| Ok(edit.is_checked_with(&host, &device))).await
     }
 }
 
-/// `path` is that of the step's preprocessed text.
+/// `path` is that of the step's preprocessed text. `whole_texts` are the host's and a device's, before any trimming.
 pub async fn run(
     task: &mut Task,
     engine: &Arc<Engine>,
     (mut step, path): (Step, &str),
-    device_text: &Node<Artifact>,
+    whole_texts: &[Node<Artifact>; 2],
 ) -> Result<StepResult> {
     if let Some(result) = engine.cached_or_hold(&mut step).await? {
         return Ok(result);
@@ -59,7 +60,7 @@ pub async fn run(
     let note = engine.store.path(Shelf::Records, format!("{key}.last"));
     if let Some(last) = engine.store.load::<LastRun>(&note)?
         && last.provenance.signers.is_empty()
-        && last.serves(task, engine, &text, device_text).await?
+        && last.serves(task, engine, &text, whole_texts).await?
     {
         engine.history.note_reuse(&step.label, "the edit lies within lines of device functions");
         let outputs =

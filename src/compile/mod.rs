@@ -15,9 +15,11 @@ mod service;
 mod share;
 mod site;
 mod spread;
+mod trim;
 
 pub use log::{diagnostics, merge_logs};
 pub use object::ObjectResult;
 pub use preview::{KnownStep, known_steps};
 pub use service::{Served, Service};
 pub use site::{Compiled, Site};
+pub use trim::compile_trimmed;

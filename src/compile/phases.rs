@@ -6,13 +6,13 @@ use std::time::Duration;
 use super::cicc::{CiccForecast, FrontEnd};
 use super::log::merge_logs;
 use super::site::{Compiled, Site};
-use super::{cudafe, host, kernels, ptxas};
-use crate::base::Result;
+use super::{cudafe, host, kernels, ptxas, trim};
+use crate::base::{Kind, Result};
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::Wire;
 use crate::exec::{Artifact, Engine, Label, Shortcuts, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph};
-use crate::schedule::{Node, Task};
+use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph, Trim};
+use crate::schedule::{Node, Task, Trial};
 
 #[derive(Clone, Default)]
 pub(super) struct PhaseResult {
@@ -52,8 +52,35 @@ pub(super) struct Phase {
 pub(super) struct Added {
     pub phase: Arc<Phase>,
     pub node: PhaseNode,
+    /// The same, before its text is trimmed.
+    pub whole: PhaseNode,
     /// For a `cicc` that stands alone. The host compile need not wait for its optimiser.
     forecast: Option<Node<Arc<CiccForecast>>>,
+}
+
+/// Gives each step its node. Those of `first` that preprocess stand for this run's, and their texts stay whole.
+fn add_all(
+    engine: &Arc<Engine>,
+    steps: Vec<PlannedStep>,
+    weight: Duration,
+    site: &Option<Arc<dyn Site>>,
+    first: &[Added],
+) -> Vec<Added> {
+    let mut phases = Vec::new();
+    for (at, planned) in steps.into_iter().enumerate() {
+        phases.push(match first.get(at).filter(|_| planned.kind == PhaseKind::Preprocess) {
+            Some(added) => Added { node: added.whole.clone(), ..added.clone() },
+            None => {
+                let (earlier, engine, site) = (phases.clone(), engine.clone(), site.clone());
+                Arc::new(Phase { planned, earlier, engine, site, weight }).add()
+            }
+        });
+    }
+    phases
+}
+
+async fn results_of(task: &mut Task, phases: &[Added]) -> Result<Vec<Arc<PhaseResult>>> {
+    task.wait_all(&Vec::from_iter(phases.iter().map(|added| added.node.clone()))).await
 }
 
 /// `weight` is a guess at how long its heaviest phase takes. With no `site`, no phase reads the user's files.
@@ -64,13 +91,26 @@ pub async fn run_phases(
     weight: Duration,
     site: Option<Arc<dyn Site>>,
 ) -> Result<Compiled> {
-    let (mut phases, keeps_other_files) = (Vec::new(), graph.steps[graph.output.step].step.keeps_other_files);
-    for planned in graph.steps {
-        let (earlier, engine, site) = (phases.clone(), engine.clone(), site.clone());
-        phases.push(Arc::new(Phase { planned, earlier, engine, site, weight }).add());
-    }
-    let nodes: Vec<PhaseNode> = phases.iter().map(|added| added.node.clone()).collect();
-    let (results, mut trace) = (task.wait_all(&nodes).await?, Trace::default());
+    let (main, trial) = (&graph.steps[graph.output.step].step, Trial::default());
+    let (label, keeps_other_files) = (main.label.with("", ""), main.keeps_other_files);
+    let mut phases = add_all(engine, graph.steps.clone(), weight, &site, &[]);
+    let outer = std::mem::replace(&mut task.trial, trial.clone());
+    let first = results_of(task, &phases).await;
+    task.trial = outer;
+    let doubt = match &first {
+        Ok(results) if trial.has_begun() => trim::doubt_of_ptx(task, &phases, results).await?,
+        Err(error) if trial.has_begun() && error.kind() == Kind::Failed => Some("the trimmed text does not compile"),
+        _ => None,
+    };
+    let results = match doubt {
+        Some(why) => {
+            trim::note_whole(engine, &label, why);
+            phases = add_all(engine, graph.steps, weight, &site, &phases);
+            results_of(task, &phases).await?
+        }
+        None => first?,
+    };
+    let mut trace = Trace::default();
     for one in &results {
         trace.absorb(&one.result.trace);
     }
@@ -116,7 +156,27 @@ impl Phase {
             _ => None,
         };
         let (phase, own) = (self.clone(), forecast.clone());
-        Added { node: Node::new(self.cost(), |task| phase.run(task, own)), phase: self, forecast }
+        let whole = Node::new(self.cost(), |task| phase.run(task, own));
+        let node = match &self.planned.role {
+            Role::Preprocess(trim) => {
+                let (phase, trim, whole) = (self.clone(), trim.clone(), whole.clone());
+                Node::new(Duration::ZERO, async move |mut task| phase.trim(&mut task, &trim, &whole).await)
+            }
+            _ => whole.clone(),
+        };
+        Added { node, whole, phase: self, forecast }
+    }
+
+    async fn trim(&self, task: &mut Task, trim: &Trim, whole: &PhaseNode) -> Result<Arc<PhaseResult>> {
+        let (whole, step) = (task.wait(whole).await?, &self.planned.step);
+        let trimmed = trim::trimmed(task, &self.engine, trim, &step.label, (&whole.result, &step.outputs[0].0)).await?;
+        Ok(trimmed.inspect(|_| task.trial.begin()).map_or(whole, |result| Arc::new(result.into())))
+    }
+
+    /// The node of its preprocessed text, before any trimming.
+    fn whole_text(added: &Added) -> Node<Artifact> {
+        let (node, path) = (added.whole.clone(), added.phase.planned.step.outputs[0].0.clone());
+        Node::new(Duration::ZERO, async move |mut task| task.wait(&node).await?.result.output(&path))
     }
 
     async fn run(
@@ -137,7 +197,7 @@ impl Phase {
             },
             (Role::Ptxas(ptxas), _) => Box::pin(self.run_ptxas(task, ptxas)).await?,
             (Role::Cudafe(text), _) => Box::pin(self.run_cudafe(task, text)).await?.into(),
-            (Role::Plain, _) => self.run_plain(task).await?.into(),
+            (Role::Plain | Role::Preprocess(_), _) => self.run_plain(task).await?.into(),
         };
         if !matches!(role, Role::Cicc(cicc) if !cicc.kernels.is_empty()) {
             self.engine.history.note_reuse(&self.planned.step.label, "its command and its inputs are unchanged");
@@ -170,16 +230,16 @@ impl Phase {
     /// `text` is the path of its preprocessed source.
     async fn run_cudafe(&self, task: &mut Task, text: &str) -> Result<StepResult> {
         let Engine { options, records, .. } = &*self.engine;
-        let is_for_device =
-            |one: &&Added| one.phase.planned.kind == PhaseKind::Preprocess && one.phase.planned.arch.is_some();
+        let preprocessor = |is_for_device: bool| {
+            let mut all = self.earlier.iter().filter(|one| one.phase.planned.kind == PhaseKind::Preprocess);
+            all.find(|one| one.phase.planned.arch.is_some() == is_for_device).map(Self::whole_text)
+        };
         let may_spare = options.shortcuts != Shortcuts::Never && !records.caches.takes_pushes();
-        let Some(device) = self.earlier.iter().find(is_for_device).filter(|_| may_spare) else {
+        let Some((host, device)) = preprocessor(false).zip(preprocessor(true)).filter(|_| may_spare) else {
             return self.run_plain(task).await;
         };
         let step = self.step(task, &[]).await?;
-        let (node, path) = (device.node.clone(), device.phase.planned.step.outputs[0].0.clone());
-        let device_text = Node::new(Duration::ZERO, async move |mut task| task.wait(&node).await?.result.output(&path));
-        cudafe::run(task, &self.engine, (step, text), &device_text).await
+        cudafe::run(task, &self.engine, (step, text), &[host, device]).await
     }
 
     async fn run_ptxas(&self, task: &mut Task, ptxas: &Arc<Ptxas>) -> Result<PhaseResult> {

@@ -8,11 +8,13 @@ use super::locked::{KERNELS, Locked, object_query};
 use super::object::ObjectResult;
 use super::phases::run_phases;
 use super::site::Site;
+use super::trim::compile_trimmed;
 use crate::base::Result;
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::Names;
+use crate::config::Trimming;
 use crate::exec::{Artifact, Engine, Mount, Trace, TracedRecord};
-use crate::plan::{CompileRequest, DeviceLink, Link, Planner, Tools};
+use crate::plan::{CompileRequest, DeviceLink, Link, Planner, Tools, TrimmedCompile};
 use crate::schedule::Task;
 
 pub struct Service {
@@ -63,6 +65,9 @@ impl Service {
         request: &Arc<CompileRequest>,
         announce: impl FnOnce(),
     ) -> Result<ObjectResult> {
+        if let Some(plan) = request.trimmed_compile() {
+            return Box::pin(self.compile_trimmed_host(task, request, &plan, announce)).await;
+        }
         if request.device_code().is_none() {
             return self.compile_host(task, request, announce).await;
         }
@@ -121,6 +126,30 @@ impl Service {
         ObjectResult::of_step(task, &self.engine, result, &request.written()).await
     }
 
+    async fn compile_trimmed_host(
+        &self,
+        task: &mut Task,
+        request: &CompileRequest,
+        plan: &TrimmedCompile,
+        announce: impl FnOnce(),
+    ) -> Result<ObjectResult> {
+        let (engine, query) = (&self.engine, object_query(request)?);
+        if let Some(record) = engine.records.lookup_with_outputs(&query).await? {
+            return ObjectResult::from_record(record);
+        }
+        task.open_source().await?;
+        announce();
+        let trimmed = match engine.try_run(task, request.preprocess_step()).await? {
+            Some(made) => compile_trimmed(task, engine, plan, request.gcc(PhaseKind::Compile), &made).await?,
+            None => None,
+        };
+        let (result, output) = match trimmed {
+            Some(result) => (result, TrimmedCompile::OBJECT.to_owned()),
+            None => (engine.run(task, request.host_step()).await?, request.written()),
+        };
+        ObjectResult::of_step(task, engine, result, &output).await?.save(engine, &query).await
+    }
+
     /// Links the relocatable device code in `objects`, and in `archives` of the locked libraries, into one more object.
     pub async fn link_device(
         &self,
@@ -143,6 +172,7 @@ impl Service {
             objects,
             output: "out/device_link.o".to_owned(),
             share_ptx: false,
+            trimming: Trimming::Never,
             tested: &Default::default(),
             kernels: &[],
             flags: Arc::default(),

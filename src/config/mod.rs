@@ -36,6 +36,6 @@ pub use model::{Config, InputRange, Library, Source, Subject, parse_date, undate
 pub use python::{PYTHON, TORCH};
 pub use remote::RemoteConfig;
 pub use schema::Manifest as ManifestSchema;
-pub use settings::Settings;
+pub use settings::{Settings, Trimming};
 pub use target::{Define, Target, TargetKind};
 pub use tools::{Listing, PythonIndexes, conda_forge, ini};

@@ -24,6 +24,7 @@ pub struct Config {
     pub shared_runtime: bool,
     pub share_ptx: bool,
     pub reuse_device_code: bool,
+    pub trim_headers: bool,
     /// `cuda.tile`, if it is set.
     pub tile: Option<bool>,
     pub driver: Option<Spanned<Version>>,

@@ -27,6 +27,7 @@ impl Config {
                 "jetpack",
                 "share-ptx",
                 "reuse-device-code",
+                "trim-headers",
                 "tile",
             ],
         )?;
@@ -63,6 +64,7 @@ impl Config {
             backend: None,
             wheel: super::wheel::WheelConfig::read(&tree)?,
             share_ptx: cuda.flag_at("share-ptx")?.unwrap_or(false),
+            trim_headers: cuda.flag_at("trim-headers")?.unwrap_or(true),
             reuse_device_code: cuda.flag_at("reuse-device-code")?.unwrap_or(true),
             tile: cuda.flag_at("tile")?,
             caches: super::CacheConfig::read_all(&tree, root, false)?,

@@ -117,6 +117,8 @@ struct Cuda {
     share_ptx: Option<bool>,
     /// Run cicc's optimiser only for the kernels that an edit reached, and in shards on idle cores.
     reuse_device_code: Option<bool>,
+    /// Give the compilers only those declarations of library headers that the code can find.
+    trim_headers: Option<bool>,
     /// Lock tileiras with the toolkit, for nvcc's --enable-tile.
     tile: Option<bool>,
 }
@@ -218,6 +220,8 @@ struct Target {
     forward_compat: Option<bool>,
     /// Overrides the value in [cuda].
     share_ptx: Option<bool>,
+    /// Overrides the value in [cuda].
+    trim_headers: Option<bool>,
     /// A command's program and arguments, or a shell script.
     run: Option<List>,
     /// The [tools] and the executable targets that a command runs.

@@ -1,4 +1,4 @@
-//! The user's configuration: per-machine settings, which never affect a lock or what `realize` builds.
+//! The user's configuration: per-machine settings, which never affect a lock or what a program that `realize` builds does.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,6 +9,33 @@ use super::Credential;
 use super::paths::{user_folder, user_path, variable};
 use crate::base::tree::Node;
 use crate::base::{Result, Text, os, parse_size};
+
+/// Which compiles get trimmed headers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub enum Trimming {
+    Never,
+    #[default]
+    WhereItPays,
+    Always,
+}
+
+impl Trimming {
+    const VARIABLE: &str = "CUDABUILD_TRIM_HEADERS";
+
+    fn asked_for() -> Result<Self> {
+        match variable(Self::VARIABLE).unwrap_or_default().to_string_lossy().as_ref() {
+            "" | "1" => Ok(Self::WhereItPays),
+            "0" => Ok(Self::Never),
+            "always" => Ok(Self::Always),
+            other => Err(invalid!("{} cannot be `{other}`", Self::VARIABLE).help("set it to 0, 1 or always")),
+        }
+    }
+
+    /// The variable cannot switch on what the manifest forbids.
+    pub fn if_allowed(self, is_allowed: bool) -> Self {
+        if is_allowed { self } else { Self::Never }
+    }
+}
 
 #[derive(Default)]
 pub struct Settings {
@@ -21,6 +48,7 @@ pub struct Settings {
     pub base_dir: Option<PathBuf>,
     /// The cores that builds and the launcher's calls share, if not all.
     pub jobs: Option<usize>,
+    pub trimming: Trimming,
     /// Whether requests to caches go through the process that keeps their connections open.
     pub uses_relay: bool,
     pub caches: Vec<super::CacheConfig>,
@@ -56,6 +84,7 @@ impl Settings {
             let bad = || invalid!("CUDABUILD_JOBS cannot be `{}`", jobs.display()).help("set it to a number of cores");
             settings.jobs = Some(count.ok_or_else(bad)?);
         }
+        settings.trimming = Trimming::asked_for()?;
         settings.max_cache_size = max_cache_size(&tree)?;
         settings.caches = super::CacheConfig::read_all(&tree, beside, true)?;
         if let Some(remote) = tree.get("remote") {

@@ -32,6 +32,7 @@ pub(super) const KEYS: &[&str] = &[
     "only-capabilities",
     "forward-compat",
     "share-ptx",
+    "trim-headers",
     "run",
     "tools",
     "env",
@@ -120,6 +121,7 @@ pub struct Target {
     /// For a static library, whether it holds its own device link.
     pub device_link: bool,
     pub share_ptx: Option<bool>,
+    pub trim_headers: Option<bool>,
     pub deps: Vec<Spanned<String>>,
     pub capabilities: CapabilityList,
     pub command: Option<Command>,
@@ -232,6 +234,7 @@ impl Target {
             lto,
             device_link,
             share_ptx: node.flag_at("share-ptx")?,
+            trim_headers: node.flag_at("trim-headers")?,
             deps: node.texts_at("deps")?,
             capabilities: read_capabilities(project, node, tables)?,
             extension: (kind == TargetKind::PythonExtension).then(|| Extension::read(node)).transpose()?,

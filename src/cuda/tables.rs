@@ -10,7 +10,7 @@ use super::{Capability, Gpu, GpuSet, GpuSets, dlls};
 use crate::base::tree::Node;
 use crate::base::{Platform, Result, Text, Version, VersionReq, glob};
 
-const FILES: [(&str, &str); 8] = [
+const FILES: [(&str, &str); 9] = [
     ("lock/gpus.toml", include_str!("../../lock/gpus.toml")),
     ("lock/cuda.toml", include_str!("../../lock/cuda.toml")),
     ("lock/cudnn.toml", include_str!("../../lock/cudnn.toml")),
@@ -19,6 +19,7 @@ const FILES: [(&str, &str); 8] = [
     ("lock/faults.toml", include_str!("../../lock/faults.toml")),
     ("lock/fingerprints.toml", include_str!("../../lock/fingerprints.toml")),
     ("lock/ptxas.toml", include_str!("../../lock/ptxas.toml")),
+    ("lock/trimming.toml", include_str!("../../lock/trimming.toml")),
 ];
 
 const UNRECORDED: &str = include_str!("../../lock/unrecorded-gpus.toml");
@@ -34,15 +35,20 @@ pub struct Tables {
     fingerprints: BTreeMap<Version, Vec<Platform>>,
     /// By `ptxas` release, the platforms on which its joined cubins have equalled whole ones.
     ptxas: BTreeMap<Version, Vec<Platform>>,
+    /// By release, the platforms on which trimmed headers have given what whole ones do.
+    trim_nvcc: BTreeMap<Version, Vec<Platform>>,
+    trim_gcc: BTreeMap<Version, Vec<Platform>>,
     project: Option<Node>,
     unrecorded: OnceLock<BTreeMap<Capability, Gpu>>,
 }
 
-/// The releases whose programs may compile a file in parts on this machine.
+/// The releases whose programs may compile a file in parts, or get trimmed headers, on this machine.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Tested {
     pub cicc: Vec<Version>,
     pub ptxas: Vec<Version>,
+    pub trim_nvcc: Vec<Version>,
+    pub trim_gcc: Vec<Version>,
 }
 
 #[derive(Debug, Serialize)]
@@ -94,7 +100,17 @@ impl Tables {
     fn read(project: Option<&Node>) -> Result<Self> {
         let mut root = Self::built_in()?;
         if let Some(rows) = project {
-            root.merge(rows.keys(&["gpu", "cuda", "library", "jetpack", "fault", "fingerprint", "ptxas"])?);
+            root.merge(rows.keys(&[
+                "gpu",
+                "cuda",
+                "library",
+                "jetpack",
+                "fault",
+                "fingerprint",
+                "ptxas",
+                "trim-nvcc",
+                "trim-gcc",
+            ])?);
         }
         let libraries =
             root.section("library")?.into_iter().map(|one| Ok((one.key.value.clone(), KnownLibrary::read(one)?)));
@@ -110,6 +126,8 @@ impl Tables {
             faults: faults.collect::<Result<_>>()?,
             fingerprints: keyed(&root, "fingerprint", platforms)?,
             ptxas: keyed(&root, "ptxas", platforms)?,
+            trim_nvcc: keyed(&root, "trim-nvcc", platforms)?,
+            trim_gcc: keyed(&root, "trim-gcc", platforms)?,
         })
     }
 
@@ -120,7 +138,12 @@ impl Tables {
                 .map(|(one, _)| one.clone())
                 .collect()
         };
-        Tested { cicc: here(&self.fingerprints), ptxas: here(&self.ptxas) }
+        Tested {
+            cicc: here(&self.fingerprints),
+            ptxas: here(&self.ptxas),
+            trim_nvcc: here(&self.trim_nvcc),
+            trim_gcc: here(&self.trim_gcc),
+        }
     }
 
     /// The known bugs of a release of "cuda" or of a library.

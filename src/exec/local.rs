@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::sync::{OnceCell, Semaphore};
@@ -15,7 +15,7 @@ use super::installed::Installed;
 use super::log;
 use super::needs::Needs;
 use super::sandbox::{self, FROM_ELSEWHERE, Mode};
-use super::step::{Keep, Step};
+use super::step::{BuiltIn, Keep, Step};
 use crate::base::{Result, blocking, files, ui, unique};
 use crate::includes::parse_depfile;
 use crate::sources::{INPUTS, PROJECT, Tracked, Tracker, outside};
@@ -80,6 +80,10 @@ impl Local {
 #[async_trait]
 impl Executor for Local {
     async fn execute(&self, job: &Arc<Attempt>) -> Result<AttemptOutcome> {
+        if let Some(work) = job.step.built_in.clone() {
+            let (job, store, start) = (job.clone(), self.store.clone(), self.started.elapsed());
+            return blocking(move || run_built_in(&job.step, &work, &store, start)).await;
+        }
         let (step, mode) = (&job.step, self.mode_for(&job.step).await?);
         let (shared, store) = (job.clone(), self.store.clone());
         let prepared = blocking(move || Prepared::new(shared, store, mode)).await?;
@@ -110,6 +114,16 @@ impl Executor for Local {
         self.remove_later(folder);
         Ok(outcome)
     }
+}
+
+fn run_built_in(step: &Step, work: &BuiltIn, store: &Store, start: Duration) -> Result<AttemptOutcome> {
+    let (began, read) = (Instant::now(), |(_, input): &(String, Artifact)| Ok(fs_err::read(&*input.to_temp(store)?)?));
+    let (bytes, log) = work(step.inputs.iter().map(read).collect::<Result<_>>()?);
+    let outputs = Outputs::from([(step.outputs[0].0.clone(), Artifact::written(store, &bytes)?)]);
+    let duration = began.elapsed();
+    let run = Some(Run { label: step.label.clone(), start, duration, cpu: duration, ..Run::default() });
+    let (reads, provenance) = Default::default();
+    Ok(AttemptOutcome::Finished(Box::new(Finished { outputs, log, reads, provenance, run })))
 }
 
 fn start_installed(call: &mut sandbox::SandboxJob, installed: &Installed) {

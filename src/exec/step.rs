@@ -43,6 +43,9 @@ pub enum Keep {
     Transient,
 }
 
+/// Makes a step's one output, and its log, from the bytes of its inputs.
+pub type BuiltIn = Arc<dyn Fn(Vec<Vec<u8>>) -> (Vec<u8>, String) + Send + Sync>;
+
 #[derive(Clone, Default)]
 pub struct Step {
     pub label: Label,
@@ -53,6 +56,8 @@ pub struct Step {
     pub needs: Needs,
     /// Its program, if no mount holds that.
     pub installed: Option<Installed>,
+    /// Its work, if cudabuild does that itself. `argv` then only names it.
+    pub built_in: Option<BuiltIn>,
     pub inputs: Vec<(String, Artifact)>,
     /// The user's files, of which only those that the step asks for reach its cache key.
     pub reading: Option<Reading>,
@@ -138,7 +143,7 @@ impl Step {
     /// A user's command has no fixed outputs, and the others here would read more on a worker than a key covers.
     pub(super) fn may_run_remotely(&self) -> bool {
         let reads_everything = self.reading.as_ref().is_some_and(Reading::is_of_everything);
-        if self.installed.as_ref().is_some_and(|installed| installed.files.is_empty()) {
+        if self.built_in.is_some() || self.installed.as_ref().is_some_and(|installed| installed.files.is_empty()) {
             return false;
         }
         // A worker sends back only the outputs that are named beforehand.
@@ -163,6 +168,7 @@ impl Step {
             user_command,
             flags,
             label: _,
+            built_in: _,
             needs: _,
             depfiles: _,
             provenance: _,

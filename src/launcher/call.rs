@@ -10,6 +10,7 @@ use super::compiler::Compiler;
 use super::probes::inode;
 use super::roots::Roots;
 use crate::base::Result;
+use crate::config::Trimming;
 use crate::cuda::Tested;
 use crate::exec::Shortcuts;
 use crate::fetch::Fetcher;
@@ -23,6 +24,7 @@ pub const ANY_DIRECTORY: &str = "/proc/self/cwd";
 pub struct Surroundings {
     pub fetcher: Arc<Fetcher>,
     pub shortcuts: Shortcuts,
+    pub trimming: Trimming,
     /// A hit has no time to read the tables.
     pub tested: Box<dyn Fn() -> Result<Tested> + Send + Sync>,
     /// A file that every depfile lists.

@@ -15,13 +15,16 @@ use super::host_compiler::HostCompiler;
 use super::job::{Done, Job, JobRequest, Made, Said};
 use super::outputs::{self, Destination};
 use super::preprocessed::Preprocessed;
-use crate::base::{Digest, Result, guard, ui};
-use crate::compile::{Compiled, Site};
-use crate::compiler::PhaseKind;
+use super::toolkit::PLACES;
+use crate::base::{Digest, Result, blocking, guard, ui};
+use crate::compile::{Compiled, Site, compile_trimmed};
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
-use crate::exec::{Artifact, CacheQuery, Engine, Keep, Step, StepResult, Trace, TracedRecord};
+use crate::compiler::text::is_python_package;
+use crate::compiler::{Language, PhaseKind};
+use crate::config::Trimming;
+use crate::exec::{Artifact, CacheQuery, Engine, Installed, Keep, Step, StepResult, Trace, TracedRecord};
 use crate::includes::{Directives, directory_of};
-use crate::plan::StepGraph;
+use crate::plan::{StepGraph, TrimmedCompile};
 use crate::schedule::Task;
 use crate::store::{Question, Reads, Temp};
 
@@ -122,19 +125,61 @@ impl InstalledGcc {
         if ran.status.success() { Ok(ran.stdout) } else { Err(failed!("gcc does not preprocess it")) }
     }
 
+    fn listing_flags(&self) -> Vec<String> {
+        let asked = self.call.depfile.as_ref().map(|depfile| {
+            let target = depfile.usual_target.iter().flat_map(|target| strings!["-MQ", target]);
+            target.chain(depfile.flags.clone()).collect()
+        });
+        [asked.unwrap_or_else(|| strings!["-MD"]), strings!["-MF", self.own_files.headers]].concat()
+    }
+
+    fn trimmed_compile(&self) -> Result<Option<TrimmedCompile>> {
+        let (GccCall { flags, language, stops_at_assembly, .. }, around) = (&self.call, &self.job.call.surroundings);
+        let has_package = || self.host.directories.iter().any(|directory| is_python_package(directory.as_bytes()));
+        let is_wanted =
+            around.trimming == Trimming::Always || around.trimming == Trimming::WhereItPays && has_package();
+        let is_open = is_wanted && *language == Language::Cxx && !stops_at_assembly;
+        if !is_open || !TrimmedCompile::is_tested(&(around.tested)()?, &self.host.release) {
+            return Ok(None);
+        }
+        Ok(TrimmedCompile::new(&flags.args, &[]))
+    }
+
+    /// `None` if the source itself must be compiled.
+    async fn run_trimmed(&self, task: &mut Task, engine: &Arc<Engine>) -> Result<Option<StepResult>> {
+        let Some(plan) = self.trimmed_compile()? else { return Ok(None) };
+        let arguments = [self.call.flags.args.words(), self.listing_flags(), strings!["-E"]].concat();
+        let Output { status, stdout, stderr } = self.gcc(task, PhaseKind::Preprocess, arguments).await?;
+        if !status.success() {
+            return Ok(None);
+        }
+        let (Job { call, label, .. }, store) = (&*self.job, engine.store.clone());
+        let text = blocking(move || Artifact::written(&store, &stdout)).await?;
+        let (outputs, log) =
+            ([(TrimmedCompile::TEXT.to_owned(), text)].into(), String::from_utf8_lossy(&stderr).into_owned());
+        let installed = Installed {
+            program: call.real_directory.join(&call.compiler.path),
+            identity: self.host.identity,
+            env: PLACES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect(),
+            directory: Some(call.real_directory.clone()),
+            callers_file: None,
+            files: Vec::new(),
+        };
+        let label = label.with(PhaseKind::Compile.name(), "");
+        let gcc = Step { label, argv: strings!["gcc"], installed: Some(installed), ..Step::default() };
+        let made =
+            compile_trimmed(task, engine, &plan, gcc, &StepResult { outputs, log, ..StepResult::default() }).await?;
+        let Some(made) = made else { return Ok(None) };
+        let object = engine.materialize(task, &made.output(TrimmedCompile::OBJECT)?).await?;
+        Ok(Some(StepResult { outputs: [(OBJECT.to_owned(), object)].into(), ..made }))
+    }
+
     fn arguments(&self) -> Result<Vec<String>> {
-        let (GccCall { flags, output, stops_at_assembly, depfile, .. }, own_files) = (&self.call, &self.own_files);
+        let (GccCall { flags, output, stops_at_assembly, .. }, own_files) = (&self.call, &self.own_files);
         let output = if flags.depends_on_output() { output } else { &own_files.object };
         let mut arguments = flags.args.words();
         arguments.extend(strings![if *stops_at_assembly { "-S" } else { "-c" }, "-o", output]);
-        match depfile {
-            Some(depfile) => {
-                arguments.extend(depfile.usual_target.iter().flat_map(|target| strings!["-MQ", target]));
-                arguments.extend_from_slice(&depfile.flags);
-            }
-            None => arguments.push("-MD".to_owned()),
-        }
-        arguments.extend(strings!["-MF", own_files.headers].into_iter().chain(own_files.assembler_flag(flags)?));
+        arguments.extend(self.listing_flags().into_iter().chain(own_files.assembler_flag(flags)?));
         let has_colours = std::env::var_os("GCC_COLORS").is_none_or(|all| !all.is_empty());
         if ui::interactive() && flags.has_automatic_colours() && has_colours {
             arguments.push("-fdiagnostics-color=always".to_owned());
@@ -238,6 +283,9 @@ impl Site for InstalledGcc {
 
     /// The caller gets gcc's streams as they are, so they do not go through a step's log.
     async fn run(&self, task: &mut Task, engine: &Arc<Engine>, kind: PhaseKind, step: Step) -> Result<StepResult> {
+        if let Some(result) = Box::pin(self.run_trimmed(task, engine)).await? {
+            return Ok(result);
+        }
         self.own_files.plant_old_files()?;
         let Output { status, stdout, stderr } = self.gcc(task, kind, step.argv).await?;
         if status.success() {

@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use super::answers::Disk;
 use super::compiler::{Compiler, Family};
 use super::libraries::Libraries;
-use crate::base::{Digest, Facts, Result, unique};
+use crate::base::{Digest, Facts, Result, Version, unique};
 use crate::compiler::Language;
 use crate::compiler::gcc::{GccFlags, SearchPaths};
 use crate::includes::join;
@@ -22,6 +22,7 @@ pub struct HostCompiler {
     pub questions: BTreeSet<Question>,
     /// Of those files' content.
     pub identity: Digest,
+    pub release: Version,
 }
 
 fn not_understood() -> crate::base::Error {
@@ -57,14 +58,17 @@ impl HostCompiler {
         };
         let (preprocess, compile) = (SearchPaths::question(language), ["-###", "-c", "-x", language, "/dev/null"]);
         let (path, plan, places) = tokio::try_join!(ask(&preprocess), ask(&compile), ask(&["-print-search-dirs"]))?;
-        if !plan.lines().any(|line| line.starts_with("gcc version ")) {
-            return Err(not_understood());
-        }
+        let release = plan.lines().find_map(|line| line.strip_prefix("gcc version ")).ok_or_else(not_understood)?;
         let SearchPaths { include, ignored, .. } = SearchPaths::parse(&path).ok_or_else(not_understood)?;
         let mut directories = unique(include.into_iter().chain(ignored));
         // gcc searches these only if they exist.
         directories.extend(flags.args.values("-B").map(|directory| join(directory, "include")));
-        let mut found = Self { directories, questions: BTreeSet::new(), identity: Digest([0; 32]) };
+        let mut found = Self {
+            directories,
+            questions: BTreeSet::new(),
+            identity: Digest([0; 32]),
+            release: Version::leading(release),
+        };
         let programs = found.identify(disk, &compiler.path, &plan, &places, first)?;
         let mut libraries = Libraries::default();
         for one in try_join_all(programs.iter().map(|program| Libraries::ask(start(program)))).await? {

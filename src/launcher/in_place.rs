@@ -21,7 +21,7 @@ use crate::compiler::text::{HiddenDirectories, ptx};
 use crate::compiler::{Arg, Effects};
 use crate::exec::{Artifact, Engine, Label, Step, StepResult};
 use crate::includes::{Directives, HeaderName};
-use crate::plan::MODULE_ID;
+use crate::plan::{MODULE_ID, Trim};
 use crate::schedule::Task;
 use crate::store::{Question, Temp};
 
@@ -34,6 +34,8 @@ pub struct InPlace {
     pub is_known: bool,
     /// Those to hide in line markers.
     pub directories: Vec<String>,
+    /// Those whose headers may be trimmed.
+    pub libraries: Vec<String>,
     /// The caller's name for the object.
     pub output: String,
     pub module: Module,
@@ -187,23 +189,25 @@ impl InPlace {
             return Err(failed!("it uses a name that cudabuild keeps for itself"));
         }
         self.note(&own_files, call.source, &directory);
-        let (seen, directories) = (self.seen.clone(), self.directories.clone());
+        let (seen, directories, libraries) = (self.seen.clone(), self.directories.clone(), self.libraries.clone());
         let (store, shared) = (engine.store.clone(), self.call.clone());
         let module = step.outputs.iter().any(|(path, _)| path == MODULE_ID).then(|| self.module.clone());
         let hide = move || {
             let (included, mut hidden) = (headers(&text), HiddenDirectories::default());
             let text = hidden.hide_in_text(text, &directories, &tag);
             let id = module.map(|module| module.id(&text, &shared.directory.to_string_lossy()));
+            let libraries = hidden.as_spelt(libraries).join("\n");
             let found = Preprocessed::of(&text, &shared.roots);
             let seen = &mut *guard(&seen);
             seen.questions.extend(id.iter().filter(|(_, is_tied)| *is_tied).map(|_| Question::WorkingDirectory));
             seen.text.absorb(found);
             seen.hidden.absorb(hidden);
             seen.headers.insert(tag, included);
-            Ok((Artifact::written(&store, &text)?, id))
+            Ok((Artifact::written(&store, &text)?, id, libraries))
         };
-        let (text, id) = blocking(hide).await?;
+        let (text, id, libraries) = blocking(hide).await?;
         let mut result = made(call.output, text, log);
+        result.outputs.insert(Trim::LIBRARIES.to_owned(), Artifact::inline(libraries));
         if let Some((id, _)) = id {
             ui::status("Module id", &id);
             result.outputs.insert(MODULE_ID.to_owned(), Artifact::inline(id));

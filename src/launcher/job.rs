@@ -13,11 +13,12 @@ use super::roots::Roots;
 use super::stats::CallOutcome;
 use crate::base::{Digest, Kind, Result, guard, ui};
 use crate::compile::{Served, Service, Site};
+use crate::compiler::text::TRIMMER;
 use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
 use crate::store::{Question, Reads, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
-const FORMAT: &str = "launcher 4";
+const FORMAT: &str = "launcher 5";
 /// The variables that change what gcc or nvcc reads or runs. `PATH` counts by the programs that it finds.
 const VARIABLES: [&str; 13] = [
     "BINUTILS_ROOT",
@@ -128,7 +129,7 @@ impl Job {
         }
         let words: Vec<String> = words.iter().map(|word| call.roots.hide(word)).collect();
         let compiler = call.compiler.path.to_string_lossy();
-        let command = request_key(&(FORMAT, call.roots.hide(&compiler), words))?;
+        let command = request_key(&(FORMAT, TRIMMER, call.surroundings.trimming, call.roots.hide(&compiler), words))?;
 
         let fetcher = &call.surroundings.fetcher;
         let disk =

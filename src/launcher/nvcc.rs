@@ -15,11 +15,12 @@ use super::job::{Done, Job, JobRequest, Made, Said};
 use super::module::Module;
 use super::outputs::Destination;
 use super::toolkit::{Toolkit, VARIABLES};
-use crate::base::{Facts, Result, guard};
+use crate::base::{Facts, Result, guard, unique};
 use crate::compile::{Compiled, Site, merge_logs};
 use crate::compiler::PhaseKind;
 use crate::compiler::gcc::GccFlags;
 use crate::compiler::nvcc::{Names, NvccCall, NvccUnit};
+use crate::compiler::text::is_pythons;
 use crate::compiler::{Arg, Language};
 use crate::exec::{Artifact, CacheQuery, Engine, Installed, Step, StepResult, Trace, TracedRecord};
 use crate::includes::directory_of;
@@ -128,6 +129,7 @@ impl InstalledNvcc {
             variables: toolkit.script.variables.clone(),
             is_known: false,
             directories: Vec::new(),
+            libraries: Vec::new(),
             output: job.outputs[0].path.clone(),
             module,
             seen: Arc::default(),
@@ -136,6 +138,7 @@ impl InstalledNvcc {
         in_place.is_known = host.is_ok();
         let mut site = Self { job, invocation, source, toolkit, in_place, host };
         site.in_place.directories = site.directories_to_hide();
+        site.in_place.libraries = site.library_directories();
         Ok(site)
     }
 
@@ -159,6 +162,15 @@ impl InstalledNvcc {
         let real =
             spelt.iter().filter_map(|directory| Some(std::fs::canonicalize(directory).ok()?.to_str()?.to_owned()));
         real.chain(spelt.iter().cloned()).collect()
+    }
+
+    /// The include directories, however they are spelt, that are the toolkit's or Python's.
+    fn library_directories(&self) -> Vec<String> {
+        let searched = self.host.iter().flat_map(|host| &host.compiler.directories).chain(&self.in_place.directories);
+        let is_library = |directory: &&String| {
+            is_pythons(format!("{directory}/").as_bytes()) || self.toolkit.holds_all([directory.as_str()].into_iter())
+        };
+        unique(searched.filter(is_library).map(|directory| directory.trim_end_matches('/').to_owned()))
     }
 
     fn tools(&self) -> Result<InstalledTools> {
@@ -259,6 +271,7 @@ impl Site for InstalledNvcc {
             objects: &[],
             output: format!("out/{stem}.{}", self.invocation.extension.unwrap_or("o")),
             share_ptx: false,
+            trimming: self.job.call.surroundings.trimming.if_allowed(self.host.is_ok()),
             tested: &(self.job.call.surroundings.tested)()?,
             kernels: &self.toolkit.kernels,
             flags: Arc::default(),

@@ -41,7 +41,7 @@ pub const VARIABLES: [&str; 19] = [
     "TOP",
 ];
 /// They lead a program to its other files.
-const PLACES: [&str; 6] =
+pub const PLACES: [&str; 6] =
     ["PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR", "GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH"];
 const LIBDEVICE: &str = "libdevice.10.bc";
 
@@ -118,12 +118,17 @@ impl Toolkit {
         self.script.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
     }
 
-    /// Whether the headers are in the include directories that nvcc adds.
-    pub fn holds_all<'a>(&self, mut headers: impl Iterator<Item = &'a str>) -> bool {
+    /// The include directories that nvcc adds.
+    pub fn directories(&self) -> Vec<String> {
         let added = ["INCLUDES", "SYSTEM_INCLUDES"].map(|name| self.variable(name).unwrap_or_default()).join(" ");
-        let (added, real) =
-            (GCC.parse(shlex::split(&added).unwrap_or_default()), |path: &str| std::fs::canonicalize(path).ok());
-        let directories = Vec::from_iter(added.with(Effects::SEARCHES).filter_map(|arg| real(&arg.value)));
+        let added = GCC.parse(shlex::split(&added).unwrap_or_default());
+        added.with(Effects::SEARCHES).map(|arg| arg.value.clone()).collect()
+    }
+
+    /// Whether the headers are in those.
+    pub fn holds_all<'a>(&self, mut headers: impl Iterator<Item = &'a str>) -> bool {
+        let real = |path: &str| std::fs::canonicalize(path).ok();
+        let directories = Vec::from_iter(self.directories().iter().filter_map(|directory| real(directory)));
         headers.all(|header| real(header).is_some_and(|header| directories.iter().any(|one| header.starts_with(one))))
     }
 

@@ -15,6 +15,7 @@ mod sources;
 mod steps;
 mod toolchain;
 mod tools;
+mod trim;
 mod unit;
 
 pub use cicc::Cicc;
@@ -30,4 +31,5 @@ pub use sources::{Linkable, Roots};
 pub use steps::{MODULE_ID, PlannedStep, Planner, Role, StepGraph};
 pub use toolchain::{LockedLibrary, Toolchain};
 pub use tools::{InstalledTools, Tools};
+pub use trim::{Trim, TrimmedCompile};
 pub use unit::{Compile, CompileSettings, TargetFlags};

@@ -9,11 +9,13 @@ use super::flags::{Flags, response_file};
 use super::steps::{Planner, Role, StepGraph};
 use super::toolchain::Compiler;
 use super::tools::Tools;
+use super::trim::TrimmedCompile;
 use crate::base::{Digest, Facts, Result};
 use crate::compiler::gcc::{self, GCC};
 use crate::compiler::nvcc::{Arch, DEFINES, INCLUDES, NVCC, Names, SOURCE, STEM, Script, has_placeholder, set_value};
-use crate::compiler::text::{Distinction, source_tokens};
+use crate::compiler::text::{Distinction, TRIMMER, source_tokens};
 use crate::compiler::{Args, PhaseKind, Reader};
+use crate::config::{TORCH, Trimming};
 use crate::cuda::Tested;
 use crate::exec::{Artifact, Keep, Label, Mount, Needs, Step, request_key};
 use crate::includes::spliced;
@@ -21,7 +23,7 @@ use crate::sources::{PROJECT, Reading, SourceFile, View};
 use crate::store::{Provenance, Reuse};
 
 /// Raise this when the same request would be planned as other steps.
-pub(super) const PLANNER: &str = "10";
+pub(super) const PLANNER: &str = "11";
 
 pub(super) const TIMESTAMP: [&str; 2] =
     ["-Wno-builtin-macro-redefined", "-D__TIMESTAMP__=\"Tue Jan  1 00:00:00 1980\""];
@@ -39,6 +41,7 @@ pub struct CompileOptions {
     /// This machine's, if a flag asks about it.
     pub processor: Option<Digest>,
     pub share_ptx: bool,
+    pub trimming: Trimming,
     pub tested: Tested,
 }
 
@@ -50,7 +53,7 @@ pub struct SharedOptions {
 
 impl SharedOptions {
     pub fn new(options: CompileOptions) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { key: request_key(&options)?, options }))
+        Ok(Arc::new(Self { key: request_key(&(TRIMMER, &options))?, options }))
     }
 }
 
@@ -238,6 +241,7 @@ impl CompileRequest {
             objects: &[],
             output: self.usual_path(),
             share_ptx: options.share_ptx,
+            trimming: options.trimming,
             tested: &options.tested,
             kernels: self.device_code().map_or(&[], |code| &code.kernels),
             flags: options.flags.uses.clone(),
@@ -299,24 +303,44 @@ impl CompileRequest {
         if self.options().flags.uses.names_files() { self.with_files(Self::with_depfile(step), None) } else { step }
     }
 
+    fn host_flags(&self) -> Vec<String> {
+        let CompileOptions { compiler, defines, includes, flags, .. } = self.options();
+        let toolkit = compiler.cuda_include.iter().flat_map(|directory| strings!["-isystem", directory]);
+        let seed = format!("-frandom-seed={}", self.source.path);
+        defines.iter().chain(includes).cloned().chain(toolkit).chain(flags.words.clone()).chain([seed]).collect()
+    }
+
+    /// Starts the compiler of a C or C++ source.
+    pub fn gcc(&self, kind: PhaseKind) -> Step {
+        let compiler = &self.options().compiler;
+        let argv = compiler.gcc(if matches!(self.language, CompileAs::C) { "gcc" } else { "g++" });
+        Step { needs: Needs::Compile(&[]), ..compiler.step(self.label(kind.name()), argv) }
+    }
+
     /// The one step of a C or C++ source.
     pub fn host_step(&self) -> Step {
-        let CompileOptions { compiler, defines, includes, flags, .. } = self.options();
-        let mut argv = compiler.gcc(if matches!(self.language, CompileAs::C) { "gcc" } else { "g++" });
-        argv.extend(defines.iter().chain(includes).cloned());
-        argv.extend(compiler.cuda_include.iter().flat_map(|directory| strings!["-isystem", directory]));
-        argv.extend_from_slice(&flags.words);
-        let path = &self.source.path;
-        argv.extend(strings![format!("-frandom-seed={path}"), "-c", path, "-o", self.written()]);
-        let outputs = vec![(self.written(), Keep::Stored)];
-        let needs = Needs::Compile(&[]);
-        let step = Step {
-            outputs,
-            needs,
-            keeps_other_files: true,
-            ..compiler.step(self.label(PhaseKind::Compile.name()), argv)
-        };
+        let mut step = self.gcc(PhaseKind::Compile);
+        step.argv.extend([self.host_flags(), strings!["-c", self.source.path, "-o", self.written()]].concat());
+        let step = Step { outputs: vec![(self.written(), Keep::Stored)], keeps_other_files: true, ..step };
         self.reading_source(Self::with_assembler_depfile(step))
+    }
+
+    /// `None` unless it is a C++ source whose headers may be trimmed.
+    pub fn trimmed_compile(&self) -> Option<TrimmedCompile> {
+        let CompileOptions { compiler, libraries, flags, trimming, tested, .. } = self.options();
+        let has_torch = libraries.iter().any(|mount| mount.path.rsplit('/').next() == Some(TORCH));
+        let is_wanted = *trimming == Trimming::Always || *trimming == Trimming::WhereItPays && has_torch;
+        let is_open =
+            matches!(self.language, CompileAs::Cxx) && !tested.trim_gcc.is_empty() && !flags.uses.names_files();
+        (is_wanted && is_open)
+            .then(|| TrimmedCompile::new(&GCC.parse(self.host_flags()), Tools::Locked(compiler).libraries()))?
+    }
+
+    /// The first step of that.
+    pub fn preprocess_step(&self) -> Step {
+        let (mut step, text) = (self.gcc(PhaseKind::Preprocess), TrimmedCompile::TEXT);
+        step.argv.extend([self.host_flags(), strings!["-E", self.source.path, "-o", text]].concat());
+        self.reading_source(Step { outputs: vec![(text.to_owned(), Keep::Transient)], ..step })
     }
 
     /// A CUDA source as one nvcc call, for a plan that is not understood or a flag that needs it.
@@ -380,6 +404,7 @@ mod tests {
             flags: Flags::new(Vec::new(), &view, true).unwrap(),
             processor: None,
             share_ptx: false,
+            trimming: Trimming::Never,
             tested: Tested::default(),
         };
         let arches = vec![Arch::Real("8.0".parse().unwrap())];
@@ -397,7 +422,7 @@ mod tests {
 
     #[test]
     fn every_setting_reaches_the_key_and_the_projects_place_does_not() {
-        let changes: [fn(&mut CompileOptions, &mut DeviceCode); 13] = [
+        let changes: [fn(&mut CompileOptions, &mut DeviceCode); 14] = [
             |_, _| {},
             |options, _| options.defines.push("x".to_owned()),
             |options, _| options.includes.push("x".to_owned()),
@@ -405,6 +430,7 @@ mod tests {
             |options, _| options.libraries.push(options.compiler.tools.clone()),
             |options, _| options.processor = Some(Digest::of("x")),
             |options, _| options.share_ptx = true,
+            |options, _| options.trimming = Trimming::Always,
             |options, _| options.compiler = Arc::new(Compiler { nvcc: "x".to_owned(), ..Compiler::for_tests() }),
             |options, _| options.tested.cicc.push(Default::default()),
             |_, code| code.kernels.push("x".to_owned()),

@@ -7,9 +7,11 @@ use super::cicc::Cicc;
 use super::host::HostParts;
 use super::ptxas::Ptxas;
 use super::tools::Tools;
+use super::trim::Trim;
 use crate::base::Result;
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::{Arch, Names, Phase, Script, Wire};
+use crate::config::Trimming;
 use crate::cuda::{Suffix, Tested};
 use crate::exec::{Artifact, Keep, Label, Step};
 use crate::inspect::PARTIAL_MARK;
@@ -30,6 +32,7 @@ pub struct Planner<'a> {
     /// The file that the call is for.
     pub output: String,
     pub share_ptx: bool,
+    pub trimming: Trimming,
     pub tested: &'a Tested,
     /// What `--kernels` asks for.
     pub kernels: &'a [String],
@@ -42,6 +45,8 @@ pub struct Planner<'a> {
 #[derive(Clone)]
 pub enum Role {
     Plain,
+    /// Its text may be trimmed.
+    Preprocess(Trim),
     /// With the path of its text. It may be spared, as the host compile records none of its made-up names.
     Cudafe(String),
     Cicc(Arc<Cicc>),
@@ -49,6 +54,7 @@ pub enum Role {
     Host(Arc<HostParts>),
 }
 
+#[derive(Clone)]
 pub struct PlannedStep {
     pub role: Role,
     pub kind: PhaseKind,
@@ -104,6 +110,7 @@ impl Planner<'_> {
         // The host's text is the same for all architectures.
         let with_id = phases.iter().position(|phase| phase.kind == PhaseKind::Preprocess && phase.arch.is_none());
         let with_id = self.module_id.is_none().then_some(with_id.unwrap_or(0));
+        let trim = Trim::for_cuda(self.trimming, script, self.tested, self.tools.libraries());
         for (at, phase) in phases.iter().enumerate() {
             let mut inputs = Vec::new();
             for port in &phase.inputs {
@@ -124,6 +131,10 @@ impl Planner<'_> {
             }
             step.outputs.extend((with_id == Some(at)).then(|| (MODULE_ID.to_owned(), Keep::Transient)));
             let role = match phase.kind {
+                PhaseKind::Preprocess => match trim.clone() {
+                    Some(trim) => Role::Preprocess(if phase.arch.is_some() { trim.for_device() } else { trim }),
+                    None => Role::Plain,
+                },
                 PhaseKind::Cicc => self.cicc_role(script, phase, &mut step)?,
                 PhaseKind::Ptxas => Ptxas::new(phase, |path| self.names.fill(path), &self.tested.ptxas)
                     .map_or(Role::Plain, |ptxas| Role::Ptxas(Arc::new(ptxas))),
@@ -251,6 +262,7 @@ mod tests {
             objects: &[],
             output: "out/k.o".to_owned(),
             share_ptx,
+            trimming: Trimming::Never,
             tested: &Tested::default(),
             kernels: &[],
             flags: Arc::default(),

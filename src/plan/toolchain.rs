@@ -63,7 +63,7 @@ pub struct Toolchain {
     pub shared_runtime: bool,
     /// nvcc's flag for `cuda.compress`.
     pub compress: Option<String>,
-    /// Only the releases of this toolkit, so that other toolkits' rows reach no key.
+    /// Only the releases of this toolchain, so that other rows reach no key.
     pub tested: Tested,
 }
 
@@ -121,9 +121,10 @@ impl Toolchain {
             facts,
         });
         let mut tested = config.tables.tested();
-        for releases in [&mut tested.cicc, &mut tested.ptxas] {
+        for releases in [&mut tested.cicc, &mut tested.ptxas, &mut tested.trim_nvcc] {
             releases.retain(|release| release.starts_with(&resolution.cuda.first(2)));
         }
+        tested.trim_gcc.retain(|release| resolution.gcc.as_ref().is_some_and(|gcc| gcc.starts_with(release)));
         let floor = PrefixKind::Floor(resolution.slot.build, Manylinux::new(&config.glibc, resolution.slot.platform));
         Self {
             floor: Mount::new("floor", Prefix { packages: lock.packages(&resolution.toolchain), kind: floor }),

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::toolchain::Compiler;
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::{SOURCE_NAME, SOURCE_PATH, Script, set_value};
+use crate::config::PYTHON;
 use crate::exec::{Installed, Label, Needs, Step};
+use crate::sources::INPUTS;
 use crate::toolchain::on_locked_loader;
 
 const LIBDEVICE: &str = "NVVMIR_LIBRARY_DIR";
@@ -75,6 +77,14 @@ impl Tools<'_> {
         match self {
             Self::Locked(compiler) => locked_step(compiler, script, kind, label, argv),
             Self::Installed(tools) => tools.step(kind, label, argv),
+        }
+    }
+
+    /// The directories of libraries' headers in a step's root. Installed ones are known only after preprocessing.
+    pub(super) fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Self::Locked(_) => &["toolchain", "libraries", PYTHON, INPUTS],
+            Self::Installed(_) => &[],
         }
     }
 

@@ -15,7 +15,7 @@ use super::toolchain::Toolchain;
 use crate::base::{Digest, Result, Spanned};
 use crate::compiler::nvcc::{Arch, NVCC};
 use crate::compiler::{Language, is_header};
-use crate::config::{Config, Target, TargetKind};
+use crate::config::{Config, Target, TargetKind, Trimming};
 use crate::cuda::{Arches, Compress};
 use crate::exec::{limits, request_key};
 use crate::project::Dependencies;
@@ -97,6 +97,7 @@ pub struct CompileSettings<'a> {
     pub fixed_module_id: Option<&'a str>,
     /// What `--kernels` asks for.
     pub kernels: &'a [String],
+    pub trimming: Trimming,
     /// The usual name of the result directory.
     pub result_name: &'a str,
 }
@@ -197,6 +198,7 @@ impl CompileSettings<'_> {
             flags: flags.clone(),
             processor: flags.uses.is_native.then(limits::processor).transpose()?,
             share_ptx: target.share_ptx.unwrap_or(config.share_ptx),
+            trimming: self.trimming.if_allowed(target.trim_headers.unwrap_or(config.trim_headers)),
             tested: toolchain.tested.clone(),
         })
     }

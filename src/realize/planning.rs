@@ -57,6 +57,7 @@ impl Build {
             arches: &arches,
             fixed_module_id: self.session.request.module_id.as_deref(),
             kernels: &self.session.request.kernels,
+            trimming: self.session.engine.fetcher.settings.trimming,
             result_name: &setup.result_name,
             sources,
             flags,

@@ -7,4 +7,4 @@ mod task;
 
 pub use queue::{Demand, Queue, Ticket};
 pub use slots::{Capacity, Need, Slot};
-pub use task::{AnyNode, Node, Task, run};
+pub use task::{AnyNode, Node, Task, Trial, run};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -62,6 +63,20 @@ impl<T: Clone + Send + Sync + 'static> Node<T> {
     }
 }
 
+/// Work that may be done again in another way. Once that is so, a failure within it does not end the build.
+#[derive(Clone, Default)]
+pub struct Trial(Arc<AtomicBool>);
+
+impl Trial {
+    pub fn begin(&self) {
+        self.0.store(true, SeqCst);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}
+
 struct State {
     graph: Graph,
     sleepers: HashMap<NodeIndex, oneshot::Sender<Event>>,
@@ -97,7 +112,7 @@ impl Scheduler {
     }
 
     /// The node's place in the graph, and for a new one the future that runs it.
-    fn admit(self: &Arc<Self>, node: &AnyNode) -> (NodeIndex, Option<BoxFuture<'static, ()>>) {
+    fn admit(self: &Arc<Self>, node: &AnyNode, trial: &Trial) -> (NodeIndex, Option<BoxFuture<'static, ()>>) {
         let mut progress = guard(&node.progress);
         let id = match *progress {
             Progress::Started(id) => id,
@@ -106,13 +121,15 @@ impl Scheduler {
         let Progress::Unstarted(_, work) = std::mem::replace(&mut *progress, Progress::Started(id)) else {
             return (id, None);
         };
-        let (scheduler, error) = (self.clone(), node.error.clone());
+        let (scheduler, error, trial) = (self.clone(), node.error.clone(), trial.clone());
         let run = async move {
-            let task = Task { scheduler: scheduler.clone(), id };
+            let task = Task { scheduler: scheduler.clone(), id, trial: trial.clone() };
             let outcome = AssertUnwindSafe(work(task)).catch_unwind().await;
             let ending = match outcome.unwrap_or_else(|_| Err(failed!("cudabuild has a bug, and a step panicked"))) {
                 Ok(()) => Ending::Succeeded,
                 Err(failure) if error.get_or_init(|| failure.clone()).kind() == Kind::Stale => Ending::Fatal,
+                // Those that wait for it still get its error.
+                Err(_) if trial.has_begun() => Ending::Succeeded,
                 Err(_) => Ending::Failed,
             };
             scheduler.change(false, |state| state.graph.end(id, ending));
@@ -125,6 +142,8 @@ impl Scheduler {
 pub struct Task {
     scheduler: Arc<Scheduler>,
     id: NodeIndex,
+    /// The nodes that it starts belong to this.
+    pub trial: Trial,
 }
 
 /// A core or a worker. It borrows the task, so a node that holds one cannot wait for anything else.
@@ -161,7 +180,7 @@ impl Task {
 
     /// Waits for all of `nodes`, or only for the first failure unless the build keeps going.
     pub async fn join(&mut self, nodes: &[AnyNode]) -> Result<()> {
-        let (ids, new): (Vec<_>, Vec<_>) = nodes.iter().map(|node| self.scheduler.admit(node)).unzip();
+        let (ids, new): (Vec<_>, Vec<_>) = nodes.iter().map(|node| self.scheduler.admit(node, &self.trial)).unzip();
         let woken = self.sleep(|graph| graph.wait(self.id, &ids));
         if let Some(tasks) = &mut *guard(&self.scheduler.tasks) {
             while tasks.try_join_next().is_some() {}
@@ -222,7 +241,7 @@ pub async fn run<T>(capacity: Capacity, keep_going: bool, root: impl AsyncFnOnce
     let tasks = Mutex::new(Some(JoinSet::new()));
     let scheduler = Arc::new(Scheduler { state, tasks, slots_held_back: Notify::new() });
     let _cancel = CancelOnDrop(scheduler.clone());
-    let mut task = Task { scheduler: scheduler.clone(), id };
+    let mut task = Task { scheduler: scheduler.clone(), id, trial: Trial::default() };
     let mut root = std::pin::pin!(root(&mut task));
     let outcome = loop {
         tokio::select! {

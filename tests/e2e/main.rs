@@ -52,6 +52,7 @@ mod store;
 mod support;
 mod tables;
 mod targets;
+mod trimming;
 mod trust;
 mod upgrade;
 mod wheels;

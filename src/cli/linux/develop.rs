@@ -107,6 +107,7 @@ pub async fn environment(
         sharing: sharing.for_any_folder()?,
         offline: context.global.offline,
         verbose: context.global.verbose,
+        forbids_trimming: !setup.config.trim_headers,
         forbids_reuse: super::reuse::shortcuts(setup.config.reuse_device_code && !is_for_wheels)? == Shortcuts::Never,
     };
     let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());

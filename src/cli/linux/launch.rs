@@ -31,6 +31,8 @@ pub struct Settings {
     pub verbose: bool,
     /// Of device code, on a fingerprint.
     pub forbids_reuse: bool,
+    #[serde(default)]
+    pub forbids_trimming: bool,
     /// So a hit need not read the manifest.
     pub has_no_project_cache: bool,
     pub guard: Guard,
@@ -90,6 +92,7 @@ impl Call {
         Ok(Surroundings {
             fetcher: context.fetcher()?.clone(),
             shortcuts: super::reuse::shortcuts(develop.is_none_or(|one| !one.forbids_reuse))?,
+            trimming: context.fetcher()?.settings.trimming.if_allowed(develop.is_none_or(|one| !one.forbids_trimming)),
             tested: Box::new(tested),
             prerequisite: self.guard(compiler).map(|guard| guard.stamp(compiler).display().to_string()),
         })

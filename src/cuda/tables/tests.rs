@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn every_row_names_its_source() {
     let root = Tables::built_in().unwrap();
-    let mut rows: Vec<&Node> = ["gpu", "cuda", "jetpack", "fault", "fingerprint", "ptxas"]
+    let mut rows: Vec<&Node> = ["gpu", "cuda", "jetpack", "fault", "fingerprint", "ptxas", "trim-nvcc", "trim-gcc"]
         .iter()
         .flat_map(|name| root.section(name).unwrap())
         .collect();

@@ -1,0 +1,123 @@
+//! Runs the steps that trim a text, and compiles a C++ source from its trimmed text.
+
+use std::sync::Arc;
+
+use memchr::memmem;
+
+use super::phases::{Added, PhaseResult};
+use crate::base::{Facts, Result, ui};
+use crate::compiler::PhaseKind;
+use crate::compiler::text::{EMPTIED_MARK, Outline, RunsWhole};
+use crate::exec::{Alias, Artifact, Engine, Label, Step, StepResult};
+use crate::plan::{Role, Trim, TrimmedCompile};
+use crate::schedule::Task;
+
+/// Says why a source's compile gets the whole text after all.
+pub fn note_whole(engine: &Engine, label: &Label, why: &str) {
+    if ui::verbose() {
+        ui::status("Untrimmed", format!("{}, as {why}", label.source));
+    }
+    engine.history.remark(&label.with(Trim::KIND, &label.arch), &format!("the whole text is compiled, as {why}"));
+}
+
+/// What the preprocessor `made`, with the text at `path` trimmed. `None` if that stays whole.
+pub async fn trimmed(
+    task: &mut Task,
+    engine: &Arc<Engine>,
+    trim: &Trim,
+    label: &Label,
+    (made, path): (&StepResult, &str),
+) -> Result<Option<StepResult>> {
+    let Some(step) = trim.step(label, made, made.output(path)?) else { return Ok(None) };
+    let result = engine.run(task, step).await?;
+    match Trim::text(&result) {
+        Ok(text) => {
+            let mut made = made.clone();
+            made.outputs.insert(path.to_owned(), text);
+            made.trace.absorb(&result.trace);
+            Ok(Some(made))
+        }
+        Err(RunsWhole(why)) => {
+            note_whole(engine, label, &why);
+            Ok(None)
+        }
+    }
+}
+
+/// Why the device code that trimmed texts gave cannot stand. `--check` also compiles the whole texts, and fails if they differ.
+pub(super) async fn doubt_of_ptx(
+    task: &mut Task,
+    phases: &[Added],
+    results: &[Arc<PhaseResult>],
+) -> Result<Option<&'static str>> {
+    for (at, (Added { phase, .. }, made)) in phases.iter().zip(results).enumerate() {
+        let (engine, planned) = (&phase.engine, &phase.planned);
+        let Some((path, ptx)) = made.result.outputs.iter().find(|(path, _)| path.ends_with(".ptx")) else { continue };
+        let reads_it = |one: &Added| one.phase.planned.inputs.iter().any(|(_, wire)| wire.step == at);
+        // `ptxas` refuses the mark.
+        let is_assembled = phases.iter().any(|one| one.phase.planned.kind == PhaseKind::Ptxas && reads_it(one));
+        let has_mark = |ptx: Vec<u8>| Ok(memmem::find(&ptx, EMPTIED_MARK.as_bytes()).is_some());
+        if !is_assembled && engine.with_bytes(task, ptx, has_mark).await? {
+            return Ok(Some("device code calls a function that seemed to be the host's"));
+        }
+        let Role::Cicc(cicc) = &planned.role else { continue };
+        let Some((_, wire)) = planned.inputs.iter().find(|(path, _)| *path == cicc.text) else { continue };
+        if engine.options.check && !made.is_shared && cicc.kernels.is_empty() {
+            let text = task.wait(&phases[wire.step].whole).await?.result.output(&wire.output)?;
+            let step = phase.step(task, &[]).await?.with_input(&cicc.text, text);
+            if engine.run(task, step).await?.output(path)?.file.digest != ptx.file.digest {
+                let error = failed!("{} gives other PTX for trimmed headers than for whole ones", planned.step.label);
+                return Err(error.help("set `cuda.trim-headers = false`, and report the file"));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// `gcc` starts the compiler, and `preprocessed` has the source's text. gcc words its messages differently for such a text,
+/// so this gives `None` if there are any, and the caller then compiles the source itself.
+pub async fn compile_trimmed(
+    task: &mut Task,
+    engine: &Arc<Engine>,
+    plan: &TrimmedCompile,
+    gcc: Step,
+    preprocessed: &StepResult,
+) -> Result<Option<StepResult>> {
+    let (label, path) = (gcc.label.clone(), TrimmedCompile::TEXT);
+    if !preprocessed.log.is_empty() {
+        note_whole(engine, &label, "the preprocessor printed a message");
+        return Ok(None);
+    }
+    let Some(made) = trimmed(task, engine, &plan.trim, &label, (preprocessed, path)).await? else { return Ok(None) };
+    let Some(mut result) = compile_text(task, engine, plan, gcc, made.output(path)?).await? else {
+        note_whole(engine, &label, "gcc printed a message for the trimmed text");
+        return Ok(None);
+    };
+    result.trace.absorb(&made.trace);
+    Ok(Some(result))
+}
+
+async fn compile_text(
+    task: &mut Task,
+    engine: &Arc<Engine>,
+    plan: &TrimmedCompile,
+    gcc: Step,
+    text: Artifact,
+) -> Result<Option<StepResult>> {
+    let (step, is_quiet) = (plan.compile(gcc, text.clone()), |result: &StepResult| result.log.is_empty());
+    if plan.records_lines {
+        return Ok(engine.try_run(task, step).await?.filter(is_quiet));
+    }
+    // The first line names the source, which the object does too.
+    let known_by = |text: Vec<u8>| {
+        let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        Ok(Facts::default().add(String::from_utf8_lossy(first), Outline::of(&text).code).key())
+    };
+    let by_code = Alias::new(&step, TrimmedCompile::TEXT, "its code", engine.with_bytes(task, &text, known_by).await?)?;
+    if let Some(result) = engine.recall(&by_code, &step).await? {
+        engine.history.note_reuse(&step.label, "the trimmed code is unchanged, but for its positions");
+        return Ok(Some(result));
+    }
+    let Some(result) = engine.try_run(task, step).await?.filter(is_quiet) else { return Ok(None) };
+    engine.remember(task, &by_code, result).await.map(Some)
+}

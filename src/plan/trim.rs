@@ -1,0 +1,156 @@
+//! Which compiles get trimmed headers, and the steps that this adds.
+
+use std::sync::Arc;
+
+use crate::base::Version;
+use crate::compiler::gcc::GCC;
+use crate::compiler::nvcc::{CICC, Script, value_after};
+use crate::compiler::text::{RunsWhole, Side, TRIMMER, trim};
+use crate::compiler::{Arg, Args, Effects, PhaseKind};
+use crate::config::Trimming;
+use crate::cuda::Tested;
+use crate::exec::{Artifact, Keep, Label, Step, StepResult};
+
+/// A CUDA source's text is trimmed from this size on. The toolkit's own headers stay below it.
+const LARGE: u64 = 2 << 20;
+
+/// What a text's preprocessor is followed by.
+#[derive(Clone)]
+pub struct Trim {
+    side: Side,
+    least_size: u64,
+    /// The directories of libraries' headers, unless the preprocessor's step gives them as `LIBRARIES`.
+    libraries: Vec<String>,
+}
+
+/// Whether a flag of gcc's is known to ask nothing of the declarations that nothing uses.
+fn allows_trimming(arg: &Arg) -> bool {
+    let harmless = Effects::SELF_CONTAINED | Effects::PREPROCESSOR | Effects::DEBUG | Effects::DEPFILE | Effects::MODE;
+    let harmless = harmless | Effects::TEXT | Effects::SEARCHES | Effects::SYSROOT | Effects::TO_LINKER;
+    let others = ["-o", "-B", "-pipe", "-nostdinc", "--param", "-gno-", "-l", "-L", "-shared"];
+    let is_known = arg.has(harmless) || arg.is(&others) || arg.is_input() && !arg.value.starts_with('@');
+    let is_refused = arg.has(Effects::WHOLE_HEADERS | Effects::UNCACHED | Effects::WRITES | Effects::RECORDS_OUTPUT);
+    is_known && !is_refused || arg.is(&["-E"])
+}
+
+fn is_tested(releases: &[Version], release: Option<Version>) -> bool {
+    release.is_some_and(|release| releases.iter().any(|tested| release.starts_with(tested)))
+}
+
+/// The host compiler's release, as nvcc tells it to its front end.
+fn gcc_release(script: &Script) -> Option<Version> {
+    let number: u32 = script.phases.iter().find_map(|phase| value_after(&phase.argv, "--gnu_version"))?.parse().ok()?;
+    let is_clang = script.phases.iter().any(|phase| phase.argv.iter().any(|flag| flag.starts_with("--clang")));
+    (!is_clang).then(|| Version::from_parts(vec![number / 10_000, number / 100 % 100, number % 100]))
+}
+
+impl Trim {
+    pub const KIND: &str = "trim";
+    pub const LIBRARIES: &str = "tmp/libraries";
+    const OUTPUT: &str = "out/trimmed.ii";
+
+    /// For the host's text. All of a source's texts are trimmed or none, as the stub that one gives is compiled with another.
+    pub(super) fn for_cuda(trimming: Trimming, script: &Script, tested: &Tested, libraries: &[&str]) -> Option<Self> {
+        let allows = |kind: PhaseKind, argv: &[String]| match kind {
+            PhaseKind::Cicc => !CICC.parse(argv).has(Effects::WHOLE_HEADERS),
+            _ => !kind.runs_host_compiler() || GCC.parse_all(&argv[1..]).iter().all(allows_trimming),
+        };
+        let is_allowed = is_tested(&tested.trim_nvcc, script.release())
+            && is_tested(&tested.trim_gcc, gcc_release(script))
+            && script.phases.iter().any(|phase| phase.kind == PhaseKind::Cicc)
+            && script.phases.iter().all(|phase| allows(phase.kind, &phase.argv));
+        let least_size = match trimming {
+            Trimming::Never => return None,
+            Trimming::WhereItPays => LARGE,
+            Trimming::Always => 0,
+        };
+        is_allowed.then(|| Self {
+            side: Side::Host,
+            least_size,
+            libraries: libraries.iter().map(|one| one.to_string()).collect(),
+        })
+    }
+
+    pub(super) fn for_device(&self) -> Self {
+        Self { side: Side::Device, ..self.clone() }
+    }
+
+    /// `None` for a text that is too small. The step's output is empty if the text must stay whole, and its log says why.
+    pub fn step(&self, preprocessor: &Label, made: &StepResult, text: Artifact) -> Option<Step> {
+        if text.file.size < self.least_size {
+            return None;
+        }
+        let (side, own) = (self.side, || Artifact::inline(self.libraries.join("\n")));
+        let work = move |inputs: Vec<Vec<u8>>| {
+            let libraries = Vec::from_iter(String::from_utf8_lossy(&inputs[1]).lines().map(str::to_owned));
+            match trim(&inputs[0], side, &libraries) {
+                Ok(trimmed) => (trimmed, String::new()),
+                Err(RunsWhole(why)) => (Vec::new(), why),
+            }
+        };
+        let libraries = made.output(Self::LIBRARIES).unwrap_or_else(|_| own());
+        Some(Step {
+            label: preprocessor.with(Self::KIND, &preprocessor.arch),
+            argv: strings![Self::KIND, TRIMMER, format!("{side:?}")],
+            inputs: vec![("out/whole.ii".to_owned(), text), (Self::LIBRARIES.to_owned(), libraries)],
+            outputs: vec![(Self::OUTPUT.to_owned(), Keep::Transient)],
+            built_in: Some(Arc::new(work)),
+            ..Step::default()
+        })
+    }
+
+    /// The text that a run of its step gave, or why there is none.
+    pub fn text(made: &StepResult) -> Result<Artifact, RunsWhole> {
+        made.output(Self::OUTPUT).ok().filter(|text| text.file.size > 0).ok_or_else(|| made.log.as_str().into())
+    }
+}
+
+/// A C++ source as three steps: the preprocessor, the trim, and a compile of the text that stops at any message.
+///
+/// Only the preprocessor can tell how large a text is, and a small source would not win that run back. So by default this
+/// is for the sources that can include a Python package's headers.
+#[derive(Clone)]
+pub struct TrimmedCompile {
+    pub trim: Trim,
+    /// With debug information, the object depends on where each line stands.
+    pub records_lines: bool,
+    flags: Vec<String>,
+}
+
+impl TrimmedCompile {
+    pub const TEXT: &str = "out/source.ii";
+    pub const OBJECT: &str = "out/trimmed.o";
+
+    /// `None` if the flags do not allow it.
+    pub fn new(flags: &Args, libraries: &[&str]) -> Option<Self> {
+        let all = GCC.parse_all(flags.words());
+        // A header that comes first may be precompiled.
+        let is_allowed = all.iter().all(|arg| {
+            allows_trimming(arg) && !arg.has(Effects::INCLUDES) && !(arg.is(&["-m"]) && arg.value.contains("native"))
+        });
+        let warns_of_layout = all.values("-W").any(|name| {
+            ["all", "misleading-indentation", "multistatement-macros"].iter().any(|end| name.ends_with(end))
+        });
+        let side = Side::Gcc { warns_of_layout };
+        let is_for_preprocessor =
+            |arg: &Arg| arg.has(Effects::PREPROCESSOR | Effects::DEPFILE | Effects::SYSROOT | Effects::TO_COMPILER);
+        let is_handed_on_whole =
+            flags.with(Effects::TO_COMPILER).all(|arg| GCC.parse(GCC.handed_on(arg)).iter().all(is_for_preprocessor));
+        (is_allowed && is_handed_on_whole && !flags.has_any(&["-B"])).then(|| Self {
+            trim: Trim { side, least_size: 0, libraries: libraries.iter().map(|one| one.to_string()).collect() },
+            records_lines: all.has(Effects::DEBUG),
+            flags: flags.words_without(is_for_preprocessor),
+        })
+    }
+
+    pub fn is_tested(tested: &Tested, gcc: &Version) -> bool {
+        is_tested(&tested.trim_gcc, Some(gcc.clone()))
+    }
+
+    /// `gcc` is a step that starts the compiler, with no flags and no files.
+    pub fn compile(&self, mut gcc: Step, text: Artifact) -> Step {
+        gcc.argv.extend_from_slice(&self.flags);
+        gcc.argv.extend(strings!["-Werror", "-Wfatal-errors", "-c", Self::TEXT, "-o", Self::OBJECT]);
+        Step { outputs: vec![(Self::OBJECT.to_owned(), Keep::Stored)], ..gcc.with_input(Self::TEXT, text) }
+    }
+}

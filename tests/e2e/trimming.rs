@@ -1,0 +1,239 @@
+//! Trimmed headers give what whole ones do. `CUDABUILD_TEST_CUDA` and `CUDABUILD_TEST_GCC` choose the locked compilers.
+
+mod generator;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::launcher::{counted, install, toolkits};
+use crate::support::*;
+
+const SAY: &str = "extern \"C\" int printf(const char *, ...);\ninline int say(int n) { return printf(\"%d \", n); }\n";
+/// Large enough to be trimmed by default.
+const HEAVY: &str = "#include <functional>\n#include <iostream>\n#include <map>\n#include <random>\n#include <regex>\n";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Case {
+    library: String,
+    top: String,
+    main: String,
+    prints: String,
+    cuda: bool,
+    kernels: usize,
+}
+
+fn cases(cuda: bool) -> BTreeMap<String, Case> {
+    let mut all: BTreeMap<String, Case> = toml::from_str(include_str!("../cases/trimming.toml")).unwrap();
+    all.retain(|_, case| case.cuda == cuda);
+    all
+}
+
+fn write(project: &Project, name: &str, ending: &str, Case { library, top, main, .. }: &Case) {
+    project.write(format!("site-packages/lib/{name}.h"), format!("{library}\n"));
+    project.write(format!("{name}.{ending}"), format!("{SAY}#include <{name}.h>\n{top}\nint main() {{\n{main}\n}}\n"));
+}
+
+/// With the compilers that are to be listed in `lock/trimming.toml`, which count as tested.
+fn locked(targets: &str) -> Project {
+    let variable = |name: &str, usual: &str| std::env::var(name).unwrap_or(usual.to_owned());
+    let mut project = Project::with("12.9", "8.0", targets);
+    if let Ok(cuda) = std::env::var("CUDABUILD_TEST_CUDA") {
+        let gcc = variable("CUDABUILD_TEST_GCC", "*");
+        project
+            .write("cudabuild.toml", format!("[host]\ngcc = '{gcc}'\n[cuda]\ncapabilities = '8.0'\n{cuda}\n{targets}"));
+    }
+    project.set("CUDABUILD_TRIM_HEADERS", "always");
+    project
+}
+
+fn machine() -> Project {
+    let mut project = Project::isolated();
+    install(&mut project, &toolkits()[1]);
+    project
+}
+
+fn sh(project: &Project, script: &str) -> Ran {
+    run(project.program("bash").args(["-ec", script]))
+}
+
+/// A build in which every text is trimmed, and none is compiled whole after all.
+#[track_caller]
+fn realize_trimmed(project: &Project, arguments: &[&str]) -> Ran {
+    let ran = project.realize(&[&["-v"], arguments].concat());
+    assert!(ran.ran("trim") > 0 && !ran.stderr.contains("Untrimmed"), "{}", ran.stderr);
+    ran
+}
+
+fn printed(project: &Project, program: &str) -> String {
+    run(&mut project.program(project.path(program))).ok().stdout.trim().to_owned()
+}
+
+fn target(name: &str, kind: &str, ending: &str, more: &str) -> String {
+    format!(
+        "[targets.{name}]\nkind = '{kind}'\nsources = ['{name}.{ending}']\ninclude = ['site-packages/lib']\n{more}\n"
+    )
+}
+
+#[test]
+fn what_acts_without_being_named_stays() {
+    let cases = cases(false);
+    let project = locked(&String::from_iter(
+        cases.keys().map(|name| target(name, "executable", "cpp", "cxx-flags = ['-O0', '-w', '-std=c++17']")),
+    ));
+    cases.iter().for_each(|(name, case)| write(&project, name, "cpp", case));
+    let check = || {
+        for (name, case) in &cases {
+            assert_eq!(printed(&project, &format!("result/bin/{name}")), case.prints, "{name}");
+        }
+    };
+    assert_eq!(realize_trimmed(&project, &[]).ran("trim"), cases.len() as u64);
+    check();
+    let whole = run(project.command(&["realize", "--json"]).env("CUDABUILD_TRIM_HEADERS", "0")).ok();
+    assert_eq!((whole.ran("trim"), whole.ran("compile")), (0, cases.len() as u64));
+    check();
+}
+
+#[test]
+fn kernels_and_device_variables_are_those_of_the_whole_text() {
+    let cases = cases(true);
+    let project =
+        locked(&String::from_iter(cases.keys().map(|name| target(name, "executable", "cu", "forward-compat = true"))));
+    cases.iter().for_each(|(name, case)| write(&project, name, "cu", case));
+    let ptx = |name: &str| run(project.program(cuobjdump()).arg("-ptx").arg(format!("result/bin/{name}"))).ok().stdout;
+    realize_trimmed(&project, &[]);
+    let trimmed = Vec::from_iter(cases.keys().map(|name| ptx(name)));
+    run(project.command(&["realize"]).env("CUDABUILD_TRIM_HEADERS", "0")).ok();
+    for ((name, case), trimmed) in cases.iter().zip(trimmed) {
+        assert_eq!(trimmed, ptx(name), "{name}");
+        assert_eq!(trimmed.matches(".entry").count(), case.kernels, "{name}");
+    }
+}
+
+#[test]
+fn thrust_is_trimmed_by_default_and_passes_the_check() {
+    let mut project =
+        locked("[targets.k]\nkind = 'object'\nsources = ['k.cu']\nnvcc-flags = ['--extended-lambda', '-lineinfo']");
+    project.env.clear();
+    project.write(
+        "k.cu",
+        "#include <thrust/device_vector.h>\n#include <thrust/transform.h>\nint f(thrust::device_vector<int> &all) {\n\
+        thrust::transform(all.begin(), all.end(), all.begin(), [] __device__(int a) { return 2 * a; });\nreturn all[0]; }\n",
+    );
+    assert_eq!(realize_trimmed(&project, &[]).ran("trim"), 2);
+    project.realize(&["--check"]);
+    project.add_to_manifest("\ntrim-headers = false\n");
+    let whole = project.realize(&[]);
+    assert_eq!((whole.ran("trim"), whole.ran("cudafe++"), whole.ran("ptxas")), (0, 1, 0));
+}
+
+#[test]
+fn a_small_source_and_flags_that_show_unused_code_get_the_whole_text() {
+    for (source, flags) in [("", ""), (HEAVY, "'-G'"), (HEAVY, "'-Xcompiler=-fkeep-inline-functions'")] {
+        let project = Project::single("object", &format!("nvcc-flags = [{flags}]"), &format!("{source}{KERNEL}"));
+        assert_eq!(project.realize(&[]).ran("trim"), 0, "{flags}");
+    }
+    let project = Project::single("object", "", KERNEL);
+    run(project.command(&["realize"]).env("CUDABUILD_TRIM_HEADERS", "no"))
+        .fails(2, &["CUDABUILD_TRIM_HEADERS", "0, 1 or always"]);
+}
+
+#[test]
+fn a_cut_that_fails_is_compiled_whole_and_errors_are_the_compilers() {
+    let project = locked(&[target("k", "object", "cu", ""), target("p", "ptx", "cu", "")].concat());
+    // The stub names a variable that only the device's text makes a device variable.
+    let library = "struct Thing { int n; };\n#ifdef __CUDA_ARCH__\n__device__\n#endif\nconstexpr Thing one{1};";
+    write(&project, "k", "cu", &Case { library: library.to_owned(), ..Case::default() });
+    project.write("p.cu", KERNEL);
+    project.realize(&["-v"]).says(&["Untrimmed", "k.cu, as the trimmed text does not compile"]);
+
+    project.write("k.cu", "#include <vector>\nint f(std::vector<int> all) { return all.sise(); }\n");
+    let [trimmed, whole] = ["always", "0"]
+        .map(|how| run(project.command(&["realize"]).env("CUDABUILD_TRIM_HEADERS", how)).fails(1, &["sise"]));
+    // Either front end may be the first to fail.
+    let said = |ran: &Ran| {
+        Vec::from_iter(
+            ran.sorted_messages().into_iter().filter(|line| !line.contains("failed with")).map(str::to_owned),
+        )
+    };
+    assert_eq!(said(&trimmed), said(&whole));
+}
+
+#[test]
+fn edits_to_a_kernel_and_to_unused_declarations_compile_little() {
+    let mut project = machine();
+    project.set("CUDABUILD_TRIM_HEADERS", "always");
+    project.write("site-packages/lib/lib.h", "inline int unused() { return 1; }\ninline int used() { return 2; }\n");
+    project.write("k.cu", format!("#include <lib.h>\n{KERNEL}int f() {{ return used(); }}\n"));
+    project.write("h.cpp", "#include <lib.h>\nint g() { return used(); }\n");
+    let ran = |script: &str| {
+        let stats = counted(&project, &format!("cudabuild {script} -Isite-packages/lib -O2 -c"));
+        ["trim", "cudafe++", "cicc", "host", "compile"].map(|kind| stats["run_by_kind"][kind].as_u64().unwrap_or(0))
+    };
+    let (nvcc, gcc) = ("nvcc -arch=sm_80 k.cu", "g++ h.cpp");
+    assert_eq!([ran(nvcc), ran(gcc)], [[2, 1, 1, 1, 0], [1, 0, 0, 0, 1]]);
+    project.edit("site-packages/lib/lib.h", "return 1;", "return 10 + 1;");
+    assert_eq!([ran(nvcc), ran(gcc)], [[2, 0, 0, 0, 0], [1, 0, 0, 0, 0]]);
+    project.edit("site-packages/lib/lib.h", "inline int unused", "struct New;\n\ninline int unused");
+    assert_eq!(ran(gcc), [1, 0, 0, 0, 0]);
+    ran(nvcc);
+    project.edit("k.cu", "*= 2", "*= 3");
+    assert_eq!(ran(nvcc), [2, 0, 1, 0, 0]);
+    project.edit("site-packages/lib/lib.h", "return 2;", "return 3;");
+    assert_eq!(ran(gcc), [1, 0, 0, 0, 1]);
+}
+
+#[test]
+fn gccs_messages_are_those_for_the_source() {
+    let project = machine();
+    project.write("site-packages/lib/lib.h", "extern int shadowed;\n#define TWO(a) a++; a++\nstatic int helper() { return 1; }\ninline int unused() { return helper(); }\n");
+    let bodies = [
+        "return n;",
+        "int never;\n  return n;",
+        "if (n)\n    n++;\n    n++;\n  return n;",
+        "if (n)\n    TWO(n);\n  return n;",
+        "switch (n) {\n  case 1:\n    n++;\n    // fall through\n  default:\n    return n;\n  }",
+        "/* /* */\n  return n;",
+        "int shadowed = n;\n  return shadowed;",
+        "return nothing;",
+    ];
+    for (at, body) in bodies.iter().enumerate() {
+        project.write("h.cpp", format!("#include <lib.h>\nint f(int n) {{\n  {body}\n}}\n"));
+        for strict in ["", "-Werror"] {
+            let call = format!("g++ -Wall -Wextra -Wshadow {strict} -I\"$PWD/site-packages/lib\" -MD -c h.cpp");
+            let [plain, ours] =
+                ["", "cudabuild"].map(|launcher| (sh(&project, &format!("{launcher} {call}")), project.text("h.d")));
+            assert_eq!((&ours.0.code, &ours.0.stderr, &ours.1), (&plain.0.code, &plain.0.stderr, &plain.1), "{body}");
+            assert_eq!(plain.0.stderr.is_empty(), [0, 4].contains(&at), "{body}");
+        }
+    }
+    let trims = project.run(&["stats", "--json"]).ok().json()["run_by_kind"]["trim"].as_u64();
+    assert!(trims >= Some(6), "{trims:?}");
+}
+
+#[test]
+fn random_programs_do_what_they_do_whole() {
+    let mut project = machine();
+    project.set("CUDABUILD_VERBOSE", "1");
+    let (mut valid, mut numbers, count) = (0, 0, if is_long() { 1500 } else { 40 });
+    for seed in 0..count {
+        let generator::Program { library, main } = generator::program(seed);
+        write(&project, "p", "cpp", &Case { library, main, ..Case::default() });
+        let build = |launcher: &str| {
+            sh(&project, &format!("{launcher} g++ -w -isystem \"$PWD/site-packages/lib\" -c p.cpp; gcc p.o; ./a.out"))
+        };
+        let whole = build("");
+        if whole.code == Some(0) {
+            let trimmed = build("cudabuild").ok().says(&["source.ii"]);
+            assert!(
+                trimmed.stdout == whole.stdout && !trimmed.stderr.contains("Untrimmed"),
+                "seed {seed}: {}",
+                trimmed.stderr
+            );
+            (valid, numbers) =
+                (valid + 1, numbers + whole.stdout.split(' ').filter(|one| !one.is_empty() && *one != "-1").count());
+        }
+    }
+    assert!(valid > count * 3 / 4 && numbers > count as usize, "{valid} were valid, and found {numbers} things");
+}
