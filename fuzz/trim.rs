@@ -12,12 +12,13 @@ mod compiler {
     }
 }
 
-use compiler::text::trim::{Side, trim};
+use compiler::text::trim::{Side, may_warn_of_layout, trim};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (library, own) = bytes.split_at(bytes.len() * 3 / 4);
     let text = [b"# 0 \"k.cu\"\n# 1 \"a.h\" 1 3\n", library, b"\n# 2 \"k.cu\" 2\n", own].concat();
-    for side in [Side::Gcc { warns_of_layout: true }, Side::Host, Side::Device] {
+    may_warn_of_layout(&text, &[]);
+    for side in [Side::Gcc, Side::Host, Side::Device] {
         let _ = trim(&text, side, &[]);
     }
 });

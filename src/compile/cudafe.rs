@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Digest, Result, blocking};
-use crate::compiler::text::DeviceEdit;
+use crate::compiler::text::{DeviceEdit, FrontEndText};
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
 use crate::schedule::{Node, Task};
 use crate::store::{FileRef, Provenance, Shelf};
@@ -29,7 +29,7 @@ impl LastRun {
         task: &mut Task,
         engine: &Engine,
         text: &Artifact,
-        whole_texts: &[Node<Artifact>; 2],
+        texts: &[Node<Arc<FrontEndText>>; 2],
     ) -> Result<bool> {
         if !self.outputs.values().chain([&self.text]).all(|file| engine.store.has_blob(file.digest)) {
             return Ok(false);
@@ -39,18 +39,17 @@ impl LastRun {
         let output = engine.with_bytes(task, &Artifact::stored(*output, Arc::default()), Ok).await?;
         let edit = engine.with_bytes(task, text, move |new| Ok(DeviceEdit::new(&old, &output, &new))).await?;
         let Some(edit) = edit else { return Ok(false) };
-        let texts = task.wait_all(whole_texts).await?;
-        let host = engine.with_bytes(task, &texts[0], Ok).await?;
-        engine.with_bytes(task, &texts[1], move |device| Ok(edit.is_checked_with(&host, &device))).await
+        let texts = task.wait_all(texts).await?;
+        blocking(move || Ok(edit.is_checked_with(&texts[0], &texts[1]))).await
     }
 }
 
-/// `path` is that of the step's preprocessed text. `whole_texts` are the host's and a device's, before any trimming.
+/// `path` is that of the step's preprocessed text. `texts` are that one and a device's.
 pub async fn run(
     task: &mut Task,
     engine: &Arc<Engine>,
     (mut step, path): (Step, &str),
-    whole_texts: &[Node<Artifact>; 2],
+    texts: &[Node<Arc<FrontEndText>>; 2],
 ) -> Result<StepResult> {
     if let Some(result) = engine.cached_or_hold(&mut step).await? {
         return Ok(result);
@@ -60,7 +59,7 @@ pub async fn run(
     let note = engine.store.path(Shelf::Records, format!("{key}.last"));
     if let Some(last) = engine.store.load::<LastRun>(&note)?
         && last.provenance.signers.is_empty()
-        && last.serves(task, engine, &text, whole_texts).await?
+        && last.serves(task, engine, &text, texts).await?
     {
         engine.history.note_reuse(&step.label, "the edit lies within lines of device functions");
         let outputs =

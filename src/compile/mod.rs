@@ -22,4 +22,4 @@ pub use object::ObjectResult;
 pub use preview::{KnownStep, known_steps};
 pub use service::{Served, Service};
 pub use site::{Compiled, Site};
-pub use trim::compile_trimmed;
+pub use trim::{Preprocessor, compile_trimmed};

@@ -10,6 +10,7 @@ use super::{cudafe, host, kernels, ptxas, trim};
 use crate::base::{Kind, Result};
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::Wire;
+use crate::compiler::text::FrontEndText;
 use crate::exec::{Artifact, Engine, Label, Shortcuts, Step, StepResult, Trace};
 use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph, Trim};
 use crate::schedule::{Node, Task, Trial};
@@ -56,6 +57,22 @@ pub(super) struct Added {
     pub whole: PhaseNode,
     /// For a `cicc` that stands alone. The host compile need not wait for its optimiser.
     forecast: Option<Node<Arc<CiccForecast>>>,
+}
+
+impl Added {
+    /// Reads what a preprocessor gives its front end.
+    fn text(&self) -> Node<Arc<FrontEndText>> {
+        let Self { phase, node, .. } = self.clone();
+        Node::new(Duration::ZERO, async move |mut task| {
+            let (Phase { engine, planned, .. }, made) = (&*phase, task.wait(&node).await?);
+            let text = engine.with_bytes(&mut task, &made.result.output(&planned.step.outputs[0].0)?, Ok).await?;
+            let (Role::Preprocess(trim), true) = (&planned.role, task.trial.has_begun()) else {
+                return Ok(Arc::new(FrontEndText { text, trimmed: None }));
+            };
+            let libraries = engine.with_bytes(&mut task, &trim.libraries_of(&made.result), Ok).await?;
+            Ok(Arc::new(FrontEndText { text, trimmed: Some(Trim::read(&libraries)) }))
+        })
+    }
 }
 
 /// Gives each step its node. Those of `first` that preprocess stand for this run's, and their texts stay whole.
@@ -173,12 +190,6 @@ impl Phase {
         Ok(trimmed.inspect(|_| task.trial.begin()).map_or(whole, |result| Arc::new(result.into())))
     }
 
-    /// The node of its preprocessed text, before any trimming.
-    fn whole_text(added: &Added) -> Node<Artifact> {
-        let (node, path) = (added.whole.clone(), added.phase.planned.step.outputs[0].0.clone());
-        Node::new(Duration::ZERO, async move |mut task| task.wait(&node).await?.result.output(&path))
-    }
-
     async fn run(
         self: Arc<Self>,
         mut task: Task,
@@ -232,7 +243,7 @@ impl Phase {
         let Engine { options, records, .. } = &*self.engine;
         let preprocessor = |is_for_device: bool| {
             let mut all = self.earlier.iter().filter(|one| one.phase.planned.kind == PhaseKind::Preprocess);
-            all.find(|one| one.phase.planned.arch.is_some() == is_for_device).map(Self::whole_text)
+            all.find(|one| one.phase.planned.arch.is_some() == is_for_device).map(Added::text)
         };
         let may_spare = options.shortcuts != Shortcuts::Never && !records.caches.takes_pushes();
         let Some((host, device)) = preprocessor(false).zip(preprocessor(true)).filter(|_| may_spare) else {

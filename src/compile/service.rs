@@ -139,10 +139,7 @@ impl Service {
         }
         task.open_source().await?;
         announce();
-        let trimmed = match engine.try_run(task, request.preprocess_step()).await? {
-            Some(made) => compile_trimmed(task, engine, plan, request.gcc(PhaseKind::Compile), &made).await?,
-            None => None,
-        };
+        let trimmed = compile_trimmed(task, engine, plan, request.gcc(PhaseKind::Compile), request).await?;
         let (result, output) = match trimmed {
             Some(result) => (result, TrimmedCompile::OBJECT.to_owned()),
             None => (engine.run(task, request.host_step()).await?, request.written()),

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use memchr::memmem;
 
 use super::phases::{Added, PhaseResult};
 use crate::base::{Facts, Result, ui};
 use crate::compiler::PhaseKind;
-use crate::compiler::text::{EMPTIED_MARK, Outline, RunsWhole};
+use crate::compiler::text::{EMPTIED_MARK, Outline, RunsWhole, may_warn_of_layout};
 use crate::exec::{Alias, Artifact, Engine, Label, Step, StepResult};
-use crate::plan::{Role, Trim, TrimmedCompile};
+use crate::plan::{CompileRequest, Role, Trim, TrimmedCompile};
 use crate::schedule::Task;
 
 /// Says why a source's compile gets the whole text after all.
@@ -74,24 +75,54 @@ pub(super) async fn doubt_of_ptx(
     Ok(None)
 }
 
-/// `gcc` starts the compiler, and `preprocessed` has the source's text. gcc words its messages differently for such a text,
-/// so this gives `None` if there are any, and the caller then compiles the source itself.
+/// Where a C++ source is preprocessed.
+#[async_trait]
+pub trait Preprocessor: Sync {
+    /// Gives its text as `TrimmedCompile::TEXT`, with `more` flags. `None` if gcc refuses it.
+    async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>>;
+}
+
+#[async_trait]
+impl Preprocessor for CompileRequest {
+    async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>> {
+        engine.try_run(task, self.preprocess_step(more)).await
+    }
+}
+
+async fn may_lose_warning(
+    task: &mut Task,
+    engine: &Arc<Engine>,
+    plan: &TrimmedCompile,
+    source: &dyn Preprocessor,
+) -> Result<bool> {
+    let Some(made) = source.preprocess(task, engine, plan.as_written()).await? else { return Ok(true) };
+    let (text, libraries) = (made.output(TrimmedCompile::TEXT)?, plan.trim.libraries.clone());
+    engine.with_bytes(task, &text, move |text| Ok(may_warn_of_layout(&text, &libraries))).await
+}
+
+/// `gcc` starts the compiler. It words its messages differently for preprocessed text, so this gives `None` if there may be
+/// any, and the caller then compiles the source itself.
 pub async fn compile_trimmed(
     task: &mut Task,
     engine: &Arc<Engine>,
     plan: &TrimmedCompile,
     gcc: Step,
-    preprocessed: &StepResult,
+    source: &dyn Preprocessor,
 ) -> Result<Option<StepResult>> {
     let (label, path) = (gcc.label.clone(), TrimmedCompile::TEXT);
-    if !preprocessed.log.is_empty() {
-        note_whole(engine, &label, "the preprocessor printed a message");
-        return Ok(None);
+    let whole = |why: &str| {
+        note_whole(engine, &label, why);
+        Ok(None)
+    };
+    if plan.warns_of_layout && may_lose_warning(task, engine, plan, source).await? {
+        return whole("gcc may warn of its indentation or of a macro");
     }
-    let Some(made) = trimmed(task, engine, &plan.trim, &label, (preprocessed, path)).await? else { return Ok(None) };
+    let Some(preprocessed) = source.preprocess(task, engine, &[]).await?.filter(|made| made.log.is_empty()) else {
+        return whole("the preprocessor printed a message");
+    };
+    let Some(made) = trimmed(task, engine, &plan.trim, &label, (&preprocessed, path)).await? else { return Ok(None) };
     let Some(mut result) = compile_text(task, engine, plan, gcc, made.output(path)?).await? else {
-        note_whole(engine, &label, "gcc printed a message for the trimmed text");
-        return Ok(None);
+        return whole("gcc printed a message for the trimmed text");
     };
     result.trace.absorb(&made.trace);
     Ok(Some(result))

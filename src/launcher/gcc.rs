@@ -17,7 +17,7 @@ use super::outputs::{self, Destination};
 use super::preprocessed::Preprocessed;
 use super::toolkit::PLACES;
 use crate::base::{Digest, Result, blocking, guard, ui};
-use crate::compile::{Compiled, Site, compile_trimmed};
+use crate::compile::{Compiled, Preprocessor, Site, compile_trimmed};
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
 use crate::compiler::text::is_python_package;
 use crate::compiler::{Language, PhaseKind};
@@ -142,21 +142,17 @@ impl InstalledGcc {
         if !is_open || !TrimmedCompile::is_tested(&(around.tested)()?, &self.host.release) {
             return Ok(None);
         }
-        Ok(TrimmedCompile::new(&flags.args, &[]))
+        let is_toolkit = |directory: &&String| {
+            Path::new(directory).join("cuda_runtime.h").exists() && Path::new(directory).join("crt").is_dir()
+        };
+        let toolkits = self.host.directories.iter().filter(is_toolkit).map(|directory| directory.trim_end_matches('/'));
+        Ok(TrimmedCompile::new(&flags.args, &Vec::from_iter(toolkits)))
     }
 
     /// `None` if the source itself must be compiled.
     async fn run_trimmed(&self, task: &mut Task, engine: &Arc<Engine>) -> Result<Option<StepResult>> {
         let Some(plan) = self.trimmed_compile()? else { return Ok(None) };
-        let arguments = [self.call.flags.args.words(), self.listing_flags(), strings!["-E"]].concat();
-        let Output { status, stdout, stderr } = self.gcc(task, PhaseKind::Preprocess, arguments).await?;
-        if !status.success() {
-            return Ok(None);
-        }
-        let (Job { call, label, .. }, store) = (&*self.job, engine.store.clone());
-        let text = blocking(move || Artifact::written(&store, &stdout)).await?;
-        let (outputs, log) =
-            ([(TrimmedCompile::TEXT.to_owned(), text)].into(), String::from_utf8_lossy(&stderr).into_owned());
+        let Job { call, label, .. } = &*self.job;
         let installed = Installed {
             program: call.real_directory.join(&call.compiler.path),
             identity: self.host.identity,
@@ -167,9 +163,7 @@ impl InstalledGcc {
         };
         let label = label.with(PhaseKind::Compile.name(), "");
         let gcc = Step { label, argv: strings!["gcc"], installed: Some(installed), ..Step::default() };
-        let made =
-            compile_trimmed(task, engine, &plan, gcc, &StepResult { outputs, log, ..StepResult::default() }).await?;
-        let Some(made) = made else { return Ok(None) };
+        let Some(made) = compile_trimmed(task, engine, &plan, gcc, self).await? else { return Ok(None) };
         let object = engine.materialize(task, &made.output(TrimmedCompile::OBJECT)?).await?;
         Ok(Some(StepResult { outputs: [(OBJECT.to_owned(), object)].into(), ..made }))
     }
@@ -266,6 +260,18 @@ impl InstalledGcc {
         reads.questions.extend(host.questions.iter().cloned().chain(self.job.places(made, flags.records_paths())?));
         reads.questions.extend(flags.has_coverage().then_some(Question::WorkingDirectory));
         Ok(reads)
+    }
+}
+
+#[async_trait]
+impl Preprocessor for InstalledGcc {
+    async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>> {
+        let more = more.iter().chain(&["-E"]).map(|flag| flag.to_string()).collect();
+        let arguments = [self.call.flags.args.words(), self.listing_flags(), more].concat();
+        let Output { status, stdout, stderr } = self.gcc(task, PhaseKind::Preprocess, arguments).await?;
+        let (store, log) = (engine.store.clone(), String::from_utf8_lossy(&stderr).into_owned());
+        let outputs = [(TrimmedCompile::TEXT.to_owned(), blocking(move || Artifact::written(&store, &stdout)).await?)];
+        Ok(status.success().then(|| StepResult { outputs: outputs.into(), log, ..StepResult::default() }))
     }
 }
 

@@ -336,10 +336,17 @@ impl CompileRequest {
             .then(|| TrimmedCompile::new(&GCC.parse(self.host_flags()), Tools::Locked(compiler).libraries()))?
     }
 
-    /// The first step of that.
-    pub fn preprocess_step(&self) -> Step {
+    /// The first step of that, with more flags.
+    pub fn preprocess_step(&self, more: &[&str]) -> Step {
         let (mut step, text) = (self.gcc(PhaseKind::Preprocess), TrimmedCompile::TEXT);
-        step.argv.extend([self.host_flags(), strings!["-E", self.source.path, "-o", text]].concat());
+        step.argv.extend(
+            [
+                self.host_flags(),
+                more.iter().map(|flag| flag.to_string()).collect(),
+                strings!["-E", self.source.path, "-o", text],
+            ]
+            .concat(),
+        );
         self.reading_source(Step { outputs: vec![(text.to_owned(), Keep::Transient)], ..step })
     }
 

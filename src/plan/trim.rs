@@ -20,7 +20,7 @@ pub struct Trim {
     side: Side,
     least_size: u64,
     /// The directories of libraries' headers, unless the preprocessor's step gives them as `LIBRARIES`.
-    libraries: Vec<String>,
+    pub libraries: Vec<String>,
 }
 
 /// Whether a flag of gcc's is known to ask nothing of the declarations that nothing uses.
@@ -75,20 +75,25 @@ impl Trim {
         Self { side: Side::Device, ..self.clone() }
     }
 
+    /// The list of the libraries' directories for the text that a preprocessor made.
+    pub fn libraries_of(&self, made: &StepResult) -> Artifact {
+        made.output(Self::LIBRARIES).unwrap_or_else(|_| Artifact::inline(self.libraries.join("\n")))
+    }
+
+    pub fn read(libraries: &[u8]) -> Vec<String> {
+        String::from_utf8_lossy(libraries).lines().map(str::to_owned).collect()
+    }
+
     /// `None` for a text that is too small. The step's output is empty if the text must stay whole, and its log says why.
     pub fn step(&self, preprocessor: &Label, made: &StepResult, text: Artifact) -> Option<Step> {
         if text.file.size < self.least_size {
             return None;
         }
-        let (side, own) = (self.side, || Artifact::inline(self.libraries.join("\n")));
-        let work = move |inputs: Vec<Vec<u8>>| {
-            let libraries = Vec::from_iter(String::from_utf8_lossy(&inputs[1]).lines().map(str::to_owned));
-            match trim(&inputs[0], side, &libraries) {
-                Ok(trimmed) => (trimmed, String::new()),
-                Err(RunsWhole(why)) => (Vec::new(), why),
-            }
+        let (side, libraries) = (self.side, self.libraries_of(made));
+        let work = move |inputs: Vec<Vec<u8>>| match trim(&inputs[0], side, &Self::read(&inputs[1])) {
+            Ok(trimmed) => (trimmed, String::new()),
+            Err(RunsWhole(why)) => (Vec::new(), why),
         };
-        let libraries = made.output(Self::LIBRARIES).unwrap_or_else(|_| own());
         Some(Step {
             label: preprocessor.with(Self::KIND, &preprocessor.arch),
             argv: strings![Self::KIND, TRIMMER, format!("{side:?}")],
@@ -114,6 +119,8 @@ pub struct TrimmedCompile {
     pub trim: Trim,
     /// With debug information, the object depends on where each line stands.
     pub records_lines: bool,
+    /// gcc is asked for warnings that it gives only for the source itself.
+    pub warns_of_layout: bool,
     flags: Vec<String>,
 }
 
@@ -131,16 +138,29 @@ impl TrimmedCompile {
         let warns_of_layout = all.values("-W").any(|name| {
             ["all", "misleading-indentation", "multistatement-macros"].iter().any(|end| name.ends_with(end))
         });
-        let side = Side::Gcc { warns_of_layout };
+
         let is_for_preprocessor =
             |arg: &Arg| arg.has(Effects::PREPROCESSOR | Effects::DEPFILE | Effects::SYSROOT | Effects::TO_COMPILER);
         let is_handed_on_whole =
             flags.with(Effects::TO_COMPILER).all(|arg| GCC.parse(GCC.handed_on(arg)).iter().all(is_for_preprocessor));
         (is_allowed && is_handed_on_whole && !flags.has_any(&["-B"])).then(|| Self {
-            trim: Trim { side, least_size: 0, libraries: libraries.iter().map(|one| one.to_string()).collect() },
+            trim: Trim {
+                side: Side::Gcc,
+                least_size: 0,
+                libraries: libraries.iter().map(|one| one.to_string()).collect(),
+            },
             records_lines: all.has(Effects::DEBUG),
+            warns_of_layout,
             flags: flags.words_without(is_for_preprocessor),
         })
+    }
+
+    /// The flags with which the preprocessor leaves the project's code as it was written. OpenMP's pragmas would garble that.
+    pub fn as_written(&self) -> &'static [&'static str] {
+        match GCC.parse(&self.flags).has_any(&["-fopenmp"]) {
+            true => &["-fdirectives-only", "-w", "-fno-openmp", "-D_OPENMP=201511"],
+            false => &["-fdirectives-only", "-w"],
+        }
     }
 
     pub fn is_tested(tested: &Tested, gcc: &Version) -> bool {

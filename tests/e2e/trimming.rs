@@ -164,7 +164,7 @@ fn a_cut_that_fails_is_compiled_whole_and_errors_are_the_compilers() {
 fn edits_to_a_kernel_and_to_unused_declarations_compile_little() {
     let mut project = machine();
     project.set("CUDABUILD_TRIM_HEADERS", "always");
-    project.write("site-packages/lib/lib.h", "inline int unused() { return 1; }\ninline int used() { return 2; }\n");
+    project.write("site-packages/lib/lib.h", "inline int unused() { return 1; }\ninline int used() { return 2; }\n#ifdef __CUDA_ARCH__\nextern int on_one_side;\n#endif\n");
     project.write("k.cu", format!("#include <lib.h>\n{KERNEL}int f() {{ return used(); }}\n"));
     project.write("h.cpp", "#include <lib.h>\nint g() { return used(); }\n");
     let ran = |script: &str| {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::lines::{CodeLine, code_lines, file_name, line_at};
 use super::markers::marker;
 use super::tokens::{Kind, Token, tokens};
+use super::trim::is_in;
 
 /// With one of these before its body, a function also matters to the host.
 const FOR_THE_HOST: [&str; 5] = ["host", "constexpr", "consteval", "auto", "decltype"];
@@ -66,8 +67,15 @@ fn bodies_left_out(output: &[u8]) -> HashSet<(&[u8], u32)> {
     found
 }
 
-/// What may decide what a front end says of some functions: all but the toolkit's headers, paths, and the bodies of other
-/// device functions.
+/// What a front end reads.
+pub struct FrontEndText {
+    pub text: Vec<u8>,
+    /// The directories of libraries, if their headers may have been trimmed. Each side keeps other parts of those.
+    pub trimmed: Option<Vec<String>>,
+}
+
+/// What may decide what a front end says of some functions: all but the toolkit's headers, trimmed ones, paths, and the
+/// bodies of other device functions.
 #[derive(Default)]
 struct Surroundings<'a> {
     /// By name, as the host's text and the device's include them in different orders. Each has whether it is the system's.
@@ -77,12 +85,15 @@ struct Surroundings<'a> {
 }
 
 impl<'a> Surroundings<'a> {
-    fn of(heads: &[Vec<Vec<u8>>], text: &'a [u8]) -> Self {
+    fn of(heads: &[Vec<Vec<u8>>], FrontEndText { text, trimmed }: &'a FrontEndText) -> Self {
         let (lines, mut files, mut this) = (code_lines(text), HashMap::new(), Self::default());
         let toolkit = lines.iter().find_map(|line| line.origin.0.strip_suffix(b"cuda_runtime.h\""));
         for line in lines.iter().filter(|line| !toolkit.is_some_and(|start| line.origin.0.starts_with(start))) {
             let (_, code) = files.entry(line.origin.0).or_insert((line.is_system, Vec::new()));
             code.extend(text[line.range.clone()].iter().chain(b"\n"));
+        }
+        if let Some(libraries) = trimmed {
+            files.retain(|path, (is_system, _)| !*is_system && !is_in(libraries, path));
         }
         for (path, (is_system, code)) in files {
             let mut others = device_functions(&code);
@@ -137,7 +148,7 @@ impl DeviceEdit {
     }
 
     /// Whether the front end for a device checks the edit as `cudafe++` would.
-    pub fn is_checked_with(&self, host_text: &[u8], device_text: &[u8]) -> bool {
+    pub fn is_checked_with(&self, host_text: &FrontEndText, device_text: &FrontEndText) -> bool {
         let [ours, theirs] = [host_text, device_text].map(|text| Surroundings::of(&self.heads, text));
         ours.found.len() == self.heads.len() && ours.is_within(&theirs) && theirs.is_within(&ours)
     }
@@ -206,7 +217,10 @@ mod tests {
         for output in ["{\n}\n", &block.replace('1', "2"), &format!("#if 0\n[]\n{block}#endif\n")] {
             assert!(edit(output).is_none(), "{output}");
         }
-        let is_checked = |old, other| edit(block).unwrap().is_checked_with(&text, &spelt(&new.replace(old, other)));
+        let whole = |text| FrontEndText { text, trimmed: None };
+        let is_checked = |old, other| {
+            edit(block).unwrap().is_checked_with(&whole(text.clone()), &whole(spelt(&new.replace(old, other))))
+        };
         assert_eq!(["14", "11", "13", "22"].map(|number| is_checked(number, "0")), [true, false, false, false]);
     }
 

@@ -75,7 +75,7 @@ pub fn mentions(text: &[u8], words: &[&str]) -> bool {
 
 /// The bytes of a string literal as the front end writes it, which is with simple and octal escapes.
 pub fn unquoted(literal: &[u8]) -> Vec<u8> {
-    let (mut rest, mut bytes) = (literal.get(1..literal.len() - 1).unwrap_or_default(), Vec::new());
+    let (mut rest, mut bytes) = (literal.get(1..literal.len().saturating_sub(1)).unwrap_or_default(), Vec::new());
     while let [first, after @ ..] = rest {
         let digits = after.iter().take(3).take_while(|byte| matches!(byte, b'0'..=b'7'));
         let (byte, length) = match (first, after.first(), digits.clone().count()) {

@@ -25,31 +25,36 @@ impl Choice {
     pub fn of(lookup: &Lookup, side: Side) -> Self {
         let (outline, declarations) = (lookup.outline, &lookup.outline.declarations);
         // A kernel that only unused code instantiates is never launched. It stays so that the PTX is the same.
-        let named = leads_to(lookup, Ways::ByName, |one| is_device_template(one) || is_missed(one));
+        let named = leads_to(lookup, Ways::ByName, is_device_template);
+        let spares_warning = leads_to(lookup, Ways::Directly, is_missed);
         let registering = leads_to(lookup, Ways::All, |one| registers(outline, one));
         let on_host = |id: usize| {
             let one = &declarations[id];
             let has_effects = named[id] && one.form != Form::Type || registering[id];
-            one.stays >= Stays::OnHost || has_effects && !one.is_templated || side == Side::Host && one.is_tag_object
+            one.stays >= Stays::OnHost
+                || has_effects && !one.is_templated
+                || spares_warning[id]
+                || side == Side::Host && one.is_tag_object
         };
         let mut loses_body = vec![false; declarations.len()];
         if side == Side::Host {
             let for_host = may_say(outline, Says::HOST);
             let templates_too = !declarations.iter().any(|one| one.is_internal && may_change_warnings(outline, one));
             for (id, one) in declarations.iter().enumerate() {
-                let is_idle = one.says.intersects(FOR_DEVICE) && !for_host[id] && !registering[id];
+                let is_idle =
+                    one.says.intersects(FOR_DEVICE) && !for_host[id] && !registering[id] && !spares_warning[id];
                 let may_launch = named[id] && !one.says.contains(Says::KERNEL);
                 loses_body[id] = is_idle && !may_launch && may_lose_body(one) && (templates_too || !one.is_templated);
             }
         }
         let for_host = Self::new(lookup, on_host, loses_body);
-        if side == Side::Device { Self::for_device(lookup, &for_host.stays) } else { for_host }
+        if side == Side::Device { Self::for_device(lookup, &for_host.stays, &spares_warning) } else { for_host }
     }
 
     /// Whatever the host's code may launch must be instantiated here too.
-    fn for_device(lookup: &Lookup, on_host: &[bool]) -> Self {
+    fn for_device(lookup: &Lookup, on_host: &[bool], spares_warning: &[bool]) -> Self {
         let (outline, declarations) = (lookup.outline, &lookup.outline.declarations);
-        let launches = leads_to(lookup, Ways::All, |one| is_device_template(one) || is_missed(one));
+        let launches = leads_to(lookup, Ways::All, is_device_template);
         let for_device = may_say(outline, FOR_DEVICE);
         let needs_templates = |id: usize| {
             let (one, is_hosts) = (&declarations[id], declarations[id].says.contains(Says::HOST) || !for_device[id]);
@@ -59,12 +64,19 @@ impl Choice {
         };
         let templates_too = !(0..declarations.len()).any(needs_templates);
         let loses_body = declarations.iter().enumerate().map(|(id, one)| {
-            !for_device[id] && !launches[id] && may_lose_body(one) && (templates_too || !one.is_templated)
+            !for_device[id]
+                && !launches[id]
+                && !spares_warning[id]
+                && may_lose_body(one)
+                && (templates_too || !one.is_templated)
         });
         let must_stay = |id: usize| {
             let one = &declarations[id];
             let may_launch = launches[id] && on_host[id] && !one.is_templated;
-            one.stays == Stays::Always || one.stays == Stays::OnHost && for_device[id] || may_launch
+            one.stays == Stays::Always
+                || one.stays == Stays::OnHost && for_device[id]
+                || may_launch
+                || spares_warning[id]
         };
         Self::new(lookup, must_stay, loses_body.collect())
     }

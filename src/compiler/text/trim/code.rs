@@ -12,15 +12,39 @@ use crate::compiler::text::whole::{InParts, require};
 
 /// So many `END`s follow the last token, so that looking ahead needs no test.
 const PADDING: usize = 4;
+const ODD_MARKER: &str = "a line marker is not understood";
 const UNBALANCED: &str = "its brackets do not match";
 
 /// Whose code a file holds. Only a library's may go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     System,
     /// A library about which the compiler still warns.
     Library,
+    #[default]
     Project,
+}
+
+/// A file keeps the owner that it had when it was entered: a system header's macro or a `#line` changes nothing.
+#[derive(Default)]
+pub struct Owners {
+    pub now: Owner,
+    includers: Vec<Owner>,
+}
+
+impl Owners {
+    /// `is_library` is asked about each path, in quotes, that is not a system header's.
+    pub fn pass(&mut self, line_marker: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<()> {
+        let ((_, file), flags) = marker(line_marker).zip(marker_flags(line_marker)).ok_or(ODD_MARKER)?;
+        if flags.contains(&b'1') {
+            self.includers.push(self.now);
+            let other = || if is_library(file) { Owner::Library } else { Owner::Project };
+            self.now = if flags.contains(&b'3') { Owner::System } else { other() };
+        } else if flags.contains(&b'2') {
+            self.now = self.includers.pop().ok_or(ODD_MARKER)?;
+        }
+        Ok(())
+    }
 }
 
 pub struct Marker<'a> {
@@ -71,7 +95,6 @@ fn joined(rest: &[u8]) -> InParts<(Word, usize)> {
 }
 
 impl<'a> Code<'a> {
-    /// `is_library` is asked about each path, in quotes, that is not a system header's.
     pub fn read(text: &'a [u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<Self> {
         require(text.len() < 1 << 30, "it is larger than a gigabyte")?;
         let room = || Vec::with_capacity(text.len() / 5);
@@ -88,7 +111,7 @@ impl<'a> Code<'a> {
             spellings: vec![b""; FIRST_NAME as usize],
         };
         code.push(END, 0);
-        let (mut open, mut includers, mut taken) = (Vec::new(), Vec::new(), 0);
+        let (mut open, mut owners, mut taken) = (Vec::new(), Owners::default(), 0);
         for token in tokens(text) {
             let word = match token.kind {
                 Kind::Symbol if token.start < taken => continue,
@@ -102,7 +125,7 @@ impl<'a> Code<'a> {
                 Kind::Literal => LITERAL,
                 Kind::Comment => return Err("it has comments".into()),
                 Kind::Directive => {
-                    code.add_directive(token.start..token.end(), &mut includers, &is_library)?;
+                    code.add_directive(token.start..token.end(), &mut owners, &is_library)?;
                     continue;
                 }
             };
@@ -135,11 +158,10 @@ impl<'a> Code<'a> {
         })
     }
 
-    /// A file keeps the owner that it had when it was entered: a system header's macro or a `#line` changes nothing.
     fn add_directive(
         &mut self,
         bytes: Range<usize>,
-        includers: &mut Vec<Owner>,
+        owners: &mut Owners,
         is_library: impl Fn(&[u8]) -> bool,
     ) -> InParts<()> {
         let (text, before) = (&self.text[bytes.clone()], self.words.len());
@@ -147,13 +169,10 @@ impl<'a> Code<'a> {
             self.directives.push(Directive { bytes, before, pragma: Pragma::of(text)? });
             return Ok(());
         };
-        let (line, file) = marker(text).ok_or("a line marker is not understood")?;
-        if flags.contains(&b'1') {
-            includers.push(self.owner_at(before));
-            let other = || if is_library(file) { Owner::Library } else { Owner::Project };
-            self.owners.push((before, if flags.contains(&b'3') { Owner::System } else { other() }));
-        } else if flags.contains(&b'2') {
-            self.owners.push((before, includers.pop().ok_or("its line markers do not nest")?));
+        let (line, file) = marker(text).ok_or(ODD_MARKER)?;
+        owners.pass(text, is_library)?;
+        if self.owners.last().is_some_and(|(_, last)| *last != owners.now) {
+            self.owners.push((before, owners.now));
         }
         self.markers.push(Marker { bytes: bytes.start..self.text.len().min(bytes.end + 1), line, file, flags });
         Ok(())

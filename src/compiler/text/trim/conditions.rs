@@ -84,7 +84,10 @@ impl Conditions<'_> {
             _ => None,
         });
         let classes = needed.filter_map(|name| {
-            let users = parameters.iter().filter(|parameter| code.has((*parameter).clone(), name));
+            // Nothing is deduced from `T::name`.
+            let users = parameters
+                .iter()
+                .filter(|one| (*one).clone().any(|at| code.words[at] == name && code.words[at + 1] != SCOPE));
             users.map(|parameter| self.deduced_from(parameter, name)).collect::<Option<Classes>>()
         });
         { classes }.find(|classes| !classes.is_empty()).unwrap_or_default()

@@ -30,6 +30,8 @@ pub enum Ways {
     All,
     /// Not through operators, specialisations or the namespaces of arguments, by which most code could reach Thrust.
     ByName,
+    /// Only what names the source itself.
+    Directly,
 }
 
 struct Effects<'a> {
@@ -105,12 +107,15 @@ impl Effects<'_> {
     }
 
     fn spread_from(&mut self, id: DeclarationId) {
-        let Outline { names, declarations, .. } = self.lookup.outline;
+        let Outline { code, names, declarations, .. } = self.lookup.outline;
         if std::mem::replace(&mut self.reach[id], Reach::Users) == Reach::Users {
             return;
         }
         self.has_grown = true;
         let declaration = &declarations[id];
+        if self.ways == Ways::ByName && declaration.name > 0 && code.words[declaration.name + 1] == LESS {
+            return;
+        }
         if let Some(class) = declaration.class {
             return self.spread_from(class);
         }
@@ -206,7 +211,7 @@ impl Effects<'_> {
         let is_barrier = !declaration.is_templated
             && !declaration.says.contains(Says::AUTO)
             && (is_emitted || self.ways == Ways::ByName);
-        match is_in_body && is_barrier {
+        match is_in_body && is_barrier || self.ways == Ways::Directly {
             true => self.reach[id] = Reach::Body,
             false => self.spread_from(id),
         }

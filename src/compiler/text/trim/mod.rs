@@ -28,13 +28,13 @@ use self::code::Code;
 use self::mentions::Lookup;
 use self::outline::Outline;
 use self::write::Cut;
+use super::tokens::unquoted;
 use super::whole::{InParts, require};
 
 /// Raise this when the same text would be trimmed otherwise.
 pub const TRIMMER: &str = "trimmer 1";
-/// With these, gcc reads another file, or gives a value that preprocessing changes.
-const NEED_THE_SOURCE: [&str; 6] =
-    [".incbin", ".include", "__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "__builtin_source_location"];
+/// Preprocessing may change what these give.
+const POSITIONS: [&str; 4] = ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "__builtin_source_location"];
 
 fn holds_any(text: &[u8], parts: &[&str]) -> bool {
     parts.iter().any(|part| memmem::find(text, part.as_bytes()).is_some())
@@ -52,31 +52,46 @@ pub fn is_pythons(path: &[u8]) -> bool {
 /// Who reads a text.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
-    /// For a C++ source. It has whether gcc is asked for the warnings that need the source's own layout.
-    Gcc { warns_of_layout: bool },
+    /// For a C++ source.
+    Gcc,
     /// `cudafe++`, and then gcc with the stub that `cicc` writes.
     Host,
     /// `cicc`, which emits no host code.
     Device,
 }
 
+/// Whether a path, in quotes, is in one of these directories or is Python's.
+pub fn is_in(libraries: &[String], quoted: &[u8]) -> bool {
+    let path = quoted.get(1..).unwrap_or_default();
+    let holds = |directory: &String| path.strip_prefix(directory.as_bytes()).is_some_and(|rest| rest.starts_with(b"/"));
+    libraries.iter().any(holds) || is_pythons(path)
+}
+
+/// Whether an `asm` has the assembler read a file.
+fn reads_a_file(code: &Code) -> bool {
+    let reads = |asm: usize| {
+        let open = (asm..code.all().end).find(|at| code.words[*at] == word::PAREN)?;
+        let literals = (open..code.partner(open)).filter(|at| code.words[*at] == word::LITERAL);
+        let text = Vec::from_iter(literals.flat_map(|at| unquoted(code.token(at)))).to_ascii_lowercase();
+        Some(holds_any(&text, &[".incbin", ".include"]))
+    };
+    code.all().filter(|at| code.words[*at] == word::ASM).any(|asm| reads(asm).unwrap_or(true))
+}
+
 /// `libraries` are the directories that hold libraries' headers, besides the system's, as the line markers spell them.
 pub fn trim(text: &[u8], side: Side, libraries: &[String]) -> InParts<Vec<u8>> {
-    let is_library = |quoted: &[u8]| {
-        let path = quoted.get(1..).unwrap_or_default();
-        let holds =
-            |directory: &String| path.strip_prefix(directory.as_bytes()).is_some_and(|rest| rest.starts_with(b"/"));
-        libraries.iter().any(holds) || is_pythons(path)
-    };
-    let code = Code::read(text, is_library)?;
+    let code = Code::read(text, |path| is_in(libraries, path))?;
     require(code.markers.first().is_some_and(|marker| marker.bytes.start == 0), "it has no line markers")?;
-    let may_lose_warning = side == Side::Gcc { warns_of_layout: true } && layout::may_mislead(&code);
-    require(!may_lose_warning, "gcc may warn of its indentation or of a macro, which it does only for the source")?;
+    require(side != Side::Gcc || !reads_a_file(&code), "the assembler reads a file for it")?;
     let outline = Outline::of(&code)?;
     let trimmed = write::write(&code, &cuts(&outline, &Choice::of(&Lookup::new(&outline), side)));
-    let needs_source = matches!(side, Side::Gcc { .. }) && holds_any(&trimmed, &NEED_THE_SOURCE);
-    require(!needs_source, "it asks for a position or reads a file")?;
+    require(side != Side::Gcc || !holds_any(&trimmed, &POSITIONS), "it asks for a position in the source")?;
     Ok(trimmed)
+}
+
+/// Whether gcc may warn of the project's indentation or macros. `text` is what `-E -fdirectives-only` makes of the source.
+pub fn may_warn_of_layout(text: &[u8], libraries: &[String]) -> bool {
+    layout::may_warn(text, |path| is_in(libraries, path)).unwrap_or(true)
 }
 
 /// Joins those that touch.

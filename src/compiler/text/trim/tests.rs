@@ -2,8 +2,6 @@ use super::*;
 use crate::compiler::text::lines::code_lines;
 use crate::compiler::text::tokens::{Kind, tokens};
 
-const GCC: Side = Side::Gcc { warns_of_layout: true };
-
 fn text(library: &str, own: &str) -> String {
     let text = format!("# 0 \"k.cu\"\n# 1 \"lib/a.h\" 1\n{library}\n# 2 \"k.cu\" 2\n{own}\n");
     let spaces = [("HOST", "host"), ("DEVICE", "device"), ("KERNEL", "global")];
@@ -60,19 +58,24 @@ fn what_no_lookup_finds_goes() {
         ("int operator\"\"_a(const char *gone); int operator\"\"_b(const char *kept);", "int x = 1_b;"),
         ("namespace n {} namespace n { namespace kept {} } namespace n { int f(int gone); }", ""),
     ] {
-        check(GCC, library, own);
+        check(Side::Gcc, library, own);
     }
 }
 
 #[test]
 fn what_is_not_understood_stays_with_all_that_it_names() {
-    check(GCC, "namespace n { int kept_a(); } struct S { int kept_b(); }; ? S kept_a kept_b; int gone();", "");
-    for library in
-        ["#pragma unheard_of", "int a<%1%>;", "int f(;", "extern \"C++\" namespace n {}", "using namespace none;"]
-    {
-        assert!(trimmed(GCC, library, "").is_err(), "{library}");
+    check(Side::Gcc, "namespace n { int kept_a(); } struct S { int kept_b(); }; ? S kept_a kept_b; int gone();", "");
+    for library in [
+        "#pragma unheard_of",
+        "int a<%1%>;",
+        "int f(;",
+        "extern \"C++\" namespace n {}",
+        "using namespace none;",
+        "asm(\".inc\" \"BIN a\");",
+    ] {
+        assert!(trimmed(Side::Gcc, library, "").is_err(), "{library}");
     }
-    assert!(trimmed(GCC, &format!("{}{}", "namespace a {".repeat(9999), "}".repeat(9999)), "").is_err());
+    assert!(trimmed(Side::Gcc, &format!("{}{}", "namespace a {".repeat(9999), "}".repeat(9999)), "").is_err());
 }
 
 #[test]
@@ -92,22 +95,34 @@ fn each_side_loses_the_others_bodies_unless_they_may_launch_a_kernel() {
 fn a_pragma_goes_only_with_what_it_applies_to() {
     let library =
         "#pragma nv_exec_check_disable\ninline void f() {\n#pragma pack(1)\n#pragma unroll\nfor (;;);\n}\nint g();";
-    assert_eq!(trimmed(GCC, library, "int x = g();").unwrap().matches("#pragma").count(), 1);
+    assert_eq!(trimmed(Side::Gcc, library, "int x = g();").unwrap().matches("#pragma").count(), 1);
 }
 
 #[test]
 fn layout_that_gcc_may_warn_of_needs_the_source() {
-    let is_trimmed = |body: &str| trimmed(GCC, "", &format!("void f() {{\n  {body}\n}}")).is_ok();
+    let macros = "#define ONE(a) do { a; a; } while (0)\n#define TWO(a) a; a\n#define INNER TWO(1)\n#define SELF SELF";
+    let is_trimmed = |body: &str| {
+        !may_warn_of_layout(text(macros, &format!("void f() {{\n  {body}\n}}")).as_bytes(), &["lib".to_owned()])
+    };
     for body in [
-        "if (a) b();\n  c();",
+        "if (a) ONE(b); // c;\n  TWO(c);",
+        "if (a) SELF;",
+        "RUN([&] {\n    if (a)\n      b();\n    c();\n  });",
         "for (;;)\n    if (a) b();\n  c();",
         "do { a(); } while (0); b();",
         "if (a) {} else if (b) {} c();",
     ] {
         assert!(is_trimmed(body), "{body}");
     }
-    for body in ["if (a) b(); c();", "while (a)\n    b();\n    c();", "if (a);\n  { b(); }", "if (a) {} else b(); c();"]
-    {
+    for body in [
+        "if (a) b(); c();",
+        "if (a) INNER;",
+        "if (a)\n\tb();\n\tc();",
+        "\n#define OWN if (a) b(); c();",
+        "while (a)\n    b();\n    c();",
+        "if (a);\n  { b(); }",
+        "if (a) {} else b(); c();",
+    ] {
         assert!(!is_trimmed(body), "{body}");
     }
 }
@@ -179,7 +194,7 @@ proptest::proptest! {
     ) {
         let (library, own) = (library.join(" "), own.join(" "));
         let _ = [Side::Host, Side::Device].map(|side| trimmed(side, &library, &own));
-        if let Ok(trimmed) = trimmed(Side::Gcc { warns_of_layout: false }, &library, &own) {
+        if let Ok(trimmed) = trimmed(Side::Gcc, &library, &own) {
             let (whole, kept) = (placed(&text(&library, &own)), placed(&trimmed));
             let mut rest = whole.iter();
             assert!(trimmed.contains("_Tp") || kept.iter().all(|token| rest.any(|one| one == token)), "{trimmed}");
