@@ -35,7 +35,6 @@ fn write(project: &Project, name: &str, ending: &str, Case { library, top, main,
     project.write(format!("{name}.{ending}"), format!("{SAY}#include <{name}.h>\n{top}\nint main() {{\n{main}\n}}\n"));
 }
 
-/// With the compilers that are to be listed in `lock/trimming.toml`, which count as tested.
 fn locked(targets: &str) -> Project {
     let variable = |name: &str, usual: &str| std::env::var(name).unwrap_or(usual.to_owned());
     let mut project = Project::with("12.9", "8.0", targets);
