@@ -109,19 +109,22 @@ pub async fn run_phases(
     site: Option<Arc<dyn Site>>,
 ) -> Result<Compiled> {
     let (main, trial) = (&graph.steps[graph.output.step].step, Trial::default());
-    let (label, keeps_other_files) = (main.label.with("", ""), main.keeps_other_files);
+    let (label, keeps_other_files) = (main.label.with(Trim::KIND, ""), main.keeps_other_files);
     let mut phases = add_all(engine, graph.steps.clone(), weight, &site, &[]);
     let outer = std::mem::replace(&mut task.trial, trial.clone());
     let first = results_of(task, &phases).await;
     task.trial = outer;
     let doubt = match &first {
         Ok(results) if trial.has_begun() => trim::doubt_of_ptx(task, &phases, results).await?,
-        Err(error) if trial.has_begun() && error.kind() == Kind::Failed => Some("the trimmed text does not compile"),
+        Err(error) if trial.has_begun() && error.kind() == Kind::Failed => {
+            let said = error.output().lines().find(|line| line.contains("error")).unwrap_or_default();
+            Some(format!("the trimmed text does not compile: {said}"))
+        }
         _ => None,
     };
     let results = match doubt {
         Some(why) => {
-            trim::note_whole(engine, &label, why);
+            trim::note_whole(engine, &label, &why);
             phases = add_all(engine, graph.steps, weight, &site, &phases);
             results_of(task, &phases).await?
         }

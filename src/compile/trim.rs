@@ -13,12 +13,12 @@ use crate::exec::{Alias, Artifact, Engine, Label, Step, StepResult};
 use crate::plan::{CompileRequest, Role, Trim, TrimmedCompile};
 use crate::schedule::Task;
 
-/// Says why a source's compile gets the whole text after all.
+/// Says why a source's compile gets the whole text after all. `why` shows it with the step of this label.
 pub fn note_whole(engine: &Engine, label: &Label, why: &str) {
     if ui::verbose() {
         ui::status("Untrimmed", format!("{}, as {why}", label.source));
     }
-    engine.history.remark(&label.with(Trim::KIND, &label.arch), &format!("the whole text is compiled, as {why}"));
+    engine.history.remark(label, &format!("the whole text is compiled, as {why}"));
 }
 
 /// What the preprocessor `made`, with the text at `path` trimmed. `None` if that stays whole.
@@ -39,7 +39,7 @@ pub async fn trimmed(
             Ok(Some(made))
         }
         Err(RunsWhole(why)) => {
-            note_whole(engine, label, &why);
+            note_whole(engine, &label.with(Trim::KIND, &label.arch), &why);
             Ok(None)
         }
     }
@@ -50,7 +50,7 @@ pub(super) async fn doubt_of_ptx(
     task: &mut Task,
     phases: &[Added],
     results: &[Arc<PhaseResult>],
-) -> Result<Option<&'static str>> {
+) -> Result<Option<String>> {
     for (at, (Added { phase, .. }, made)) in phases.iter().zip(results).enumerate() {
         let (engine, planned) = (&phase.engine, &phase.planned);
         let Some((path, ptx)) = made.result.outputs.iter().find(|(path, _)| path.ends_with(".ptx")) else { continue };
@@ -59,7 +59,7 @@ pub(super) async fn doubt_of_ptx(
         let is_assembled = phases.iter().any(|one| one.phase.planned.kind == PhaseKind::Ptxas && reads_it(one));
         let has_mark = |ptx: Vec<u8>| Ok(memmem::find(&ptx, EMPTIED_MARK.as_bytes()).is_some());
         if !is_assembled && engine.with_bytes(task, ptx, has_mark).await? {
-            return Ok(Some("device code calls a function that seemed to be the host's"));
+            return Ok(Some("device code calls a function that seemed to be the host's".to_owned()));
         }
         let Role::Cicc(cicc) = &planned.role else { continue };
         let Some((_, wire)) = planned.inputs.iter().find(|(path, _)| *path == cicc.text) else { continue };

@@ -333,7 +333,9 @@ impl Outline<'_> {
             || value.is_none()
                 && first.class.is_some()
                 && code.outermost(first.tokens.clone()).any(|at| code.words[at] == EQUALS);
-        let is_made_from_nothing = value.as_ref().is_none_or(|value| code.partner(value.end - 1) == value.end - 2);
+        let is_made_from_nothing = value.as_ref().is_none_or(|value| {
+            code.words[value.clone()].iter().rfind(|word| !word.closes()).is_some_and(|word| word.opens())
+        });
         let is_plain = (declarator.is_pointer || !says.contains(Says::NAMED_TYPE))
             && value.is_none_or(|value| code.words[value].iter().all(|word| !word.is_name() && *word != KEYWORD));
         self.specialise(id, &declarator.path, place);

@@ -27,8 +27,10 @@ const GLOBALS: &str = "main stpcpy stpncpy mempcpy memcpy memmove memset memcmp 
 /// What the toolkit's headers call, which the stub includes.
 const FOR_THE_STUB: &str = "__isnan __isinf __signbit __isnanf copysign copysignf cos sin erfc exp exp2 fabs floor log log1p log2 nanf \
     nextafterf round sqrt";
-/// A global function that starts so, and has no body, may be the compilers' own.
-const STARTS: [&[u8]; 4] = [b"__cuda", b"__nv_", b"__cxa_", b"__assert"];
+/// A global function that starts so may be the compilers' own.
+const STARTS: [&[u8]; 3] = [b"__cuda", b"__cxa_", b"__assert"];
+/// The same if it has no body. The rest convert between number formats.
+const BUILT_IN: &[u8] = b"__nv_";
 
 pub fn implied_names(outline: &Outline, mut note: impl FnMut(Mention)) {
     let Outline { code, names, declarations, .. } = outline;
@@ -41,9 +43,9 @@ pub fn implied_names(outline: &Outline, mut note: impl FnMut(Mention)) {
     let in_std = words(IN_STD).flat_map(|name| std.iter().filter_map(move |std| names.get(*std, name)));
     let is_compilers = |entity: &usize| {
         let entity = &names.entities[*entity];
-        entity.is == Is::FUNCTION
-            && STARTS.iter().any(|start| code.spelling(entity.name).starts_with(start))
-            && entity.declarations.iter().all(|id| declarations[*id].body.is_none())
+        let (name, has_no_body) = (code.spelling(entity.name), |id: &usize| declarations[*id].body.is_none());
+        let is_built_in = name.starts_with(BUILT_IN) && entity.declarations.iter().all(has_no_body);
+        entity.is == Is::FUNCTION && (is_built_in || STARTS.iter().any(|start| name.starts_with(start)))
     };
     let globals = words(GLOBALS).chain(words(FOR_THE_STUB)).filter_map(|name| names.get(GLOBAL, name));
     let compilers = names.scopes[GLOBAL].entities.iter().copied().filter(is_compilers);
