@@ -11,6 +11,7 @@ mod object;
 mod phases;
 mod preview;
 mod ptxas;
+mod run;
 mod service;
 mod share;
 mod site;

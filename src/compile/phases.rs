@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cicc::{CiccForecast, FrontEnd};
-use super::log::merge_logs;
-use super::site::{Compiled, Site};
-use super::{cudafe, host, kernels, ptxas, trim};
-use crate::base::{Kind, Result};
+use super::site::Site;
+use super::{cudafe, host, ptxas, trim};
+use crate::base::Result;
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::Wire;
 use crate::compiler::text::FrontEndText;
-use crate::exec::{Artifact, Engine, Label, Shortcuts, Step, StepResult, Trace};
-use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, StepGraph, Trim};
-use crate::schedule::{Node, Task, Trial};
+use crate::exec::{Artifact, Engine, Shortcuts, Step, StepResult};
+use crate::plan::{Cicc, HostParts, PlannedStep, Ptxas, Role, Trim};
+use crate::schedule::{Node, Task};
 
 #[derive(Clone, Default)]
 pub(super) struct PhaseResult {
@@ -53,13 +52,17 @@ pub(super) struct Phase {
 pub(super) struct Added {
     pub phase: Arc<Phase>,
     pub node: PhaseNode,
-    /// The same, before its text is trimmed.
+    /// The same, before its output is trimmed or guarded.
     pub whole: PhaseNode,
     /// For a `cicc` that stands alone. The host compile need not wait for its optimiser.
     forecast: Option<Node<Arc<CiccForecast>>>,
 }
 
 impl Added {
+    fn may_trim(&self) -> bool {
+        matches!(self.phase.planned.role, Role::Preprocess(_))
+    }
+
     /// Reads what a preprocessor gives its front end.
     fn text(&self) -> Node<Arc<FrontEndText>> {
         let Self { phase, node, .. } = self.clone();
@@ -76,7 +79,7 @@ impl Added {
 }
 
 /// Gives each step its node. Those of `first` that preprocess stand for this run's, and their texts stay whole.
-fn add_all(
+pub(super) fn add_all(
     engine: &Arc<Engine>,
     steps: Vec<PlannedStep>,
     weight: Duration,
@@ -94,63 +97,6 @@ fn add_all(
         });
     }
     phases
-}
-
-async fn results_of(task: &mut Task, phases: &[Added]) -> Result<Vec<Arc<PhaseResult>>> {
-    task.wait_all(&Vec::from_iter(phases.iter().map(|added| added.node.clone()))).await
-}
-
-/// `weight` is a guess at how long its heaviest phase takes. With no `site`, no phase reads the user's files.
-pub async fn run_phases(
-    task: &mut Task,
-    engine: &Arc<Engine>,
-    graph: StepGraph,
-    weight: Duration,
-    site: Option<Arc<dyn Site>>,
-) -> Result<Compiled> {
-    let (main, trial) = (&graph.steps[graph.output.step].step, Trial::default());
-    let (label, keeps_other_files) = (main.label.with(Trim::KIND, ""), main.keeps_other_files);
-    let mut phases = add_all(engine, graph.steps.clone(), weight, &site, &[]);
-    let outer = std::mem::replace(&mut task.trial, trial.clone());
-    let first = results_of(task, &phases).await;
-    task.trial = outer;
-    let doubt = match &first {
-        Ok(results) if trial.has_begun() => trim::doubt_of_ptx(task, &phases, results).await?,
-        Err(error) if trial.has_begun() && error.kind() == Kind::Failed => {
-            let said = error.output().lines().find(|line| line.contains("error")).unwrap_or_default();
-            Some(format!("the trimmed text does not compile: {said}"))
-        }
-        _ => None,
-    };
-    let results = match doubt {
-        Some(why) => {
-            trim::note_whole(engine, &label, &why);
-            phases = add_all(engine, graph.steps, weight, &site, &phases);
-            results_of(task, &phases).await?
-        }
-        None => first?,
-    };
-    let mut trace = Trace::default();
-    for one in &results {
-        trace.absorb(&one.result.trace);
-    }
-    let last = &results[graph.output.step].result;
-    let mut other_files = last.outputs.clone();
-    other_files.retain(|path, _| keeps_other_files && *path != graph.output.output);
-    let is_reused = |(added, result): (&Added, &Arc<PhaseResult>)| {
-        let PlannedStep { kind, step, .. } = &added.phase.planned;
-        let has_run = |label: &Label| engine.history.cpu_in_this_build(label).is_some();
-        let for_kernels = step.label.with(kernels::KIND, &step.label.arch);
-        kind.is_costly() && !result.is_done_in_parts && !has_run(&step.label) && !has_run(&for_kernels)
-    };
-    Ok(Compiled {
-        output: last.output(&graph.output.output)?,
-        other_files,
-        log: merge_logs(results.iter().map(|one| one.result.log.as_str())),
-        kernels: results.iter().flat_map(|one| &one.kernels).cloned().collect(),
-        has_reused: phases.iter().zip(&results).any(is_reused),
-        trace,
-    })
 }
 
 impl Phase {
@@ -182,6 +128,10 @@ impl Phase {
                 let (phase, trim, whole) = (self.clone(), trim.clone(), whole.clone());
                 Node::new(Duration::ZERO, async move |mut task| phase.trim(&mut task, &trim, &whole).await)
             }
+            _ if self.planned.kind == PhaseKind::Cudafe && self.earlier.iter().any(Added::may_trim) => {
+                let (phase, whole) = (self.clone(), whole.clone());
+                Node::new(Duration::ZERO, async move |mut task| phase.guard(&mut task, &whole).await)
+            }
             _ => whole.clone(),
         };
         Added { node, whole, phase: self, forecast }
@@ -191,6 +141,17 @@ impl Phase {
         let (whole, step) = (task.wait(whole).await?, &self.planned.step);
         let trimmed = trim::trimmed(task, &self.engine, trim, &step.label, (&whole.result, &step.outputs[0].0)).await?;
         Ok(trimmed.inspect(|_| task.trial.begin()).map_or(whole, |result| Arc::new(result.into())))
+    }
+
+    async fn guard(&self, task: &mut Task, cudafe: &PhaseNode) -> Result<Arc<PhaseResult>> {
+        let texts = self.earlier.iter().filter(|one| one.may_trim()).map(|one| one.node.clone());
+        let unguarded = task.wait_all(&Vec::from_iter([cudafe.clone()].into_iter().chain(texts))).await?.swap_remove(0);
+        let step = Trim::guard(&self.planned.step.label, &unguarded.result).filter(|_| task.trial.has_begun());
+        let Some(step) = step else { return Ok(unguarded) };
+        let (mut result, guarded) = (unguarded.result.clone(), self.engine.run(task, step).await?);
+        result.outputs.extend(guarded.outputs);
+        result.trace.absorb(&guarded.trace);
+        Ok(Arc::new(result.into()))
     }
 
     async fn run(

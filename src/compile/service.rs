@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::dry_run::DryRuns;
 use super::locked::{KERNELS, Locked, object_query};
 use super::object::ObjectResult;
-use super::phases::run_phases;
+use super::run::run_phases;
 use super::site::Site;
 use super::trim::compile_trimmed;
 use crate::base::Result;

@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use memchr::memmem;
 
-use super::phases::{Added, PhaseResult};
 use crate::base::{Facts, Result, ui};
-use crate::compiler::PhaseKind;
-use crate::compiler::text::{EMPTIED_MARK, Outline, RunsWhole, may_warn_of_layout};
+use crate::compiler::text::{Outline, RunsWhole, may_warn_of_layout};
 use crate::exec::{Alias, Artifact, Engine, Label, Step, StepResult};
-use crate::plan::{CompileRequest, Role, Trim, TrimmedCompile};
+use crate::plan::{CompileRequest, Trim, TrimmedCompile};
 use crate::schedule::Task;
 
 /// Says why a source's compile gets the whole text after all. `why` shows it with the step of this label.
@@ -43,36 +40,6 @@ pub async fn trimmed(
             Ok(None)
         }
     }
-}
-
-/// Why the device code that trimmed texts gave cannot stand. `--check` also compiles the whole texts, and fails if they differ.
-pub(super) async fn doubt_of_ptx(
-    task: &mut Task,
-    phases: &[Added],
-    results: &[Arc<PhaseResult>],
-) -> Result<Option<String>> {
-    for (at, (Added { phase, .. }, made)) in phases.iter().zip(results).enumerate() {
-        let (engine, planned) = (&phase.engine, &phase.planned);
-        let Some((path, ptx)) = made.result.outputs.iter().find(|(path, _)| path.ends_with(".ptx")) else { continue };
-        let reads_it = |one: &Added| one.phase.planned.inputs.iter().any(|(_, wire)| wire.step == at);
-        // `ptxas` refuses the mark.
-        let is_assembled = phases.iter().any(|one| one.phase.planned.kind == PhaseKind::Ptxas && reads_it(one));
-        let has_mark = |ptx: Vec<u8>| Ok(memmem::find(&ptx, EMPTIED_MARK.as_bytes()).is_some());
-        if !is_assembled && engine.with_bytes(task, ptx, has_mark).await? {
-            return Ok(Some("device code calls a function that seemed to be the host's".to_owned()));
-        }
-        let Role::Cicc(cicc) = &planned.role else { continue };
-        let Some((_, wire)) = planned.inputs.iter().find(|(path, _)| *path == cicc.text) else { continue };
-        if engine.options.check && !made.is_shared && cicc.kernels.is_empty() {
-            let text = task.wait(&phases[wire.step].whole).await?.result.output(&wire.output)?;
-            let step = phase.step(task, &[]).await?.with_input(&cicc.text, text);
-            if engine.run(task, step).await?.output(path)?.file.digest != ptx.file.digest {
-                let error = failed!("{} gives other PTX for trimmed headers than for whole ones", planned.step.label);
-                return Err(error.help("set `cuda.trim-headers = false`, and report the file"));
-            }
-        }
-    }
-    Ok(None)
 }
 
 /// Where a C++ source is preprocessed.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::Version;
 use crate::compiler::gcc::GCC;
 use crate::compiler::nvcc::{CICC, Script, value_after};
-use crate::compiler::text::{RunsWhole, Side, TRIMMER, trim};
+use crate::compiler::text::{RunsWhole, Side, TRIMMER, refusing_missing_kernels, trim};
 use crate::compiler::{Arg, Args, Effects, PhaseKind};
 use crate::config::Trimming;
 use crate::cuda::Tested;
@@ -100,6 +100,19 @@ impl Trim {
             inputs: vec![("out/whole.ii".to_owned(), text), (Self::LIBRARIES.to_owned(), libraries)],
             outputs: vec![(Self::OUTPUT.to_owned(), Keep::Transient)],
             built_in: Some(Arc::new(work)),
+            ..Step::default()
+        })
+    }
+
+    /// Follows `cudafe++` once any text is trimmed.
+    pub fn guard(cudafe: &Label, made: &StepResult) -> Option<Step> {
+        let (path, code) = made.outputs.iter().find(|(path, _)| path.ends_with(".cpp"))?;
+        Some(Step {
+            label: cudafe.with("trim-guard", ""),
+            argv: strings!["trim-guard", TRIMMER],
+            inputs: vec![("out/unguarded.cpp".to_owned(), code.clone())],
+            outputs: vec![(path.clone(), Keep::Transient)],
+            built_in: Some(Arc::new(|inputs| (refusing_missing_kernels(&inputs[0]), String::new()))),
             ..Step::default()
         })
     }

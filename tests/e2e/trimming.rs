@@ -79,7 +79,7 @@ fn target(name: &str, kind: &str, ending: &str, more: &str) -> String {
 fn what_acts_without_being_named_stays() {
     let cases = cases(false);
     let project = locked(&String::from_iter(
-        cases.keys().map(|name| target(name, "executable", "cpp", "cxx-flags = ['-O0', '-w', '-std=c++17']")),
+        cases.keys().map(|name| target(name, "executable", "cpp", "cxx-flags = ['-O0', '-w', '-std=c++20']")),
     ));
     cases.iter().for_each(|(name, case)| write(&project, name, "cpp", case));
     let check = || {
@@ -147,6 +147,11 @@ fn a_cut_that_fails_is_compiled_whole_and_errors_are_the_compilers() {
     project.write("p.cu", KERNEL);
     project.realize(&["-v"]).says(&["Untrimmed", "k.cu, as the trimmed text does not compile"]);
 
+    // Whatever keeps a kernel from `cicc`, the host's code must not be left to launch nothing.
+    let launch = "#ifndef __CUDA_ARCH__\nk<<<1, 1>>>(1);\n#endif";
+    project.write("k.cu", format!("template <class T> __global__ void k(T) {{}}\nvoid f() {{\n{launch}\n}}\n"));
+    project.realize(&["-v"]).says(&["Untrimmed", "k.cu, as the trimmed text does not compile"]);
+
     project.write("k.cu", "#include <vector>\nint f(std::vector<int> all) { return all.sise(); }\n");
     let [trimmed, whole] = ["always", "0"]
         .map(|how| run(project.command(&["realize"]).env("CUDABUILD_TRIM_HEADERS", how)).fails(1, &["sise"]));
@@ -196,6 +201,7 @@ fn gccs_messages_are_those_for_the_source() {
         "/* /* */\n  return n;",
         "int shadowed = n;\n  return shadowed;",
         "return nothing;",
+        "return n;\n}\nnamespace shadowed {",
     ];
     for (at, body) in bodies.iter().enumerate() {
         project.write("h.cpp", format!("#include <lib.h>\nint f(int n) {{\n  {body}\n}}\n"));

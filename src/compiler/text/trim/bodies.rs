@@ -11,6 +11,20 @@ use super::word::*;
 pub const EMPTIED_MARK: &str = "CUDABUILD_EMPTIED";
 pub const EMPTIED: &str = "__asm__ volatile(\"CUDABUILD_EMPTIED;\"); for (;;);";
 
+/// What `cudafe++` gives the host for an instance of a kernel template, unless the stub has its own. It launches nothing.
+const NO_LAUNCH: &str = "::cudaLaunchKernel(0, 0, 0, 0, 0, 0);";
+
+/// Has the assembler refuse `cudafe++`'s output if the host's code uses a kernel that `cicc` has not instantiated.
+pub fn refusing_missing_kernels(host: &[u8]) -> Vec<u8> {
+    let (mut refusing, mut start) = (Vec::with_capacity(host.len()), 0);
+    for at in memchr::memmem::find_iter(host, NO_LAUNCH) {
+        refusing.extend([&host[start..at], EMPTIED.as_bytes()].into_iter().flatten());
+        start = at + NO_LAUNCH.len();
+    }
+    refusing.extend_from_slice(&host[start..]);
+    refusing
+}
+
 pub const FOR_DEVICE: Says = Says::DEVICE.union(Says::KERNEL);
 
 /// By declaration, whether it says one of these. For a function, any of its declarations may be the one that does.
@@ -55,8 +69,7 @@ fn holds_templates(outline: &Outline, declaration: &Declaration) -> bool {
 
 /// Whether a library's template may be handed it, and be the one that instantiates it.
 pub fn may_be_handed_over(outline: &Outline, declaration: &Declaration) -> bool {
-    let is_type = declaration.members.is_some() || declaration.form == Form::Unknown;
-    is_type || needs_no_name(outline, declaration) || holds_templates(outline, declaration)
+    declaration.form != Form::Function || needs_no_name(outline, declaration) || holds_templates(outline, declaration)
 }
 
 /// Whether the project's warnings may depend on a library's template calling it.

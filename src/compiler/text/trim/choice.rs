@@ -1,12 +1,22 @@
 //! What each compiler gets: the declarations that stay, and the bodies that they lose.
 
-use super::Side;
 use super::bodies::{FOR_DEVICE, may_be_handed_over, may_change_warnings, may_lose_body, may_say};
-use super::declaration::{Form, Stays};
+use super::declaration::{Declaration, Form, Stays};
 use super::effects::{Ways, is_device_template, is_missed, leads_to, registers};
 use super::live::Live;
 use super::mentions::Lookup;
 use super::syntax::Says;
+
+/// Who reads a text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    /// For a C++ source.
+    Gcc,
+    /// `cudafe++`, and then gcc with the stub that `cicc` writes.
+    Host,
+    /// `cicc`, which emits no host code.
+    Device,
+}
 
 pub struct Choice {
     /// By declaration.
@@ -17,8 +27,19 @@ pub struct Choice {
 }
 
 impl Choice {
-    fn new(lookup: &Lookup, must_stay: impl Fn(usize) -> bool, loses_body: Vec<bool>) -> Self {
-        let Live { stays, is_found, .. } = Live::of(lookup, must_stay, &loses_body);
+    fn new(
+        lookup: &Lookup,
+        must_stay: impl Fn(usize) -> bool,
+        with_class: impl Fn(usize) -> bool,
+        loses_body: Vec<bool>,
+    ) -> Self {
+        let rule = |(id, one): (usize, &Declaration)| match must_stay(id) {
+            true => Stays::Always,
+            false if with_class(id) => Stays::WithClass,
+            false => one.stays.min(Stays::WithClass),
+        };
+        let rules = Vec::from_iter(lookup.outline.declarations.iter().enumerate().map(rule));
+        let Live { stays, is_found, .. } = Live::of(lookup, &rules, &loses_body);
         Self { stays, is_found, loses_body }
     }
 
@@ -47,7 +68,9 @@ impl Choice {
                 loses_body[id] = is_idle && !may_launch && may_lose_body(one) && (templates_too || !one.is_templated);
             }
         }
-        let for_host = Self::new(lookup, on_host, loses_body);
+        // A template's members are declared whenever it is instantiated, which may take the address of a variable or a kernel.
+        let with_class = |id: usize| registering[id] || named[id] && declarations[id].form != Form::Function;
+        let for_host = Self::new(lookup, on_host, with_class, loses_body);
         if side == Side::Device { Self::for_device(lookup, &for_host.stays, &spares_warning) } else { for_host }
     }
 
@@ -78,6 +101,6 @@ impl Choice {
                 || may_launch
                 || spares_warning[id]
         };
-        Self::new(lookup, must_stay, loses_body.collect())
+        Self::new(lookup, must_stay, |id| launches[id] && on_host[id], loses_body.collect())
     }
 }

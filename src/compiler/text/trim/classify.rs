@@ -196,7 +196,12 @@ impl Outline<'_> {
             place.class.is_none() && !syntax.says.contains(Says::TEMPLATE) && declarator.parameters.is_none();
         let named = syntax.named_type.as_ref().filter(|_| is_plain);
         let class = named.and_then(|path| self.names.resolve_class(self.code, path, place.scope));
-        let entity = self.declare_path(id, &declarator.path, place, Is::ALIAS)?;
+        let entity = self.declare_path(
+            id,
+            &declarator.path,
+            place,
+            if syntax.says.contains(Says::CONCEPT) { Is::VALUE } else { Is::ALIAS },
+        )?;
         let entity = &mut self.names.entities[entity];
         entity.stands_for = class.filter(|_| entity.declarations.len() == 1);
         Some(())
@@ -227,19 +232,25 @@ impl Outline<'_> {
         {
             return true;
         }
+        // What is declared again was a function before, or it is none.
+        if declarator.path.is_qualified() {
+            let scope = self.names.qualifier(self.code, &declarator.path, place.scope);
+            let entity = scope.and_then(|scope| self.names.get(scope, words[declarator.path.last]));
+            return says.intersects(REDECLARES)
+                && entity.is_some_and(|one| self.names.entities[one].is == Is::FUNCTION);
+        }
         let declares = |parameter: &Range<usize>| {
             let mut reader = Reader::new(self.code, parameter.start);
             match words[parameter.start..] {
-                [TYPE | VOID | TYPENAME, PAREN | BRACE, ..] => return false,
+                [TYPE | VOID | TYPENAME | AUTO, PAREN | BRACE, ..] => return false,
                 [TYPE | VOID | CONST | QUALIFIER | CLASS | ENUM | ELLIPSIS | ATTRIBUTE | AUTO, ..] => return true,
                 _ => reader.take(TYPENAME),
             };
             let Some(path) = reader.path() else { return false };
             let is_type = |entity: usize| (Is::CLASS | Is::ALIAS).contains(self.names.entities[entity].is);
             let is_parameter = || {
-                words[syntax.template.clone()]
-                    .windows(2)
-                    .any(|two| matches!(two[0], CLASS | TYPENAME | ELLIPSIS) && two[1] == words[path.last])
+                let is_it = |at: usize| matches!(words[at..], [CLASS | TYPENAME, ELLIPSIS, name, ..] | [CLASS | TYPENAME, name, ..] if name == words[path.last]);
+                !path.is_qualified() && syntax.template.clone().any(is_it)
             };
             match words.get(reader.at..parameter.end) {
                 Some([next, ..]) if next.is_name() || *next == CONST => true,
@@ -300,11 +311,14 @@ impl Outline<'_> {
     /// A function template that cannot be called may go without the others of its name.
     fn overload(&mut self, id: DeclarationId, path: &Path, parameters: Range<usize>, place: Place) {
         let (code, conditions) = (self.code, self.conditions(id, place));
+        let Some(name) = code.spelt_out(&path.tokens) else { return };
+        let is_assignment = name
+            .strip_prefix("operator")
+            .is_some_and(|sign| sign.ends_with('=') && !["==", "!=", "<=", ">="].contains(&sign));
         let (all, any) = match code.words[path.last] {
-            OPERATOR => (conditions.of_operands(parameters.clone()), Classes::new()),
+            OPERATOR => (conditions.of_operands(parameters.clone(), is_assignment), Classes::new()),
             _ => (Classes::new(), conditions.of_parameters(parameters.clone())),
         };
-        let Some(name) = code.spelt_out(&path.tokens) else { return };
         let is_binary = split_list(code, parameters).is_some_and(|all| all.len() == 2)
             && !name.ends_with("++")
             && !name.ends_with("--");
@@ -336,8 +350,12 @@ impl Outline<'_> {
         let is_made_from_nothing = value.as_ref().is_none_or(|value| {
             code.words[value.clone()].iter().rfind(|word| !word.closes()).is_some_and(|word| word.opens())
         });
-        let is_plain = (declarator.is_pointer || !says.contains(Says::NAMED_TYPE))
-            && value.is_none_or(|value| code.words[value].iter().all(|word| !word.is_name() && *word != KEYWORD));
+        let may_call = |at: usize| match code.words[at] {
+            NUMBER => code.token(at).contains(&b'_'),
+            word => word.is_name() || word == KEYWORD,
+        };
+        let is_object = says.contains(Says::NAMED_TYPE) && (!declarator.is_pointer || declarator.is_reference);
+        let is_plain = !is_object && !value.is_some_and(|mut value| value.any(may_call));
         self.specialise(id, &declarator.path, place);
         let declaration = &mut self.declarations[id];
         declaration.form = Form::Variable;

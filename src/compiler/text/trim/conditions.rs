@@ -56,8 +56,8 @@ impl Conditions<'_> {
         (self.code.spelling(self.names.entities[class].name) != b"initializer_list").then_some(class)
     }
 
-    /// An operator's operands are never braced lists, so each of these must be deduced from an object of its class.
-    pub fn of_operands(&self, parameters: Range<usize>) -> Classes {
+    /// Only an assignment's last operand can be a braced list, so each of these must be deduced from an object of its class.
+    pub fn of_operands(&self, parameters: Range<usize>, is_assignment: bool) -> Classes {
         let (code, words) = (self.code, &self.code.words);
         let is_parameter = |name: Word| {
             let is_it = |one: &Range<usize>| matches!(words[one.clone()], [CLASS | TYPENAME | TYPE, own] | [CLASS | TYPENAME, ELLIPSIS, own] if own == name);
@@ -70,7 +70,12 @@ impl Conditions<'_> {
                 path.arguments.and_then(|list| split_list(code, list)).is_some_and(|all| all.iter().any(is_deduced))
             })
         };
-        split_list(code, parameters).unwrap_or_default().iter().filter_map(class).collect()
+        split_list(code, parameters)
+            .unwrap_or_default()
+            .iter()
+            .take(if is_assignment { 1 } else { 2 })
+            .filter_map(class)
+            .collect()
     }
 
     /// One of a function's template parameters can be deduced only from an object of one of these classes.

@@ -6,6 +6,7 @@
 
 use super::code::Owner;
 use super::declaration::{Declaration, Form, Stays};
+use super::implied::is_called_unseen;
 use super::mentions::{Lookup, Mention};
 use super::names::{DeclarationId, EntityId, GLOBAL, Is, ScopeId};
 use super::outline::Outline;
@@ -52,7 +53,12 @@ fn is_standard(outline: &Outline, declaration: &Declaration) -> bool {
     let holds = |entity: EntityId| {
         outline.names.enclosing(declaration.scope).any(|one| outline.names.entities[entity].inner.contains(&one))
     };
-    declaration.owner == Owner::System && { named }.any(holds)
+    // Other libraries specialise its templates, but keep away from its reserved names.
+    let classes = std::iter::successors(Some(declaration), |one| Some(&outline.declarations[one.class?]));
+    let mut parameters = classes.flat_map(|one| &outline.code.words[one.template.clone()]);
+    declaration.owner == Owner::System
+        && { named }.any(holds)
+        && parameters.any(|word| outline.code.spelling(*word).starts_with(b"_"))
 }
 
 /// Whether instantiating it may make the host do something.
@@ -116,12 +122,11 @@ impl Effects<'_> {
         if self.ways == Ways::ByName && declaration.name > 0 && code.words[declaration.name + 1] == LESS {
             return;
         }
-        if let Some(class) = declaration.class {
-            return self.spread_from(class);
-        }
         let scope = &names.scopes[declaration.scope];
-        if scope.is_class {
-            return scope.definitions.iter().for_each(|class| self.spread_from(*class));
+        let classes = declaration.class.as_ref().map_or(scope.definitions.as_slice(), std::slice::from_ref);
+        classes.iter().for_each(|class| self.spread_from(*class));
+        if scope.is_class && declaration.stays != Stays::IfFoundAnywhere {
+            return;
         }
         // Any of the classes that it needs would do, and the last one has the fewest users.
         let own = declaration.entities.iter().filter(|entity| names.entities[**entity].name != OPERATOR);
@@ -134,12 +139,13 @@ impl Effects<'_> {
             return;
         }
         for entity in &declaration.entities {
-            match names.entities[*entity].name {
-                OPERATOR if declaration.needs_any.is_empty() && declaration.is_templated => {
-                    self.mark_namespace(declaration.scope);
-                }
-                OPERATOR => {}
-                _ => self.mark(*entity),
+            let (name, is_using) = (names.entities[*entity].name, declaration.says.contains(Says::USING));
+            let is_open = declaration.is_templated && declaration.needs_any.is_empty() || is_using;
+            if is_open && is_called_unseen(code, name) {
+                self.mark_namespace(names.entities[*entity].scope);
+            }
+            if name != OPERATOR || is_open && self.ways == Ways::All {
+                self.mark(*entity);
             }
         }
     }
@@ -170,7 +176,7 @@ impl Effects<'_> {
         let is_marked = |entity: EntityId| self.entities[entity];
         let is_in_one = classes.iter().any(|class| self.reach[*class] == Reach::Users);
         // A class may be marked for the sake of a specialisation or an operator that needs it.
-        let is_marked_class = declaration.members.is_some()
+        let is_marked_class = declaration.form == Form::Type
             && declaration.needs_all.is_empty()
             && declaration.entities.iter().copied().any(is_marked);
         if is_in_one || is_marked_class || lookup.visible(declaration.scope).iter().any(|one| self.namespaces[*one]) {

@@ -1,5 +1,6 @@
 //! The names that the language, the compilers and nvcc's generated code use though no text spells them.
 
+use super::code::Code;
 use super::mentions::Mention;
 use super::names::{GLOBAL, Is};
 use super::outline::Outline;
@@ -32,6 +33,11 @@ const STARTS: [&[u8]; 3] = [b"__cuda", b"__cxa_", b"__assert"];
 /// The same if it has no body. The rest convert between number formats.
 const BUILT_IN: &[u8] = b"__nv_";
 
+/// Whether code can call a function of this name without spelling it.
+pub fn is_called_unseen(code: &Code, name: Word) -> bool {
+    name == OPERATOR || CALLED.split(' ').any(|called| called.as_bytes() == code.spelling(name))
+}
+
 pub fn implied_names(outline: &Outline, mut note: impl FnMut(Mention)) {
     let Outline { code, names, declarations, .. } = outline;
     let words = |list: &'static str| list.split(' ').filter_map(|name| code.word_for(name.as_bytes()));
@@ -50,6 +56,10 @@ pub fn implied_names(outline: &Outline, mut note: impl FnMut(Mention)) {
     let globals = words(GLOBALS).chain(words(FOR_THE_STUB)).filter_map(|name| names.get(GLOBAL, name));
     let compilers = names.scopes[GLOBAL].entities.iter().copied().filter(is_compilers);
     in_std.chain(globals).chain(compilers).map(Mention::Entity).for_each(&mut note);
+
+    // The compiler must see that a namespace has the name of something else.
+    let clashes = (0..names.entities.len()).filter(|entity| names.entities[*entity].is.contains(Is::NAMESPACE));
+    clashes.map(Mention::Entity).for_each(&mut note);
 
     let pragmas = code.directives.iter().filter(|one| one.pragma != Pragma::ForRegion);
     let in_pragmas = pragmas.flat_map(|one| tokens(&code.text[one.bytes.start + 1..one.bytes.end]));

@@ -93,6 +93,14 @@ fn misleads(code: &Code, macros: &Macros, guard: usize) -> bool {
     !is_first || !indentation(code, guard).0.starts_with(indented) || code.words[body..=next] == [SEMICOLON, BRACE]
 }
 
+pub fn is_asked_for(code: &Code) -> bool {
+    let asks = |pragma: &[u8]| {
+        let has = |part: &str| memchr::memmem::find(pragma, part.as_bytes()).is_some();
+        !has("ignored") && ["-Wall", "-Wmisleading-indentation", "-Wmultistatement-macros"].into_iter().any(has)
+    };
+    code.directives.iter().any(|directive| asks(&code.text[directive.bytes.clone()]))
+}
+
 pub fn may_warn(text: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<bool> {
     let (mut own, mut macros, mut owners, mut read) = (Vec::new(), Macros::default(), Owners::default(), 0);
     let mut own_macros = Vec::new();

@@ -12,6 +12,7 @@ use super::word::*;
 
 pub struct Live<'a> {
     lookup: &'a Lookup<'a>,
+    rules: &'a [Stays],
     /// By declaration.
     pub stays: Vec<bool>,
     /// By entity.
@@ -30,12 +31,13 @@ pub struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    /// `loses_body` says which functions are emptied, so that what their bodies name does not count.
-    pub fn of(lookup: &'a Lookup<'a>, must_stay: impl Fn(DeclarationId) -> bool, loses_body: &[bool]) -> Self {
+    /// `rules` has each declaration's, on this side. `loses_body` says which functions are emptied, so that what their bodies name does not count.
+    pub fn of(lookup: &'a Lookup<'a>, rules: &'a [Stays], loses_body: &[bool]) -> Self {
         let Outline { code, names, declarations, .. } = lookup.outline;
         let by_word = || vec![false; code.count_words()];
         let mut live = Self {
             lookup,
+            rules,
             stays: vec![false; declarations.len()],
             is_found: vec![false; names.entities.len()],
             is_reached: vec![false; names.scopes.len()],
@@ -49,7 +51,7 @@ impl<'a> Live<'a> {
         };
         live.note(Mention::Call(OPERATOR));
         implied_names(lookup.outline, |mention| live.note(mention));
-        (0..declarations.len()).filter(|id| must_stay(*id)).for_each(|id| live.wake(id));
+        (0..declarations.len()).filter(|id| rules[*id] == Stays::Always).for_each(|id| live.wake(id));
         let mut next = 0;
         loop {
             while let Some(entity) = live.to_find.pop() {
@@ -152,7 +154,7 @@ impl<'a> Live<'a> {
         self.reach(scope);
         for (member, one) in declarations.iter().enumerate().take(end).skip(id + 1) {
             let is_found = || one.entities.iter().any(|entity| self.is_found[*entity]);
-            if one.class == Some(id) && (one.stays >= Stays::WithClass || is_found()) {
+            if one.class == Some(id) && (self.rules[member] >= Stays::WithClass || is_found()) {
                 self.wake(member);
             }
         }

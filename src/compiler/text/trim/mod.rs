@@ -22,8 +22,9 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-pub use self::bodies::EMPTIED_MARK;
+pub use self::bodies::{EMPTIED_MARK, refusing_missing_kernels};
 use self::choice::Choice;
+pub use self::choice::Side;
 use self::code::Code;
 use self::mentions::Lookup;
 use self::outline::Outline;
@@ -49,17 +50,6 @@ pub fn is_pythons(path: &[u8]) -> bool {
     is_python_package(path) || holds_any(path, &["/include/python3."])
 }
 
-/// Who reads a text.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    /// For a C++ source.
-    Gcc,
-    /// `cudafe++`, and then gcc with the stub that `cicc` writes.
-    Host,
-    /// `cicc`, which emits no host code.
-    Device,
-}
-
 /// Whether a path, in quotes, is in one of these directories or is Python's.
 pub fn is_in(libraries: &[String], quoted: &[u8]) -> bool {
     let path = quoted.get(1..).unwrap_or_default();
@@ -83,6 +73,7 @@ pub fn trim(text: &[u8], side: Side, libraries: &[String]) -> InParts<Vec<u8>> {
     let code = Code::read(text, |path| is_in(libraries, path))?;
     require(code.markers.first().is_some_and(|marker| marker.bytes.start == 0), "it has no line markers")?;
     require(side != Side::Gcc || !reads_a_file(&code), "the assembler reads a file for it")?;
+    require(side != Side::Gcc || !layout::is_asked_for(&code), "a pragma may ask for a warning about its layout")?;
     let outline = Outline::of(&code)?;
     let trimmed = write::write(&code, &cuts(&outline, &Choice::of(&Lookup::new(&outline), side)));
     require(side != Side::Gcc || !holds_any(&trimmed, &POSITIONS), "it asks for a position in the source")?;

@@ -52,6 +52,7 @@ bitflags::bitflags! {
         const BUILT_IN = 1 << 23;
         /// `volatile`, `thread_local` and the like.
         const QUALIFIED = 1 << 24;
+        const CONCEPT = 1 << 25;
     }
 }
 
@@ -80,7 +81,9 @@ pub struct Declarator {
     pub parameters: Option<Range<usize>>,
     /// What only a function has follows its parameters.
     pub has_suffix: bool,
+    /// Or a reference.
     pub is_pointer: bool,
+    pub is_reference: bool,
     /// With its `=` or its braces.
     pub initialiser: Option<Range<usize>>,
 }
@@ -411,7 +414,7 @@ impl<'a> Reader<'a> {
     }
 
     fn declarator(&mut self, depth: usize) -> Option<Declarator> {
-        let mut is_pointer = false;
+        let (start, mut is_pointer) = (self.at, false);
         let mut declarator = loop {
             self.attributes();
             match self.peek(0) {
@@ -436,6 +439,7 @@ impl<'a> Reader<'a> {
             declarator.parameters = self.group(PAREN);
         }
         declarator.is_pointer |= is_pointer;
+        declarator.is_reference |= self.code.has(start..declarator.path.last, AMPERSAND);
         loop {
             self.attributes();
             match self.peek(0) {
@@ -511,6 +515,7 @@ impl<'a> Reader<'a> {
 
     /// One name, and then `=` or the end.
     fn alias(&mut self) -> Option<()> {
+        self.syntax.says.set(Says::CONCEPT, self.peek(0) == CONCEPT);
         self.at += 1;
         self.take(TYPENAME);
         let path = self.path()?;

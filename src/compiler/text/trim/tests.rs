@@ -67,6 +67,7 @@ fn what_is_not_understood_stays_with_all_that_it_names() {
     check(Side::Gcc, "namespace n { int kept_a(); } struct S { int kept_b(); }; ? S kept_a kept_b; int gone();", "");
     for library in [
         "#pragma unheard_of",
+        "#pragma GCC diagnostic error \"-Wall\"",
         "int a<%1%>;",
         "int f(;",
         "extern \"C++\" namespace n {}",
