@@ -82,16 +82,15 @@ fn candle_builds_there_once(cluster: &Cluster) {
     let (local, light) = (Project::example("candle-kernels"), crate::examples::light());
     let first = cluster.client(&local, "");
     let ran = first.realize(&[&light[..], &["--remote-only"]].concat());
-    assert!(!ran.stderr.contains("cluster grpc") && count(&ran, "remote") == ran.ran(""), "{}", ran.stderr);
+    // One source is large enough to be trimmed, which cudabuild does itself.
+    let built_in = ran.ran("trim") + ran.ran("trim-guard");
+    assert!(!ran.stderr.contains("cluster grpc") && count(&ran, "remote") + built_in == ran.ran(""), "{}", ran.stderr);
     assert_eq!(cluster.commands().matches("/cicc ").count() as u64, ran.ran("cicc"));
     for (kind, count) in ran.json()["steps"]["run_by_kind"].as_object().unwrap() {
         let is_one =
             |line: &&str| line.contains("Received request") && line.contains(&format!("action_mnemonic=\"{kind}\""));
-        assert_eq!(
-            cluster.read("server.log").lines().filter(is_one).count(),
-            count.as_u64().unwrap() as usize,
-            "{kind}"
-        );
+        let sent = if kind.starts_with("trim") { 0 } else { count.as_u64().unwrap() as usize };
+        assert_eq!(cluster.read("server.log").lines().filter(is_one).count(), sent, "{kind}");
     }
     assert!(["worker1.log", "worker2.log"].iter().all(|log| cluster.read(log).contains("/cicc ")));
     assert_eq!(first.result(), *crate::examples::light_candle());

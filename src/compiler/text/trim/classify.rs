@@ -202,9 +202,23 @@ impl Outline<'_> {
             place,
             if syntax.says.contains(Says::CONCEPT) { Is::VALUE } else { Is::ALIAS },
         )?;
+        // A library checks its template's arguments so, where it has no `static_assert`.
+        let is_check = place.is_templated && !syntax.says.contains(Says::TEMPLATE) && self.is_check(id);
+        self.keep(id, if is_check { Stays::WithClass } else { Stays::IfFound });
         let entity = &mut self.names.entities[entity];
         entity.stands_for = class.filter(|_| entity.declarations.len() == 1);
         Some(())
+    }
+
+    /// Whether a declaration has a `sizeof`, an array or an address, which no alias needs that only names a type.
+    fn is_check(&self, id: DeclarationId) -> bool {
+        let words = &self.code.words;
+        let checks = |at: usize| match words[at..] {
+            [LESS | COMMA, AMPERSAND, ..] | [SQUARE, ..] => true,
+            [KEYWORD, ..] => self.code.token(at) == b"sizeof",
+            _ => false,
+        };
+        self.declarations[id].tokens.clone().any(checks)
     }
 
     fn using(&mut self, id: DeclarationId, path: &Path, place: Place) {

@@ -56,6 +56,7 @@ fn what_no_lookup_finds_goes() {
             "S s; T t;",
         ),
         ("int operator\"\"_a(const char *gone); int operator\"\"_b(const char *kept);", "int x = 1_b;"),
+        ("template <class T> struct S { typedef char kept[sizeof(T) - 1]; typedef T gone; };", "S<int> s;"),
         ("namespace n {} namespace n { namespace kept {} } namespace n { int f(int gone); }", ""),
     ] {
         check(Side::Gcc, library, own);
