@@ -151,12 +151,11 @@ impl TrimmedCompile {
         let warns_of_layout = all.values("-W").any(|name| {
             ["all", "misleading-indentation", "multistatement-macros"].iter().any(|end| name.ends_with(end))
         });
-
         let is_for_preprocessor =
             |arg: &Arg| arg.has(Effects::PREPROCESSOR | Effects::DEPFILE | Effects::SYSROOT | Effects::TO_COMPILER);
-        let is_handed_on_whole =
+        let hands_on_only_those =
             flags.with(Effects::TO_COMPILER).all(|arg| GCC.parse(GCC.handed_on(arg)).iter().all(is_for_preprocessor));
-        (is_allowed && is_handed_on_whole && !flags.has_any(&["-B"])).then(|| Self {
+        (is_allowed && hands_on_only_those && !flags.has_any(&["-B"])).then(|| Self {
             trim: Trim {
                 side: Side::Gcc,
                 least_size: 0,
@@ -168,7 +167,7 @@ impl TrimmedCompile {
         })
     }
 
-    /// The flags with which the preprocessor leaves the project's code as it was written. OpenMP's pragmas would garble that.
+    /// The flags with which the preprocessor leaves the code as it was written. OpenMP's pragmas would garble that.
     pub fn as_written(&self) -> &'static [&'static str] {
         match GCC.parse(&self.flags).has_any(&["-fopenmp"]) {
             true => &["-fdirectives-only", "-w", "-fno-openmp", "-D_OPENMP=201511"],

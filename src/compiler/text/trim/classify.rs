@@ -77,13 +77,14 @@ impl Outline<'_> {
         self.declarations[id].stays = self.declarations[id].stays.max(stays);
     }
 
-    /// A template does nothing until it is instantiated, and a kernel's declaration nothing at all.
+    /// For what acts with no use. In a template it does so only once that is instantiated.
     fn keep_unnamed(&mut self, id: DeclarationId, says: Says) {
         let declaration = &self.declarations[id];
         match (declaration.class, declaration.is_templated) {
-            (Some(_), _) if says.contains(Says::ASSERTION) => self.keep(id, Stays::WithClass),
-            (Some(_), true) => self.keep(id, Stays::WithClass),
-            (None, true) => {}
+            (Some(_), is_templated) if is_templated || says.contains(Says::ASSERTION) => {
+                self.keep(id, Stays::WithClass)
+            }
+            (_, true) => {}
             (_, false) => self.keep(id, Stays::Always),
         }
     }
