@@ -31,6 +31,10 @@ impl Trimming {
         }
     }
 
+    pub fn is_wanted(self, pays: impl FnOnce() -> bool) -> bool {
+        self == Self::Always || self == Self::WhereItPays && pays()
+    }
+
     /// The variable cannot switch on what the manifest forbids.
     pub fn if_allowed(self, is_allowed: bool) -> Self {
         if is_allowed { self } else { Self::Never }

@@ -21,8 +21,7 @@ use crate::compile::{Compiled, Preprocessor, Site, compile_trimmed};
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
 use crate::compiler::text::is_python_package;
 use crate::compiler::{Language, PhaseKind};
-use crate::config::Trimming;
-use crate::exec::{Artifact, CacheQuery, Engine, Installed, Keep, Step, StepResult, Trace, TracedRecord};
+use crate::exec::{Artifact, CacheQuery, Engine, Keep, Step, StepResult, Trace, TracedRecord};
 use crate::includes::{Directives, directory_of};
 use crate::plan::{StepGraph, TrimmedCompile};
 use crate::schedule::Task;
@@ -135,10 +134,12 @@ impl InstalledGcc {
 
     fn trimmed_compile(&self) -> Result<Option<TrimmedCompile>> {
         let (GccCall { flags, language, stops_at_assembly, .. }, around) = (&self.call, &self.job.call.surroundings);
-        let has_package = || self.host.directories.iter().any(|directory| is_python_package(directory.as_bytes()));
-        let is_wanted =
-            around.trimming == Trimming::Always || around.trimming == Trimming::WhereItPays && has_package();
-        let is_open = is_wanted && *language == Language::Cxx && !stops_at_assembly;
+        let is_heavy = |directory: &String| {
+            is_python_package(directory.as_bytes()) || Path::new(directory).join("ATen/ATen.h").exists()
+        };
+        let is_open = *language == Language::Cxx
+            && !stops_at_assembly
+            && around.trimming.is_wanted(|| self.host.directories.iter().any(is_heavy));
         if !is_open || !TrimmedCompile::is_tested(&(around.tested)()?, &self.host.release) {
             return Ok(None);
         }
@@ -153,14 +154,8 @@ impl InstalledGcc {
     async fn run_trimmed(&self, task: &mut Task, engine: &Arc<Engine>) -> Result<Option<StepResult>> {
         let Some(plan) = self.trimmed_compile()? else { return Ok(None) };
         let Job { call, label, .. } = &*self.job;
-        let installed = Installed {
-            program: call.real_directory.join(&call.compiler.path),
-            identity: self.host.identity,
-            env: PLACES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect(),
-            directory: Some(call.real_directory.clone()),
-            callers_file: None,
-            files: Vec::new(),
-        };
+        let env = PLACES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect();
+        let installed = self.host.installed(call, &call.compiler.path, env);
         let label = label.with(PhaseKind::Compile.name(), "");
         let gcc = Step { label, argv: strings!["gcc"], installed: Some(installed), ..Step::default() };
         let Some(made) = compile_trimmed(task, engine, &plan, gcc, self).await? else { return Ok(None) };

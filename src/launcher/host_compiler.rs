@@ -1,17 +1,19 @@
 //! Asks gcc where it looks for headers, and which programs and specs stand behind it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use futures::future::try_join_all;
 
 use super::answers::Disk;
+use super::call::Call;
 use super::compiler::{Compiler, Family};
 use super::libraries::Libraries;
 use crate::base::{Digest, Facts, Result, Version, unique};
 use crate::compiler::Language;
 use crate::compiler::gcc::{GccFlags, SearchPaths};
+use crate::exec::Installed;
 use crate::includes::join;
 use crate::store::Question;
 
@@ -36,6 +38,12 @@ fn searched<'a>(said: &'a str, name: &str) -> Vec<&'a str> {
 }
 
 impl HostCompiler {
+    /// For a step. It starts in the caller's directory, where it can quote the source in its warnings.
+    pub fn installed(&self, call: &Call, program: &Path, env: BTreeMap<String, String>) -> Installed {
+        let (program, directory) = (call.real_directory.join(program), Some(call.real_directory.clone()));
+        Installed { program, identity: self.identity, env, directory, callers_file: None, files: Vec::new() }
+    }
+
     /// `start` gives a program's command with the right environment, whose `PATH` has `first` before the caller's.
     pub async fn ask(
         disk: &Disk,

@@ -22,7 +22,7 @@ use crate::compiler::gcc::GccFlags;
 use crate::compiler::nvcc::{Names, NvccCall, NvccUnit};
 use crate::compiler::text::is_pythons;
 use crate::compiler::{Arg, Language};
-use crate::exec::{Artifact, CacheQuery, Engine, Installed, Step, StepResult, Trace, TracedRecord};
+use crate::exec::{Artifact, CacheQuery, Engine, Step, StepResult, Trace, TracedRecord};
 use crate::includes::directory_of;
 use crate::plan::{InstalledTools, Planner, StepGraph, Tools, stem_of};
 use crate::schedule::Task;
@@ -167,23 +167,14 @@ impl InstalledNvcc {
     /// The include directories, however they are spelt, that are the toolkit's or Python's.
     fn library_directories(&self) -> Vec<String> {
         let searched = self.host.iter().flat_map(|host| &host.compiler.directories).chain(&self.in_place.directories);
-        let is_library = |directory: &&String| {
-            is_pythons(format!("{directory}/").as_bytes()) || self.toolkit.holds_all([directory.as_str()].into_iter())
-        };
+        let is_toolkits = self.toolkit.holder();
+        let is_library = |directory: &&String| is_pythons(format!("{directory}/").as_bytes()) || is_toolkits(directory);
         unique(searched.filter(is_library).map(|directory| directory.trim_end_matches('/').to_owned()))
     }
 
     fn tools(&self) -> Result<InstalledTools> {
         let (call, inputs, host) = (&self.job.call, &self.in_place, self.host.as_ref().ok());
-        let gcc = |host: &KnownHost| Installed {
-            program: call.real_directory.join(&inputs.program),
-            identity: host.compiler.identity,
-            env: self.toolkit.places(),
-            // There it can quote the source in its warnings.
-            directory: Some(call.real_directory.clone()),
-            callers_file: None,
-            files: Vec::new(),
-        };
+        let gcc = |host: &KnownHost| host.compiler.installed(call, &inputs.program, self.toolkit.places());
         let mut tools = InstalledTools {
             programs: self.toolkit.programs.clone(),
             gcc: host.map(gcc),
@@ -234,7 +225,7 @@ impl InstalledNvcc {
         let (Job { call, engine, label, .. }, mut expanded) = (&*self.job, Vec::new());
         let mut scanned = host.search.scan(&seen.opened)?;
         // Thrust builds many names, and none leads through a link.
-        if !self.toolkit.holds_all(scanned.computing()) {
+        if !scanned.computing().all(self.toolkit.holder()) {
             for phase in self.toolkit.script.phases.iter().filter(|phase| phase.kind == PhaseKind::Preprocess) {
                 let (label, host_call) = (label.with(phase.kind.name(), ""), HostCall::parse(&phase.argv)?);
                 expanded.extend(self.in_place.includes(task, engine, &label, host_call, &self.source).await?);

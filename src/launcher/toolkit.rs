@@ -118,18 +118,13 @@ impl Toolkit {
         self.script.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
     }
 
-    /// The include directories that nvcc adds.
-    pub fn directories(&self) -> Vec<String> {
+    /// Tells whether a path lies in the include directories that nvcc adds.
+    pub fn holder(&self) -> impl Fn(&str) -> bool + use<> {
         let added = ["INCLUDES", "SYSTEM_INCLUDES"].map(|name| self.variable(name).unwrap_or_default()).join(" ");
         let added = GCC.parse(shlex::split(&added).unwrap_or_default());
-        added.with(Effects::SEARCHES).map(|arg| arg.value.clone()).collect()
-    }
-
-    /// Whether the headers are in those.
-    pub fn holds_all<'a>(&self, mut headers: impl Iterator<Item = &'a str>) -> bool {
         let real = |path: &str| std::fs::canonicalize(path).ok();
-        let directories = Vec::from_iter(self.directories().iter().filter_map(|directory| real(directory)));
-        headers.all(|header| real(header).is_some_and(|header| directories.iter().any(|one| header.starts_with(one))))
+        let directories = Vec::from_iter(added.with(Effects::SEARCHES).filter_map(|arg| real(&arg.value)));
+        move |path| real(path).is_some_and(|path| directories.iter().any(|one| path.starts_with(one)))
     }
 
     /// What a program needs of the environment that nvcc would give it.

@@ -328,8 +328,8 @@ impl CompileRequest {
     /// `None` unless it is a C++ source whose headers may be trimmed.
     pub fn trimmed_compile(&self) -> Option<TrimmedCompile> {
         let CompileOptions { compiler, libraries, flags, trimming, tested, .. } = self.options();
-        let has_torch = libraries.iter().any(|mount| mount.path.rsplit('/').next() == Some(TORCH));
-        let is_wanted = *trimming == Trimming::Always || *trimming == Trimming::WhereItPays && has_torch;
+        let is_wanted =
+            trimming.is_wanted(|| libraries.iter().any(|mount| mount.path.rsplit('/').next() == Some(TORCH)));
         let is_open =
             matches!(self.language, CompileAs::Cxx) && !tested.trim_gcc.is_empty() && !flags.uses.names_files();
         (is_wanted && is_open)

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::base::Version;
+use crate::base::{Version, replaced};
 use crate::compiler::gcc::GCC;
 use crate::compiler::nvcc::{CICC, Script, value_after};
-use crate::compiler::text::{RunsWhole, Side, TRIMMER, refusing_missing_kernels, trim};
+use crate::compiler::text::{EMPTIED, LAYOUT_WARNINGS, NO_LAUNCH, RunsWhole, Side, TRIMMER, trim};
 use crate::compiler::{Arg, Args, Effects, PhaseKind};
 use crate::config::Trimming;
 use crate::cuda::Tested;
@@ -49,7 +49,7 @@ impl Trim {
     pub const LIBRARIES: &str = "tmp/libraries";
     const OUTPUT: &str = "out/trimmed.ii";
 
-    /// For the host's text. All of a source's texts are trimmed or none, as the stub that one gives is compiled with another.
+    /// For the host's text. Every phase's flags count, as the stub that one text gives is compiled with another.
     pub(super) fn for_cuda(trimming: Trimming, script: &Script, tested: &Tested, libraries: &[&str]) -> Option<Self> {
         let allows = |kind: PhaseKind, argv: &[String]| match kind {
             PhaseKind::Cicc => !CICC.parse(argv).has(Effects::WHOLE_HEADERS),
@@ -104,7 +104,7 @@ impl Trim {
         })
     }
 
-    /// Follows `cudafe++` once any text is trimmed.
+    /// Follows `cudafe++` once any text is trimmed. The assembler then refuses host code that uses a kernel which `cicc` lacks.
     pub fn guard(cudafe: &Label, made: &StepResult) -> Option<Step> {
         let (path, code) = made.outputs.iter().find(|(path, _)| path.ends_with(".cpp"))?;
         Some(Step {
@@ -112,7 +112,7 @@ impl Trim {
             argv: strings!["trim-guard", TRIMMER],
             inputs: vec![("out/unguarded.cpp".to_owned(), code.clone())],
             outputs: vec![(path.clone(), Keep::Transient)],
-            built_in: Some(Arc::new(|inputs| (refusing_missing_kernels(&inputs[0]), String::new()))),
+            built_in: Some(Arc::new(|inputs| (replaced(&inputs[0], NO_LAUNCH, EMPTIED.as_bytes()), String::new()))),
             ..Step::default()
         })
     }
@@ -126,7 +126,7 @@ impl Trim {
 /// A C++ source as three steps: the preprocessor, the trim, and a compile of the text that stops at any message.
 ///
 /// Only the preprocessor can tell how large a text is, and a small source would not win that run back. So by default this
-/// is for the sources that can include a Python package's headers.
+/// is for the sources that can include libtorch's headers, or a Python package's.
 #[derive(Clone)]
 pub struct TrimmedCompile {
     pub trim: Trim,
@@ -148,9 +148,7 @@ impl TrimmedCompile {
         let is_allowed = all.iter().all(|arg| {
             allows_trimming(arg) && !arg.has(Effects::INCLUDES) && !(arg.is(&["-m"]) && arg.value.contains("native"))
         });
-        let warns_of_layout = all.values("-W").any(|name| {
-            ["all", "misleading-indentation", "multistatement-macros"].iter().any(|end| name.ends_with(end))
-        });
+        let warns_of_layout = all.values("-W").any(|name| LAYOUT_WARNINGS.iter().any(|end| name.ends_with(end)));
         let is_for_preprocessor =
             |arg: &Arg| arg.has(Effects::PREPROCESSOR | Effects::DEPFILE | Effects::SYSROOT | Effects::TO_COMPILER);
         let hands_on_only_those =

@@ -71,13 +71,13 @@ pub fn install(project: &mut Project, toolkit: &Path) {
 }
 
 /// An empty directory and an empty store, on a machine with CUDA installed.
-fn machine() -> Project {
+pub fn machine() -> Project {
     let mut project = Project::isolated();
     install(&mut project, &toolkits()[1]);
     project
 }
 
-fn sh(project: &Project, script: &str) -> Ran {
+pub fn sh(project: &Project, script: &str) -> Ran {
     run(project.program("bash").args(["-ec", script]))
 }
 

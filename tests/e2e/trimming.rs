@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::launcher::{counted, install, toolkits};
+use crate::launcher::{counted, machine, sh};
 use crate::support::*;
 
 const SAY: &str = "extern \"C\" int printf(const char *, ...);\ninline int say(int n) { return printf(\"%d \", n); }\n";
@@ -45,16 +45,6 @@ fn locked(targets: &str) -> Project {
     }
     project.set("CUDABUILD_TRIM_HEADERS", "always");
     project
-}
-
-fn machine() -> Project {
-    let mut project = Project::isolated();
-    install(&mut project, &toolkits()[1]);
-    project
-}
-
-fn sh(project: &Project, script: &str) -> Ran {
-    run(project.program("bash").args(["-ec", script]))
 }
 
 /// A build in which every text is trimmed, and none is compiled whole after all.
@@ -215,6 +205,45 @@ fn gccs_messages_are_those_for_the_source() {
     }
     let trims = project.run(&["stats", "--json"]).ok().json()["run_by_kind"]["trim"].as_u64();
     assert!(trims >= Some(6), "{trims:?}");
+}
+
+#[test]
+fn nvccs_warnings_stay_when_only_a_librarys_template_uses_the_code() {
+    let library = "template <class T> void run(T a) { visit(a); }\ntemplate <class T> void go(T a) { a.go(); }\n\
+        template <class T> void call(T a) { a(); }\ntemplate <class T> int value() { return T::value; }\nint host();\n";
+    let cases = [
+        ("struct A {}; static void visit(A) {} void f() { run(A()); }", ""),
+        ("namespace { struct A { static const int value = 1; }; } int f() { return value<A>(); }", ""),
+        ("struct A {}; template <class T> void visit(T) { int never; } void f() { run(A()); }", "#177"),
+        ("template <class T> struct A { void go() { int never; } }; void f() { go(A<int>()); }", "#177"),
+        ("void f() { call([](auto... a) { int never; }); }", "#177"),
+        ("struct A { BOTH void go() { host(); } }; void f() { go(A()); }", "#20011"),
+        ("inline BOTH void both() { host(); } void f() { call([] { both(); }); }", "#20011"),
+        ("inline BOTH void both() { host(); } void f() { struct A { void go() { both(); } }; go(A()); }", "#20011"),
+        ("void f() { call([] BOTH { host(); }); }", "#20011"),
+    ];
+    let project = locked(&target("k", "ptx", "cu", "nvcc-flags = ['--extended-lambda']"));
+    project.write("site-packages/lib/lib.h", library);
+    for (code, warning) in cases {
+        project.write("k.cu", format!("#include <lib.h>\n{}\n", code.replace("BOTH", "__host__ __device__")));
+        let whole = run(project.command(&["realize"]).env("CUDABUILD_TRIM_HEADERS", "0")).ok();
+        let warnings = |ran: Ran| String::from_iter(ran.stderr.lines().filter(|line| line.starts_with("k.cu(")));
+        let [whole, trimmed] = [whole, realize_trimmed(&project, &[])].map(warnings);
+        assert!(whole.contains(warning) && whole.is_empty() == warning.is_empty(), "{code}: {whole}");
+        assert_eq!(trimmed, whole, "{code}");
+    }
+}
+
+#[test]
+fn libtorch_and_pythons_packages_have_cxx_trimmed_by_default() {
+    let project = machine();
+    project.write("h.cpp", "#include <vector>\n");
+    for (header, trims) in [("libtorch/ATen/ATen.h", 1), ("site-packages/lib/a.h", 1), ("other/lib/a.h", 0)] {
+        project.write(header, "");
+        let directory = header.split('/').next().unwrap();
+        let stats = counted(&project, &format!("cudabuild g++ -isystem {directory}/ -c h.cpp"));
+        assert_eq!(stats["run_by_kind"]["trim"].as_u64().unwrap_or(0), trims, "{header}");
+    }
 }
 
 #[test]

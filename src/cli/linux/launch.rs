@@ -31,7 +31,6 @@ pub struct Settings {
     pub verbose: bool,
     /// Of device code, on a fingerprint.
     pub forbids_reuse: bool,
-    #[serde(default)]
     pub forbids_trimming: bool,
     /// So a hit need not read the manifest.
     pub has_no_project_cache: bool,

@@ -1,11 +1,12 @@
 //! What each compiler gets: the declarations that stay, and the bodies that they lose.
 
-use super::bodies::{FOR_DEVICE, may_be_handed_over, may_change_warnings, may_lose_body, may_say};
+use super::bodies::{FOR_DEVICE, may_be_handed_over, may_lose_body, may_say};
 use super::declaration::{Declaration, Form, Stays};
-use super::effects::{Ways, is_device_template, is_missed, leads_to, registers};
+use super::effects::{Ways, is_device_template, leads_to, registers};
 use super::live::Live;
 use super::mentions::Lookup;
 use super::syntax::Says;
+use super::warnings::{is_missed, templates_matter};
 
 /// Who reads a text.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +61,7 @@ impl Choice {
         let mut loses_body = vec![false; declarations.len()];
         if side == Side::Host {
             let for_host = may_say(outline, Says::HOST);
-            let templates_too = !declarations.iter().any(|one| one.is_internal && may_change_warnings(outline, one));
+            let templates_too = !templates_matter(lookup, |_| true, |id| declarations[id].is_internal);
             for (id, one) in declarations.iter().enumerate() {
                 let is_idle =
                     one.says.intersects(FOR_DEVICE) && !for_host[id] && !registering[id] && !spares_warning[id];
@@ -79,13 +80,13 @@ impl Choice {
         let (outline, declarations) = (lookup.outline, &lookup.outline.declarations);
         let launches = leads_to(lookup, Ways::All, is_device_template);
         let for_device = may_say(outline, FOR_DEVICE);
-        let needs_templates = |id: usize| {
-            let (one, is_hosts) = (&declarations[id], declarations[id].says.contains(Says::HOST) || !for_device[id]);
-            let may_launch =
-                launches[id] && (is_hosts || one.form == Form::Unknown) && may_be_handed_over(outline, one);
-            on_host[id] && (may_launch || is_hosts && may_change_warnings(outline, one))
+        let is_hosts = |id: usize| {
+            !for_device[id] || declarations[id].says.contains(Says::HOST) || declarations[id].form == Form::Unknown
         };
-        let templates_too = !(0..declarations.len()).any(needs_templates);
+        let hands_over_launch =
+            |id: usize| on_host[id] && launches[id] && is_hosts(id) && may_be_handed_over(outline, &declarations[id]);
+        let templates_too =
+            !(0..declarations.len()).any(hands_over_launch) && !templates_matter(lookup, |id| on_host[id], is_hosts);
         let loses_body = declarations.iter().enumerate().map(|(id, one)| {
             !for_device[id]
                 && !launches[id]

@@ -73,14 +73,6 @@ pub fn is_device_template(declaration: &Declaration) -> bool {
     is_templated && (says.contains(Says::KERNEL) || form == Form::Variable && says.contains(Says::DEVICE))
 }
 
-/// Whether a compiler warns if nothing uses it.
-pub fn is_missed(declaration: &Declaration) -> bool {
-    let Declaration { says, form, .. } = *declaration;
-    let is_kind = form == Form::Function || form == Form::Variable && !says.contains(Says::CONST);
-    let is_own = declaration.is_internal && declaration.owner != Owner::System && declaration.class.is_none();
-    is_own && is_kind && !declaration.is_templated && !says.intersects(Says::INLINE | Says::CONSTEXPR)
-}
-
 /// By declaration, whether it leads to one of the `sources`.
 pub fn leads_to(lookup: &Lookup, ways: Ways, is_source: impl Fn(&Declaration) -> bool) -> Vec<bool> {
     let Outline { code, names, declarations, .. } = lookup.outline;

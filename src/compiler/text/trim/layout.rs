@@ -9,6 +9,8 @@ use crate::compiler::text::markers::marker_flags;
 use crate::compiler::text::tokens::{Kind, Token, tokens};
 use crate::compiler::text::whole::InParts;
 
+/// The flags that ask for them, less `-W`.
+pub const LAYOUT_WARNINGS: [&str; 3] = ["all", "misleading-indentation", "multistatement-macros"];
 /// How deep guards, and macros, may nest.
 const DEEPEST: usize = 64;
 
@@ -96,7 +98,7 @@ fn misleads(code: &Code, macros: &Macros, guard: usize) -> bool {
 pub fn is_asked_for(code: &Code) -> bool {
     let asks = |pragma: &[u8]| {
         let has = |part: &str| memchr::memmem::find(pragma, part.as_bytes()).is_some();
-        !has("ignored") && ["-Wall", "-Wmisleading-indentation", "-Wmultistatement-macros"].into_iter().any(has)
+        !has("ignored") && LAYOUT_WARNINGS.iter().any(|name| has(&format!("-W{name}")))
     };
     code.directives.iter().any(|directive| asks(&code.text[directive.bytes.clone()]))
 }

@@ -52,14 +52,12 @@ impl<'a> Live<'a> {
         live.note(Mention::Call(OPERATOR));
         implied_names(lookup.outline, |mention| live.note(mention));
         (0..declarations.len()).filter(|id| rules[*id] == Stays::Always).for_each(|id| live.wake(id));
-        let mut next = 0;
         loop {
             while let Some(entity) = live.to_find.pop() {
                 let waiting = live.for_class.remove(&entity).unwrap_or_default();
                 names.entities[entity].declarations.iter().chain(&waiting).for_each(|id| live.consider(*id));
             }
-            let Some(&id) = live.to_scan.get(next) else { return live };
-            next += 1;
+            let Some(id) = live.to_scan.pop() else { return live };
             live.follow(id, loses_body[id]);
         }
     }

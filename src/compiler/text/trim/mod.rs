@@ -10,11 +10,13 @@ mod effects;
 mod implied;
 mod layout;
 mod live;
+mod locals;
 mod mentions;
 mod names;
 mod outline;
 mod pragmas;
 mod syntax;
+mod warnings;
 mod word;
 mod write;
 
@@ -22,10 +24,11 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-pub use self::bodies::{EMPTIED_MARK, refusing_missing_kernels};
+pub use self::bodies::{EMPTIED, EMPTIED_MARK, NO_LAUNCH};
 use self::choice::Choice;
 pub use self::choice::Side;
 use self::code::Code;
+pub use self::layout::LAYOUT_WARNINGS;
 use self::mentions::Lookup;
 use self::outline::Outline;
 use self::write::Cut;
@@ -33,7 +36,7 @@ use super::tokens::unquoted;
 use super::whole::{InParts, require};
 
 /// Raise this when the same text would be trimmed otherwise.
-pub const TRIMMER: &str = "trimmer 1";
+pub const TRIMMER: &str = "trimmer 2";
 /// Preprocessing may change what these give.
 const POSITIONS: [&str; 4] = ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "__builtin_source_location"];
 
@@ -112,7 +115,7 @@ fn cuts<'a>(outline: &'a Outline, Choice { stays, is_found, loses_body }: &Choic
                 Some(filler) => cuts.push(Cut { tokens: declaration.tokens.clone(), filler }),
                 None => add_cut(&mut cuts, declaration.tokens.clone()),
             },
-            Some(body) if loses_body[id] => cuts.push(Cut { tokens: body.clone(), filler: bodies::EMPTIED }),
+            Some(body) if loses_body[id] => cuts.push(Cut { tokens: body.clone(), filler: EMPTIED }),
             _ => {}
         }
     }

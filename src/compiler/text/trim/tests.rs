@@ -94,6 +94,29 @@ fn each_side_loses_the_others_bodies_unless_they_may_launch_a_kernel() {
 }
 
 #[test]
+fn a_template_keeps_its_body_for_the_device_only_if_it_could_use_what_gets_warnings() {
+    let library = "template <class T> void h(T a) { host_body; a.go(); visit(a); }";
+    let keeps_body = |own: &str| {
+        trimmed(Side::Device, library, &format!("{own} void g() {{ h(1); }}")).unwrap().contains("host_body")
+    };
+    for own in [
+        "static void f() { struct L { void go() {} }; h(L()); }",
+        "HOST DEVICE inline void both() {} void f() { [&] { both(); }(); int a[1] = {}; a[0] = 1; }",
+        "template <class T> struct Unused { void go() {} };",
+        "template <class T> struct A { void other() {} }; A<int> a; static void go() {}",
+    ] {
+        assert!(!keeps_body(own), "{own}");
+    }
+    for own in [
+        "static void visit(int) {}",
+        "template <class T> struct A { ~A() {} }; A<int> *a;",
+        "HOST DEVICE inline void both() {} void f() { h([&](int) mutable { both(); }); }",
+    ] {
+        assert!(keeps_body(own), "{own}");
+    }
+}
+
+#[test]
 fn a_pragma_goes_only_with_what_it_applies_to() {
     let library =
         "#pragma nv_exec_check_disable\ninline void f() {\n#pragma pack(1)\n#pragma unroll\nfor (;;);\n}\nint g();";
