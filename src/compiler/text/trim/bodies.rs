@@ -5,7 +5,7 @@ use super::declaration::{Declaration, Form};
 use super::locals::{Locals, locals};
 use super::names::DeclarationId;
 use super::outline::Outline;
-use super::syntax::Says;
+use super::says::Says;
 use super::word::*;
 
 /// Should code reach an emptied body after all, `ptxas` or the assembler refuses this.

@@ -5,7 +5,7 @@ use super::declaration::{Declaration, Form, Stays};
 use super::effects::{Ways, is_device_template, leads_to, registers};
 use super::live::Live;
 use super::mentions::Lookup;
-use super::syntax::Says;
+use super::says::Says;
 use super::warnings::{is_missed, templates_matter};
 
 /// Who reads a text.

@@ -1,27 +1,20 @@
-//! The rules for each kind of declaration: which names lead to it, and what it does without being named.
+//! The rules for types, aliases and friends, and those that all declarations share: which names lead to one, and what it
+//! does without being named.
 
 use std::ops::Range;
 
-use super::code::Code;
-use super::conditions::{Classes, Conditions};
+use super::conditions::Conditions;
 use super::declaration::{Form, Stays};
 use super::names::{DeclarationId, GLOBAL, Is, ScopeId};
 use super::outline::{Outline, Place};
-use super::syntax::{Declarator, Path, Reader, Says, Syntax, Tag, split_list};
+use super::says::Says;
+use super::syntax::{Declarator, Path, Syntax, Tag};
 use super::word::*;
 
 /// The members that remain to be read, if a declaration defines a class.
 type Members = Option<(Place, Range<usize>)>;
 
-const REDECLARES: Says = Says::SPECIALISED.union(Says::INSTANTIATED);
-
-/// Of `operator"" SUFFIX`.
-fn literal_suffix(code: &Code, path: &Path) -> Option<Word> {
-    match code.words[path.last..path.tokens.end] {
-        [OPERATOR, LITERAL, suffix] if suffix.is_name() && !path.is_qualified() => Some(suffix),
-        _ => None,
-    }
-}
+pub const REDECLARES: Says = Says::SPECIALISED.union(Says::INSTANTIATED);
 
 impl Outline<'_> {
     /// `None` if it turns out not to be understood.
@@ -73,7 +66,7 @@ impl Outline<'_> {
         Some(members)
     }
 
-    fn keep(&mut self, id: DeclarationId, stays: Stays) {
+    pub(super) fn keep(&mut self, id: DeclarationId, stays: Stays) {
         self.declarations[id].stays = self.declarations[id].stays.max(stays);
     }
 
@@ -89,7 +82,7 @@ impl Outline<'_> {
         }
     }
 
-    fn conditions(&self, id: DeclarationId, place: Place) -> Conditions<'_> {
+    pub(super) fn conditions(&self, id: DeclarationId, place: Place) -> Conditions<'_> {
         let template = self.declarations[id].template.clone();
         Conditions { code: self.code, names: &self.names, scope: place.scope, template }
     }
@@ -120,7 +113,7 @@ impl Outline<'_> {
     }
 
     /// A qualified name or a specialisation must be of something that its scope has declared.
-    fn declare_path(&mut self, id: DeclarationId, path: &Path, place: Place, is: Is) -> Option<usize> {
+    pub(super) fn declare_path(&mut self, id: DeclarationId, path: &Path, place: Place, is: Is) -> Option<usize> {
         let mut scope = place.scope;
         if path.is_qualified() {
             scope = self.names.qualifier(self.code, path, place.scope)?;
@@ -142,7 +135,7 @@ impl Outline<'_> {
         Some(self.add_entity(id, scope, name, is))
     }
 
-    fn specialise(&mut self, id: DeclarationId, path: &Path, place: Place) {
+    pub(super) fn specialise(&mut self, id: DeclarationId, path: &Path, place: Place) {
         if let Some(arguments) =
             path.arguments.clone().filter(|_| !self.names.scopes[self.declarations[id].scope].is_class)
         {
@@ -234,170 +227,6 @@ impl Outline<'_> {
         let is_new = self.names.get(place.scope, name).is_none();
         let entity = self.add_entity(id, place.scope, name, Is::ANYTHING);
         self.names.entities[entity].stands_for = class.filter(|_| is_new);
-    }
-
-    /// `Type name(other);` may also define a variable.
-    fn is_function(&self, syntax: &Syntax, declarator: &Declarator, parameters: &Range<usize>, place: Place) -> bool {
-        let (words, says) = (&self.code.words, syntax.says);
-        let is_void = says.contains(Says::VOID) && !declarator.is_pointer;
-        if place.class.is_some() || syntax.body.is_some() || declarator.has_suffix || declarator.initialiser.is_some() {
-            return true;
-        }
-        if is_void || parameters.is_empty() || !says.contains(Says::HAS_TYPE) || words[declarator.path.last] == OPERATOR
-        {
-            return true;
-        }
-        // What is declared again was a function before, or it is none.
-        if declarator.path.is_qualified() {
-            let scope = self.names.qualifier(self.code, &declarator.path, place.scope);
-            let entity = scope.and_then(|scope| self.names.get(scope, words[declarator.path.last]));
-            return says.intersects(REDECLARES)
-                && entity.is_some_and(|one| self.names.entities[one].is == Is::FUNCTION);
-        }
-        let declares = |parameter: &Range<usize>| {
-            let mut reader = Reader::new(self.code, parameter.start);
-            match words[parameter.start..] {
-                [TYPE | VOID | TYPENAME | AUTO, PAREN | BRACE, ..] => return false,
-                [TYPE | VOID | CONST | QUALIFIER | CLASS | ENUM | ELLIPSIS | ATTRIBUTE | AUTO, ..] => return true,
-                _ => reader.take(TYPENAME),
-            };
-            let Some(path) = reader.path() else { return false };
-            let is_type = |entity: usize| (Is::CLASS | Is::ALIAS).contains(self.names.entities[entity].is);
-            let is_parameter = || {
-                let is_it = |at: usize| matches!(words[at..], [CLASS | TYPENAME, ELLIPSIS, name, ..] | [CLASS | TYPENAME, name, ..] if name == words[path.last]);
-                !path.is_qualified() && syntax.template.clone().any(is_it)
-            };
-            match words.get(reader.at..parameter.end) {
-                Some([next, ..]) if next.is_name() || *next == CONST => true,
-                Some([.., STAR | AMPERSAND]) => true,
-                Some([] | [STAR | AMPERSAND | ELLIPSIS, ..]) => {
-                    words[parameter.start] == TYPENAME
-                        || is_parameter()
-                        || self.names.resolve(self.code, &path, place.scope).is_some_and(is_type)
-                }
-                _ => false,
-            }
-        };
-        split_list(self.code, parameters.clone()).is_some_and(|all| all.iter().any(declares))
-    }
-
-    fn function(&mut self, id: DeclarationId, syntax: &Syntax, declarator: &Declarator, place: Place) -> Option<()> {
-        let (code, says, path) = (self.code, syntax.says, &declarator.path);
-        // A deduction guide has its class's name, and hides nothing.
-        let is_guide = !says.contains(Says::HAS_TYPE)
-            && place.class.is_none()
-            && !path.is_qualified()
-            && code.words[path.last].is_name();
-        let entity = self.declare_path(id, path, place, if is_guide { Is::empty() } else { Is::FUNCTION })?;
-        let name = self.names.entities[entity].name;
-        let declaration = &mut self.declarations[id];
-        declaration.form = Form::Function;
-        declaration.is_templated |= code.outermost(declarator.parameters.clone()?).any(|at| code.words[at] == AUTO);
-        declaration.body = syntax.body.clone().filter(|_| !syntax.is_try);
-        if place.class.is_some() {
-            self.virtuals.extend(says.contains(Says::VIRTUAL).then_some(name));
-            self.keep(id, if name.is_name() { Stays::IfFound } else { Stays::WithClass });
-            return Some(());
-        }
-        let is_defaulted = declarator.initialiser.as_ref().is_some_and(|one| code.token(one.end - 1) != b"delete");
-        if (syntax.body.is_some() || is_defaulted) && !says.intersects(Says::TEMPLATE | Says::INLINE | Says::CONSTEXPR)
-        {
-            self.keep(id, Stays::OnHost);
-        }
-        let parameters = declarator.parameters.clone()?;
-        if name == OPERATOR && matches!(code.words[path.last + 1], KEYWORD) && !path.is_qualified() {
-            // `new` and `delete` replace the program's own.
-            self.keep(
-                id,
-                if syntax.body.is_some() && !says.contains(Says::TEMPLATE) { Stays::Always } else { Stays::IfFound },
-            );
-        } else if let Some(suffix) = literal_suffix(code, path) {
-            self.declarations[id].suffix = Some(suffix);
-        } else if says.intersects(REDECLARES) && !says.contains(Says::TEMPLATE) {
-            let conditions = self.conditions(id, place);
-            let lists = path.arguments.iter().cloned().chain((!path.is_qualified()).then_some(parameters));
-            self.declarations[id].needs_all = lists.flat_map(|list| conditions.of_arguments(list)).collect();
-        } else if says.contains(Says::TEMPLATE) && !path.is_qualified() && !is_guide {
-            self.overload(id, path, parameters, place);
-        }
-        Some(())
-    }
-
-    /// A function template that cannot be called may go without the others of its name.
-    fn overload(&mut self, id: DeclarationId, path: &Path, parameters: Range<usize>, place: Place) {
-        let (code, conditions) = (self.code, self.conditions(id, place));
-        let Some(name) = code.spelt_out(&path.tokens) else { return };
-        let is_assignment = name
-            .strip_prefix("operator")
-            .is_some_and(|sign| sign.ends_with('=') && !["==", "!=", "<=", ">="].contains(&sign));
-        let (all, any) = match code.words[path.last] {
-            OPERATOR => (conditions.of_operands(parameters.clone(), is_assignment), Classes::new()),
-            _ => (Classes::new(), conditions.of_parameters(parameters.clone())),
-        };
-        let is_binary = split_list(code, parameters).is_some_and(|all| all.len() == 2)
-            && !name.ends_with("++")
-            && !name.ends_with("--");
-        let declaration = &mut self.declarations[id];
-        if self.overloaded.insert((place.exact, name.clone())) {
-            let operands = if is_binary { "_Tp, _Tp" } else { "_Tp" };
-            declaration.stand_in =
-                Some(format!(" template <class _Tp, char, class, char> void {name}({operands});").into());
-        }
-        (declaration.needs_all, declaration.needs_any) = (all, any);
-    }
-
-    fn variable(&mut self, id: DeclarationId, syntax: &Syntax, declarator: &Declarator, place: Place) -> Option<()> {
-        let (code, says) = (self.code, syntax.says);
-        let entity = self.declare_path(id, &declarator.path, place, Is::VALUE)?;
-        let value = declarator.initialiser.clone().or(declarator.parameters.clone());
-        let is_definition = match place.class {
-            Some(_) => says.contains(Says::INLINE),
-            None => value.is_some() || !says.intersects(Says::EXTERN | Says::LINKAGE),
-        };
-        let is_redeclared = self.names.entities[entity].declarations.len() > 1;
-        self.virtuals.extend(says.contains(Says::VIRTUAL).then_some(self.names.entities[entity].name));
-        // A member that has its value within its class is a constant.
-        let first = &self.declarations[self.names.entities[entity].declarations[0]];
-        let is_constant = says.contains(Says::CONSTEXPR)
-            || value.is_none()
-                && first.class.is_some()
-                && code.outermost(first.tokens.clone()).any(|at| code.words[at] == EQUALS);
-        let is_made_from_nothing = value.as_ref().is_none_or(|value| {
-            code.words[value.clone()].iter().rfind(|word| !word.closes()).is_some_and(|word| word.opens())
-        });
-        let may_call = |at: usize| match code.words[at] {
-            NUMBER => code.token(at).contains(&b'_'),
-            word => word.is_name() || word == KEYWORD,
-        };
-        let is_object = says.contains(Says::NAMED_TYPE) && (!declarator.is_pointer || declarator.is_reference);
-        let is_plain = !is_object && !value.is_some_and(|mut value| value.any(may_call));
-        self.specialise(id, &declarator.path, place);
-        let declaration = &mut self.declarations[id];
-        declaration.form = Form::Variable;
-        declaration.may_run_code |= is_definition && !is_constant && !is_plain;
-        declaration.is_tag_object = is_definition
-            && is_made_from_nothing
-            && says.contains(Says::NAMED_TYPE)
-            && place.class.is_none()
-            && !declaration.is_templated;
-        let is_own =
-            says.intersects(Says::CONSTEXPR | Says::CONST) && !says.contains(Says::QUALIFIED) && !declarator.is_pointer
-                || says.intersects(Says::CONSTEXPR | Says::STATIC);
-        let is_exported = says.intersects(Says::EXTERN | Says::LINKAGE | Says::SPECIALISED)
-            || declarator.path.is_qualified()
-            || is_redeclared
-            || !is_own;
-        let stays = match place.class {
-            Some(_) if !says.contains(Says::STATIC) => Stays::WithClass,
-            _ if declaration.is_templated => Stays::IfFound,
-            _ if says.contains(Says::DEVICE) => Stays::Always,
-            _ if declaration.may_run_code => Stays::OnHost,
-            None if is_definition && is_exported && !says.contains(Says::INLINE) => Stays::OnHost,
-            _ => Stays::IfFound,
-        };
-        declaration.may_run_code &= stays != Stays::WithClass;
-        self.keep(id, stays);
-        Some(())
     }
 
     /// A friend is of no use unless something finds what it names.

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::angles::split_list;
 use super::code::Code;
 use super::names::{EntityId, Names, ScopeId};
-use super::syntax::{Path, Reader, split_list};
+use super::syntax::{Path, Reader};
 use super::word::*;
 
 pub type Classes = SmallVec<[EntityId; 2]>;
@@ -60,10 +61,16 @@ impl Conditions<'_> {
     pub fn of_operands(&self, parameters: Range<usize>, is_assignment: bool) -> Classes {
         let (code, words) = (self.code, &self.code.words);
         let is_parameter = |name: Word| {
-            let is_it = |one: &Range<usize>| matches!(words[one.clone()], [CLASS | TYPENAME | TYPE, own] | [CLASS | TYPENAME, ELLIPSIS, own] if own == name);
+            let is_it = |one: &Range<usize>| match words[one.clone()] {
+                [CLASS | TYPENAME | TYPE, own] | [CLASS | TYPENAME, ELLIPSIS, own] => own == name,
+                _ => false,
+            };
             name.is_name() && split_list(code, self.template.clone()).is_some_and(|all| all.iter().any(is_it))
         };
-        let is_deduced = |one: &Range<usize>| matches!(words[one.clone()], [name] | [name, ELLIPSIS | PAREN, ..] if is_parameter(name));
+        let is_deduced = |one: &Range<usize>| match words[one.clone()] {
+            [name] | [name, ELLIPSIS | PAREN, ..] => is_parameter(name),
+            _ => false,
+        };
         let class = |parameter: &Range<usize>| {
             let path = plain_type(code, parameter)?;
             self.class_of(&path).filter(|_| {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::code::Owner;
 use super::conditions::Classes;
 use super::names::{DeclarationId, EntityId, ScopeId};
-use super::syntax::Says;
+use super::says::Says;
 use super::word::Word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

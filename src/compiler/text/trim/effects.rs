@@ -10,7 +10,7 @@ use super::implied::is_called_unseen;
 use super::mentions::{Lookup, Mention};
 use super::names::{DeclarationId, EntityId, GLOBAL, Is, ScopeId};
 use super::outline::Outline;
-use super::syntax::Says;
+use super::says::Says;
 use super::word::*;
 
 /// Their variables register nothing.

@@ -7,7 +7,7 @@ use super::implied::implied_names;
 use super::mentions::{Lookup, Mention};
 use super::names::{DeclarationId, EntityId, Is, ScopeId};
 use super::outline::Outline;
-use super::syntax::Says;
+use super::says::Says;
 use super::word::*;
 
 pub struct Live<'a> {
@@ -31,7 +31,7 @@ pub struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    /// `rules` has each declaration's, on this side. `loses_body` says which functions are emptied, so that what their bodies name does not count.
+    /// `rules` has each declaration's, on this side. What the body of a function that `loses_body` names does not count.
     pub fn of(lookup: &'a Lookup<'a>, rules: &'a [Stays], loses_body: &[bool]) -> Self {
         let Outline { code, names, declarations, .. } = lookup.outline;
         let by_word = || vec![false; code.count_words()];

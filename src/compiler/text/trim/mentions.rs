@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use super::angles::angle_end;
 use super::code::Owner;
 use super::declaration::{Declaration, Form};
 use super::names::{DeclarationId, EntityId, GLOBAL, Is, ScopeId, Scopes};
 use super::outline::Outline;
-use super::syntax::angle_end;
 use super::word::*;
 
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! Drops from preprocessed C++ the libraries' declarations that no lookup can find. docs/architecture.md has the rules.
 
+mod angles;
 mod bodies;
 mod choice;
 mod classify;
@@ -7,6 +8,7 @@ mod code;
 mod conditions;
 mod declaration;
 mod effects;
+mod functions;
 mod implied;
 mod layout;
 mod live;
@@ -15,7 +17,9 @@ mod mentions;
 mod names;
 mod outline;
 mod pragmas;
+mod says;
 mod syntax;
+mod variables;
 mod warnings;
 mod word;
 mod write;

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::angles::angle_end;
 use super::code::Code;
-use super::syntax::{Path, angle_end};
+use super::syntax::Path;
 use super::word::*;
 
 pub type ScopeId = usize;

@@ -8,7 +8,8 @@ use super::code::{Code, Owner};
 use super::declaration::{Block, Declaration, Form, Stays};
 use super::names::{DeclarationId, GLOBAL, Is, Names, ScopeId};
 use super::pragmas::Pragma;
-use super::syntax::{Reader, Says};
+use super::says::Says;
+use super::syntax::Reader;
 use super::word::*;
 use crate::compiler::text::whole::{InParts, require};
 

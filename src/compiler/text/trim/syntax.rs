@@ -2,67 +2,13 @@
 
 use std::ops::Range;
 
+use super::angles::angle_end;
 use super::code::Code;
+use super::says::Says;
 use super::word::*;
 
 /// How deep brackets may nest within a declarator.
 const DEEPEST: usize = 16;
-/// In tokens: how long template arguments may be, and how far back a template parameter is looked for.
-const LONGEST: usize = 4096;
-const NEAREST: usize = 256;
-
-bitflags::bitflags! {
-    #[derive(Clone, Copy, Debug, Default, PartialEq)]
-    pub struct Says: u32 {
-        /// It has template parameters.
-        const TEMPLATE = 1;
-        /// `template <>`.
-        const SPECIALISED = 1 << 1;
-        /// `template` with no brackets.
-        const INSTANTIATED = 1 << 2;
-        /// `typedef`, an alias or a concept.
-        const ALIAS = 1 << 3;
-        const USING = 1 << 4;
-        const FRIEND = 1 << 5;
-        const STATIC = 1 << 6;
-        const EXTERN = 1 << 7;
-        /// `extern "C"`.
-        const LINKAGE = 1 << 8;
-        const INLINE = 1 << 9;
-        const CONSTEXPR = 1 << 10;
-        const CONST = 1 << 11;
-        const VIRTUAL = 1 << 12;
-        /// Its type is deduced.
-        const AUTO = 1 << 13;
-        const VOID = 1 << 14;
-        /// Its type has a name, and so may be a class.
-        const NAMED_TYPE = 1 << 15;
-        /// Any memory space of the device, or `__device__`.
-        const DEVICE = 1 << 16;
-        const HOST = 1 << 17;
-        const KERNEL = 1 << 18;
-        /// An attribute that may make it emit something, or the name of its symbol.
-        const ACTS = 1 << 19;
-        /// `static_assert` or `asm`, which declare nothing.
-        const ASSERTION = 1 << 20;
-        const HAS_TYPE = 1 << 21;
-        /// As in `int : 4;`.
-        const UNNAMED_FIELD = 1 << 22;
-        /// NVIDIA's front end knows it, and may use such a type or variable of its own accord.
-        const BUILT_IN = 1 << 23;
-        /// `volatile`, `thread_local` and the like.
-        const QUALIFIED = 1 << 24;
-        const CONCEPT = 1 << 25;
-    }
-}
-
-/// The attributes that do nothing unless their declaration is used.
-const PASSIVE: &str = "cudart_builtin nonnull const pure always_inline gnu_inline artificial \
-    deprecated noreturn aligned access malloc unused maybe_unused format format_arg leaf nothrow noinline alloc_size \
-    alloc_align returns_nonnull warn_unused_result nodiscard abi_tag mode returns_twice packed may_alias vector_size cold \
-    hot flatten target optimize sentinel warning error no_sanitize no_sanitize_address no_sanitize_undefined nonstring \
-    no_unique_address launch_bounds nv_pure inline_hint nodebug device_builtin_texture_type device_builtin_surface_type \
-    unavailable noclone noipa transparent_union gnu clang maxnreg cluster_dims block_size assume_aligned no_instrument_function no_stack_protector no_icf simd ms_abi sysv_abi regparm fallthrough likely unlikely no_dangling lifetimebound carries_dependency null_terminated_string_arg fd_arg";
 
 /// A name, with those that qualify it.
 #[derive(Clone, Debug, Default)]
@@ -121,62 +67,6 @@ impl Path {
     }
 }
 
-/// Whether a name is likely no template: a value among its declaration's template parameters, or a member of a dependent type.
-fn is_value(code: &Code, at: usize) -> bool {
-    let (words, is_member) = (&code.words, code.words[at - 1] == SCOPE);
-    let before = words[at.saturating_sub(NEAREST)..at].rsplit(|word| matches!(*word, SEMICOLON | BRACE | BRACE_END));
-    is_member && words[at - 2] == GREATER || { before }.next().unwrap_or_default().windows(3).any(
-        |three| match *three {
-            [CLASS | TYPENAME, name, COMMA | GREATER | EQUALS] => {
-                is_member && name == words[at - 2] && words[at - 3] != TYPENAME
-            }
-            [kind, name, COMMA | GREATER | EQUALS] => {
-                !is_member && name == words[at] && (kind == TYPE || kind.is_name())
-            }
-            _ => false,
-        },
-    )
-}
-
-/// The place of the `>` that closes the `<` at `open`.
-pub fn angle_end(code: &Code, open: usize) -> Option<usize> {
-    match_angles(code, open, |_| true).or_else(|| match_angles(code, open, |name| !is_value(code, name)))
-}
-
-fn match_angles(code: &Code, open: usize, may_be_template: impl Fn(usize) -> bool) -> Option<usize> {
-    let (words, mut depth, mut at) = (&code.words, 1, open + 1);
-    while at < open + LONGEST {
-        match words[at] {
-            LESS if words[at - 1].is_name() && may_be_template(at - 1) || words[at - 1] == TEMPLATE => depth += 1,
-            LESS if code.token(at - 1).ends_with(b"_cast") => depth += 1,
-            GREATER if depth == 1 => return Some(at),
-            GREATER => depth -= 1,
-            // A body ends here, and another declaration starts.
-            BRACE if words[code.past(at)] >= CLASS => return None,
-            SEMICOLON | OPERATOR => return None,
-            word if word.closes() => return None,
-            _ => {}
-        }
-        at = code.past(at);
-    }
-    None
-}
-
-/// The parts of a list. `None` if its angle brackets do not match.
-pub fn split_list(code: &Code, list: Range<usize>) -> Option<Vec<Range<usize>>> {
-    let (mut parts, mut start, mut at) = (Vec::new(), list.start, list.start);
-    while at < list.end {
-        match code.words[at] {
-            COMMA => parts.push(std::mem::replace(&mut start, at + 1)..at),
-            LESS => at = angle_end(code, at).filter(|end| *end < list.end)?,
-            _ => {}
-        }
-        at = code.past(at);
-    }
-    parts.extend((start < list.end).then_some(start..list.end));
-    Some(parts)
-}
-
 pub struct Reader<'a> {
     code: &'a Code<'a>,
     pub at: usize,
@@ -229,16 +119,7 @@ impl<'a> Reader<'a> {
             };
             for at in self.code.outermost(open + 2..self.code.partner(open + 1)) {
                 let name = str::from_utf8(self.code.spelling(self.code.words[at])).unwrap_or("?");
-                self.syntax.says |= match name.trim_matches('_') {
-                    "device" | "constant" | "shared" | "managed" => Says::DEVICE,
-                    "host" => Says::HOST,
-                    "global" => Says::KERNEL,
-                    "device_builtin" => Says::BUILT_IN,
-
-                    "" | "visibility" => Says::empty(),
-                    name if PASSIVE.split(' ').any(|known| known == name) => Says::empty(),
-                    _ => Says::ACTS,
-                };
+                self.syntax.says |= Says::of_attribute(name);
             }
             self.at = self.code.past(open);
         }

@@ -10,7 +10,7 @@ use super::implied::is_called_unseen;
 use super::locals::{Locals, locals};
 use super::mentions::Lookup;
 use super::outline::Outline;
-use super::syntax::Says;
+use super::says::Says;
 use super::word::*;
 
 /// Whether a compiler warns if nothing uses it.
