@@ -181,7 +181,7 @@ fn edits_to_a_kernel_and_to_unused_declarations_compile_little() {
 #[test]
 fn gccs_messages_are_those_for_the_source() {
     let project = machine();
-    project.write("site-packages/lib/lib.h", "extern int shadowed;\n#define TWO(a) a++; a++\nstatic int helper() { return 1; }\ninline int unused() { return helper(); }\n");
+    project.write("site-packages/lib/lib.h", "#include <stdint.h>\nextern int shadowed;\n#define TWO(a) a++; a++\nstatic int helper() { return 1; }\ninline int unused() { return helper(); }\n");
     let bodies = [
         "return n;",
         "int never;\n  return n;",
@@ -190,6 +190,7 @@ fn gccs_messages_are_those_for_the_source() {
         "switch (n) {\n  case 1:\n    n++;\n    // fall through\n  default:\n    return n;\n  }",
         "/* /* */\n  return n;",
         "int shadowed = n;\n  return shadowed;",
+        "return SIZE_MAX;",
         "return nothing;",
         "return n;\n}\nnamespace shadowed {",
     ];
@@ -210,7 +211,9 @@ fn gccs_messages_are_those_for_the_source() {
 #[test]
 fn nvccs_warnings_stay_when_only_a_librarys_template_uses_the_code() {
     let library = "template <class T> void run(T a) { visit(a); }\ntemplate <class T> void go(T a) { a.go(); }\n\
-        template <class T> void call(T a) { a(); }\ntemplate <class T> int value() { return T::value; }\nint host();\n";
+        template <class T> void call(T a) { a(); }\ntemplate <class T> int value() { return T::value; }\n\
+        int host();\ninline int unused() { return LIMIT + hook(); }\n";
+    let first = "const int LIMIT = 3;\nstatic inline int hook() { return 1; }\n#include <lib.h>";
     let cases = [
         ("struct A {}; static void visit(A) {} void f() { run(A()); }", ""),
         ("namespace { struct A { static const int value = 1; }; } int f() { return value<A>(); }", ""),
@@ -225,7 +228,7 @@ fn nvccs_warnings_stay_when_only_a_librarys_template_uses_the_code() {
     let project = locked(&target("k", "ptx", "cu", "nvcc-flags = ['--extended-lambda']"));
     project.write("site-packages/lib/lib.h", library);
     for (code, warning) in cases {
-        project.write("k.cu", format!("#include <lib.h>\n{}\n", code.replace("BOTH", "__host__ __device__")));
+        project.write("k.cu", format!("{first}\n{}\n", code.replace("BOTH", "__host__ __device__")));
         let whole = run(project.command(&["realize"]).env("CUDABUILD_TRIM_HEADERS", "0")).ok();
         let warnings = |ran: Ran| String::from_iter(ran.stderr.lines().filter(|line| line.starts_with("k.cu(")));
         let [whole, trimmed] = [whole, realize_trimmed(&project, &[])].map(warnings);

@@ -154,9 +154,14 @@ fn keys_and_their_records_change_only_with_a_version() {
         .map(|path| (path.file_name().unwrap().display().to_string(), document(&path)["outputs"].to_string()))
         .unzip();
     assert_pinned(
-        &format!("format-{}-planner-{}", constant("exec/step.rs", "FORMAT"), constant("plan/request.rs", "PLANNER")),
+        &format!(
+            "format-{}-planner-{}-{}",
+            constant("exec/step.rs", "FORMAT"),
+            constant("plan/request.rs", "PLANNER"),
+            constant("compiler/text/trim/mod.rs", "TRIMMER").replace(' ', "-")
+        ),
         [("keys", keys), ("outputs", outputs)].into(),
-        "raise PLANNER if a target gets other steps, or FORMAT if a step runs differently",
+        "raise PLANNER if a target gets other steps, FORMAT if a step runs differently, or TRIMMER if a text does",
     );
 }
 

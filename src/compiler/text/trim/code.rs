@@ -54,6 +54,7 @@ pub struct Marker<'a> {
     /// In quotes.
     pub file: &'a [u8],
     pub flags: &'a [u8],
+    pub owner: Owner,
 }
 
 pub struct Directive {
@@ -174,7 +175,8 @@ impl<'a> Code<'a> {
         if self.owners.last().is_some_and(|(_, last)| *last != owners.now) {
             self.owners.push((before, owners.now));
         }
-        self.markers.push(Marker { bytes: bytes.start..self.text.len().min(bytes.end + 1), line, file, flags });
+        let bytes = bytes.start..self.text.len().min(bytes.end + 1);
+        self.markers.push(Marker { bytes, line, file, flags, owner: owners.now });
         Ok(())
     }
 

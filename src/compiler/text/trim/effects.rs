@@ -67,14 +67,8 @@ pub fn registers(outline: &Outline, declaration: &Declaration) -> bool {
     declaration.is_templated && acts
 }
 
-/// Whether instantiating it adds to the device code.
-pub fn is_device_template(declaration: &Declaration) -> bool {
-    let Declaration { says, form, is_templated, .. } = *declaration;
-    is_templated && (says.contains(Says::KERNEL) || form == Form::Variable && says.contains(Says::DEVICE))
-}
-
-/// By declaration, whether it leads to one of the `sources`.
-pub fn leads_to(lookup: &Lookup, ways: Ways, is_source: impl Fn(&Declaration) -> bool) -> Vec<bool> {
+/// By declaration, whether it leads to one of the sources.
+pub fn leads_to(lookup: &Lookup, ways: Ways, is_source: impl Fn(DeclarationId) -> bool) -> Vec<bool> {
     let Outline { code, names, declarations, .. } = lookup.outline;
     let mut effects = Effects {
         lookup,
@@ -85,7 +79,7 @@ pub fn leads_to(lookup: &Lookup, ways: Ways, is_source: impl Fn(&Declaration) ->
         namespaces: vec![false; names.scopes.len()],
         has_grown: false,
     };
-    for id in (0..declarations.len()).filter(|id| is_source(&declarations[*id])) {
+    for id in (0..declarations.len()).filter(|id| is_source(*id)) {
         effects.spread_from(id);
     }
     while std::mem::take(&mut effects.has_grown) {

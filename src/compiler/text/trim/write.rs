@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::ops::Range;
 
-use super::code::{Code, Marker};
+use super::choice::Side;
+use super::code::{Code, Marker, Owner};
 use super::pragmas::Pragma;
 
 /// Up to so many blank lines are shorter than a marker.
@@ -35,6 +36,7 @@ struct Writer<'a> {
     there: Vec<Open<'a>>,
     here: Vec<Open<'a>>,
     read: usize,
+    side: Side,
     out: Vec<u8>,
 }
 
@@ -59,6 +61,9 @@ impl<'a> Writer<'a> {
         let flags = marker.flags.trim_ascii_end();
         let (change, flags) =
             if flags.starts_with(b" 1") || flags.starts_with(b" 2") { flags.split_at(2) } else { (&b""[..], flags) };
+        // The tokens of a system header's macro are marked as the system's. gcc would keep quiet about them, though for the
+        // source it warns of `return NULL` and the like.
+        let flags = if self.side == Side::Gcc && marker.owner == Owner::Project { b"" } else { flags };
         match change {
             b" 1" => self.there.push(Open { id: marker.bytes.start, ..Open::default() }),
             b" 2" => _ = self.there.pop(),
@@ -155,7 +160,7 @@ impl<'a> Writer<'a> {
 }
 
 /// `cuts` are in order. The text must start with a marker.
-pub fn write(code: &Code, cuts: &[Cut]) -> Vec<u8> {
+pub fn write(code: &Code, cuts: &[Cut], side: Side) -> Vec<u8> {
     // The first markers name the source and the working directory.
     let is_opening = |pair: &[Marker]| pair[0].bytes.end == pair[1].bytes.start && pair[1].flags.is_empty();
     let opening = 1 + code.markers.windows(2).take_while(|pair| is_opening(pair)).count();
@@ -165,6 +170,7 @@ pub fn write(code: &Code, cuts: &[Cut]) -> Vec<u8> {
         there: vec![Open::default()],
         here: Vec::new(),
         read: 0,
+        side,
         out: Vec::new(),
     };
     code.markers[..opening].iter().for_each(|marker| writer.pass_marker(marker));

@@ -1,24 +1,29 @@
-//! Whether NVIDIA's front ends would warn otherwise of the project's code, if libraries' templates lost their bodies.
+//! Whether it could show, in the PTX or in a warning of the project's code, that libraries' templates have lost their bodies.
 //!
-//! They warn of a template once it is instantiated, of an internal name that nothing uses, and of a `__host__ __device__`
-//! function's calls once something needs it. A library's template may be the only one to do any of that.
+//! NVIDIA's front ends warn of a template once it is instantiated, and of an internal name that nothing uses. They compile a
+//! `__host__ __device__` function once something needs it. A library's template may be the only one to do any of that.
 
 use super::code::Owner;
 use super::declaration::{Declaration, Form};
-use super::effects::{Ways, leads_to};
 use super::implied::is_called_unseen;
 use super::locals::{Locals, locals};
-use super::mentions::Lookup;
 use super::outline::Outline;
 use super::says::Says;
 use super::word::*;
 
 /// Whether a compiler warns if nothing uses it.
 pub fn is_missed(declaration: &Declaration) -> bool {
-    let Declaration { says, form, .. } = *declaration;
-    let is_kind = form == Form::Function || form == Form::Variable && !says.contains(Says::CONST);
-    let is_own = declaration.is_internal && declaration.owner != Owner::System && declaration.class.is_none();
-    is_own && is_kind && !declaration.is_templated && !says.intersects(Says::INLINE | Says::CONSTEXPR)
+    let Declaration { says, form, owner, is_internal, .. } = *declaration;
+    let is_constant = form == Form::Variable && says.intersects(Says::CONST | Says::CONSTEXPR);
+    let is_kind = match owner {
+        Owner::Project => is_internal || is_constant,
+        Owner::Library => is_internal && !is_constant && !says.intersects(Says::INLINE | Says::CONSTEXPR),
+        Owner::System => false,
+    };
+    is_kind
+        && matches!(form, Form::Function | Form::Variable)
+        && declaration.class.is_none()
+        && !declaration.is_templated
 }
 
 /// By word, how the bodies of libraries' templates use a name.
@@ -58,23 +63,27 @@ fn is_in_unused_template(Outline { code, declarations, .. }: &Outline, declarati
     })
 }
 
-/// Only the libraries' declarations that may `stay` count, and only those of the project's that are `at_risk`.
-pub fn templates_matter(lookup: &Lookup, stays: impl Fn(usize) -> bool, at_risk: impl Fn(usize) -> bool) -> bool {
-    let outline = lookup.outline;
-    let is_ours = |one: &Declaration| one.owner == Owner::Project;
-    let needs_both = leads_to(lookup, Ways::All, |one| is_ours(one) && one.says.contains(Says::HOST | Says::DEVICE));
-    let uses = Uses::of(outline, stays);
-    let matters = |(id, one): (usize, &Declaration)| {
+/// Only the declarations that may `stay` and are `at_risk` count. One `needs_both` if it leads to a function that
+/// `shows_its_need`.
+pub fn templates_matter(
+    outline: &Outline,
+    stays: impl Fn(usize) -> bool,
+    at_risk: impl Fn(usize) -> bool,
+    needs_both: impl Fn(usize) -> bool,
+) -> bool {
+    let uses = Uses::of(outline, &stays);
+    let matters = |id: usize| {
+        let (one, locals) = (&outline.declarations[id], locals(outline.code, &outline.declarations[id]));
         let is_watched = match one.form {
             Form::Unknown => return true,
-            Form::Function => one.is_templated || one.is_internal || needs_both[id],
+            Form::Function => one.is_templated || one.is_internal || needs_both(id),
             Form::Variable => one.is_internal && one.says.contains(Says::STATIC) && one.class.is_some(),
             Form::Type => false,
         };
-        let locals = locals(outline.code, one);
         is_watched && uses.may_reach(outline, one) && !is_in_unused_template(outline, one)
             || locals.intersects(Locals::GENERIC_LAMBDA | Locals::FOR_BOTH)
-            || needs_both[id] && !locals.is_empty()
+            || needs_both(id) && !locals.is_empty()
     };
-    outline.declarations.iter().enumerate().filter(|(id, one)| is_ours(one) && at_risk(*id)).any(matters)
+    let counts = |id: &usize| outline.declarations[*id].owner == Owner::Project || needs_both(*id) && stays(*id);
+    (0..outline.declarations.len()).filter(|id| counts(id) && at_risk(*id)).any(matters)
 }
