@@ -19,6 +19,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = [b"# 0 \"k.cu\"\n# 1 \"a.h\" 1 3\n", library, b"\n# 2 \"k.cu\" 2\n", own].concat();
     may_warn_of_layout(&text, &[]);
     for side in [Side::Gcc, Side::Host, Side::Device] {
-        let _ = trim(&text, side, &[]);
+        assert!(!trim(&text, side, &[]).is_err_and(|why| why.0.contains("read back")));
     }
 });

@@ -36,6 +36,8 @@ impl Owners {
     /// `is_library` is asked about each path, in quotes, that is not a system header's.
     pub fn pass(&mut self, line_marker: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<()> {
         let ((_, file), flags) = marker(line_marker).zip(marker_flags(line_marker)).ok_or(ODD_MARKER)?;
+        let has_known_flags = flags.trim_ascii_end().chunks(2).all(|flag| matches!(flag, [b' ', b'1'..=b'4']));
+        require(has_known_flags && matches!(file, [] | [b'"', .., b'"']), ODD_MARKER)?;
         if flags.contains(&b'1') {
             self.includers.push(self.now);
             let other = || if is_library(file) { Owner::Library } else { Owner::Project };

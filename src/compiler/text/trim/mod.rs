@@ -83,7 +83,7 @@ pub fn trim(text: &[u8], side: Side, libraries: &[String]) -> InParts<Vec<u8>> {
     require(side != Side::Gcc || !reads_a_file(&code), "the assembler reads a file for it")?;
     require(side != Side::Gcc || !layout::is_asked_for(&code), "a pragma may ask for a warning about its layout")?;
     let outline = Outline::of(&code)?;
-    let trimmed = write::write(&code, &cuts(&outline, &Choice::of(&Lookup::new(&outline), side)), side);
+    let trimmed = write::write(&code, &cuts(&outline, &Choice::of(&Lookup::new(&outline), side)), side)?;
     require(side != Side::Gcc || !holds_any(&trimmed, &POSITIONS), "it asks for a position in the source")?;
     Ok(trimmed)
 }

@@ -431,7 +431,8 @@ impl<'a> Reader<'a> {
             }
             self.syntax.declarators.push(declarator);
             if has_body {
-                return self.body().filter(|()| self.syntax.declarators.len() == 1);
+                let defines_class = self.syntax.tag.as_ref().is_some_and(|tag| tag.body.is_some());
+                return self.body().filter(|()| self.syntax.declarators.len() == 1 && !defines_class);
             }
             (self.peek(0) == SEMICOLON || self.take(COMMA)).then_some(())?;
         }

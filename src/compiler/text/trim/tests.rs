@@ -124,6 +124,18 @@ fn a_pragma_goes_only_with_what_it_applies_to() {
 }
 
 #[test]
+fn a_system_macro_in_the_projects_code_is_the_projects_and_joins_no_token() {
+    for width in [0, 5000] {
+        for column in width..width + 4 {
+            let (first, second) = (" ".repeat(width), " ".repeat(column));
+            let own = format!("int a = 1\n{first}-\n# 3 \"k.cu\" 3 4\n{second}-1\n# 3 \"k.cu\"\n;");
+            let trimmed = trimmed(Side::Gcc, "", &own).unwrap();
+            assert!(!trimmed.contains("--") && !trimmed.contains(" 3 4"), "{trimmed}");
+        }
+    }
+}
+
+#[test]
 fn layout_that_gcc_may_warn_of_needs_the_source() {
     let macros = "#define ONE(a) do { a; a; } while (0)\n#define TWO(a) a; a\n#define INNER TWO(1)\n#define SELF SELF";
     let is_trimmed = |body: &str| {
@@ -199,6 +211,13 @@ const PIECES: [&str; 44] = [
     "\n# 9 \"lib/a.h\" 2\n",
 ];
 
+/// What `_Pragma` and a system header's macro give, within one line of the source.
+const WITHIN_A_LINE: [&str; 3] = [
+    "\n# 5 \"k.cu\"\n#pragma pack()\n# 5 \"k.cu\"\n                ",
+    "\n# 5 \"k.cu\"\nint\n# 5 \"k.cu\" 3 4\n  ",
+    "\n# 5 \"k.cu\"\n",
+];
+
 /// Each token with its file, its line and its column.
 fn placed(text: &str) -> Vec<(String, u32, usize, String)> {
     let (text, string) = (text.as_bytes(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
@@ -215,10 +234,12 @@ proptest::proptest! {
     #[test]
     fn what_stays_keeps_its_place_and_the_projects_code_stays(
         library in proptest::collection::vec(proptest::sample::select(&PIECES[..]), 0..14),
-        own in proptest::collection::vec(proptest::sample::select(&PIECES[..40]), 0..6),
+        own in proptest::collection::vec(proptest::sample::select([&PIECES[..40], &WITHIN_A_LINE].concat()), 0..6),
     ) {
         let (library, own) = (library.join(" "), own.join(" "));
-        let _ = [Side::Host, Side::Device].map(|side| trimmed(side, &library, &own));
+        for why in [Side::Gcc, Side::Host, Side::Device].iter().filter_map(|side| trimmed(*side, &library, &own).err()) {
+            assert!(!why.0.contains("read back"));
+        }
         if let Ok(trimmed) = trimmed(Side::Gcc, &library, &own) {
             let (whole, kept) = (placed(&text(&library, &own)), placed(&trimmed));
             let mut rest = whole.iter();

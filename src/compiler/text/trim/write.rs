@@ -6,7 +6,9 @@ use std::ops::Range;
 use super::choice::Side;
 use super::code::{Code, Marker, Owner};
 use super::pragmas::Pragma;
+use crate::compiler::text::whole::{InParts, require};
 
+const MISWRITTEN: &str = "its trimmed text does not read back";
 /// Up to so many blank lines are shorter than a marker.
 const LONGEST_GAP: u32 = 8;
 /// Further right, a token is not worth a new line to get its column back.
@@ -88,6 +90,11 @@ impl<'a> Writer<'a> {
         self.out.extend([open.file, change.as_bytes(), open.flags, b"\n"].into_iter().flatten());
     }
 
+    /// A `_Pragma` shares its line's number with the code after it, which would become part of the directive.
+    fn is_in_directive(&self) -> bool {
+        self.out[self.out.len() - column(&self.out)..].trim_ascii_start().starts_with(b"#")
+    }
+
     /// Brings the output to where the reading stands.
     fn catch_up(&mut self, wanted_column: usize) {
         let shared = self.there.iter().zip(&self.here).take_while(|(one, other)| one.id == other.id).count();
@@ -104,19 +111,18 @@ impl<'a> Writer<'a> {
                 self.mark(self.here[depth], " 1");
             }
             let (now, gap) = (self.here[depth], wanted.line.wrapping_sub(self.here[depth].line));
-            let is_past = gap == 0
-                && if is_last {
-                    column(&self.out) > wanted_column && wanted_column < WIDEST
-                } else {
-                    column(&self.out) > 0
-                };
+            let is_in_the_way =
+                !is_last || self.is_in_directive() || column(&self.out) >= wanted_column && wanted_column < WIDEST;
+            let is_past = gap == 0 && column(&self.out) > 0 && is_in_the_way;
             match (now.file, now.flags) == (wanted.file, wanted.flags) && gap <= LONGEST_GAP && !is_past {
                 true => self.out.extend((0..gap).map(|_| b'\n')),
                 false => self.mark(wanted, ""),
             }
             self.here[depth] = wanted;
         }
-        self.out.extend((column(&self.out)..wanted_column).map(|_| b' '));
+        // Two pieces never touch, or their tokens could join.
+        let now = column(&self.out);
+        self.out.extend((now..wanted_column.max(now + usize::from(now > 0))).map(|_| b' '));
     }
 
     /// No marker lies within these bytes.
@@ -135,8 +141,8 @@ impl<'a> Writer<'a> {
     }
 
     fn insert(&mut self, code: &str) {
-        let is_in_directive = || self.out[self.out.len() - column(&self.out)..].trim_ascii_start().starts_with(b"#");
-        if let Some(open) = self.here.last_mut().filter(|_| !code.is_empty() && is_in_directive()) {
+        let needs_line = !code.is_empty() && self.is_in_directive();
+        if let Some(open) = self.here.last_mut().filter(|_| needs_line) {
             open.line = open.line.wrapping_add(1);
             self.out.push(b'\n');
         }
@@ -159,8 +165,16 @@ impl<'a> Writer<'a> {
     }
 }
 
+/// Whether no token was lost to a directive's line, or joined to another.
+fn reads_back(code: &Code, cuts: &[Cut], written: &[u8]) -> bool {
+    let count = |text: &[u8]| Code::read(text, |_| false).ok().map(|code| code.all().len());
+    let kept = code.all().len() - cuts.iter().map(|cut| cut.tokens.len()).sum::<usize>();
+    let added = count(String::from_iter(cuts.iter().map(|cut| cut.filler)).as_bytes());
+    added.is_some_and(|added| count(written) == Some(kept + added))
+}
+
 /// `cuts` are in order. The text must start with a marker.
-pub fn write(code: &Code, cuts: &[Cut], side: Side) -> Vec<u8> {
+pub fn write(code: &Code, cuts: &[Cut], side: Side) -> InParts<Vec<u8>> {
     // The first markers name the source and the working directory.
     let is_opening = |pair: &[Marker]| pair[0].bytes.end == pair[1].bytes.start && pair[1].flags.is_empty();
     let opening = 1 + code.markers.windows(2).take_while(|pair| is_opening(pair)).count();
@@ -191,5 +205,6 @@ pub fn write(code: &Code, cuts: &[Cut], side: Side) -> Vec<u8> {
     writer.copy(start..code.text.len());
     writer.catch_up(0);
     writer.out.push(b'\n');
-    writer.out
+    require(reads_back(code, cuts, &writer.out), MISWRITTEN)?;
+    Ok(writer.out)
 }
