@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a small PyTorch extension through the launcher, beside the plain compilers.
+"""Times a small PyTorch extension, and a few other sources, through the launcher, beside the plain compilers.
 
 Needs nvcc and g++ on PATH, and a Python that has torch. See docs/performance.md for the method.
 """
@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools import binary_to_time, run
+from tools import binary_to_time, run, spread
 from workloads import add_one_after
 
 HEAD = "#include <torch/extension.h>\n"
@@ -36,6 +36,17 @@ torch::Tensor shift(torch::Tensor values, double by) {
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("shift", &shift); }
 """
+SMALL = '#include <cstdio>\nvoid greet() { std::puts("hello"); }\n'
+THRUST = """
+#include <thrust/device_vector.h>
+#include <thrust/host_vector.h>
+#include <thrust/sort.h>
+int least(const thrust::host_vector<int> &numbers) {
+  thrust::device_vector<int> sorted = numbers;
+  thrust::sort(sorted.begin(), sorted.end());
+  return sorted[0];
+}
+"""
 ASK_TORCH = (
     "import sysconfig, torch.utils.cpp_extension as e\n"
     "print(*(f'-I{one}' for one in [*e.include_paths(), sysconfig.get_path('include')]), sep='\\n')"
@@ -52,26 +63,45 @@ def cpu_seconds() -> float:
     return used.ru_utime + used.ru_stime
 
 
-def one_round(launcher: list[str], flags: list[str], with_five: bool) -> Iterator[tuple[str, float]]:
+def one_round(binary: Path, flags: list[str], others: list[str], with_five: bool) -> Iterator[tuple[str, float, float]]:
+    """Gives each case with cudabuild's seconds, and then the plain compiler's."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        source = folder / "k.cu"
+        source, bindings = folder / "k.cu", HEAD + BINDINGS % "values.add_(by);"
         source.write_text(HEAD + KERNEL + BINDINGS % LAUNCH)
-        (folder / "bindings.cpp").write_text(HEAD + BINDINGS % "values.add_(by);")
+        (folder / "bindings.cpp").write_text(bindings)
+        (folder / "warns.cpp").write_text(bindings + "static int unused;\n")
+        (folder / "small.cpp").write_text(SMALL)
+        (folder / "thrust.cu").write_text(THRUST)
 
-        def build(cores: str, command: list[str], store: str = "store") -> float:
-            return run(["taskset", "-c", cores, *launcher, *command, *flags], folder, {"CUDABUILD_STORE": store})
+        def plain(cores: str, command: list[str]) -> float:
+            return run(["taskset", "-c", cores, *command], folder)
 
-        yield "First build, two cores", build("0,1", nvcc(90))
+        def ours(cores: str, command: list[str], store: str) -> float:
+            return run(["taskset", "-c", cores, binary, *command], folder, {"CUDABUILD_STORE": store})
+
+        # Plain nvcc does the same work after an edit.
+        command = [*nvcc(90), *flags]
+        whole = plain("0,1", command)
+        yield "First build, two cores", ours("0,1", command, "edits"), whole
         add_one_after(source, "values[at] = T(")
-        yield "An edit within a line of the kernel", build("0,1", nvcc(90))
+        yield "An edit within a line of the kernel", ours("0,1", command, "edits"), whole
         source.write_text(source.read_text().replace("  TORCH_CHECK", "\n  TORCH_CHECK"))
-        yield "A new line above a TORCH_CHECK", build("0,1", nvcc(90))
-        yield "Bindings in C++, one core", build("0", ["g++", "bindings.cpp"])
+        yield "A new line above a TORCH_CHECK", ours("0,1", command, "edits"), whole
+        on_one_core = {
+            "Bindings in C++": ["g++", "bindings.cpp", *flags],
+            "The same with a warning": ["g++", "-Wall", "warns.cpp", *flags],
+            "C++ that includes only <cstdio>": ["g++", "-Wall", "small.cpp", *flags],
+            "A Thrust program": ["nvcc", "-arch=sm_90", "-O2", "-c", "thrust.cu"],
+        } | {other: shlex.split(other) for other in others}
+        for number, (case, command) in enumerate(on_one_core.items()):
+            yield f"{case}, one core", ours("0", command, f"store-{number}"), plain("0", command)
         if with_five:
-            before = cpu_seconds()
-            build("0,1", nvcc(75, 80, 86, 89, 90), "another")
-            yield "First build for five architectures, CPU", cpu_seconds() - before
+            command, start = [*nvcc(75, 80, 86, 89, 90), *flags], cpu_seconds()
+            ours("0,1", command, "five")
+            between = cpu_seconds()
+            plain("0,1", command)
+            yield "First build for five architectures, CPU", between - start, cpu_seconds() - between
 
 
 def main() -> None:
@@ -80,18 +110,18 @@ def main() -> None:
     parser.add_argument("--python", default="python3", help="one that has torch")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rounds-with-five", type=int, default=5, help="how many also build five architectures")
+    parser.add_argument("--also", action="append", default=[], help="a compile to time too, with absolute paths")
     options = parser.parse_args()
     includes = subprocess.run([options.python, "-c", ASK_TORCH], capture_output=True, text=True, check=True).stdout
     flags = [*includes.splitlines(), *shlex.split("-std=c++17 -O2 -DTORCH_EXTENSION_NAME=shift -c")]
-    launchers = {"plain": [], "cudabuild": [str(binary_to_time(options.binary))]}
-    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    binary = binary_to_time(options.binary)
+    times: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for number in range(options.rounds):
-        for tool, launcher in launchers.items():
-            for case, seconds in one_round(launcher, flags, number < options.rounds_with_five):
-                times[case][tool].append(seconds)
-    for case, by_tool in times.items():
-        plain, ours = (statistics.median(by_tool[tool]) for tool in launchers)
-        print(f"| {case} | {plain:.1f} | {ours:.1f} | {plain / ours:.1f} |")
+        for case, ours, plain in one_round(binary, flags, options.also, number < options.rounds_with_five):
+            times[case].append((ours, plain))
+    for case, rounds in times.items():
+        ours, plain = (statistics.median(seconds) for seconds in zip(*rounds, strict=True))
+        print(f"| {case} | {ours:.2f} | {plain:.2f} | {plain / ours:.2f} | {spread('plain', rounds)} |")
 
 
 if __name__ == "__main__":
