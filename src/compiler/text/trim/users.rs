@@ -3,6 +3,8 @@
 //! NVIDIA's front ends warn of a template once it is instantiated, and of an internal name that nothing uses. They compile a
 //! `__host__ __device__` function once something needs it. A library's template may be the only one to do any of that.
 
+use std::cell::LazyCell;
+
 use super::code::Owner;
 use super::declaration::{Declaration, Form};
 use super::implied::is_called_unseen;
@@ -71,7 +73,7 @@ pub fn templates_matter(
     at_risk: impl Fn(usize) -> bool,
     needs_both: impl Fn(usize) -> bool,
 ) -> bool {
-    let uses = Uses::of(outline, &stays);
+    let uses = LazyCell::new(|| Uses::of(outline, &stays));
     let matters = |id: usize| {
         let (one, locals) = (&outline.declarations[id], locals(outline.code, &outline.declarations[id]));
         let is_watched = match one.form {

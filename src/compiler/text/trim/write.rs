@@ -112,8 +112,8 @@ impl<'a> Writer<'a> {
             }
             let (now, gap) = (self.here[depth], wanted.line.wrapping_sub(self.here[depth].line));
             let is_in_the_way =
-                !is_last || self.is_in_directive() || column(&self.out) >= wanted_column && wanted_column < WIDEST;
-            let is_past = gap == 0 && column(&self.out) > 0 && is_in_the_way;
+                || !is_last || self.is_in_directive() || column(&self.out) >= wanted_column && wanted_column < WIDEST;
+            let is_past = gap == 0 && column(&self.out) > 0 && is_in_the_way();
             match (now.file, now.flags) == (wanted.file, wanted.flags) && gap <= LONGEST_GAP && !is_past {
                 true => self.out.extend((0..gap).map(|_| b'\n')),
                 false => self.mark(wanted, ""),
