@@ -71,6 +71,7 @@ def one_round(binary: Path, flags: list[str], others: list[str], with_five: bool
         source.write_text(HEAD + KERNEL + BINDINGS % LAUNCH)
         (folder / "bindings.cpp").write_text(bindings)
         (folder / "warns.cpp").write_text(bindings + "static int unused;\n")
+        (folder / "macro.cpp").write_text(bindings + "static int unused = EOF;\n")
         (folder / "small.cpp").write_text(SMALL)
         (folder / "thrust.cu").write_text(THRUST)
 
@@ -91,6 +92,7 @@ def one_round(binary: Path, flags: list[str], others: list[str], with_five: bool
         on_one_core = {
             "Bindings in C++": ["g++", "bindings.cpp", *flags],
             "The same with a warning": ["g++", "-Wall", "warns.cpp", *flags],
+            "The same with a warning on a line with a macro": ["g++", "-Wall", "macro.cpp", *flags],
             "C++ that includes only <cstdio>": ["g++", "-Wall", "small.cpp", *flags],
             "A Thrust program": ["nvcc", "-arch=sm_90", "-O2", "-c", "thrust.cu"],
         } | {other: shlex.split(other) for other in others}

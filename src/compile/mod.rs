@@ -23,4 +23,4 @@ pub use object::ObjectResult;
 pub use preview::{KnownStep, known_steps};
 pub use service::{Served, Service};
 pub use site::{Compiled, Site};
-pub use trim::{Preprocessor, compile_trimmed};
+pub use trim::{CxxSource, compile_trimmed};

@@ -42,17 +42,37 @@ pub async fn trimmed(
     }
 }
 
-/// Where a C++ source is preprocessed.
+/// Where gcc runs for a C++ source.
 #[async_trait]
-pub trait Preprocessor: Sync {
+pub trait CxxSource: Sync {
     /// Gives its text as `TrimmedCompile::TEXT`, with `more` flags. `None` if gcc refuses it.
     async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>>;
+
+    /// Gives the result of `step`, which is the plan's compile. `None` if it fails, or prints what it would not for the source.
+    async fn compile(
+        &self,
+        task: &mut Task,
+        engine: &Arc<Engine>,
+        plan: &TrimmedCompile,
+        step: Step,
+    ) -> Result<Option<StepResult>>;
 }
 
 #[async_trait]
-impl Preprocessor for CompileRequest {
+impl CxxSource for CompileRequest {
     async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>> {
         engine.try_run(task, self.preprocess_step(more)).await
+    }
+
+    /// The step has no source to quote.
+    async fn compile(
+        &self,
+        task: &mut Task,
+        engine: &Arc<Engine>,
+        _: &TrimmedCompile,
+        step: Step,
+    ) -> Result<Option<StepResult>> {
+        Ok(engine.try_run(task, step).await?.filter(|result| result.log.is_empty()))
     }
 }
 
@@ -60,21 +80,21 @@ async fn may_lose_warning(
     task: &mut Task,
     engine: &Arc<Engine>,
     plan: &TrimmedCompile,
-    source: &dyn Preprocessor,
+    source: &dyn CxxSource,
 ) -> Result<bool> {
     let Some(made) = source.preprocess(task, engine, plan.as_written()).await? else { return Ok(true) };
     let (text, libraries) = (made.output(TrimmedCompile::TEXT)?, plan.trim.libraries.clone());
     engine.with_bytes(task, &text, move |text| Ok(may_warn_of_layout(&text, &libraries))).await
 }
 
-/// `gcc` starts the compiler. It words its messages differently for preprocessed text, so this gives `None` if there may be
-/// any, and the caller then compiles the source itself.
+/// `gcc` starts the compiler. It may word its messages differently for preprocessed text. This then gives `None`, and the
+/// caller compiles the source itself.
 pub async fn compile_trimmed(
     task: &mut Task,
     engine: &Arc<Engine>,
     plan: &TrimmedCompile,
     gcc: Step,
-    source: &dyn Preprocessor,
+    source: &dyn CxxSource,
 ) -> Result<Option<StepResult>> {
     let (label, path) = (gcc.label.clone(), TrimmedCompile::TEXT);
     let whole = |why: &str| {
@@ -88,8 +108,8 @@ pub async fn compile_trimmed(
         return whole("the preprocessor printed a message");
     };
     let Some(made) = trimmed(task, engine, &plan.trim, &label, (&preprocessed, path)).await? else { return Ok(None) };
-    let Some(mut result) = compile_text(task, engine, plan, gcc, made.output(path)?).await? else {
-        return whole("gcc printed a message for the trimmed text");
+    let Some(mut result) = compile_text(task, engine, plan, gcc, source, made.output(path)?).await? else {
+        return whole("gcc's messages for the trimmed text may not be those for the source");
     };
     result.trace.absorb(&made.trace);
     Ok(Some(result))
@@ -100,22 +120,24 @@ async fn compile_text(
     engine: &Arc<Engine>,
     plan: &TrimmedCompile,
     gcc: Step,
+    source: &dyn CxxSource,
     text: Artifact,
 ) -> Result<Option<StepResult>> {
-    let (step, is_quiet) = (plan.compile(gcc, text.clone()), |result: &StepResult| result.log.is_empty());
-    if plan.records_lines {
-        return Ok(engine.try_run(task, step).await?.filter(is_quiet));
-    }
+    let step = plan.compile(gcc, text.clone());
     // The first line names the source, which the object does too.
-    let known_by = |text: Vec<u8>| {
+    let code = |text: Vec<u8>| {
         let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
         Ok(Facts::default().add(String::from_utf8_lossy(first), Outline::of(&text).code).key())
     };
-    let by_code = Alias::new(&step, TrimmedCompile::TEXT, "its code", engine.with_bytes(task, &text, known_by).await?)?;
-    if let Some(result) = engine.recall(&by_code, &step).await? {
-        engine.history.note_reuse(&step.label, "the trimmed code is unchanged, but for its positions");
+    let known_by = if plan.records_lines { text.file.digest } else { engine.with_bytes(task, &text, code).await? };
+    let alias = Alias::new(&step, TrimmedCompile::TEXT, "its code", known_by)?;
+    if let Some(result) = engine.recall(&alias, &step).await? {
+        engine.history.note_reuse(&step.label, "the trimmed code is unchanged");
         return Ok(Some(result));
     }
-    let Some(result) = engine.try_run(task, step).await?.filter(is_quiet) else { return Ok(None) };
-    engine.remember(task, &by_code, result).await.map(Some)
+    match source.compile(task, engine, plan, step).await? {
+        // A message quotes the source, which the key does not cover.
+        Some(result) if result.log.is_empty() => engine.remember(task, &alias, result).await.map(Some),
+        other => Ok(other),
+    }
 }

@@ -1,5 +1,7 @@
 //! A call of gcc: its record, or else one run of the real compiler.
 
+mod trimmed;
+
 use std::path::Path;
 use std::process::Output;
 use std::sync::Arc;
@@ -15,15 +17,13 @@ use super::host_compiler::HostCompiler;
 use super::job::{Done, Job, JobRequest, Made, Said};
 use super::outputs::{self, Destination};
 use super::preprocessed::Preprocessed;
-use super::toolkit::PLACES;
-use crate::base::{Digest, Result, blocking, guard, ui};
-use crate::compile::{Compiled, Preprocessor, Site, compile_trimmed};
+use crate::base::{Digest, Result, guard, ui};
+use crate::compile::{Compiled, Site};
+use crate::compiler::PhaseKind;
 use crate::compiler::gcc::{GCC, GccCall, GccDepfile, header_unit_directory, module_root};
-use crate::compiler::text::is_python_package;
-use crate::compiler::{Language, PhaseKind};
 use crate::exec::{Artifact, CacheQuery, Engine, Keep, Step, StepResult, Trace, TracedRecord};
 use crate::includes::{Directives, directory_of};
-use crate::plan::{StepGraph, TrimmedCompile};
+use crate::plan::StepGraph;
 use crate::schedule::Task;
 use crate::store::{Question, Reads, Temp};
 
@@ -132,35 +132,10 @@ impl InstalledGcc {
         [asked.unwrap_or_else(|| strings!["-MD"]), strings!["-MF", self.own_files.headers]].concat()
     }
 
-    fn trimmed_compile(&self) -> Result<Option<TrimmedCompile>> {
-        let (GccCall { flags, language, stops_at_assembly, .. }, around) = (&self.call, &self.job.call.surroundings);
-        let is_heavy = |directory: &String| {
-            is_python_package(directory.as_bytes()) || Path::new(directory).join("ATen/ATen.h").exists()
-        };
-        let is_open = *language == Language::Cxx
-            && !stops_at_assembly
-            && around.trimming.is_wanted(|| self.host.directories.iter().any(is_heavy));
-        if !is_open || !TrimmedCompile::is_tested(&(around.tested)()?, &self.host.release) {
-            return Ok(None);
-        }
-        let is_toolkit = |directory: &&String| {
-            Path::new(directory).join("cuda_runtime.h").exists() && Path::new(directory).join("crt").is_dir()
-        };
-        let toolkits = self.host.directories.iter().filter(is_toolkit).map(|directory| directory.trim_end_matches('/'));
-        Ok(TrimmedCompile::new(&flags.args, &Vec::from_iter(toolkits)))
-    }
-
-    /// `None` if the source itself must be compiled.
-    async fn run_trimmed(&self, task: &mut Task, engine: &Arc<Engine>) -> Result<Option<StepResult>> {
-        let Some(plan) = self.trimmed_compile()? else { return Ok(None) };
-        let Job { call, label, .. } = &*self.job;
-        let env = PLACES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))).collect();
-        let installed = self.host.installed(call, &call.compiler.path, env);
-        let label = label.with(PhaseKind::Compile.name(), "");
-        let gcc = Step { label, argv: strings!["gcc"], installed: Some(installed), ..Step::default() };
-        let Some(made) = compile_trimmed(task, engine, &plan, gcc, self).await? else { return Ok(None) };
-        let object = engine.materialize(task, &made.output(TrimmedCompile::OBJECT)?).await?;
-        Ok(Some(StepResult { outputs: [(OBJECT.to_owned(), object)].into(), ..made }))
+    fn colour_flag(&self) -> Option<String> {
+        let has_colours = std::env::var_os("GCC_COLORS").is_none_or(|all| !all.is_empty());
+        let is_wanted = ui::interactive() && self.call.flags.has_automatic_colours() && has_colours;
+        is_wanted.then(|| "-fdiagnostics-color=always".to_owned())
     }
 
     fn arguments(&self) -> Result<Vec<String>> {
@@ -169,10 +144,7 @@ impl InstalledGcc {
         let mut arguments = flags.args.words();
         arguments.extend(strings![if *stops_at_assembly { "-S" } else { "-c" }, "-o", output]);
         arguments.extend(self.listing_flags().into_iter().chain(own_files.assembler_flag(flags)?));
-        let has_colours = std::env::var_os("GCC_COLORS").is_none_or(|all| !all.is_empty());
-        if ui::interactive() && flags.has_automatic_colours() && has_colours {
-            arguments.push("-fdiagnostics-color=always".to_owned());
-        }
+        arguments.extend(self.colour_flag());
         Ok(arguments)
     }
 
@@ -255,18 +227,6 @@ impl InstalledGcc {
         reads.questions.extend(host.questions.iter().cloned().chain(self.job.places(made, flags.records_paths())?));
         reads.questions.extend(flags.has_coverage().then_some(Question::WorkingDirectory));
         Ok(reads)
-    }
-}
-
-#[async_trait]
-impl Preprocessor for InstalledGcc {
-    async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>> {
-        let more = more.iter().chain(&["-E"]).map(|flag| flag.to_string()).collect();
-        let arguments = [self.call.flags.args.words(), self.listing_flags(), more].concat();
-        let Output { status, stdout, stderr } = self.gcc(task, PhaseKind::Preprocess, arguments).await?;
-        let (store, log) = (engine.store.clone(), String::from_utf8_lossy(&stderr).into_owned());
-        let outputs = [(TrimmedCompile::TEXT.to_owned(), blocking(move || Artifact::written(&store, &stdout)).await?)];
-        Ok(status.success().then(|| StepResult { outputs: outputs.into(), log, ..StepResult::default() }))
     }
 }
 

@@ -123,7 +123,7 @@ impl Trim {
     }
 }
 
-/// A C++ source as three steps: the preprocessor, the trim, and a compile of the text that stops at any message.
+/// A C++ source as three steps: the preprocessor, the trim, and a compile of the text.
 ///
 /// Only the preprocessor can tell how large a text is, and a small source would not win that run back. So by default this
 /// is for the sources that can include libtorch's headers, or a Python package's.
@@ -177,10 +177,14 @@ impl TrimmedCompile {
         is_tested(&tested.trim_gcc, Some(gcc.clone()))
     }
 
-    /// `gcc` is a step that starts the compiler, with no flags and no files.
+    /// For the compile of the text at one path to the object at another.
+    pub fn arguments(&self, text: &str, object: &str) -> Vec<String> {
+        [self.flags.clone(), strings!["-Wfatal-errors", "-c", "-x", "c++-cpp-output", text, "-o", object]].concat()
+    }
+
+    /// `gcc` is a step that starts the compiler, with no flags and no files. This one stops at any warning.
     pub fn compile(&self, mut gcc: Step, text: Artifact) -> Step {
-        gcc.argv.extend_from_slice(&self.flags);
-        gcc.argv.extend(strings!["-Werror", "-Wfatal-errors", "-c", Self::TEXT, "-o", Self::OBJECT]);
+        gcc.argv.extend([self.arguments(Self::TEXT, Self::OBJECT), strings!["-Werror"]].concat());
         Step { outputs: vec![(Self::OBJECT.to_owned(), Keep::Stored)], ..gcc.with_input(Self::TEXT, text) }
     }
 }

@@ -209,6 +209,34 @@ fn gccs_messages_are_those_for_the_source() {
 }
 
 #[test]
+fn a_warning_on_a_line_that_preprocessing_leaves_alone_costs_no_second_compile() {
+    let project = machine();
+    project.write("site-packages/lib/lib.h", "#include <vector>\n[[deprecated]] int old();\n#define ONE 1\n");
+    let cases = [
+        ("int never; // why", "", 1),
+        ("int never; // why not", "", 1),
+        ("\tint never;", "-g -fdiagnostics-color=always", 1),
+        ("for (int i = 0; i <\n all.size(); i++) {}", "", 1),
+        ("old();", "", 1),
+        ("int  never;", "", 2),
+        ("int never = ONE;", "", 2),
+        ("int never;", "-Werror", 2),
+        ("int never; switch (all[0]) { case 1: old(); /* fall through */ default: break; }", "-Wextra", 2),
+        ("int never;", "-Wno-such-thing", 2),
+    ];
+    for (body, flags, compiles) in cases {
+        project.write("src/h.cpp", format!("#include <lib.h>\nvoid f(std::vector<int> all) {{\n{body}\n}}\n"));
+        let call = format!("g++ -Wall {flags} -Isite-packages/lib -c src/h.cpp");
+        let plain = sh(&project, &call);
+        let stats = counted(&project, &format!("cudabuild {call} 2>miss || true"));
+        let hit = sh(&project, &format!("cudabuild {call}"));
+        assert_eq!([&project.text("miss"), &hit.stderr], [&plain.stderr; 2], "{body}");
+        assert_eq!((hit.code, &stats["run_by_kind"]["compile"]), (plain.code, &compiles.into()), "{body}");
+        assert!(plain.stderr.contains("h.cpp:3:"), "{body}");
+    }
+}
+
+#[test]
 fn nvccs_warnings_stay_when_only_a_librarys_template_uses_the_code() {
     let library = "template <class T> void run(T a) { visit(a); }\ntemplate <class T> void go(T a) { a.go(); }\n\
         template <class T> void call(T a) { a(); }\ntemplate <class T> int value() { return T::value; }\n\
@@ -262,7 +290,7 @@ fn random_programs_do_what_they_do_whole() {
         };
         let whole = build("");
         if whole.code == Some(0) {
-            let trimmed = build("cudabuild").ok().says(&["source.ii"]);
+            let trimmed = build("cudabuild").ok().says(&["c++-cpp-output"]);
             assert!(
                 trimmed.stdout == whole.stdout && !trimmed.stderr.contains("Untrimmed"),
                 "seed {seed}: {}",

@@ -72,6 +72,7 @@ pub static GCC: Dialect = Dialect {
         "-fomit-frame-pointer" "-funroll-loops" "-fopenmp-" "-ftree-vectorize" "-fstrict-": Rest, SELF_CONTAINED;
         "-fstack-clash-protection" "-fcf-protection" "-fmessage-length=": Rest, SELF_CONTAINED;
         "-fpermissive" "-fno-eliminate-unused-" "-fno-toplevel-reorder": Rest, SELF_CONTAINED | WHOLE_HEADERS;
+        "-fno-working-directory": Nothing, SELF_CONTAINED | WHOLE_HEADERS;
         "-ffile-prefix-map=" "-fdebug-prefix-map=" "-fmacro-prefix-map=": Rest, SELF_CONTAINED | TEXT;
         "-frandom-seed=": Rest, TEXT;
         "-finput-charset=": Rest;

@@ -40,7 +40,7 @@ pub use stub::true_stub;
 pub use time::{TIME_MACROS, holds_time};
 pub use tokens::{Kind as TokenKind, line_length, mentions, source_tokens, tokens};
 pub use trim::{
-    EMPTIED, EMPTIED_MARK, LAYOUT_WARNINGS, NO_LAUNCH, Side, TRIMMER, is_python_package, is_pythons,
+    EMPTIED, EMPTIED_MARK, LAYOUT_WARNINGS, NO_LAUNCH, Side, TRIMMER, hold_for_source, is_python_package, is_pythons,
     may_warn_of_layout, trim,
 };
 pub use unshown::Unshown;

@@ -22,6 +22,7 @@ mod syntax;
 mod traces;
 mod users;
 mod variables;
+mod warnings;
 mod word;
 mod write;
 
@@ -36,12 +37,13 @@ use self::code::Code;
 pub use self::layout::LAYOUT_WARNINGS;
 use self::mentions::Lookup;
 use self::outline::Outline;
+pub use self::warnings::hold_for_source;
 use self::write::Cut;
 use super::tokens::unquoted;
 use super::whole::{InParts, require};
 
 /// Raise this when the same text would be trimmed otherwise.
-pub const TRIMMER: &str = "trimmer 2";
+pub const TRIMMER: &str = "trimmer 3";
 /// Preprocessing may change what these give.
 const POSITIONS: [&str; 4] = ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "__builtin_source_location"];
 

@@ -237,10 +237,9 @@ proptest::proptest! {
         own in proptest::collection::vec(proptest::sample::select([&PIECES[..40], &WITHIN_A_LINE].concat()), 0..6),
     ) {
         let (library, own) = (library.join(" "), own.join(" "));
-        for why in [Side::Gcc, Side::Host, Side::Device].iter().filter_map(|side| trimmed(*side, &library, &own).err()) {
-            assert!(!why.0.contains("read back"));
-        }
-        if let Ok(trimmed) = trimmed(Side::Gcc, &library, &own) {
+        let all = [Side::Gcc, Side::Host, Side::Device].map(|side| trimmed(side, &library, &own));
+        assert!(!all.iter().any(|one| one.as_ref().is_err_and(|why| why.0 == write::MISWRITTEN)));
+        if let [Ok(trimmed), ..] = all {
             let (whole, kept) = (placed(&text(&library, &own)), placed(&trimmed));
             let mut rest = whole.iter();
             assert!(trimmed.contains("_Tp") || kept.iter().all(|token| rest.any(|one| one == token)), "{trimmed}");

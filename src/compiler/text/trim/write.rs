@@ -8,7 +8,7 @@ use super::code::{Code, Marker, Owner};
 use super::pragmas::Pragma;
 use crate::compiler::text::whole::{InParts, require};
 
-const MISWRITTEN: &str = "its trimmed text does not read back";
+pub(super) const MISWRITTEN: &str = "its trimmed text does not read back";
 /// Up to so many blank lines are shorter than a marker.
 const LONGEST_GAP: u32 = 8;
 /// Further right, a token is not worth a new line to get its column back.

@@ -1,0 +1,147 @@
+//! Whether gcc's warnings for a trimmed text are those that it gives for the source.
+//!
+//! gcc quotes a line from the file that the markers name. So the two agree if the preprocessor moved no token on any line
+//! that a message shows, and the warning is of a kind that looks at nothing but tokens.
+
+use std::collections::BTreeMap;
+
+use crate::compiler::text::markers::marker;
+use crate::compiler::text::tokens::{Kind, Token, source_tokens, tokens};
+
+/// Others may depend on comments, on macros elsewhere, or on what is inlined.
+const PLAIN_WARNINGS: [&str; 16] = [
+    "conversion",
+    "deprecated-declarations",
+    "float-conversion",
+    "missing-field-initializers",
+    "narrowing",
+    "reorder",
+    "return-type",
+    "shadow",
+    "sign-compare",
+    "sign-conversion",
+    "unused-but-set-parameter",
+    "unused-but-set-variable",
+    "unused-function",
+    "unused-local-typedefs",
+    "unused-parameter",
+    "unused-variable",
+];
+
+/// By file and line, each token with its column.
+type Lines<'a> = BTreeMap<(&'a [u8], u32), Vec<(usize, &'a [u8])>>;
+
+/// Splits `FILE:LINE:COLUMN:REST`.
+fn position(message: &str) -> Option<(&str, u32, &str)> {
+    message.match_indices(':').find_map(|(at, _)| {
+        let mut parts = message[at + 1..].splitn(3, ':');
+        let (line, _): (u32, u32) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        Some((&message[..at], line, parts.next()?))
+    })
+}
+
+fn is_plain(said: &str) -> bool {
+    let warning = said.strip_suffix(']').and_then(|said| said.rsplit_once(" [-W"));
+    said.starts_with(" note: ") || said.starts_with("   ") || warning.is_some_and(|(_, w)| PLAIN_WARNINGS.contains(&w))
+}
+
+/// The lines that messages name or quote. `None` if any is not understood.
+fn shown(messages: &str) -> Option<Lines<'_>> {
+    let (mut lines, mut file) = (Lines::new(), "");
+    for message in messages.lines() {
+        let margin = message.split_once(" |").map_or(message, |(margin, _)| margin).trim_matches([' ', '+', '.']);
+        let line = match (margin.parse(), position(message)) {
+            _ if margin.is_empty() => continue,
+            (Ok(line), _) => line,
+            (_, Some((named, line, said))) if is_plain(said) => {
+                file = named;
+                line
+            }
+            // As "In function ...:" and "In file included from ...," do.
+            (_, None) if message.ends_with([':', ',']) => continue,
+            _ => return None,
+        };
+        lines.insert((file.as_bytes(), line), Vec::new());
+    }
+    Some(lines).filter(|lines| !lines.is_empty())
+}
+
+/// `all` are the tokens of `text`, which starts as `file`.
+fn fill<'a>(lines: &mut Lines<'a>, mut file: &'a [u8], text: &[u8], all: impl Iterator<Item = Token<'a>>) {
+    let (mut line, mut line_start, mut read) = (1_u32, 0, 0);
+    for token in all.filter(|token| token.kind != Kind::Comment) {
+        for end in memchr::memchr_iter(b'\n', &text[read..token.start]) {
+            (line, line_start) = (line.wrapping_add(1), read + end + 1);
+        }
+        read = token.start;
+        if let Some((next, [b'"', name @ .., b'"'])) = marker(token.text) {
+            (file, line) = (name, next.wrapping_sub(1));
+        } else if let Some(found) = lines.get_mut(&(file, line)) {
+            found.push((token.start - line_start, token.text));
+        }
+    }
+}
+
+/// `read` gives a file as it is written.
+pub fn hold_for_source(messages: &str, trimmed: &[u8], read: impl Fn(&str) -> Option<Vec<u8>>) -> bool {
+    let messages = anstream::adapter::strip_str(messages).to_string();
+    let Some(mut compiled) = shown(&messages) else { return false };
+    let mut files = BTreeMap::new();
+    for (file, _) in compiled.keys() {
+        files.entry(*file).or_insert_with(|| read(&String::from_utf8_lossy(file)));
+    }
+    let mut written = compiled.clone();
+    for (file, source) in &files {
+        let Some(source) = source else { return false };
+        fill(&mut written, file, source, source_tokens(source));
+    }
+    fill(&mut compiled, b"", trimmed, tokens(trimmed));
+    compiled == written
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNUSED: &str = "a.cc: In function 'f':\na.cc:2:6: warning: unused variable 'n' [-Wunused-variable]\n";
+
+    fn holds(messages: &str, source: &str, compiled: &str) -> bool {
+        let read = |file: &str| (file == "a.cc").then(|| format!("/* a\n*/{source}").into_bytes());
+        hold_for_source(messages, format!("# 2 \"a.cc\"\n  {compiled}").as_bytes(), read)
+    }
+
+    #[test]
+    fn each_token_of_a_shown_line_must_be_in_its_place() {
+        assert!(holds(UNUSED, "int n; // why\r\nint  m;", "int n;\nint m;"));
+        assert!(holds(&UNUSED.replace("a.cc:2:6:", "\x1b[01m\x1b[Ka.cc:2:6:\x1b[m\x1b[K"), "int n;", "int n;"));
+        for source in ["int  n;", "INT n;", "int n; NOTHING", "int /**/n;", "int \\\nn;", ""] {
+            assert!(!holds(UNUSED, source, "int n;"), "{source}");
+        }
+        let quoted = format!("{UNUSED}    2 | */int n =\n      |       ^\n......\n    3 | ONE;\n");
+        assert!(holds(&quoted, "int n =\n1;", "int n =\n1;") && !holds(&quoted, "int n =\nONE;", "int n =\n1;"));
+    }
+
+    #[test]
+    fn what_is_not_understood_does_not_hold() {
+        let others = [
+            "a.cc:2:6: warning: this statement may fall through [-Wimplicit-fallthrough=]",
+            "a.cc:2:6: warning: of no kind",
+            "b.cc:9:6: note: declared here",
+            "cc1plus: note: unrecognized command-line option '-Wno-x'",
+            "a.s:2: Warning: of the assembler",
+        ];
+        for other in others {
+            assert!(!holds(&format!("{UNUSED}{other}\n"), "int n;", "int n;"), "{other}");
+        }
+        assert!(!holds("a.cc: Assembler messages:\n", "int n;", "int n;"));
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::base::seeded())]
+
+        #[test]
+        fn a_line_holds_for_itself_alone(line in "(n|1|;| |\t|\"é\"|\\(){1,8}", more in "n|1|;") {
+            assert!(holds(UNUSED, &line, &line) && !holds(UNUSED, &format!("{line}{more}"), &line));
+        }
+    }
+}
