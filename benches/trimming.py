@@ -7,16 +7,19 @@ Needs nvcc and g++ on PATH, and a Python that has torch. See docs/performance.md
 import argparse
 import resource
 import shlex
+import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools import binary_to_time, run, spread
+from tools import REPOSITORY, binary_to_time, run, spread
 from workloads import add_one_after
 
+EXAMPLE = REPOSITORY / "examples/torch-wheels"
 HEAD = "#include <torch/extension.h>\n"
 KERNEL = """
 template <class T> __global__ void shift_all(T *values, float by, long count) {
@@ -106,6 +109,26 @@ def one_round(binary: Path, flags: list[str], others: list[str], with_five: bool
             yield "First build for five architectures, CPU", between - start, cpu_seconds() - between
 
 
+def round_with_manifest(binary: Path, packages: Path) -> Iterator[tuple[str, float, float]]:
+    """Gives each case with its seconds, and then those with whole headers. `packages` is a store that has them."""
+
+    def build(command: str, trims: str) -> tuple[float, float]:
+        with tempfile.TemporaryDirectory() as name:
+            folder, store = Path(shutil.copytree(EXAMPLE, f"{name}/project")), Path(name, "store/v1")
+            store.mkdir(parents=True)
+            for shelf in ("trees", "files"):
+                (store / shelf).symlink_to(packages / "v1" / shelf)
+            env = {"CUDABUILD_STORE": str(store.parent), "CUDABUILD_TRIM_HEADERS": trims}
+            first = run([binary, command, "--locked"], folder, env)
+            add_one_after(folder / "csrc/scale.cu", "values[at] *= ")
+            return first, run([binary, command, "--locked"], folder, env)
+
+    for command in ("realize", "wheel"):
+        trimmed, whole = build(command, "1"), build(command, "0")
+        yield f"`{command}`, first build", trimmed[0], whole[0]
+        yield f"`{command}`, after an edit to the kernel", trimmed[1], whole[1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, help="the cudabuild to time, if not a new release build")
@@ -113,14 +136,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--rounds-with-five", type=int, default=5, help="how many also build five architectures")
     parser.add_argument("--also", action="append", default=[], help="a compile to time too, with absolute paths")
+    parser.add_argument("--rounds-with-manifest", type=int, default=5, help="how many also build the example")
     options = parser.parse_args()
     includes = subprocess.run([options.python, "-c", ASK_TORCH], capture_output=True, text=True, check=True).stdout
     flags = [*includes.splitlines(), *shlex.split("-std=c++17 -O2 -DTORCH_EXTENSION_NAME=shift -c")]
     binary = binary_to_time(options.binary)
     times: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for number in range(options.rounds):
-        for case, ours, plain in one_round(binary, flags, options.also, number < options.rounds_with_five):
-            times[case].append((ours, plain))
+    with tempfile.TemporaryDirectory() as packages:
+        if options.rounds_with_manifest:
+            run([binary, "fetch", "--locked"], EXAMPLE, {"CUDABUILD_STORE": packages})
+        for number in range(options.rounds):
+            cases = list(one_round(binary, flags, options.also, number < options.rounds_with_five))
+            if number < options.rounds_with_manifest:
+                cases += round_with_manifest(binary, Path(packages))
+            print(f"Round {number + 1}:", *(f"{one[1]:.2f}/{one[2]:.2f}" for one in cases), file=sys.stderr)
+            for case, ours, plain in cases:
+                times[case].append((ours, plain))
     for case, rounds in times.items():
         ours, plain = (statistics.median(seconds) for seconds in zip(*rounds, strict=True))
         print(f"| {case} | {ours:.2f} | {plain:.2f} | {plain / ours:.2f} | {spread('plain', rounds)} |")

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::base::{Facts, Result, ui};
-use crate::compiler::text::{Outline, RunsWhole, may_warn_of_layout};
-use crate::exec::{Alias, Artifact, Engine, Label, Step, StepResult};
+use crate::base::{Digest, Facts, Result, ui};
+use crate::compiler::text::{Layout, Outline, RunsWhole, asks_for_line, read_layout};
+use crate::exec::{Alias, Engine, Label, Step, StepResult};
 use crate::plan::{CompileRequest, Trim, TrimmedCompile};
 use crate::schedule::Task;
 
@@ -76,15 +76,15 @@ impl CxxSource for CompileRequest {
     }
 }
 
-async fn may_lose_warning(
+async fn layout_of(
     task: &mut Task,
     engine: &Arc<Engine>,
     plan: &TrimmedCompile,
     source: &dyn CxxSource,
-) -> Result<bool> {
-    let Some(made) = source.preprocess(task, engine, plan.as_written()).await? else { return Ok(true) };
+) -> Result<Layout> {
+    let Some(made) = source.preprocess(task, engine, plan.as_written()).await? else { return Ok(Layout::UNKNOWN) };
     let (text, libraries) = (made.output(TrimmedCompile::TEXT)?, plan.trim.libraries.clone());
-    engine.with_bytes(task, &text, move |text| Ok(may_warn_of_layout(&text, &libraries))).await
+    engine.with_bytes(task, &text, move |text| Ok(read_layout(&text, &libraries))).await
 }
 
 /// `gcc` starts the compiler. It may word its messages differently for preprocessed text. This then gives `None`, and the
@@ -101,35 +101,45 @@ pub async fn compile_trimmed(
         note_whole(engine, &label, why);
         Ok(None)
     };
-    if plan.warns_of_layout && may_lose_warning(task, engine, plan, source).await? {
+    let mut layout = if plan.warns_of_layout { Some(layout_of(task, engine, plan, source).await?) } else { None };
+    if layout.is_some_and(|layout| layout.may_warn) {
         return whole("gcc may warn of its indentation or of a macro");
     }
     let Some(preprocessed) = source.preprocess(task, engine, &[]).await?.filter(|made| made.log.is_empty()) else {
         return whole("the preprocessor printed a message");
     };
     let Some(made) = trimmed(task, engine, &plan.trim, &label, (&preprocessed, path)).await? else { return Ok(None) };
-    let Some(mut result) = compile_text(task, engine, plan, gcc, source, made.output(path)?).await? else {
+    let text = made.output(path)?;
+    let asks = engine.with_bytes(task, &text, |text| Ok(asks_for_line(&text))).await?;
+    if asks && layout.is_none() {
+        layout = Some(layout_of(task, engine, plan, source).await?);
+    }
+    if asks && layout.is_some_and(|layout| layout.joins_lines) {
+        return whole("it asks for line numbers, and has a line that is continued");
+    }
+    let known_by =
+        if asks || plan.records_lines { text.file.digest } else { engine.with_bytes(task, &text, code).await? };
+    let Some(mut result) = compile_text(task, engine, plan, source, plan.compile(gcc, text), known_by).await? else {
         return whole("gcc's messages for the trimmed text may not be those for the source");
     };
     result.trace.absorb(&made.trace);
     Ok(Some(result))
 }
 
+/// The first line names the source, which the object does too.
+fn code(text: Vec<u8>) -> Result<Digest> {
+    let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    Ok(Facts::default().add(String::from_utf8_lossy(first), Outline::of(&text).code).key())
+}
+
 async fn compile_text(
     task: &mut Task,
     engine: &Arc<Engine>,
     plan: &TrimmedCompile,
-    gcc: Step,
     source: &dyn CxxSource,
-    text: Artifact,
+    step: Step,
+    known_by: Digest,
 ) -> Result<Option<StepResult>> {
-    let step = plan.compile(gcc, text.clone());
-    // The first line names the source, which the object does too.
-    let code = |text: Vec<u8>| {
-        let first = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
-        Ok(Facts::default().add(String::from_utf8_lossy(first), Outline::of(&text).code).key())
-    };
-    let known_by = if plan.records_lines { text.file.digest } else { engine.with_bytes(task, &text, code).await? };
     let alias = Alias::new(&step, TrimmedCompile::TEXT, "its code", known_by)?;
     if let Some(result) = engine.recall(&alias, &step).await? {
         engine.history.note_reuse(&step.label, "the trimmed code is unchanged");

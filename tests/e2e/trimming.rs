@@ -237,6 +237,32 @@ fn a_warning_on_a_line_that_preprocessing_leaves_alone_costs_no_second_compile()
 }
 
 #[test]
+fn code_that_asks_where_it_stands_is_told_the_same() {
+    let mut project = machine();
+    project.set("CUDABUILD_VERBOSE", "1");
+    let library = "#include <cstdio>\n#include <source_location>\n#define ALL(...) __VA_ARGS__\n#define LOG() \\\n  at(\"\")\n\
+        inline void at(const char *, int line = __builtin_LINE(), const char *file = __builtin_FILE()) {\n\
+        printf(\"%s:%d \", file, line); }\nstruct Unused {\n};\ninline void within() { at(\"\"); }\n";
+    project.write("site-packages/lib/lib.h", library);
+    let cases = [
+        ("at(\"\"); within();", true),
+        ("\nat(\"\"); within();", true),
+        ("at\n(\n\"\"\n)\n; at(/*\n*/\"\"); at(R\"(\n)\"); LOG(\n); at( \\\n\"\");", true),
+        ("ALL(\nat(\"\");\nLOG();\n)at(\"\");\n#line 70 \"other\"\nat(\"\");", true),
+        ("at(\"a\\\nb\");", false),
+        ("at(\"a\\\r\nb\");", false),
+        ("at(\\\n\"\");", false),
+        ("printf(  \"%d\", std::source_location::current().column());", false),
+    ];
+    for (body, is_trimmed) in cases {
+        project.write("src/h.cpp", format!("#include <lib.h>\nint main() {{\n{body}\n}}\n"));
+        let call = "g++ -std=c++20 -fmacro-prefix-map=src=moved -Isite-packages/lib -c src/h.cpp; g++ h.o; ./a.out";
+        let [plain, ours] = ["", "cudabuild"].map(|launcher| sh(&project, &format!("{launcher} {call}")).ok());
+        assert_eq!((ours.stdout, !ours.stderr.contains("Untrimmed")), (plain.stdout, is_trimmed), "{body}");
+    }
+}
+
+#[test]
 fn nvccs_warnings_stay_when_only_a_librarys_template_uses_the_code() {
     let library = "template <class T> void run(T a) { visit(a); }\ntemplate <class T> void go(T a) { a.go(); }\n\
         template <class T> void call(T a) { a(); }\ntemplate <class T> int value() { return T::value; }\n\

@@ -40,8 +40,8 @@ pub use stub::true_stub;
 pub use time::{TIME_MACROS, holds_time};
 pub use tokens::{Kind as TokenKind, line_length, mentions, source_tokens, tokens};
 pub use trim::{
-    EMPTIED, EMPTIED_MARK, LAYOUT_WARNINGS, NO_LAUNCH, Side, TRIMMER, hold_for_source, is_python_package, is_pythons,
-    may_warn_of_layout, trim,
+    EMPTIED, EMPTIED_MARK, LAYOUT_WARNINGS, Layout, NO_LAUNCH, Side, TRIMMER, asks_for_line, hold_for_source,
+    is_python_package, is_pythons, read_layout, trim,
 };
 pub use unshown::Unshown;
 pub use whole::{InParts, RunsWhole};

@@ -13,7 +13,7 @@ const CALLED: &str = "begin end get";
 /// The members of `tuple_size`, `tuple_element`, the comparison categories, and a message of `static_assert`.
 const MEMBERS: &str = "value type less equal equivalent greater unordered __impl size data";
 const IN_STD: &str = "tuple_size tuple_element initializer_list type_info bad_alloc bad_array_new_length bad_cast bad_typeid \
-    nothrow_t align_val_t destroying_delete_t strong_ordering weak_ordering partial_ordering source_location byte terminate \
+    nothrow_t align_val_t destroying_delete_t strong_ordering weak_ordering partial_ordering byte terminate \
     size_t ptrdiff_t nullptr_t";
 const FOR_COROUTINES: &str = "coroutine_traits coroutine_handle promise_type get_return_object initial_suspend final_suspend \
     unhandled_exception return_void return_value yield_value await_transform await_ready await_suspend await_resume \

@@ -1,5 +1,4 @@
-//! The warnings that gcc gives only for a source, and not for its preprocessed text: `-Wmisleading-indentation` and
-//! `-Wmultistatement-macros`. Both are about a statement that follows a guard with no braces.
+//! What preprocessing loses of the way in which the project's code is written.
 
 use rustc_hash::FxHashMap;
 
@@ -13,6 +12,19 @@ use crate::compiler::text::whole::InParts;
 pub const LAYOUT_WARNINGS: [&str; 3] = ["all", "misleading-indentation", "multistatement-macros"];
 /// How deep guards, and macros, may nest.
 const DEEPEST: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Only for the source does gcc give `-Wmisleading-indentation` and `-Wmultistatement-macros`. Both are about a statement
+    /// that follows a guard with no braces.
+    pub may_warn: bool,
+    /// After a `\` at a line's end, the preprocessor goes to the next line only once it meets white space.
+    pub joins_lines: bool,
+}
+
+impl Layout {
+    pub const UNKNOWN: Self = Self { may_warn: true, joins_lines: true };
+}
 
 /// What follows each macro's name, in each of its definitions.
 type Macros<'a> = FxHashMap<&'a [u8], Vec<&'a [u8]>>;
@@ -103,7 +115,13 @@ pub fn is_asked_for(code: &Code) -> bool {
     code.directives.iter().any(|directive| asks(&code.text[directive.bytes.clone()]))
 }
 
-pub fn may_warn(text: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<bool> {
+fn joins_lines(own: &[u8]) -> bool {
+    let is_tight = |token: &Token| !own[..token.start].ends_with(b" ");
+    let is_continued = |token: &Token| token.text.windows(2).any(|pair| matches!(pair, b"\\\n" | b"\\\r"));
+    tokens(own).any(|token| token.is("\\") && is_tight(&token) || token.kind == Kind::Literal && is_continued(&token))
+}
+
+pub fn read(text: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<Layout> {
     let (mut own, mut macros, mut owners, mut read) = (Vec::new(), Macros::default(), Owners::default(), 0);
     let mut own_macros = Vec::new();
     for token in tokens(text) {
@@ -128,12 +146,13 @@ pub fn may_warn(text: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<bool
         }
         read = token.end();
     }
+    let joins_lines = joins_lines(&own);
     // Each has been joined into one line, so any statement after its guard counts.
     for definition in
         own_macros.into_iter().filter(|one| tokens(one).any(|word| word.is_any(&["if", "else", "for", "while"])))
     {
         own.extend(b"\n{".iter().chain(definition).map(|byte| if *byte == b'#' { b' ' } else { *byte }).chain(*b"}"));
     }
-    let code = Code::read(&own, |_| false)?;
-    Ok(code.all().any(|guard| misleads(&code, &macros, guard)))
+    let may_warn = |code: Code| code.all().any(|guard| misleads(&code, &macros, guard));
+    Ok(Layout { may_warn: Code::read(&own, |_| false).map_or(true, may_warn), joins_lines })
 }

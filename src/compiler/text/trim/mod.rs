@@ -34,7 +34,7 @@ pub use self::bodies::{EMPTIED, EMPTIED_MARK, NO_LAUNCH};
 use self::choice::Choice;
 pub use self::choice::Side;
 use self::code::Code;
-pub use self::layout::LAYOUT_WARNINGS;
+pub use self::layout::{LAYOUT_WARNINGS, Layout};
 use self::mentions::Lookup;
 use self::outline::Outline;
 pub use self::warnings::hold_for_source;
@@ -45,7 +45,7 @@ use super::whole::{InParts, require};
 /// Raise this when the same text would be trimmed otherwise.
 pub const TRIMMER: &str = "trimmer 3";
 /// Preprocessing may change what these give.
-const POSITIONS: [&str; 4] = ["__builtin_LINE", "__builtin_COLUMN", "__builtin_FILE", "__builtin_source_location"];
+const COLUMNS: [&str; 2] = ["__builtin_COLUMN", "__builtin_source_location"];
 
 fn holds_any(text: &[u8], parts: &[&str]) -> bool {
     parts.iter().any(|part| memmem::find(text, part.as_bytes()).is_some())
@@ -86,13 +86,18 @@ pub fn trim(text: &[u8], side: Side, libraries: &[String]) -> InParts<Vec<u8>> {
     require(side != Side::Gcc || !layout::is_asked_for(&code), "a pragma may ask for a warning about its layout")?;
     let outline = Outline::of(&code)?;
     let trimmed = write::write(&code, &cuts(&outline, &Choice::of(&Lookup::new(&outline), side)), side)?;
-    require(side != Side::Gcc || !holds_any(&trimmed, &POSITIONS), "it asks for a position in the source")?;
+    require(side != Side::Gcc || !holds_any(&trimmed, &COLUMNS), "it asks for a column of the source")?;
     Ok(trimmed)
 }
 
-/// Whether gcc may warn of the project's indentation or macros. `text` is what `-E -fdirectives-only` makes of the source.
-pub fn may_warn_of_layout(text: &[u8], libraries: &[String]) -> bool {
-    layout::may_warn(text, |path| is_in(libraries, path)).unwrap_or(true)
+/// Whether a trimmed text's code may depend on its line markers.
+pub fn asks_for_line(text: &[u8]) -> bool {
+    holds_any(text, &["__builtin_LINE", "__builtin_FILE"])
+}
+
+/// `text` is what `-E -fdirectives-only` makes of the source.
+pub fn read_layout(text: &[u8], libraries: &[String]) -> Layout {
+    layout::read(text, |path| is_in(libraries, path)).unwrap_or(Layout::UNKNOWN)
 }
 
 /// Joins those that touch.

@@ -139,7 +139,7 @@ fn a_system_macro_in_the_projects_code_is_the_projects_and_joins_no_token() {
 fn layout_that_gcc_may_warn_of_needs_the_source() {
     let macros = "#define ONE(a) do { a; a; } while (0)\n#define TWO(a) a; a\n#define INNER TWO(1)\n#define SELF SELF";
     let is_trimmed = |body: &str| {
-        !may_warn_of_layout(text(macros, &format!("void f() {{\n  {body}\n}}")).as_bytes(), &["lib".to_owned()])
+        !read_layout(text(macros, &format!("void f() {{\n  {body}\n}}")).as_bytes(), &["lib".to_owned()]).may_warn
     };
     for body in [
         "if (a) ONE(b); // c;\n  TWO(c);",
