@@ -2,6 +2,7 @@
 
 mod cicc;
 mod cudafe;
+mod cxx;
 mod dry_run;
 mod host;
 mod kernels;
@@ -18,9 +19,9 @@ mod site;
 mod spread;
 mod trim;
 
+pub use cxx::{CxxSource, compile_trimmed};
 pub use log::{diagnostics, merge_logs};
 pub use object::ObjectResult;
 pub use preview::{KnownStep, known_steps};
 pub use service::{Served, Service};
 pub use site::{Compiled, Site};
-pub use trim::{CxxSource, compile_trimmed};

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cxx::compile_trimmed;
 use super::dry_run::DryRuns;
 use super::locked::{KERNELS, Locked, object_query};
 use super::object::ObjectResult;
 use super::run::run_phases;
 use super::site::Site;
-use super::trim::compile_trimmed;
 use crate::base::Result;
 use crate::compiler::PhaseKind;
 use crate::compiler::nvcc::Names;

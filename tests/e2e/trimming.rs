@@ -212,6 +212,9 @@ fn gccs_messages_are_those_for_the_source() {
 fn a_warning_on_a_line_that_preprocessing_leaves_alone_costs_no_second_compile() {
     let project = machine();
     project.write("site-packages/lib/lib.h", "#include <vector>\n[[deprecated]] int old();\n#define ONE 1\n");
+    let quiet =
+        "#ifdef BY_OPERATOR\n_Pragma(\"GCC system_header\")\n#else\n#pragma GCC system_header\n#endif\nint other;\n";
+    project.write("src/quiet.h", quiet);
     let cases = [
         ("int never; // why", "", 1),
         ("int never; // why not", "", 1),
@@ -221,6 +224,9 @@ fn a_warning_on_a_line_that_preprocessing_leaves_alone_costs_no_second_compile()
         ("int  never;", "", 2),
         ("int never = ONE;", "", 2),
         ("int never;", "-Werror", 2),
+        ("int SELF;", "-DSELF=SELF", 2),
+        ("int never;\n#include \"quiet.h\"", "", 2),
+        ("int never;\n#include \"quiet.h\"", "-DBY_OPERATOR", 2),
         ("int never; switch (all[0]) { case 1: old(); /* fall through */ default: break; }", "-Wextra", 2),
         ("int never;", "-Wno-such-thing", 2),
     ];
@@ -234,6 +240,17 @@ fn a_warning_on_a_line_that_preprocessing_leaves_alone_costs_no_second_compile()
         assert_eq!((hit.code, &stats["run_by_kind"]["compile"]), (plain.code, &compiles.into()), "{body}");
         assert!(plain.stderr.contains("h.cpp:3:"), "{body}");
     }
+}
+
+#[test]
+fn code_that_moves_to_a_header_gets_a_headers_warnings() {
+    let (project, code) = (machine(), "namespace { struct A {}; }\nstruct B { A a; };\n");
+    let call = "CUDABUILD_TRIM_HEADERS=always cudabuild g++ -Werror -c h.cpp";
+    project.write("h.cpp", code);
+    assert_eq!(counted(&project, call)["run_by_kind"]["trim"], 1);
+    project.write("h.h", code);
+    project.write("h.cpp", "#include \"h.h\"\n");
+    sh(&project, call).fails(1, &["subobject-linkage"]);
 }
 
 #[test]

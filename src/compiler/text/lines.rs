@@ -118,6 +118,15 @@ fn flat_text(text: &[u8], lines: &[CodeLine]) -> Vec<u8> {
     flat
 }
 
+/// Of a C++ source's text, less its positions. The object names the source, and gcc warns of some things only there, or only
+/// in a header.
+pub fn code_of_source(text: &[u8]) -> Digest {
+    let (lines, first) = (code_lines(text), &text[..line_length(text)]);
+    let source = marker(first).map(|(_, file)| file);
+    let is_in_source = Vec::from_iter(lines.iter().map(|line| u8::from(Some(line.origin.0) == source)));
+    Facts::default().words("", [first, &is_in_source, &flat_text(text, &lines)]).key()
+}
+
 fn without_directories(text: &[u8]) -> Vec<u8> {
     let is_in_path = |byte: &&u8| byte.is_ascii_alphanumeric() || b"/._-+@ ".contains(byte) || !byte.is_ascii();
     let (mut kept, mut at) = (Vec::with_capacity(text.len()), 0);

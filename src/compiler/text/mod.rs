@@ -33,7 +33,7 @@ pub use fatbin::FatbinSource;
 pub use guards::{Choice, Known, OWN_NAMES, Treatment};
 pub use host::{HostText, finish_assembly};
 pub use kernels::Trimmed;
-pub use lines::Outline;
+pub use lines::{Outline, code_of_source};
 pub use moves::LineMoves;
 pub use names::with_module_id;
 pub use stub::true_stub;

@@ -10,7 +10,7 @@ use super::{InstalledGcc, OBJECT};
 use crate::base::{Result, blocking, guard};
 use crate::compile::{CxxSource, compile_trimmed};
 use crate::compiler::gcc::GccCall;
-use crate::compiler::text::{hold_for_source, is_python_package};
+use crate::compiler::text::is_python_package;
 use crate::compiler::{Language, PhaseKind};
 use crate::exec::{Artifact, Engine, Step, StepResult};
 use crate::launcher::job::Job;
@@ -55,8 +55,10 @@ impl InstalledGcc {
 #[async_trait]
 impl CxxSource for InstalledGcc {
     async fn preprocess(&self, task: &mut Task, engine: &Arc<Engine>, more: &[&str]) -> Result<Option<StepResult>> {
+        // Other flags may change which headers it opens.
+        let listing = if more.is_empty() { self.listing_flags() } else { Vec::new() };
         let more = more.iter().chain(&["-E"]).map(|flag| flag.to_string()).collect();
-        let arguments = [self.call.flags.args.words(), self.listing_flags(), more].concat();
+        let arguments = [self.call.flags.args.words(), listing, more].concat();
         let Output { status, stdout, stderr } = self.gcc(task, PhaseKind::Preprocess, arguments).await?;
         let (store, log) = (engine.store.clone(), String::from_utf8_lossy(&stderr).into_owned());
         let outputs = [(TrimmedCompile::TEXT.to_owned(), blocking(move || Artifact::written(&store, &stdout)).await?)];
@@ -78,11 +80,6 @@ impl CxxSource for InstalledGcc {
         let Some(log) = String::from_utf8(stderr).ok().filter(|_| status.success() && stdout.is_empty()) else {
             return Ok(None);
         };
-        let messages = log.clone();
-        let hold = move |text: Vec<u8>| Ok(hold_for_source(&messages, &text, |path| std::fs::read(path).ok()));
-        if !log.is_empty() && !engine.with_bytes(task, &text, hold).await? {
-            return Ok(None);
-        }
         let outputs = [(TrimmedCompile::OBJECT.to_owned(), self.own_files.take_object(&engine.store)?)].into();
         Ok(Some(StepResult { outputs, log, ..StepResult::default() }.resting_on(&step.inherited())))
     }

@@ -7,7 +7,7 @@ use super::live::Live;
 use super::mentions::Lookup;
 use super::says::Says;
 use super::traces::{has_own_symbol, is_device_template, shows_its_need};
-use super::users::{is_missed, templates_matter};
+use super::users::{is_missed, is_projects_template, templates_matter};
 
 /// Who reads a text.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +49,8 @@ impl Choice {
         let (outline, declarations) = (lookup.outline, &lookup.outline.declarations);
         // A kernel that only unused code instantiates is never launched. It stays so that the PTX is the same.
         let named = leads_to(lookup, Ways::ByName, |id| is_device_template(&declarations[id]));
-        let spares_warning = leads_to(lookup, Ways::Directly, |id| is_missed(&declarations[id]));
+        let may_warn = |id: usize| is_missed(&declarations[id]) || is_projects_template(&declarations[id]);
+        let spares_warning = leads_to(lookup, Ways::Directly, may_warn);
         let registering = leads_to(lookup, Ways::All, |id| registers(outline, &declarations[id]));
         let on_host = |id: usize| {
             let one = &declarations[id];

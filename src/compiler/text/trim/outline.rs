@@ -16,6 +16,7 @@ use crate::compiler::text::whole::{InParts, require};
 /// How deep namespaces and classes may nest.
 const DEEPEST: usize = 64;
 const ODD_NAMESPACE: &str = "a namespace is not understood";
+const INNER_SETTING: &str = "a library has a pragma such as `pack` within a declaration";
 
 /// Where a declaration stands.
 #[derive(Clone, Copy, Default)]
@@ -89,6 +90,8 @@ impl<'a> Outline<'a> {
                     if around.iter().any(|one| pins(one.pragma, one.before)) {
                         declaration.stays = Stays::Always;
                     }
+                    let has_setting = around.iter().any(|one| one.pragma == Pragma::Setting && one.before > at);
+                    require(declaration.owner == Owner::Project || !has_setting, INNER_SETTING)?;
                     after_last = declaration.tokens.end;
                     at = after_last;
                     continue;

@@ -7,6 +7,8 @@ use crate::compiler::text::whole::InParts;
 pub enum Pragma {
     /// It stays, whatever goes around it.
     ForRegion,
+    /// The same, and it changes the code. Within a declaration, it may take effect later, for a while or never.
+    Setting,
     /// It goes with the statement or the declaration that follows it.
     ForNext,
     /// It says something of the declarations that it names, or of the next.
@@ -14,7 +16,7 @@ pub enum Pragma {
 }
 
 /// The first row that starts a pragma counts.
-const KINDS: [(Option<Pragma>, &[&str]); 4] = [
+const KINDS: [(Option<Pragma>, &[&str]); 6] = [
     (None, &["omp declare target", "omp begin", "omp end", "omp requires", "omp allocate", "omp assumes"]),
     (Some(Pragma::Pinning), &["omp declare", "omp threadprivate", "weak", "redefine_extname", "nv_abi"]),
     (
@@ -33,19 +35,13 @@ const KINDS: [(Option<Pragma>, &[&str]); 4] = [
             "enable_smem_spilling",
         ],
     ),
+    (Some(Pragma::Setting), &["GCC visibility", "GCC target", "GCC optimize", "pack", "STDC", "push", "pop"]),
+    (Some(Pragma::Setting), &["GCC push_options", "GCC pop_options", "GCC reset_options"]),
     (
         Some(Pragma::ForRegion),
         &[
             "GCC diagnostic",
-            "GCC visibility",
             "GCC system_header",
-            "GCC push_options",
-            "GCC pop_options",
-            "GCC reset_options",
-            "GCC target",
-            "GCC optimize",
-            "pack",
-            "STDC",
             "once",
             "message",
             "warning",
@@ -53,8 +49,6 @@ const KINDS: [(Option<Pragma>, &[&str]); 4] = [
             "endregion",
             "mark",
             "comment",
-            "push",
-            "pop",
             "clang diagnostic",
             "nv_diagnostic",
             "nv_diag_suppress",

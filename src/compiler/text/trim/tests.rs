@@ -118,9 +118,29 @@ fn a_template_keeps_its_body_for_the_device_only_if_it_could_use_what_gets_warni
 
 #[test]
 fn a_pragma_goes_only_with_what_it_applies_to() {
-    let library =
-        "#pragma nv_exec_check_disable\ninline void f() {\n#pragma pack(1)\n#pragma unroll\nfor (;;);\n}\nint g();";
+    let library = "#pragma nv_exec_check_disable\ninline void f() {\n#pragma GCC diagnostic pop\n#pragma unroll\nfor (;;);\n}\nint g();";
     assert_eq!(trimmed(Side::Gcc, library, "int x = g();").unwrap().matches("#pragma").count(), 1);
+}
+
+#[test]
+fn a_setting_within_a_librarys_declaration_keeps_the_text_whole() {
+    for pragma in ["pack(1)", "GCC visibility push(hidden)", "STDC FP_CONTRACT OFF"] {
+        let with = |code: &str| code.replace('@', &format!("\n#pragma {pragma}\n"));
+        for code in ["struct S { int f() { @ } };", "template <class> struct S { @ };", "DEVICE void f() { @ }"] {
+            assert!(trimmed(Side::Host, &with(code), "").is_err() && trimmed(Side::Host, "", &with(code)).is_ok());
+        }
+        assert!(trimmed(Side::Gcc, &with("@ struct S {}; namespace n { @ int f(); @ }"), "").is_ok());
+    }
+}
+
+#[test]
+fn what_names_a_template_of_the_projects_stays_for_its_warnings() {
+    let own = "template <class T> int own(T) { int never; }\n# 1 \"lib/b.h\" 1\n\
+        inline int kept() { return own(1L); } inline int gone();\n# 3 \"k.cu\" 2";
+    for side in [Side::Gcc, Side::Host, Side::Device] {
+        let trimmed = trimmed(side, "", own).unwrap();
+        assert!(trimmed.contains("own(1L)") && !trimmed.contains("gone"), "{trimmed}");
+    }
 }
 
 #[test]

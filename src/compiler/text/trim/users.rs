@@ -28,6 +28,12 @@ pub fn is_missed(declaration: &Declaration) -> bool {
         && !declaration.is_templated
 }
 
+/// Whether its warnings depend on what instantiates it.
+pub fn is_projects_template(declaration: &Declaration) -> bool {
+    let Declaration { owner, is_templated, class, .. } = *declaration;
+    owner == Owner::Project && is_templated && class.is_none() && declaration.needs_all.is_empty()
+}
+
 /// By word, how the bodies of libraries' templates use a name.
 struct Uses {
     is_spelt: Vec<bool>,

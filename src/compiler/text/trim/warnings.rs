@@ -5,11 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::compiler::text::markers::marker;
-use crate::compiler::text::tokens::{Kind, Token, source_tokens, tokens};
+use memchr::memmem;
+use rustc_hash::FxHashSet;
 
-/// Others may depend on comments, on macros elsewhere, or on what is inlined.
-const PLAIN_WARNINGS: [&str; 16] = [
+use crate::compiler::text::markers::{marker, marker_flags};
+use crate::compiler::text::tokens::{Kind, mentions, tokens};
+
+/// Others may depend on comments, on macros elsewhere, on what is inlined, or on a use by a library's code that has gone.
+const PLAIN_WARNINGS: [&str; 15] = [
     "conversion",
     "deprecated-declarations",
     "float-conversion",
@@ -22,14 +25,13 @@ const PLAIN_WARNINGS: [&str; 16] = [
     "sign-conversion",
     "unused-but-set-parameter",
     "unused-but-set-variable",
-    "unused-function",
     "unused-local-typedefs",
     "unused-parameter",
     "unused-variable",
 ];
 
-/// By file and line, each token with its column.
-type Lines<'a> = BTreeMap<(&'a [u8], u32), Vec<(usize, &'a [u8])>>;
+/// By file and line, each token with its column, and whether it is the system's.
+type Lines<'a> = BTreeMap<(&'a [u8], u32), Vec<(&'a [u8], usize, bool)>>;
 
 /// Splits `FILE:LINE:COLUMN:REST`.
 fn position(message: &str) -> Option<(&str, u32, &str)> {
@@ -42,7 +44,8 @@ fn position(message: &str) -> Option<(&str, u32, &str)> {
 
 fn is_plain(said: &str) -> bool {
     let warning = said.strip_suffix(']').and_then(|said| said.rsplit_once(" [-W"));
-    said.starts_with(" note: ") || said.starts_with("   ") || warning.is_some_and(|(_, w)| PLAIN_WARNINGS.contains(&w))
+    let is_listed = warning.is_some_and(|(_, name)| PLAIN_WARNINGS.contains(&name));
+    said.starts_with(" note: ") || said.starts_with("   ") || is_listed && !said.contains(" defined but not used ")
 }
 
 /// The lines that messages name or quote. `None` if any is not understood.
@@ -63,40 +66,40 @@ fn shown(messages: &str) -> Option<Lines<'_>> {
         };
         lines.insert((file.as_bytes(), line), Vec::new());
     }
-    Some(lines).filter(|lines| !lines.is_empty())
+    Some(lines)
 }
 
-/// `all` are the tokens of `text`, which starts as `file`.
-fn fill<'a>(lines: &mut Lines<'a>, mut file: &'a [u8], text: &[u8], all: impl Iterator<Item = Token<'a>>) {
-    let (mut line, mut line_start, mut read) = (1_u32, 0, 0);
-    for token in all.filter(|token| token.kind != Kind::Comment) {
+fn fill<'a>(mut lines: Lines<'a>, text: &'a [u8]) -> Lines<'a> {
+    let (mut file, mut is_system, mut line, mut line_start, mut read) = (&b""[..], false, 1_u32, 0, 0);
+    for token in tokens(text).filter(|token| token.kind != Kind::Comment) {
         for end in memchr::memchr_iter(b'\n', &text[read..token.start]) {
             (line, line_start) = (line.wrapping_add(1), read + end + 1);
         }
         read = token.start;
-        if let Some((next, [b'"', name @ .., b'"'])) = marker(token.text) {
-            (file, line) = (name, next.wrapping_sub(1));
+        if let Some(((next, [b'"', name @ .., b'"']), flags)) = marker(token.text).zip(marker_flags(token.text)) {
+            (file, is_system, line) = (name, flags.contains(&b'3'), next.wrapping_sub(1));
         } else if let Some(found) = lines.get_mut(&(file, line)) {
-            found.push((token.start - line_start, token.text));
+            found.push((token.text, token.start - line_start, is_system));
         }
     }
+    lines
 }
 
-/// `read` gives a file as it is written.
-pub fn hold_for_source(messages: &str, trimmed: &[u8], read: impl Fn(&str) -> Option<Vec<u8>>) -> bool {
+/// `written` is what `-E -fdirectives-only` makes of the source.
+pub fn hold_for_source(messages: &str, trimmed: &[u8], written: &[u8]) -> bool {
     let messages = anstream::adapter::strip_str(messages).to_string();
-    let Some(mut compiled) = shown(&messages) else { return false };
-    let mut files = BTreeMap::new();
-    for (file, _) in compiled.keys() {
-        files.entry(*file).or_insert_with(|| read(&String::from_utf8_lossy(file)));
-    }
-    let mut written = compiled.clone();
-    for (file, source) in &files {
-        let Some(source) = source else { return false };
-        fill(&mut written, file, source, source_tokens(source));
-    }
-    fill(&mut compiled, b"", trimmed, tokens(trimmed));
-    compiled == written
+    let Some(shown) = shown(&messages) else { return false };
+    let lines = fill(shown.clone(), written);
+    let names = FxHashSet::from_iter(lines.values().flatten().map(|(text, ..)| *text));
+    // A macro may expand to its own name.
+    let defines_one = |at: usize| tokens(&written[at..]).nth(1).is_some_and(|name| names.contains(name.text));
+    let is_found = |file: &[u8]| lines.iter().any(|((one, _), line)| *one == file && !line.is_empty());
+    !lines.is_empty()
+        && lines.keys().all(|(file, _)| is_found(file))
+        && lines == fill(shown, trimmed)
+        && !memmem::find_iter(written, "#define ").any(|at| defines_one(at + 1))
+        // The markers there do not show what a `_Pragma` does.
+        && !mentions(written, &["system_header"])
 }
 
 #[cfg(test)]
@@ -106,15 +109,15 @@ mod tests {
     const UNUSED: &str = "a.cc: In function 'f':\na.cc:2:6: warning: unused variable 'n' [-Wunused-variable]\n";
 
     fn holds(messages: &str, source: &str, compiled: &str) -> bool {
-        let read = |file: &str| (file == "a.cc").then(|| format!("/* a\n*/{source}").into_bytes());
-        hold_for_source(messages, format!("# 2 \"a.cc\"\n  {compiled}").as_bytes(), read)
+        let written = format!("# 1 \"a.cc\"\n/* a\n*/{source}");
+        hold_for_source(messages, format!("# 2 \"a.cc\"\n  {compiled}").as_bytes(), written.as_bytes())
     }
 
     #[test]
     fn each_token_of_a_shown_line_must_be_in_its_place() {
         assert!(holds(UNUSED, "int n; // why\r\nint  m;", "int n;\nint m;"));
         assert!(holds(&UNUSED.replace("a.cc:2:6:", "\x1b[01m\x1b[Ka.cc:2:6:\x1b[m\x1b[K"), "int n;", "int n;"));
-        for source in ["int  n;", "INT n;", "int n; NOTHING", "int /**/n;", "int \\\nn;", ""] {
+        for source in ["int  n;", "INT n;", "int n; NOTHING", "int /**/n;", "int \\\nn;", "", "int n;\n#define n n"] {
             assert!(!holds(UNUSED, source, "int n;"), "{source}");
         }
         let quoted = format!("{UNUSED}    2 | */int n =\n      |       ^\n......\n    3 | ONE;\n");
@@ -127,6 +130,7 @@ mod tests {
             "a.cc:2:6: warning: this statement may fall through [-Wimplicit-fallthrough=]",
             "a.cc:2:6: warning: of no kind",
             "b.cc:9:6: note: declared here",
+            "a.cc:2:6: warning: 'n' defined but not used [-Wunused-variable]",
             "cc1plus: note: unrecognized command-line option '-Wno-x'",
             "a.s:2: Warning: of the assembler",
         ];
@@ -140,7 +144,7 @@ mod tests {
         #![proptest_config(crate::base::seeded())]
 
         #[test]
-        fn a_line_holds_for_itself_alone(line in "(n|1|;| |\t|\"é\"|\\(){1,8}", more in "n|1|;") {
+        fn a_line_holds_for_itself_alone(line in "n(n|1|;| |\t|\"é\"|\\(){0,8}", more in "n|1|;") {
             assert!(holds(UNUSED, &line, &line) && !holds(UNUSED, &format!("{line}{more}"), &line));
         }
     }
