@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::pragmas::Pragma;
 use super::word::*;
 use crate::compiler::text::markers::{marker, marker_flags};
-use crate::compiler::text::tokens::{Kind, tokens};
+use crate::compiler::text::tokens::{Kind, Token, tokens};
 use crate::compiler::text::whole::{InParts, require};
 
 /// So many `END`s follow the last token, so that looking ahead needs no test.
@@ -36,7 +36,8 @@ impl Owners {
     /// `is_library` is asked about each path, in quotes, that is not a system header's.
     pub fn pass(&mut self, line_marker: &[u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<()> {
         let ((_, file), flags) = marker(line_marker).zip(marker_flags(line_marker)).ok_or(ODD_MARKER)?;
-        let has_known_flags = flags.trim_ascii_end().chunks(2).all(|flag| matches!(flag, [b' ', b'1'..=b'4']));
+        let ([b' ', b'1' | b'2', kind @ ..] | kind) = flags.trim_ascii_end();
+        let has_known_flags = matches!(kind, b"" | b" 3" | b" 3 4");
         require(has_known_flags && matches!(file, [] | [b'"', .., b'"']), ODD_MARKER)?;
         if flags.contains(&b'1') {
             self.includers.push(self.now);
@@ -97,6 +98,12 @@ fn joined(rest: &[u8]) -> InParts<(Word, usize)> {
     })
 }
 
+/// Whether a literal ends only because its line does.
+fn is_open(literal: &Token, text: &[u8]) -> bool {
+    let goes_on = || tokens(&[literal.text, b" "].concat()).next().is_some_and(|longer| longer.text != literal.text);
+    matches!(text.get(literal.end()), None | Some(b'\n')) && goes_on()
+}
+
 impl<'a> Code<'a> {
     pub fn read(text: &'a [u8], is_library: impl Fn(&[u8]) -> bool) -> InParts<Self> {
         require(text.len() < 1 << 30, "it is larger than a gigabyte")?;
@@ -125,6 +132,7 @@ impl<'a> Code<'a> {
                 }
                 Kind::Word if token.is_name() => code.intern(token.text),
                 Kind::Word => NUMBER,
+                Kind::Literal if is_open(&token, text) => return Err("a quote is not closed".into()),
                 Kind::Literal => LITERAL,
                 Kind::Comment => return Err("it has comments".into()),
                 Kind::Directive => {
@@ -202,6 +210,10 @@ impl<'a> Code<'a> {
 
     pub fn start(&self, at: usize) -> usize {
         self.starts[at] as usize
+    }
+
+    pub fn end(&self, at: usize) -> usize {
+        self.start(at) + self.token(at).len() + joined(&self.text[self.start(at)..]).map_or(0, |(_, more)| more)
     }
 
     /// Of two symbols in one, it is the first.

@@ -123,6 +123,23 @@ fn a_pragma_goes_only_with_what_it_applies_to() {
 }
 
 #[test]
+fn an_open_quote_keeps_the_text_whole() {
+    for (literal, is_closed) in [("\"a", false), ("\"a\\\"", false), ("\"a\\\\\"", true), ("R\"(\n)\"", true)] {
+        assert_eq!(trimmed(Side::Gcc, "", &format!("auto a = {literal}\n;")).is_ok(), is_closed, "{literal}");
+    }
+}
+
+#[test]
+fn a_marker_that_both_enters_and_leaves_keeps_the_text_whole() {
+    assert!(trimmed(Side::Gcc, "# 1 \"b.h\" 2 1\nint n;", "int m;").is_err());
+}
+
+#[test]
+fn a_cut_takes_both_symbols_of_its_last_token() {
+    assert!(!trimmed(Side::Device, "inline int f() { -> }", "int n = f(); DEVICE int m = f();").unwrap().contains('>'));
+}
+
+#[test]
 fn a_setting_within_a_librarys_declaration_keeps_the_text_whole() {
     for pragma in ["pack(1)", "GCC visibility push(hidden)", "STDC FP_CONTRACT OFF"] {
         let with = |code: &str| code.replace('@', &format!("\n#pragma {pragma}\n"));

@@ -9,7 +9,7 @@ use memchr::memmem;
 use rustc_hash::FxHashSet;
 
 use crate::compiler::text::markers::{marker, marker_flags};
-use crate::compiler::text::tokens::{Kind, mentions, tokens};
+use crate::compiler::text::tokens::{Kind, line_length, mentions, tokens};
 
 /// Others may depend on comments, on macros elsewhere, on what is inlined, or on a use by a library's code that has gone.
 const PLAIN_WARNINGS: [&str; 15] = [
@@ -91,13 +91,15 @@ pub fn hold_for_source(messages: &str, trimmed: &[u8], written: &[u8]) -> bool {
     let Some(shown) = shown(&messages) else { return false };
     let lines = fill(shown.clone(), written);
     let names = FxHashSet::from_iter(lines.values().flatten().map(|(text, ..)| *text));
-    // A macro may expand to its own name.
-    let defines_one = |at: usize| tokens(&written[at..]).nth(1).is_some_and(|name| names.contains(name.text));
+    let expands_to_itself = |definition: &[u8]| {
+        let mut words = tokens(&definition[..line_length(definition)]).skip(1).map(|token| token.text);
+        words.next().is_some_and(|name| names.contains(name) && words.any(|word| word == name))
+    };
     let is_found = |file: &[u8]| lines.iter().any(|((one, _), line)| *one == file && !line.is_empty());
     !lines.is_empty()
         && lines.keys().all(|(file, _)| is_found(file))
         && lines == fill(shown, trimmed)
-        && !memmem::find_iter(written, "#define ").any(|at| defines_one(at + 1))
+        && !memmem::find_iter(written, "#define ").any(|at| expands_to_itself(&written[at + 1..]))
         // The markers there do not show what a `_Pragma` does.
         && !mentions(written, &["system_header"])
 }
@@ -115,7 +117,7 @@ mod tests {
 
     #[test]
     fn each_token_of_a_shown_line_must_be_in_its_place() {
-        assert!(holds(UNUSED, "int n; // why\r\nint  m;", "int n;\nint m;"));
+        assert!(holds(UNUSED, "int n; // a #define n\r\nint  m;", "int n;\nint m;"));
         assert!(holds(&UNUSED.replace("a.cc:2:6:", "\x1b[01m\x1b[Ka.cc:2:6:\x1b[m\x1b[K"), "int n;", "int n;"));
         for source in ["int  n;", "INT n;", "int n; NOTHING", "int /**/n;", "int \\\nn;", "", "int n;\n#define n n"] {
             assert!(!holds(UNUSED, source, "int n;"), "{source}");

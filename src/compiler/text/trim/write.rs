@@ -194,12 +194,11 @@ pub fn write(code: &Code, cuts: &[Cut], side: Side) -> InParts<Vec<u8>> {
     let mut start = writer.read;
     for Cut { tokens, filler } in cuts {
         let (first, last) = (tokens.start - 1, tokens.end - 1);
-        let end_of = |at: usize| code.start(at) + code.token(at).len();
-        writer.copy(start..if first == 0 { start } else { end_of(first) });
+        writer.copy(start..if first == 0 { start } else { code.end(first) });
         for directive in code.directives_in(tokens).iter().filter(|one| one.pragma != Pragma::ForNext) {
             writer.copy(directive.bytes.clone());
         }
-        start = end_of(last);
+        start = code.end(last);
         writer.insert(filler);
     }
     writer.copy(start..code.text.len());
