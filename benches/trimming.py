@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times a small PyTorch extension, and a few other sources, through the launcher, beside the plain compilers.
 
+It also times `realize` and `wheel` of an example, beside whole headers.
 Needs nvcc and g++ on PATH, and a Python that has torch. See docs/performance.md for the method.
 """
 
@@ -73,8 +74,8 @@ def one_round(binary: Path, flags: list[str], others: list[str], with_five: bool
         source, bindings = folder / "k.cu", HEAD + BINDINGS % "values.add_(by);"
         source.write_text(HEAD + KERNEL + BINDINGS % LAUNCH)
         (folder / "bindings.cpp").write_text(bindings)
-        (folder / "warns.cpp").write_text(bindings + "static int unused;\n")
-        (folder / "macro.cpp").write_text(bindings + "static int unused = EOF;\n")
+        (folder / "warns.cpp").write_text(bindings + "void idle() { int unused; }\n")
+        (folder / "macro.cpp").write_text(bindings + "void idle() { int unused = EOF; }\n")
         (folder / "small.cpp").write_text(SMALL)
         (folder / "thrust.cu").write_text(THRUST)
 
