@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::trim::{note_whole, trimmed};
-use crate::base::Result;
+use crate::base::{Digest, Result};
 use crate::compiler::text::{Layout, asks_for_line, code_of_source, hold_for_source, read_layout};
 use crate::exec::{Alias, Artifact, Engine, Step, StepResult};
 use crate::plan::{CompileRequest, TrimmedCompile};
@@ -77,18 +77,15 @@ impl Attempt<'_> {
         self.engine.with_bytes(task, &written, move |written| Ok(hold_for_source(&messages, &text, &written))).await
     }
 
+    /// `known_by` covers all of the text that the result may depend on.
     async fn compile(
         &mut self,
         task: &mut Task,
         gcc: Step,
         text: Artifact,
-        has_lines: bool,
+        known_by: Digest,
     ) -> Result<Option<StepResult>> {
         let (engine, step) = (self.engine, self.plan.compile(gcc, text.clone()));
-        let known_by = match has_lines {
-            true => text.file.digest,
-            false => engine.with_bytes(task, &text, |text| Ok(code_of_source(&text))).await?,
-        };
         let alias = Alias::new(&step, TrimmedCompile::TEXT, "its code", known_by)?;
         if let Some(result) = engine.recall(&alias, &step).await? {
             engine.history.note_reuse(&step.label, "the trimmed code is unchanged");
@@ -126,11 +123,16 @@ pub async fn compile_trimmed(
     };
     let Some(made) = trimmed(task, engine, &plan.trim, &label, (&preprocessed, path)).await? else { return Ok(None) };
     let text = made.output(path)?;
-    let asks = engine.with_bytes(task, &text, |text| Ok(asks_for_line(&text))).await?;
+    let (records_lines, digest) = (plan.records_lines, text.file.digest);
+    let read = move |text: Vec<u8>| {
+        let asks = asks_for_line(&text);
+        Ok((asks, if asks || records_lines { digest } else { code_of_source(&text) }))
+    };
+    let (asks, known_by) = engine.with_bytes(task, &text, read).await?;
     if asks && attempt.layout(task).await?.joins_lines {
         return whole("it asks for line numbers, and has a line that is continued");
     }
-    let Some(mut result) = attempt.compile(task, gcc, text, asks || plan.records_lines).await? else {
+    let Some(mut result) = attempt.compile(task, gcc, text, known_by).await? else {
         return whole("gcc's messages for the trimmed text may not be those for the source");
     };
     result.trace.absorb(&made.trace);
