@@ -66,6 +66,13 @@ def binary_to_time(given: Path | None) -> Path:
     return REPOSITORY / "target/release/cudabuild"
 
 
+def share_packages(store: Path, source: Path) -> None:
+    """Gives a new store the packages of another, and nothing that was built."""
+    (store / "v1").mkdir(parents=True)
+    for shelf in ("trees", "files"):
+        (store / "v1" / shelf).symlink_to(source / "v1" / shelf)
+
+
 def write(path: Path, text: str) -> None:
     """Leaves an unchanged file alone, as a generator would."""
     if not path.exists() or path.read_text() != text:
@@ -156,9 +163,7 @@ class Cudabuild:
     def __init__(self, bench: Bench) -> None:
         """Starts with the toolchain, and nothing built."""
         self.bench, self.store, self.peak_memory = bench, bench.folder(), 0
-        (self.store / "v1").mkdir()
-        for shelf in ("trees", "files"):
-            (self.store / "v1" / shelf).symlink_to(bench.store / "v1" / shelf)
+        share_packages(self.store, bench.store)
 
     def build(self, folder: Path, workload: Workload, settings: Settings, *options: str) -> float:
         is_generated = workload.sources[0].endswith(".c")

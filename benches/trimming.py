@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools import REPOSITORY, binary_to_time, run, spread
+from tools import REPOSITORY, binary_to_time, run, share_packages, spread
 from workloads import add_one_after
 
 EXAMPLE = REPOSITORY / "examples/torch-wheels"
@@ -115,11 +115,9 @@ def round_with_manifest(binary: Path, packages: Path) -> Iterator[tuple[str, flo
 
     def build(command: str, trims: str) -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as name:
-            folder, store = Path(shutil.copytree(EXAMPLE, f"{name}/project")), Path(name, "store/v1")
-            store.mkdir(parents=True)
-            for shelf in ("trees", "files"):
-                (store / shelf).symlink_to(packages / "v1" / shelf)
-            env = {"CUDABUILD_STORE": str(store.parent), "CUDABUILD_TRIM_HEADERS": trims}
+            folder, store = Path(shutil.copytree(EXAMPLE, f"{name}/project")), Path(name, "store")
+            share_packages(store, packages)
+            env = {"CUDABUILD_STORE": str(store), "CUDABUILD_TRIM_HEADERS": trims}
             first = run([binary, command, "--locked"], folder, env)
             add_one_after(folder / "csrc/scale.cu", "values[at] *= ")
             return first, run([binary, command, "--locked"], folder, env)
