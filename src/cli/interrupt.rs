@@ -12,7 +12,12 @@ const GRACE: Duration = Duration::from_millis(100);
 
 static STATUS: OnceLock<u8> = OnceLock::new();
 
-/// The exit status for the signal that was received, if any.
+/// For a command that has run one of the user's, and is to end as that did.
+pub fn end_with(status: u8) {
+    let _ = STATUS.set(status);
+}
+
+/// The exit status for the signal that was received, or from `end_with`.
 pub fn status() -> Option<u8> {
     STATUS.get().copied()
 }

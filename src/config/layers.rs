@@ -23,6 +23,10 @@ fn built_in_overlays() -> &'static [(&'static str, &'static str)] {
 /// The keys that say where an input or a library comes from. An entry with one replaces the old entry whole.
 const LOCATIONS: [&str; 6] = ["path", "crate", "git", "url", "package", "source"];
 
+const OF_ENTRIES: [&str; 3] = ["inputs", "libraries", "tasks"];
+/// By section, the key that a bare value is short for: `cudnn = "9"` must merge as `{ version = "9" }` does.
+const SHORTHANDS: [(&str, &str); 2] = [("libraries", "version"), ("tasks", "run")];
+
 /// What the command line adds to the manifest.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -185,14 +189,15 @@ impl Project {
                 "tables",
                 "caches",
                 "wheel",
+                "env",
+                "tasks",
             ])?;
-            for section in ["inputs", "libraries"] {
+            for section in OF_ENTRIES {
                 merge_entries(&mut tree, layer, section)?;
             }
             let mut rest = layer.clone();
             if let Some(table) = rest.table_mut() {
-                table.remove("inputs");
-                table.remove("libraries");
+                table.retain(|section, _| !OF_ENTRIES.contains(&section.as_str()));
             }
             tree.merge(&rest);
             for target in layer.section("targets")?.into_iter().filter(|one| *one.key != "*" && !one.key.contains(':'))
@@ -247,10 +252,9 @@ fn merge_entries(tree: &mut Node, layer: &Node, section: &str) -> Result<()> {
         {
             old.remove(&*entry.key);
         }
-        // `cudnn = "9"` is shorthand for `{ version = "9" }`, and must merge like that table.
         let mut entry = entry.clone();
-        if section == "libraries" && !entry.is_table() {
-            entry = Node { key: entry.key.clone(), ..Node::at_path(&["version"], entry.value, &entry.origin) };
+        if let Some((_, key)) = SHORTHANDS.iter().find(|(name, _)| *name == section && !entry.is_table()) {
+            entry = Node { key: entry.key.clone(), ..Node::at_path(&[key], entry.value, &entry.origin) };
         }
         let origin = entry.origin.clone();
         tree.merge(&Node::at_path(&[section], Value::Table([(entry.key.value.clone(), entry)].into()), &origin));

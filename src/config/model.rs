@@ -25,11 +25,14 @@ pub struct Config {
     pub share_ptx: bool,
     pub reuse_device_code: bool,
     pub trim_headers: bool,
+    pub narrow: bool,
     /// `cuda.tile`, if it is set.
     pub tile: Option<bool>,
     pub driver: Option<Spanned<Version>>,
     pub compress: Option<Spanned<Compress>>,
     pub gcc: Spanned<VersionReq>,
+    /// `develop` takes the machine's gcc. The lock has one all the same, for `realize` and `wheel`.
+    pub has_system_gcc: bool,
     pub glibc: Spanned<Version>,
     pub libraries: BTreeMap<String, Library>,
     pub tools: BTreeMap<String, Spanned<VersionReq>>,
@@ -39,6 +42,8 @@ pub struct Config {
     /// The project's own way to build a wheel, where the lock is to pin it.
     pub backend: Option<super::Backend>,
     pub wheel: super::wheel::WheelConfig,
+    pub env: BTreeMap<String, super::Template>,
+    pub tasks: super::tasks::Tasks,
     pub variants: Vec<String>,
     pub caches: Vec<super::CacheConfig>,
     pub tables: std::sync::Arc<Tables>,
@@ -74,6 +79,12 @@ impl Config {
     /// The project's own capabilities for a CUDA release. A target may override them.
     pub fn arches(&self, cuda: &Version) -> Arches {
         self.capabilities.expand(&self.tables, cuda)
+    }
+
+    /// The same without the lock, by the newest release that the project allows.
+    pub fn unlocked_arches(&self) -> Arches {
+        let newest = self.tables.cuda.keys().rfind(|cuda| self.cuda.allows(cuda)).or(self.cuda.bounds().next());
+        self.arches(&newest.cloned().unwrap_or_default())
     }
 
     /// nvcc's flag for `cuda.compress`.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::gpus::read_capabilities;
+use super::tasks::{Task, Tasks};
 use super::{Config, Input, Library, Source, Target, jetpack, parse_date};
 use crate::base::tree::Node;
 use crate::base::{Result, Spanned, unique};
@@ -29,6 +30,7 @@ impl Config {
                 "reuse-device-code",
                 "trim-headers",
                 "tile",
+                "narrow",
             ],
         )?;
         let host = section("host", &["gcc", "glibc"])?;
@@ -56,6 +58,7 @@ impl Config {
                 invalid!("`{}` is not a date", *text).at(&text.origin, "").help("write it as 2025-06-30")
             })
         };
+        let has_system_gcc = host.string_at("gcc")?.is_some_and(|gcc| gcc == "system");
         let mut config = Self {
             root: root.to_owned(),
             exclude_newer: project.text_at("exclude-newer")?.map(date).transpose()?,
@@ -73,7 +76,11 @@ impl Config {
             cuda: cuda.set_at("version")?.unwrap_or_default(),
             driver: cuda.set_at("driver")?,
             compress: cuda.set_at("compress")?,
-            gcc: host.set_at("gcc")?.unwrap_or_default(),
+            gcc: if has_system_gcc { Spanned::default() } else { host.set_at("gcc")?.unwrap_or_default() },
+            has_system_gcc,
+            narrow: cuda.flag_at("narrow")?.unwrap_or(false),
+            env: super::env::read(&tree)?,
+            tasks: Tasks::new(named(&tree, "tasks", Task::read)?)?,
             glibc: host.set_at("glibc")?.unwrap_or(Spanned::by_default("2.28".parse()?)),
             libraries: named(&tree, "libraries", |node| Library::read(node, &source, &tables))?,
             tools: named(&tree, "tools", |node| node.text()?.parse())?,

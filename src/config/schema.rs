@@ -22,6 +22,19 @@ pub struct Manifest {
     tables: Option<BTreeMap<String, serde_json::Value>>,
     caches: Option<Vec<Cache>>,
     wheel: Option<Wheel>,
+    /// Variables for `develop`, tasks and a wheel's back end. false takes one out.
+    env: Option<BTreeMap<String, Either<Text, bool>>>,
+    /// Commands for `cudabuild task`.
+    tasks: Option<BTreeMap<String, Either<List, Task>>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Task {
+    /// A shell script, or a program and its arguments.
+    run: Option<List>,
+    /// The tasks that run first.
+    after: Option<List>,
 }
 
 #[derive(JsonSchema)]
@@ -29,6 +42,8 @@ pub struct Manifest {
 struct Wheel {
     /// Files of the wheel that may lack code for some of the capabilities: parts of their paths, or globs.
     allow_missing: Option<List>,
+    /// What the build back end gets, as from pip's --config-settings.
+    config_settings: Option<BTreeMap<String, Either<List, bool>>>,
 }
 
 #[derive(JsonSchema)]
@@ -121,12 +136,14 @@ struct Cuda {
     trim_headers: Option<bool>,
     /// Lock tileiras with the toolkit, for nvcc's --enable-tile.
     tile: Option<bool>,
+    /// Drop the architectures that another build system asks for and these GPUs would not load.
+    narrow: Option<bool>,
 }
 
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields, rename_all = "kebab-case")]
 struct Host {
-    /// The host compiler's version.
+    /// The host compiler's version, or "system" for this machine's under `develop`.
     gcc: Option<Text>,
     /// The oldest glibc that results run on.
     glibc: Option<Text>,

@@ -15,10 +15,10 @@ fn installed_cmake() -> Option<Version> {
     Some(Version::leading(String::from_utf8_lossy(&said).split_whitespace().nth(2)?))
 }
 
-/// A CMake or Meson project has no use for the variables of PyTorch and candle, unless it has their files too.
+/// A CMake, Meson or make project has no use for the variables of PyTorch and candle, unless it has their files too.
 fn may_be_read(variable: &str, root: &Path, is_for_wheels: bool) -> bool {
     let has = |files: &[&str]| files.iter().any(|name| root.join(name).exists());
-    let has_own_system = has(&["CMakeLists.txt", "meson.build"]);
+    let has_own_system = has(&["CMakeLists.txt", "meson.build", "Makefile"]);
     match variable {
         "CUDA_COMPUTE_CAP" => !is_for_wheels && (!has_own_system || has(&["Cargo.toml"])),
         "TORCH_CUDA_ARCH_LIST" => !has_own_system || has(&["setup.py", PYPROJECT]),

@@ -72,7 +72,7 @@ pub struct Engine {
     /// The cores that it shares with other processes, as it does the memory. `jobs` may be fewer.
     shared_cores: usize,
     pub(super) budget: Budget,
-    pub(super) started: Instant,
+    pub started: Instant,
     pub(super) prefixes: Mutex<HashMap<Digest, LazyFolder>>,
     /// By target, what the scans of its sources have missed so far.
     pub(super) wanted: Mutex<HashMap<String, Wanted>>,

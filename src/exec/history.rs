@@ -121,6 +121,14 @@ impl History {
         guard(&self.runs).iter().filter(|run| run.label == *label).map(|run| run.cpu).reduce(|sum, more| sum + more)
     }
 
+    /// What the steps that this build reused took when they last ran, less its partial runs of them.
+    pub fn time_saved(&self, store: &Store) -> Duration {
+        let (runs, reuses) = (guard(&self.runs), guard(&self.reuses));
+        let skipped = reuses.keys().filter(|label| !runs.iter().any(|run| run.label == **label));
+        let last: Duration = skipped.filter_map(|label| self.past(store).get(label)).map(|run| run.duration).sum();
+        last.saturating_sub(runs.iter().filter(|run| run.label.kind.ends_with("-part")).map(|run| run.duration).sum())
+    }
+
     /// The first ground that is given for a step stands.
     pub fn note_reuse(&self, label: &Label, ground: &str) {
         guard(&self.reuses).entry(label.clone()).or_insert_with(|| ground.to_owned());

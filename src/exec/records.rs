@@ -60,6 +60,8 @@ pub struct TracedRecord {
     pub outputs: BTreeMap<String, FileRef>,
     /// What the tools printed, by source. What concerns no one source is under "".
     pub logs: BTreeMap<String, String>,
+    /// How long a launched compile took.
+    pub milliseconds: Option<u64>,
     pub trace: Trace,
 }
 
@@ -69,12 +71,12 @@ impl TracedRecord {
         if !log.is_empty() {
             logs.insert(String::new(), log.to_owned());
         }
-        Self { outputs, logs, trace }
+        Self { outputs, logs, milliseconds: None, trace }
     }
 
     fn found(record: Record, reads: Reads, id: Id) -> Self {
         let trace = Trace { reads, ids: vec![id], provenance: record.provenance };
-        Self { outputs: record.outputs, logs: record.logs, trace }
+        Self { outputs: record.outputs, logs: record.logs, milliseconds: record.milliseconds, trace }
     }
 
     pub fn log(&self) -> &str {
@@ -228,7 +230,7 @@ impl Records {
             self.store.put_parts(id.key, &made.trace.ids)?;
             self.store.put_record(
                 id,
-                &Record { outputs, logs, provenance, is_downloaded: false },
+                &Record { outputs, logs, milliseconds: made.milliseconds, provenance, is_downloaded: false },
                 &made.trace.reads,
             )?;
             if !query.is_intermediate {

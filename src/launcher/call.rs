@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::base_dir::{BaseDir, Relative};
+use super::builders;
 use super::compiler::Compiler;
 use super::probes::inode;
 use super::roots::Roots;
@@ -29,6 +30,8 @@ pub struct Surroundings {
     pub tested: Box<dyn Fn() -> Result<Tested> + Send + Sync>,
     /// A file that every depfile lists.
     pub prerequisite: Option<String>,
+    /// Whether it is under `launch`.
+    pub is_launched: bool,
 }
 
 pub struct Call {
@@ -40,6 +43,8 @@ pub struct Call {
     /// As compilers record it.
     pub directory: PathBuf,
     base: Option<PathBuf>,
+    /// Under `launch`, the folder of the installer or the JIT builder that it is for.
+    pub builders_folder: Option<PathBuf>,
     /// Whether the working directory is below the base directory, and so stays out of the outputs.
     pub is_below_base: bool,
     pub roots: Arc<Roots>,
@@ -63,11 +68,25 @@ impl Call {
             return Err(failed!("it is not UTF-8"));
         }
         let own: Vec<&Path> = sources.iter().map(Path::new).chain([&*real_directory]).collect();
-        let base = surroundings.fetcher.settings.base_dir.clone().filter(|_| may_move);
+        let users = surroundings.fetcher.settings.base_dir.clone();
+        let may_choose = surroundings.is_launched && !users.as_ref().is_some_and(|base| directory.starts_with(base));
+        let builders_folder = may_choose.then(|| builders::base_dir(&own, flags)).flatten();
+        let base = builders_folder.clone().or(users).filter(|_| may_move);
         let roots = Arc::new(Roots::new(compiler.installation().as_deref(), base.as_deref(), flags, &own));
         let relative = Relative::new(&real_directory);
         let is_below_base = BaseDir::new(base.as_deref(), &relative, &roots).holds(&real_directory);
-        Ok(Self { surroundings, compiler, started, real_directory, directory, base, is_below_base, roots, relative })
+        Ok(Self {
+            surroundings,
+            compiler,
+            started,
+            real_directory,
+            directory,
+            base,
+            builders_folder,
+            is_below_base,
+            roots,
+            relative,
+        })
     }
 
     pub fn base_dir(&self) -> BaseDir<'_> {

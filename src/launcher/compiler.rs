@@ -1,5 +1,6 @@
 //! Which program a call names.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use super::wrapper::wrapped;
 use crate::base::{Result, files};
 use crate::compiler::gcc::GCC;
 use crate::compiler::{Effects, Language};
+use crate::store::Store;
 use crate::toolchain::for_develop::{HOME, NOTE};
 
 /// How much of a script is read.
@@ -53,9 +55,25 @@ fn programs_named(name: &Path, first: &[String]) -> impl Iterator<Item = PathBuf
     paths.filter(|path| is_program(path))
 }
 
+fn is_cache(path: &Path) -> bool {
+    real_name(path).is_some_and(|name| name == "ccache" || name == "sccache")
+}
+
+/// The first of each name that is nvcc or gcc, passing over caches and the scripts in the store.
+pub fn compilers_on_path(store: &Store) -> Vec<PathBuf> {
+    let (path, mut found) = (std::env::var_os("PATH").unwrap_or_default(), BTreeMap::new());
+    let directories = std::env::split_paths(&path).filter(|one| one.is_absolute() && !one.starts_with(store.root()));
+    for entry in directories.flat_map(std::fs::read_dir).flatten().flatten() {
+        let path = entry.path();
+        if family(&path).is_some() && is_program(&path) && !is_cache(&path) && !is_our_link(&path) {
+            found.entry(entry.file_name()).or_insert(path);
+        }
+    }
+    found.into_values().filter(|path| Compiler::find(path, &[]).is_ok_and(|one| one.is_cached())).collect()
+}
+
 /// What one of our links stands for. Another cache's link would find ours again.
 fn behind_link(link: &Path, first: &[String]) -> Option<PathBuf> {
-    let is_cache = |path: &Path| real_name(path).is_some_and(|name| name == "ccache" || name == "sccache");
     let place = |path: &Path| Path::new(".").join(path).parent()?.canonicalize().ok();
     let all = Vec::from_iter(programs_named(link.file_name()?.as_ref(), first));
     let (before, after) = all.split_at(all.iter().position(|path| place(path) == place(link)).unwrap_or(0));
@@ -130,6 +148,8 @@ pub struct Compiler {
 impl Compiler {
     /// The variable that `develop` sets.
     pub const DEVELOP: &str = "CUDABUILD_DEVELOP";
+    /// The variable that `launch` sets.
+    pub const LAUNCH: &str = "CUDABUILD_LAUNCH";
     /// Set for a compiler that the launcher starts. If that one calls a wrapper, the call is not the user's.
     pub const INSIDE: &str = "CUDABUILD_INSIDE_COMPILER";
 
@@ -168,6 +188,10 @@ impl Compiler {
 
     pub fn is_nvcc(&self) -> bool {
         !self.is_script && family(&self.path) == Some(Family::Nvcc)
+    }
+
+    pub fn is_cached(&self) -> bool {
+        self.family().is_ok()
     }
 
     /// An error if its calls cannot be cached.

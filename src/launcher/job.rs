@@ -8,13 +8,14 @@ use std::time::Duration;
 use super::answers::Disk;
 use super::call::{Call, is_file};
 use super::depfile::with_prerequisite;
+use super::journal::now;
 use super::outputs::{Destination, Searcher};
 use super::roots::Roots;
 use super::stats::CallOutcome;
 use crate::base::{Digest, Kind, Result, guard, ui};
 use crate::compile::{Served, Service, Site};
 use crate::compiler::text::TRIMMER;
-use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Trace, TracedRecord, limits, request_key};
+use crate::exec::{Artifact, CacheQuery, Engine, Label, Options, Run, Trace, TracedRecord, limits, request_key};
 use crate::store::{Question, Reads, Reuse};
 
 /// Raise this when the same call and the same answers could give other bytes.
@@ -61,8 +62,10 @@ pub struct Said {
 /// What became of a job. Its files are written, and its messages are not yet printed.
 pub struct Done {
     pub outcome: CallOutcome,
-    /// The kinds of the phases that ran.
-    pub runs: Vec<String>,
+    /// Their starts count from 1970.
+    pub runs: Vec<Run>,
+    /// What the reused work took when it was done.
+    pub saved: Duration,
     pub said: Said,
 }
 
@@ -172,7 +175,8 @@ impl Job {
         if record.trace.provenance.signers.is_empty() {
             self.push(&record.trace).await;
         }
-        Ok(Some(self.done(CallOutcome::Hit)))
+        let saved = Duration::from_millis(record.milliseconds.unwrap_or(0));
+        Ok(Some(Done { saved, ..self.done(CallOutcome::Hit) }))
     }
 
     /// Gives the caller's depfile a text, if the call asks for one.
@@ -195,8 +199,10 @@ impl Job {
     fn done(&self, outcome: CallOutcome) -> Done {
         // Without them, the next call only reads its files again.
         let _ = self.disk.save_stamps(&self.engine.store);
-        let runs = guard(&self.engine.history.runs).iter().map(|run| run.label.kind.clone()).collect();
-        Done { outcome, runs, said: std::mem::take(&mut guard(&self.said)) }
+        let (history, zero) = (&self.engine.history, now().saturating_sub(self.engine.started.elapsed()));
+        let saved = history.time_saved(&self.engine.store);
+        let runs = guard(&history.runs).iter().map(|run| Run { start: zero + run.start, ..run.clone() }).collect();
+        Done { outcome, runs, saved, said: std::mem::take(&mut guard(&self.said)) }
     }
 
     /// The steps after a skipped `cicc` have sound records, but their outputs are unconfirmed all the same.
@@ -229,7 +235,10 @@ impl Job {
     }
 
     pub fn record(&self, made: &Made, trace: Trace) -> Result<TracedRecord> {
-        let mut record = TracedRecord { trace, ..TracedRecord::default() };
+        let history = &self.engine.history;
+        let saved = history.time_saved(&self.engine.store);
+        let cost = guard(&history.runs).iter().map(|run| run.duration).sum::<Duration>() + saved;
+        let mut record = TracedRecord { trace, milliseconds: Some(cost.as_millis() as u64), ..TracedRecord::default() };
         add_quoted_files(&String::from_utf8_lossy(&made.said.stderr), &self.call.roots, &mut record.trace.reads);
         let texts = [&made.rules, &made.said.stdout, &made.said.stderr].map(|text| self.call.roots.hide_bytes(text));
         for (name, bytes) in TEXTS.iter().zip(&texts).filter(|(_, bytes)| !bytes.is_empty()) {

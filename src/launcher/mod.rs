@@ -4,6 +4,7 @@
 
 mod answers;
 mod base_dir;
+mod builders;
 mod call;
 mod clusters;
 mod compiler;
@@ -14,6 +15,7 @@ mod headers;
 mod host_compiler;
 mod in_place;
 mod job;
+mod journal;
 mod libraries;
 mod module;
 mod nvcc;
@@ -29,8 +31,9 @@ mod watched;
 mod wrapper;
 
 pub use call::Surroundings;
-pub use compiler::{Compiler, is_compile, is_compiler, is_named_like_a_compiler};
+pub use compiler::{Compiler, compilers_on_path, is_compile, is_compiler, is_named_like_a_compiler};
+pub use journal::{Journal, Started, now};
 pub use run::{Ended, Launch};
-pub use stats::{CallOutcome, Stats};
+pub use stats::{CallOutcome, Narrowed, Stats};
 pub use watched::run_watched;
-pub use wrapper::write_wrappers;
+pub use wrapper::{program_outside, with_real_paths, write_stand_ins, write_wrappers};

@@ -24,7 +24,10 @@ impl Module {
     pub fn new(call: &Call, source: &str, output: &str) -> Self {
         let [source, output] = [source, output].map(|path| call.relative.of(path).trim_start_matches("./").to_owned());
         let directory = &call.real_directory;
-        let top = directory.ancestors().find(|top| TOPS.iter().any(|name| top.join(name).exists()));
+        let is_top = |top: &&Path| {
+            call.builders_folder.as_deref() == Some(top) || TOPS.iter().any(|name| top.join(name).exists())
+        };
+        let top = directory.ancestors().find(is_top);
         let base = || call.surroundings.fetcher.settings.base_dir.as_deref()?.canonicalize().ok();
         let top = top.map(Path::to_owned).or_else(base);
         let place = top.and_then(|top| Some(directory.strip_prefix(top).ok()?.display().to_string()));

@@ -3,18 +3,20 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::call::{Call, Surroundings, is_file};
 use super::clusters::Watched;
 use super::compiler::{Compiler, Family};
 use super::job::{Done, Said};
-use super::stats::{CallOutcome, Stats};
+use super::stats::{CallOutcome, Narrowed, Stats};
 use super::{gcc, nvcc};
 use crate::base::os::keeper;
 use crate::base::{Result, files, ui};
 use crate::compiler::Dialect;
 use crate::compiler::gcc::{GCC, GccCall, GccFlags};
 use crate::compiler::nvcc::{FLAG_VARIABLES, NVCC, NvccCall, has_placeholder, has_plain_quotes};
+use crate::exec::Run;
 
 enum Arguments {
     Gcc(GccCall),
@@ -32,6 +34,7 @@ pub struct Launch {
 pub struct Ended {
     pub status: u8,
     pub stderr: Vec<u8>,
+    pub runs: Vec<Run>,
 }
 
 async fn run_nvcc(call: &Arc<Call>, invocation: &Arc<NvccCall>) -> Result<Done> {
@@ -40,7 +43,7 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &Arc<NvccCall>) -> Result<Done> 
         fs_err::create_dir(&*scratch)?;
     }
     let units = invocation.units(&scratch);
-    let mut all = Done { outcome: CallOutcome::Hit, runs: Vec::new(), said: Said::default() };
+    let mut all = Done { outcome: CallOutcome::Hit, runs: Vec::new(), saved: Duration::ZERO, said: Said::default() };
     for (at, unit) in units.iter().enumerate() {
         let done = nvcc::compile(call, invocation, unit).await?;
         all.outcome = match (all.outcome, done.outcome) {
@@ -51,6 +54,7 @@ async fn run_nvcc(call: &Arc<Call>, invocation: &Arc<NvccCall>) -> Result<Done> 
             (_, latest) => latest,
         };
         all.runs.extend(done.runs);
+        all.saved += done.saved;
         all.said.stderr.extend(done.said.stderr);
     }
     if let Some(arguments) = invocation.link(&units) {
@@ -114,7 +118,7 @@ impl Launch {
     }
 
     /// On an error nothing has been printed or counted.
-    pub async fn run(self, surroundings: Surroundings) -> Result<Ended> {
+    pub async fn run(self, surroundings: Surroundings, narrowed: &Narrowed) -> Result<Ended> {
         let (store, clusters) = (surroundings.fetcher.store.clone(), Watched::start(&surroundings.fetcher));
         let done = self.compile(surroundings).await;
         clusters.finish(&store);
@@ -125,7 +129,7 @@ impl Launch {
             CallOutcome::Partial(why) | CallOutcome::Miss(why) => ui::status("Missed", format!("the cache, as {why}")),
             _ => ui::status("Hit", "the cache"),
         }
-        let _ = Stats::add(&store, &done.outcome, &done.runs);
-        Ok(Ended { status: done.said.status, stderr: done.said.stderr })
+        let _ = Stats::add(&store, &done.outcome, narrowed, &done.runs, done.saved);
+        Ok(Ended { status: done.said.status, stderr: done.said.stderr, runs: done.runs })
     }
 }

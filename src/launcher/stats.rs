@@ -1,10 +1,12 @@
 //! What became of the launcher's calls, counted in one file of the store.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::Result;
+use crate::exec::Run;
 use crate::store::Store;
 
 /// The name holds the format's version.
@@ -22,6 +24,13 @@ pub enum CallOutcome {
     Passed(String),
 }
 
+/// What narrowing did to a call.
+#[derive(Default)]
+pub struct Narrowed {
+    pub dropped: Vec<String>,
+    pub why_not: Option<String>,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stats {
@@ -34,6 +43,12 @@ pub struct Stats {
     /// For the partial hits too.
     pub why_missed: BTreeMap<String, u64>,
     pub why_passed: BTreeMap<String, u64>,
+    /// What the reused work took when it was done, added up over all cores.
+    pub seconds_saved: f64,
+    /// The calls that lost an architecture.
+    pub narrowed: u64,
+    pub dropped: BTreeMap<String, u64>,
+    pub why_not_narrowed: BTreeMap<String, u64>,
 }
 
 fn count(reasons: &mut BTreeMap<String, u64>, why: &str) {
@@ -54,8 +69,7 @@ impl Stats {
         })
     }
 
-    /// `runs` are the kinds of the phases that ran.
-    pub fn add(store: &Store, outcome: &CallOutcome, runs: &[String]) -> Result<()> {
+    pub fn add(store: &Store, outcome: &CallOutcome, narrowed: &Narrowed, runs: &[Run], saved: Duration) -> Result<()> {
         store.change_counts(FILE, |stats: &mut Self| {
             stats.calls += 1;
             *match outcome {
@@ -69,9 +83,13 @@ impl Stats {
                 CallOutcome::Partial(why) | CallOutcome::Miss(why) => count(&mut stats.why_missed, why),
                 CallOutcome::Passed(why) => count(&mut stats.why_passed, why),
             }
-            for kind in runs {
-                *stats.run_by_kind.entry(kind.clone()).or_default() += 1;
+            for run in runs {
+                *stats.run_by_kind.entry(run.label.kind.clone()).or_default() += 1;
             }
+            stats.seconds_saved += saved.as_secs_f64();
+            stats.narrowed += u64::from(!narrowed.dropped.is_empty());
+            narrowed.dropped.iter().for_each(|code| count(&mut stats.dropped, code));
+            narrowed.why_not.iter().for_each(|why| count(&mut stats.why_not_narrowed, why));
         })
     }
 }
@@ -85,9 +103,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
         fs_err::write(store.root().join(FILE), "damaged").unwrap();
+        let runs = [Run { label: crate::exec::Label::of_target("", "cicc"), ..Run::default() }];
         std::thread::scope(|scope| {
             for thread in 0..4 {
-                let add = |at| Stats::add(&store, &CallOutcome::Miss(format!("{at}")), &["cicc".into()]).unwrap();
+                let add = |at| {
+                    Stats::add(&store, &CallOutcome::Miss(format!("{at}")), &Narrowed::default(), &runs, Duration::ZERO)
+                        .unwrap()
+                };
                 scope.spawn(move || (thread * 50..thread * 50 + 50).for_each(add));
             }
         });

@@ -30,5 +30,5 @@ pub async fn run_watched(compiler: Command) -> Result<Ended> {
     };
     let ended = keeper::run(command, watch).await?;
     let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    Ok(Ended { status: status as u8, stderr: kept })
+    Ok(Ended { status: status as u8, stderr: kept, runs: Vec::new() })
 }

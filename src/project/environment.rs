@@ -2,15 +2,25 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::config::TORCH;
-use crate::cuda::{Arches, Readers};
+use crate::base::unique;
+use crate::config::{Config, Placeholder, TORCH, Values};
+use crate::cuda::{Arches, Capability, Readers};
 use crate::fetch::{Package, Part};
 use crate::lock::{Lock, Resolution};
 use crate::toolchain::for_develop::{HOME, Layout, User};
 use crate::toolchain::{Prefix, PrefixKind};
 
 /// The variables that are lists of folders, and go before what the user has in them.
-pub const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"];
+pub const SEARCH_PATHS: [&str; 8] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "CMAKE_PREFIX_PATH",
+    "PKG_CONFIG_PATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "LIBRARY_PATH",
+    "LD_RUN_PATH",
+];
 
 /// Flags that nvcc puts before those of every call.
 pub const NVCC_FLAGS: &str = "NVCC_PREPEND_FLAGS";
@@ -19,6 +29,38 @@ pub const NVCC_FLAGS: &str = "NVCC_PREPEND_FLAGS";
 pub fn add_users_nvcc_flags(variables: &mut BTreeMap<String, String>) {
     if let Some((ours, theirs)) = variables.get_mut(NVCC_FLAGS).zip(std::env::var(NVCC_FLAGS).ok()) {
         *ours += &format!(" {}", theirs.trim_start_matches(ours.as_str()));
+    }
+}
+
+/// What a manifest's placeholders stand for, with the toolkit at `home`.
+pub fn placeholders((arches, readers): (&Arches, &Readers), home: &str) -> Values {
+    let [cmake, torch, _] = arches.spellings(readers).map(|one| one.value);
+    let list = |spell: fn(Capability) -> String| unique(arches.capabilities().into_iter().map(spell)).join(";");
+    Values::from([
+        (Placeholder::Cuda, home.to_owned()),
+        (Placeholder::Capabilities, list(|one| one.to_string())),
+        (Placeholder::CMake, cmake),
+        (Placeholder::Torch, torch),
+        (Placeholder::Digits, list(Capability::compact)),
+        (Placeholder::Gencode, arches.gencode("sm").join(" ")),
+    ])
+}
+
+/// The manifest's `[env]` replaces ours, but follows the lists of folders and nvcc's flags.
+pub fn add_projects_variables(config: &Config, values: &Values, variables: &mut BTreeMap<String, String>) {
+    for (name, template) in &config.env {
+        let (value, ours) = (template.fill(values), variables.remove(name));
+        let separator = match name.as_str() {
+            NVCC_FLAGS => Some(' '),
+            name => SEARCH_PATHS.contains(&name).then_some(if cfg!(windows) { ';' } else { ':' }),
+        };
+        let joined = match ours.zip(separator) {
+            // An empty entry of a search path means the working directory.
+            Some((ours, _)) if value.is_empty() => ours,
+            Some((ours, separator)) => format!("{ours}{separator}{value}"),
+            None => value,
+        };
+        variables.insert(name.clone(), joined);
     }
 }
 

@@ -48,7 +48,7 @@ impl Parts {
         let mut other_files = self.objects.other_files.clone();
         other_files.extend(output.files_beside(&self.link.output));
         let record = TracedRecord::new([(self.link.output.clone(), output.file)].into(), &output.log, output.trace);
-        let TracedRecord { outputs: files, mut logs, mut trace } = record;
+        let TracedRecord { outputs: files, mut logs, mut trace, .. } = record;
         logs.extend(self.objects.logs.clone());
         trace.absorb(&self.objects.trace);
         for dep in &self.deps {

@@ -10,8 +10,10 @@ use serde::Serialize;
 
 use super::trees::LISTING;
 use super::{Entry, Held, Listing, Shelf, Store, found};
-use crate::base::{Digest, Result, os};
+use crate::base::{Digest, Result, files, os};
 
+/// The directory of the caches that pip and uv have in a narrowed build.
+pub const NARROWED_WHEELS: &str = "narrowed-wheels";
 /// How long a collection with no limits keeps a compile entry after its last use.
 const RECENT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
@@ -128,8 +130,9 @@ impl Store {
         self.collect_where(true, |item, _| !item.shelf.has_compile_entry(&item.path) || is_old(item))
     }
 
-    /// Removes the recent compile entries too.
+    /// Removes the recent compile entries too, and the installers' caches.
     pub fn collect_all(&self) -> Result<Collected> {
+        files::remove(&self.root().join(NARROWED_WHEELS))?;
         self.collect_where(true, |_, _| true)
     }
 

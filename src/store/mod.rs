@@ -33,7 +33,7 @@ use std::sync::{Mutex, OnceLock};
 
 pub use blobs::FileRef;
 pub use copies::{Packaged, is_untouched};
-pub use gc::{Limits, pool};
+pub use gc::{Limits, NARROWED_WHEELS, pool};
 pub use leases::Lease;
 pub use listing::{Entry, Listing};
 use locks::Gate;

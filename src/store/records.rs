@@ -63,6 +63,9 @@ pub struct Record {
     /// What the tools printed, by the source that it concerns.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub logs: BTreeMap<String, String>,
+    /// How long a launched compile took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub milliseconds: Option<u64>,
     #[serde(flatten)]
     pub provenance: Provenance,
     /// It came from a cache as it is, so its one signer made it.

@@ -18,7 +18,10 @@ pub const HOME: &str = "cuda-home";
 pub const NOTE: &str = "cudabuild.json";
 /// In `HOME`, empty stand-ins for the headers that clang includes and a toolkit may lack.
 pub const FOR_CLANG: &str = "clang";
+pub const CLANGS_HEADERS: [&str; 2] = ["curand_mtgp32_kernel.h", "texture_fetch_functions.h"];
 
+/// Links to the C++ runtime that programs load. It is newer than gcc's own, and a locked library may need it.
+const RUNTIME: &str = "runtime";
 const NO_PIP: &str =
     "[externally-managed]\nError=This Python lies in cudabuild's store. Run `python -m venv .venv`, and use that.\n";
 const NVIDIA_PACKAGES: [&str; 8] = ["cuda-", "cudnn", "cutensor", "cusparselt", "nccl", "libcu", "libnv", "libnpp"];
@@ -44,8 +47,18 @@ pub struct Layout {
 pub enum User {
     /// A command target, which sees it at a fixed path if its sandbox allows, and else in the store.
     Command { fixed_path: Option<&'static str> },
-    /// The launcher knows it by its note. What is linked for a wheel gets no path of the store.
-    Develop { note: String, is_for_wheels: bool },
+    /// The launcher knows it by its note.
+    Develop { note: String, host: Host },
+}
+
+/// What compiles and links the host code under `develop`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Host {
+    Locked,
+    /// The same, and what it links gets no path of the store.
+    ForWheels,
+    /// The machine's gcc, which the locked one must not hide.
+    System,
 }
 
 /// A search path that leads nowhere new, and is long enough to be overwritten when the file is shipped.
@@ -86,6 +99,10 @@ impl Layout {
         if let User::Develop { note, .. } = &self.user { Some(note) } else { None }
     }
 
+    fn has_locked_host(&self) -> bool {
+        matches!(self.user, User::Develop { host: Host::Locked, .. })
+    }
+
     /// The new content of a file that must be rewritten. `location` is the prefix's final path.
     pub fn rewrite(
         &self,
@@ -115,7 +132,7 @@ impl Layout {
         let top = "%R/../..";
         let home = format!("%R/../../{HOME}");
         let rpath = match self.user {
-            User::Command { .. } | User::Develop { is_for_wheels: true, .. } => {
+            User::Command { .. } | User::Develop { host: Host::ForWheels, .. } => {
                 format!("%{{!static:%{{!r:-rpath {}}}}}", room_for_search_path())
             }
             User::Develop { .. } => format!("%{{!static:%{{!r:-rpath {top}/lib}}}}"),
@@ -125,7 +142,7 @@ impl Layout {
             format!(" -ffile-prefix-map={}={to}", from.to_string_lossy().replace('%', "%%"))
         };
         let maps = match (&self.user, location.ancestors().nth(2)) {
-            (User::Develop { is_for_wheels: true, .. }, Some(trees)) => {
+            (User::Develop { host: Host::ForWheels, .. }, Some(trees)) => {
                 format!("*cc1:\n+{}\n\n", [(trees, "locked"), (location, "toolchain")].map(map).concat())
             }
             _ => String::new(),
@@ -135,9 +152,11 @@ impl Layout {
         } else {
             Default::default()
         };
+        let for_programs =
+            if self.has_locked_host() { format!(" %{{!shared:-L{top}/{RUNTIME}}}") } else { String::new() };
         format!(
             "{}\n\n*cpp:\n+ -idirafter {home}/include {include}\n\n\
-             *link:\n+ %{{shared:-L{top}/{FLOOR}}}\n\n\
+             *link:\n+ %{{shared:-L{top}/{FLOOR}}}{for_programs}\n\n\
              *link_libgcc:\n+ -L{home}/lib64 -rpath-link {home}/lib64 {lib} -L{home}/lib64/stubs {rpath}\n\n{maps}",
             for_sandbox::without_rpath(specs).trim_end(),
         )
@@ -182,7 +201,7 @@ impl Layout {
                 links.push((format!("{}{path}", up(&place)), place));
             }
         }
-        if self.platform == self.build {
+        if self.platform == self.build && !matches!(self.user, User::Develop { host: Host::System, .. }) {
             for name in GCC_PROGRAMS {
                 links.push((format!("../../bin/{}-{name}", self.platform.triple()), format!("bin/{name}")));
             }
@@ -194,6 +213,11 @@ impl Layout {
         for (target, place) in links {
             tree.add_link(&format!("{HOME}/{place}").parse()?, &target)?;
         }
+        for name in ["libstdc++.so", "libgcc_s.so.1"].into_iter().filter(|_| self.has_locked_host()) {
+            if tree.listing.contains_key(&format!("lib/{name}").parse()?) {
+                tree.add_link(&format!("{RUNTIME}/{name}").parse()?, &format!("../lib/{name}"))?;
+            }
+        }
         let version = serde_json::json!({ "cuda": { "name": "CUDA SDK", "version": self.cuda } });
         // CMake looks for nvcc under `targets/`, where conda's link to it finds no nvcc.profile.
         for place in [format!("{HOME}/bin/nvcc"), format!("targets/{}/bin/nvcc", self.target)] {
@@ -203,8 +227,7 @@ impl Layout {
         if let Some(note) = self.note() {
             texts.push((NOTE.to_owned(), note.to_owned()));
         }
-        let missed = ["curand_mtgp32_kernel.h", "texture_fetch_functions.h"];
-        texts.extend(missed.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
+        texts.extend(CLANGS_HEADERS.map(|name| (format!("{FOR_CLANG}/{name}"), String::new())));
         for (place, text) in texts {
             tree.add_file(&format!("{HOME}/{place}").parse()?, text.as_bytes(), false)?;
         }

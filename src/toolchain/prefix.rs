@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use futures::future::try_join_all;
 
-use super::for_develop::{self, Layout, User};
+use super::for_develop::{self, Host, Layout, User};
 use super::{entry_points, for_sandbox, old_libstdcxx, site_packages, windows};
 use crate::base::{Digest, Facts, Platform, RelPath, Result, Version, blocking, files, os};
 use crate::fetch::{Fetcher, Package, Registry};
@@ -16,7 +16,7 @@ use crate::store::{Entry, Shelf, Store, TreeWriter};
 /// packages, so its owner then downloads them again.
 const LAYOUT: &str = "1";
 /// The same for the kinds that no compile reads, so that those keep their keys.
-const OPEN_LAYOUT: &str = "3";
+const OPEN_LAYOUT: &str = "4";
 /// sh starts the Python beside the script, which reads these lines as a string.
 const FIND_PYTHON: &str = "#!/bin/sh\n'''exec' \"${0%/*}/python\" \"$0\" \"$@\"\n' '''\n";
 
@@ -51,7 +51,8 @@ impl PrefixKind {
             Self::Develop(Layout { platform: host, build, target, cuda, nvcc, glibc, user }) => {
                 let user = match user {
                     User::Command { fixed_path } => format!("command {}", fixed_path.unwrap_or_default()),
-                    User::Develop { note, is_for_wheels } => format!("develop {is_for_wheels} {note}"),
+                    User::Develop { note, host: Host::System } => format!("develop system {note}"),
+                    User::Develop { note, host } => format!("develop {} {note}", *host == Host::ForWheels),
                 };
                 format!("Open {OPEN_LAYOUT} {host} {build} {target} {cuda} {nvcc} {glibc} {user}")
             }

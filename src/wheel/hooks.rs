@@ -30,6 +30,7 @@ struct Call<'a> {
     site: &'a Path,
     scratch: &'a Path,
     variables: BTreeMap<String, String>,
+    settings: serde_json::Value,
 }
 
 struct BuildDirectory(std::path::PathBuf);
@@ -61,6 +62,7 @@ impl Call<'_> {
         let (answer, log) = (scratch.join("answer"), scratch.join("log"));
         let request = serde_json::json!({
             "backend": backend.name, "hook": name, "site": site, "directory": scratch, "answer": answer,
+            "settings": self.settings,
             "path": Vec::from_iter(backend.path.iter().map(|path| root.join(path))),
         });
         let mut command = keeper::around(&std::process::Command::new(self.top.join("bin/python")));
@@ -114,8 +116,10 @@ impl Call<'_> {
         ];
         // Many setup.py files leave the kernels out on a machine with no GPU, unless FORCE_CUDA is set.
         let usual = [("FORCE_CUDA", "1".to_owned()), ("SOURCE_DATE_EPOCH", files::EPOCH.to_string())];
-        let usual = usual.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
-        self.variables.extend(fixed.into_iter().chain(usual).map(|(name, value)| (name.to_owned(), value)));
+        for (name, value) in usual.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
+            self.variables.entry(name.to_owned()).or_insert(value);
+        }
+        self.variables.extend(fixed.map(|(name, value)| (name.to_owned(), value)));
         Ok(())
     }
 }
@@ -126,6 +130,7 @@ pub async fn run_backend(
     (lock, setup): (&Lock, &Setup),
     [top, site, scratch]: [&Path; 3],
     variables: BTreeMap<String, String>,
+    settings: serde_json::Value,
 ) -> Result<Wheel> {
     let (Some(backend), Some(locked), root) = (&setup.config.backend, &setup.resolution.backend, &setup.config.root)
     else {
@@ -135,7 +140,7 @@ pub async fn run_backend(
     let build = BuildDirectory(root.join(BUILD_DIRECTORY));
     files::remove(&build.0)?;
     fs_err::create_dir_all(scratch)?;
-    let mut call = Call { backend, root, top, site, scratch, variables };
+    let mut call = Call { backend, root, top, site, scratch, variables, settings };
     call.add_variables(&build.0)?;
 
     let (packages, python) =

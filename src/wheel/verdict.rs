@@ -3,12 +3,9 @@
 use std::path::Path;
 
 use super::archive::{Content, Member};
-use crate::base::{Result, files, list_some};
-use crate::cuda::GpuDrivers;
-use crate::inspect::{Inspection, Judge, Verdict};
+use crate::base::{Result, files};
+use crate::inspect::Inspection;
 use crate::project::Setup;
-
-const SHOWN: usize = 5;
 
 /// Lays the members out in `scratch`, which must not exist, and judges them as `inspect` would.
 pub fn check_gpus<'a>(
@@ -26,28 +23,16 @@ pub fn check_gpus<'a>(
             Content::Bytes(bytes) => fs_err::write(path, bytes)?,
         }
     }
-    let inspection = Inspection::of(&[scratch.to_owned()], None)?;
-    for code in config.arches(&setup.resolution.cuda).codes {
-        let gpu = code.capability.plain();
-        // A GPU that is newer than the driver comes with a newer one.
-        let driver = config.driver.as_ref().filter(|one| GpuDrivers::of(&config.tables, gpu).mismatch(one).is_none());
-        let judge =
-            Judge { tables: &config.tables, driver: driver.map(|one| &one.value), platform: None, may_lack: &[] };
-        let outcome = inspection.judge(&judge, gpu)?;
-        if outcome.whole.verdict != Verdict::No {
-            continue;
-        }
-        let reasons = outcome.failing.iter().filter(|at| outcome.files[**at].verdict == Verdict::No).map(|at| {
-            let name = &inspection.files[*at].name;
-            let reason = outcome.files[*at].reason.as_deref().unwrap_or_default();
-            format!("{} ({reason})", name.strip_prefix(scratch).unwrap_or(name).display())
-        });
-        let with = driver.map(|driver| format!(" with driver {}", driver.value)).unwrap_or_default();
-        let error = failed!("the wheel does not run on capability {gpu}{with}: {}", list_some(reasons, SHOWN));
-        return Err(error
-            .at(&code.origin, "")
-            .help("have the project's build take its architectures from CUDAARCHS or TORCH_CUDA_ARCH_LIST, or name none")
-            .help("if such a file is loaded only on the GPUs that it has code for, list it in `allow-missing` under [wheel]"));
+    let mut inspection = Inspection::of(&[scratch.to_owned()], None)?;
+    for scan in &mut inspection.files {
+        scan.name = scan.name.strip_prefix(scratch).unwrap_or(&scan.name).to_owned();
     }
-    Ok(())
+    let Some(error) = inspection.refusal("the wheel", config, &config.arches(&setup.resolution.cuda))? else {
+        return Ok(());
+    };
+    Err(error
+        .help("have the project's build take its architectures from CUDAARCHS or TORCH_CUDA_ARCH_LIST, or name none")
+        .help(
+            "if such a file is loaded only on the GPUs that it has code for, list it in `allow-missing` under [wheel]",
+        ))
 }

@@ -1,4 +1,5 @@
 mod gpus;
+mod system;
 
 use crate::support::*;
 

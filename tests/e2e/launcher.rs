@@ -3,7 +3,9 @@
 mod checkouts;
 mod children;
 mod flags;
+mod launch;
 mod modules;
+mod narrow;
 mod outputs;
 mod plan;
 mod recipes;

@@ -52,6 +52,7 @@ mod store;
 mod support;
 mod tables;
 mod targets;
+mod tasks;
 mod trimming;
 mod trust;
 mod upgrade;

@@ -31,10 +31,15 @@ pub fn around(inner: &Command) -> Command {
     keeper_for(inner, KILL)
 }
 
-/// Runs one of the user's own tools with no input. Unless it is stopped, what it leaves stays, as that may be a
-/// credential cache or a shared ssh connection.
+/// The same for one of the user's own tools. Unless it is stopped, what it leaves stays, as that may be a credential
+/// cache or a shared ssh connection.
+pub fn around_tool(tool: &Command) -> Command {
+    keeper_for(tool, SPARE)
+}
+
+/// Runs such a tool with no input.
 pub fn output_of_tool(tool: &mut Command) -> io::Result<Output> {
-    let output = keeper_for(tool, SPARE).stdin(Stdio::null()).output()?;
+    let output = around_tool(tool).stdin(Stdio::null()).output()?;
     if output.status.code() == Some(NOT_STARTED.into()) {
         return Err(io::ErrorKind::NotFound.into());
     }

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, Per
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 pub use fs_err::os::unix::fs::symlink;
@@ -173,13 +174,22 @@ pub fn start_detached(arguments: &[&str]) -> io::Result<()> {
     if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
 }
 
+static CHILD_TAKES_CTRL_C: AtomicBool = AtomicBool::new(false);
+
+/// As a shell does while it waits for a command, which may be a debugger.
+pub fn leave_ctrl_c_to_child(is_left: bool) {
+    CHILD_TAKES_CTRL_C.store(is_left, Relaxed);
+}
+
 /// Listens from now on. The future gives the exit status for the first signal.
 pub fn interruption() -> io::Result<impl Future<Output = u8>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => 130,
-            _ = terminate.recv() => 143,
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => if !CHILD_TAKES_CTRL_C.load(Relaxed) { return 130 },
+                _ = terminate.recv() => return 143,
+            }
         }
     })
 }

@@ -5,19 +5,24 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::Context;
-use super::launch::Settings;
+use super::call::Settings;
 use super::sharing::Sharing;
+use super::{Context, watch};
 use crate::base::{Platform, Result, ui};
-use crate::cuda::Tables;
-use crate::develop::{Guard, architectures, held_prefix, keep_other_caches_out, whole_prefix, write_toolchain_file};
+use crate::config::Values;
+use crate::develop::{
+    Guard, SystemGcc, architectures, held_prefix, keep_other_caches_out, set_caches_apart, use_locked_gcc, users_own,
+    whole_prefix, write_toolchain_file,
+};
 use crate::exec::Shortcuts;
-use crate::launcher::{Compiler, write_wrappers};
+use crate::launcher::Compiler;
 use crate::lock::Lock;
 use crate::project::Setup;
-use crate::project::environment::{SEARCH_PATHS, add_users_nvcc_flags, variables};
-use crate::store::{Lease, Shelf, Store};
-use crate::toolchain::for_develop::HOME;
+use crate::project::environment::{
+    SEARCH_PATHS, add_projects_variables, add_users_nvcc_flags, placeholders, variables,
+};
+use crate::store::{Lease, Shelf};
+use crate::toolchain::for_develop::{HOME, Host};
 
 /// Without it, the locked Python would write `.pyc` files into the store.
 const BYTECODE: &str = "PYTHONPYCACHEPREFIX";
@@ -30,6 +35,9 @@ pub struct Develop {
     /// Print the environment as shell `export` commands, and start nothing
     #[arg(long, conflicts_with = "command")]
     print_env: bool,
+    /// Write timings.html and a Chrome trace beside the manifest
+    #[arg(long, conflicts_with = "print_env")]
+    timings: bool,
     /// The command to run [default: your shell]
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -38,37 +46,34 @@ pub struct Develop {
     sharing: Sharing,
 }
 
-/// The toolchain with every locked library and tool.
-pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup, is_for_wheels: bool) -> Result<PathBuf> {
-    held_prefix(context.fetcher()?, &whole_prefix(lock, &setup.resolution, is_for_wheels)?, &setup.config.root).await
+pub fn host_of(setup: &Setup) -> Host {
+    if setup.config.has_system_gcc { Host::System } else { Host::Locked }
 }
 
-/// Has gcc go through the launcher, as the prefix's own nvcc does, and has CMake search only where that gcc does.
-fn add_host_compilers(store: &Store, top: &Path, tables: &Tables, all: &mut BTreeMap<String, String>) -> Result<()> {
-    let compilers = ["cc", "c++", "gcc", "g++"].map(|name| top.join(HOME).join("bin").join(name));
-    let wrappers = write_wrappers(store, &compilers, "".as_ref())?.display().to_string();
-    // gcov reads only the notes of its own gcc. Another `develop` may have linked it already.
-    let gcov = top.join(format!("bin/{}-gcov", Platform::here().triple()));
-    match fs_err::os::unix::fs::symlink(gcov, format!("{wrappers}/gcov")) {
-        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
-        _ => {}
-    }
-    all.insert("CC".to_owned(), format!("{wrappers}/gcc"));
-    all.insert("CXX".to_owned(), format!("{wrappers}/g++"));
-    all.entry("PATH".to_owned()).or_default().insert_str(0, &format!("{wrappers}:"));
-    // An enclosing `develop` has set its own.
-    let is_users = |path: OsString| !path.is_empty() && !Path::new(&path).starts_with(store.root());
-    if !std::env::var_os(TOOLCHAIN_FILE).is_some_and(is_users) {
-        all.insert(TOOLCHAIN_FILE.to_owned(), write_toolchain_file(store, top, tables)?.display().to_string());
-    }
-    Ok(())
+/// The toolchain with every locked library and tool.
+pub async fn prefix(context: &Context, lock: &Lock, setup: &Setup, host: Host) -> Result<PathBuf> {
+    held_prefix(context.fetcher()?, &whole_prefix(lock, &setup.resolution, host)?, &setup.config.root).await
 }
 
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
+    /// Of the manifest's placeholders.
+    pub values: Values,
     /// The prefix that they point to.
     pub top: PathBuf,
+    root: PathBuf,
     lease: Lease,
+}
+
+/// What has a call from any directory find this program, its store and its configuration.
+pub fn add_own_settings(context: &Context, all: &mut BTreeMap<String, String>) -> Result<()> {
+    let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());
+    set_path("CUDABUILD", &std::env::current_exe()?);
+    set_path("CUDABUILD_STORE", &context.fetcher()?.settings.store);
+    if let Some(path) = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty()) {
+        set_path("CUDABUILD_CONFIG", &context.here.join(path));
+    }
+    Ok(())
 }
 
 pub async fn environment(
@@ -76,29 +81,44 @@ pub async fn environment(
     lock: &Lock,
     setup: &Setup,
     sharing: &Sharing,
-    is_for_wheels: bool,
+    host: Host,
 ) -> Result<Environment> {
-    let top = prefix(context, lock, setup, is_for_wheels).await?.display().to_string();
+    let (store, config, is_for_wheels) = (&context.fetcher()?.store, &setup.config, host == Host::ForWheels);
+    let system = (host == Host::System).then(|| SystemGcc::find(store)).transpose()?;
+    let top = prefix(context, lock, setup, host).await?.display().to_string();
     if top.contains([':', ' ']) {
         return Err(invalid!("nvcc cannot run from {top}").help("set CUDABUILD_STORE to a path with no space or colon"));
     }
     let (arches, readers) = architectures(setup, is_for_wheels);
-    let compress = setup.config.compress_flag(&setup.resolution.cuda);
+    let compress = config.compress_flag(&setup.resolution.cuda);
     let mut all = variables(&setup.resolution, (&arches, &readers), compress.as_deref(), &top);
+    match &system {
+        Some(gcc) => gcc.take_over(store, setup, top.as_ref(), &mut all)?,
+        None => use_locked_gcc(store, top.as_ref(), &mut all)?,
+    }
+    if users_own(store, TOOLCHAIN_FILE).is_none() {
+        let file = write_toolchain_file(store, top.as_ref(), host, &config.tables)?;
+        all.insert(TOOLCHAIN_FILE.to_owned(), file.display().to_string());
+    }
+    let values = placeholders((&arches, &readers), &format!("{top}/{HOME}"));
+    add_projects_variables(config, &values, &mut all);
     add_users_nvcc_flags(&mut all);
-    let store = &context.fetcher()?.store;
-    add_host_compilers(store, top.as_ref(), &setup.config.tables, &mut all)?;
-    let guard = Guard::enter(store, (&setup.config.root, top.as_ref()), (&arches, compress.as_deref()), is_for_wheels)?;
+    let own = config.env.iter().map(|(name, value)| format!("{name}={}", value.fill(&values)));
+    let more = Vec::from_iter(own.chain(system.iter().map(SystemGcc::identity)));
+    let guard = Guard::enter(store, setup, top.as_ref(), &more, is_for_wheels)?;
     keep_other_caches_out(store, &guard.nvcc_stamp, &mut all)?;
+    if let Some(narrowing) = &guard.narrowing {
+        set_caches_apart(store, narrowing, &mut all)?;
+    }
     for (name, list) in all.iter_mut().filter(|(name, _)| SEARCH_PATHS.contains(&name.as_str())) {
         if let Ok(inherited) = std::env::var(name)
             && !inherited.is_empty()
         {
-            *list += &format!(":{inherited}");
+            *list += &format!("{}{inherited}", if list.is_empty() { "" } else { ":" });
         }
     }
     if Path::new(&top).join("bin/python").exists() && std::env::var_os(BYTECODE).is_none() {
-        all.insert(BYTECODE.to_owned(), context.fetcher()?.store.path(Shelf::Index, "bytecode").display().to_string());
+        all.entry(BYTECODE.to_owned()).or_insert(store.path(Shelf::Index, "bytecode").display().to_string());
     }
     let settings = Settings {
         guard,
@@ -110,36 +130,30 @@ pub async fn environment(
         forbids_trimming: !setup.config.trim_headers,
         forbids_reuse: super::reuse::shortcuts(setup.config.reuse_device_code && !is_for_wheels)? == Shortcuts::Never,
     };
-    let mut set_path = |name: &str, path: &Path| all.insert(name.to_owned(), path.display().to_string());
-    set_path("CUDABUILD", &std::env::current_exe()?);
-    set_path("CUDABUILD_STORE", &context.fetcher()?.settings.store);
-    if let Some(path) = std::env::var_os("CUDABUILD_CONFIG").filter(|path| !path.is_empty()) {
-        set_path("CUDABUILD_CONFIG", &context.here.join(path));
-    }
+    add_own_settings(context, &mut all)?;
     all.insert(Compiler::DEVELOP.to_owned(), serde_json::to_string(&settings)?);
-    Ok(Environment { variables: all, lease: store.lease_tree(top.as_ref()).await?, top: top.into() })
+    let lease = store.lease_tree(top.as_ref()).await?;
+    Ok(Environment { variables: all, values, top: top.into(), root: config.root.clone(), lease })
+}
+
+/// For the project that the command line selects.
+pub async fn enter(context: &Context, sharing: &Sharing) -> Result<Environment> {
+    let config = context.project()?.configure(&context.selection())?;
+    if context.platform(&config) != Platform::here() {
+        let error = invalid!("`develop` builds for this machine's platform, not for {}", context.platform(&config));
+        return Err(error.help("for a cross build, run the other build system as a `command` target"));
+    }
+    sharing.open(context, Some(&config))?;
+    let (lock, setup) = context.setup().await?;
+    environment(context, &lock, &setup, sharing, host_of(&setup)).await
 }
 
 impl Develop {
-    async fn environment(&self, context: &Context) -> Result<Environment> {
-        let config = context.project()?.configure(&context.selection())?;
-        if context.platform(&config) != Platform::here() {
-            return Err(invalid!(
-                "`develop` builds for this machine's platform, not for {}",
-                context.platform(&config)
-            )
-            .help("for a cross build, run the other build system as a `command` target"));
-        }
-        self.sharing.open(context, Some(&config))?;
-        let (lock, setup) = context.setup().await?;
-        environment(context, &lock, &setup, &self.sharing, false).await
-    }
-
     pub async fn run(self, context: &Context) -> Result<()> {
         if self.print_env {
             self.sharing.expect_no_secret()?;
         }
-        let Environment { variables, lease, .. } = self.environment(context).await?;
+        let Environment { variables, lease, root, .. } = enter(context, &self.sharing).await?;
         if self.print_env && context.global.json {
             return ui::json(&variables);
         }
@@ -155,7 +169,8 @@ impl Develop {
             ui::status("Entering", "a shell with the locked toolchain; `exit` leaves it");
         }
         lease.pass_on()?;
-        let error = context.exec(Command::new(program).args(self.command.iter().skip(1)).envs(variables));
-        Err(invalid!("cannot start `{}`: {error}", program.display()).help("install it, or add it under [tools]"))
+        let (mut command, timings) = (Command::new(program), self.timings.then_some(&*root));
+        command.args(self.command.iter().skip(1)).envs(variables);
+        watch::exec(context, &mut command, timings, "install it, or add it under [tools]").await
     }
 }

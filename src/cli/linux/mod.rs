@@ -1,6 +1,7 @@
 //! The commands that need Linux, and Linux's part of the others.
 
 mod cache;
+mod call;
 mod compile_commands;
 mod develop;
 mod flake;
@@ -16,7 +17,9 @@ mod reuse;
 mod run;
 mod sharing;
 mod stats;
+mod task;
 mod test;
+mod watch;
 mod wheel;
 mod wrap;
 
@@ -34,8 +37,8 @@ use crate::cache::{RELAY, serve_relay};
 use crate::exec::sandbox;
 use crate::store::{COLLECTOR, Store};
 
-pub const EXAMPLES: &str = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild develop -- make\n  \
-    cmake -B build -DCMAKE_CUDA_COMPILER_LAUNCHER=cudabuild -DCMAKE_CXX_COMPILER_LAUNCHER=cudabuild";
+pub const EXAMPLES: &str = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild run\n  cudabuild task build\n  \
+    cudabuild launch -- make";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -50,6 +53,10 @@ pub enum Command {
     Wheel(wheel::Wheel),
     /// Start a shell or a command with the locked toolchain
     Develop(develop::Develop),
+    /// Run one of the manifest's tasks with the locked toolchain, or list them
+    Task(task::Task),
+    /// Run any build through the compiler launcher, with no manifest
+    Launch(launch::Launch),
     /// Print the hits and misses of the compiler launcher
     Stats(stats::Stats),
     /// Print the path of a script that runs one compiler through the launcher
@@ -82,6 +89,8 @@ impl Command {
             Self::Test(command) => command.run(context).await,
             Self::Wheel(command) => command.run(context).await,
             Self::Develop(command) => command.run(context).await,
+            Self::Task(command) => command.run(context).await,
+            Self::Launch(command) => command.run(context).await,
             Self::Stats(command) => command.run(context),
             Self::Wrap(command) => command.run(context),
             Self::Graph(command) => command.run(context).await,
@@ -126,7 +135,7 @@ pub fn start(
         return Ok(ExitCode::from(u8::from(served.is_err())));
     }
     sandbox::jobserver::inherit();
-    match launch::Call::recognise(arguments, is_command) {
+    match call::Call::recognise(arguments, is_command) {
         Some(call) => {
             sandbox::keep_freed_memory();
             call.run()

@@ -11,6 +11,7 @@ use crate::develop::{whole_prefix, write_toolchain_file};
 use crate::nix::{Goal, Recipe, write_shell};
 use crate::project::environment::{readers, variables};
 use crate::store::MARK;
+use crate::toolchain::for_develop::Host;
 
 fn from_nix(name: &str) -> Result<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).ok_or_else(|| invalid!("${name} is not set; only Nix runs this command"))
@@ -60,12 +61,15 @@ async fn toolchain(context: &Context, out: &Path) -> Result<()> {
     if locked.slot.platform != Platform::here() {
         return Err(invalid!("a shell builds for this machine's platform, not for {}", locked.slot.platform));
     }
-    fetcher.lay_out(&whole_prefix(&lock, locked, false)?, out).await?;
+    fetcher.lay_out(&whole_prefix(&lock, locked, Host::Locked)?, out).await?;
     let compress = setup.config.compress_flag(&locked.cuda);
     let (arches, top) = (setup.config.arches(&locked.cuda), out.display().to_string());
     let mut all = variables(locked, (&arches, &readers(locked)), compress.as_deref(), &top);
     let for_cmake = out.join("nix-support/toolchain.cmake");
-    files::replace(&for_cmake, &fs_err::read(write_toolchain_file(&fetcher.store, out, &setup.config.tables)?)?)?;
+    files::replace(
+        &for_cmake,
+        &fs_err::read(write_toolchain_file(&fetcher.store, out, Host::Locked, &setup.config.tables)?)?,
+    )?;
     all.insert("CMAKE_TOOLCHAIN_FILE".to_owned(), for_cmake.display().to_string());
     write_shell(out, &all)
 }

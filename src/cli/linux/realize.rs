@@ -9,7 +9,7 @@ use clap::Args;
 use super::Context;
 use crate::base::{Result, files, ui};
 use crate::config::Selection;
-use crate::exec::{Engine, Options};
+use crate::exec::{Engine, Options, Run};
 use crate::project::Setup;
 use crate::realize::{BuildRequest, Report, realize};
 
@@ -72,6 +72,7 @@ pub struct Built {
     pub report: Report,
     pub lock: Arc<crate::lock::Lock>,
     pub setups: Vec<Arc<Setup>>,
+    pub runs: Vec<Run>,
 }
 
 /// What a command builds for.
@@ -181,8 +182,9 @@ impl Building {
             copy_to: self.copy_to.as_ref().map(std::path::absolute).transpose()?,
         };
         let mut report = realize(&engine, &lock, &setups, &request).await?;
+        let runs = crate::base::guard(&engine.history.runs).clone();
         if self.timings && !dry_run {
-            crate::realize::write_timings(crate::base::guard(&engine.history.runs).clone(), &setups[0].out_dir)?;
+            crate::realize::write_timings(runs.clone(), &setups[0].out_dir)?;
         }
         if self.check && !dry_run {
             let again = Engine::new(context.fetcher()?.clone(), &root, Options { check: true, ..options });
@@ -198,7 +200,7 @@ impl Building {
                 if engine.cluster.is_some() { format!(" ({} on the cluster)", steps.remote) } else { String::new() };
             ui::status("Finished", format!("{} run{remote}, {} cached, in {seconds:.2} s", steps.run, steps.cached));
         }
-        Ok(Built { report, lock, setups })
+        Ok(Built { report, lock, setups, runs })
     }
 }
 

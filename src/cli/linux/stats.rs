@@ -40,6 +40,10 @@ impl Stats {
         ] {
             ui::out(format!("{count:>8}  {name} ({}%)", count * 100 / stats.calls.max(1)));
         }
+        let saved = humantime::format_duration(std::time::Duration::from_secs(stats.seconds_saved.round() as u64));
+        ui::out(format!("\nReuse saved {saved} of compiling."));
+        print_counts(&format!("Architectures dropped, in {} calls:", stats.narrowed), &stats.dropped);
+        print_counts("Why calls were not narrowed:", &stats.why_not_narrowed);
         print_counts("Why calls missed, in whole or in part:", &stats.why_missed);
         print_counts("Why calls were passed:", &stats.why_passed);
         print_counts("Phases run:", &stats.run_by_kind);

@@ -1,19 +1,25 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
 
 use super::realize::{Building, Goal};
 use super::sharing::Sharing;
+use super::watch::Watch;
 use super::{Context, develop};
-use crate::base::{Platform, Result, ui};
-use crate::config::{Backend, PYTHON};
+use crate::base::{Platform, Result, Spanned, ui};
+use crate::config::{Backend, PYTHON, Template};
 use crate::lock::Lock;
 use crate::project::Setup;
 use crate::realize::Steps;
+use crate::toolchain::for_develop::Host;
 use crate::wheel::{self, Finished, PyProject, Surroundings};
+
+/// A back end's own output is hidden, so each source is named unless it is a hit.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Args, Default)]
 #[command(after_help = "Examples:\n  cudabuild wheel\n  cudabuild wheel --all-variants --out-dir wheelhouse")]
@@ -27,12 +33,24 @@ pub struct Wheel {
     /// Leave out the local version, as in +cu130torch2.12, which some indexes refuse
     #[arg(long, conflicts_with = "all_variants")]
     no_local_version: bool,
+    /// Give the project's build back end a setting, besides those of [wheel.config-settings]. May be repeated
+    #[arg(long = "config-setting", value_name = "KEY=VALUE", value_parser = parse_setting)]
+    config_settings: Vec<(String, Template)>,
+    /// Write timings.html and a Chrome trace beside the manifest
+    #[arg(long)]
+    timings: bool,
     /// How many steps run at once [default: the number of cores]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     // Last, because its help heading also applies to every field after it.
     #[command(flatten)]
     sharing: Sharing,
+}
+
+fn parse_setting(text: &str) -> Result<(String, Template), String> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write KEY=VALUE")?;
+    let value = Template::parse(&Spanned::by_default(value.to_owned()));
+    Ok((key.to_owned(), value.map_err(|error| format!("{error}; {}", error.advice()))?))
 }
 
 #[derive(Default, Serialize)]
@@ -84,7 +102,7 @@ impl Wheel {
         lock: &Lock,
         wanted: Vec<Wanted>,
         out_dir: &Path,
-        written: &mut Written,
+        (written, watch): (&mut Written, &mut Watch),
     ) -> Result<()> {
         let (fetcher, (mut setups, locals)): (_, (Vec<_>, Vec<_>)) = (context.fetcher()?, wanted.into_iter().unzip());
         let Some(first) = setups.first() else { return Ok(()) };
@@ -95,6 +113,7 @@ impl Wheel {
             wheels[index].check_torch_range(setup)?;
         }
         let building = Building::with_options(self.jobs, self.sharing.clone());
+        let started = crate::launcher::now();
         let built = building.build_setups(context, Arc::new(lock.clone()), setups, &[], Goal::Wheels).await?;
         for ((mut wheel, setup), local) in wheels.into_iter().zip(&built.setups).zip(locals) {
             wheel.add_extensions(setup)?;
@@ -102,6 +121,7 @@ impl Wheel {
             written.add(&setup.name, wheel::finish(wheel, &surroundings, local.as_deref(), &fetcher.store, out_dir)?);
         }
         written.steps = built.report.steps;
+        watch.add(started, built.runs);
         Ok(())
     }
 
@@ -111,11 +131,14 @@ impl Wheel {
         lock: &Lock,
         (setup, local): &Wanted,
         out_dir: &Path,
+        watch: &mut Watch,
     ) -> Result<Finished> {
         let (fetcher, scratch) = (context.fetcher()?, context.fetcher()?.store.temp());
         let wheels = wheel::site_prefix(lock, setup).ok_or_else(|| failed!("the lock has no build back end"))?;
         let site = fs_err::canonicalize(fetcher.prefix(&wheels).await?)?;
-        let mut environment = develop::environment(context, lock, setup, &self.sharing, true).await?;
+        let mut environment = develop::environment(context, lock, setup, &self.sharing, Host::ForWheels).await?;
+        let (name, journals) = watch.variable();
+        environment.variables.insert(name.to_owned(), journals.display().to_string());
         environment.variables.extend(
             self.jobs
                 .iter()
@@ -126,7 +149,9 @@ impl Wheel {
             format!("a wheel with the project's back end, for {}; -v shows its output", setup.resolution.summary()),
         );
         let places = [&*environment.top, &site, &scratch];
-        let made = wheel::run_backend(&fetcher.store, (lock, setup), places, environment.variables).await?;
+        let settings = setup.config.wheel.config_settings(&self.config_settings, &environment.values);
+        let backend = wheel::run_backend(&fetcher.store, (lock, setup), places, environment.variables, settings);
+        let made = watch.during(backend).await?;
         let surroundings = Surroundings::of_backend(lock, setup, &environment.top, &site);
         wheel::finish(made, &surroundings, local.as_deref(), &fetcher.store, out_dir)
     }
@@ -141,17 +166,22 @@ impl Wheel {
                 invalid!("{} is not a directory", out_dir.display()).help("move it, or specify another with --out-dir")
             );
         }
+        let root = &setups[0].config.root.clone();
         let locals = wheel::local_versions(&Vec::from_iter(&setups))
             .into_iter()
             .map(|local| (!self.no_local_version).then_some(local));
         let (by_backend, of_targets): (Vec<Wanted>, _) =
             setups.into_iter().zip(locals).partition(|(setup, _)| setup.config.backend.is_some());
-        let mut written = Written::default();
-        self.of_targets(context, lock, of_targets, &out_dir, &mut written).await?;
-        for wanted in &by_backend {
-            written.add(&wanted.0.name, self.of_backend(context, lock, wanted, &out_dir).await?);
+        if by_backend.is_empty() && !self.config_settings.is_empty() {
+            let error = invalid!("--config-setting is for a build back end, and this wheel is made of targets");
+            return Err(error.help("change the manifest's values with --set"));
         }
-        Ok(written)
+        let (mut written, mut watch) = (Written::default(), Watch::new(context, root, self.timings, Some(PATIENCE))?);
+        self.of_targets(context, lock, of_targets, &out_dir, (&mut written, &mut watch)).await?;
+        for wanted in &by_backend {
+            written.add(&wanted.0.name, self.of_backend(context, lock, wanted, &out_dir, &mut watch).await?);
+        }
+        watch.finish().map(|()| written)
     }
 
     pub async fn run(self, context: &Context) -> Result<()> {

@@ -17,8 +17,23 @@ pub const EXAMPLES: &str = "Examples:\n  cudabuild init --capabilities 8.6\n  cu
     `realize`, `run`, `test`, `wheel` and the caches need Linux. Use WSL2 for them.";
 
 /// With `realize`.
-const LINUX_COMMANDS: [&str; 12] =
-    ["build", "run", "test", "wheel", "stats", "wrap", "graph", "log", "cache", "flake", "compile-commands", "__pip"];
+const LINUX_COMMANDS: [&str; 15] = [
+    "task",
+    "launch",
+    "bundle",
+    "build",
+    "run",
+    "test",
+    "wheel",
+    "stats",
+    "wrap",
+    "graph",
+    "log",
+    "cache",
+    "flake",
+    "compile-commands",
+    "__pip",
+];
 
 /// Windows gives the main thread an eighth of what Linux does.
 const STACK: usize = 8 << 20;

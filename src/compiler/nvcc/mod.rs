@@ -4,6 +4,7 @@ mod architectures;
 mod call;
 mod dry_run;
 mod flags;
+mod narrow;
 
 pub use architectures::{Codes, NvccArguments};
 pub use call::{NvccCall, NvccDepfile, NvccUnit, has_plain_quotes};
@@ -12,6 +13,7 @@ pub use dry_run::{
     has_placeholder, set_value, value_after,
 };
 pub use flags::{CICC, NVCC, PTXAS};
+pub use narrow::Narrowing;
 
 /// nvcc adds their words before and after those of every call.
 pub const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];

@@ -11,6 +11,7 @@ use std::path::Path;
 
 pub use conda::conda_forge;
 pub use indexes::{Listing, PythonIndexes};
+pub use pip::cache as pip_cache;
 
 use crate::base::Result;
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use super::indexes::{Listing, PythonIndexes, Rank};
 use super::{files, ini};
 use crate::base::{Result, os};
-use crate::config::paths::{user_folder, variable};
+use crate::config::paths::{user_folder, user_path, variable};
 
 const VARIABLES: &str = ":env:";
 
@@ -82,6 +82,12 @@ impl Settings {
             |address| Ok(Listing { absent: vec![403], ..Listing::new(address, Path::new(""), title, is_flat)? });
         value.split_whitespace().map(listing).collect()
     }
+}
+
+/// Where pip keeps its downloads and the wheels that it has built.
+pub fn cache() -> Option<PathBuf> {
+    let named = Settings::load().ok()?.get(&["cache-dir"]).map(|(_, setting)| user_path("".as_ref(), &setting.value));
+    named.or_else(|| Some(user_folder(os::USER_CACHES)?.join("pip")))
 }
 
 pub fn indexes() -> Result<PythonIndexes> {

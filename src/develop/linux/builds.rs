@@ -10,7 +10,7 @@ use crate::store::access;
 /// Builds may overlap, so the last few are remembered.
 const REMEMBERED: usize = 16;
 
-fn words_of(process: &str, file: &str) -> Vec<String> {
+pub(super) fn words_of(process: &str, file: &str) -> Vec<String> {
     let bytes = std::fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
 }
@@ -22,23 +22,27 @@ fn lineage(process: &str) -> Option<(String, String)> {
     Some((fields.nth(1)?.to_owned(), fields.nth(17)?.to_owned()))
 }
 
+/// As it was when the process started.
+pub(super) fn variable_of(process: &str, name: &str) -> Option<String> {
+    words_of(process, "environ").iter().find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+}
+
+/// This process, and then each one above it.
+pub(super) fn ancestors() -> impl Iterator<Item = String> {
+    std::iter::successors(Some(std::process::id().to_string()), |process| Some(lineage(process)?.0))
+}
+
 fn is_part_of_a_build(process: &str) -> bool {
     let is_prompt = words_of(process, "cmdline").split_first().is_some_and(|(program, arguments)| {
         (program.ends_with("sh") || program.ends_with("nu")) && arguments.iter().all(|one| one.starts_with('-'))
     });
-    let is_develops = |entry: &String| entry.split('=').next() == Some(Compiler::DEVELOP);
-    !is_prompt && words_of(process, "environ").iter().any(is_develops)
+    !is_prompt && variable_of(process, Compiler::DEVELOP).is_some()
 }
 
 fn this_build() -> Option<String> {
-    let mut process = std::process::id().to_string();
-    loop {
-        let (parent, started) = lineage(&process)?;
-        if !is_part_of_a_build(&parent) {
-            return Some(format!("{process} {started}"));
-        }
-        process = parent;
-    }
+    let above = ancestors().skip(1).take_while(|process| is_part_of_a_build(process));
+    let first = above.last().unwrap_or_else(|| std::process::id().to_string());
+    Some(format!("{first} {}", lineage(&first)?.1))
 }
 
 fn add(list: &Path, build: &str) -> io::Result<bool> {

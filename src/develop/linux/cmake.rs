@@ -6,8 +6,9 @@ use super::guard::{kept_file, write_if_changed};
 use crate::base::{Platform, Result, unique};
 use crate::cuda::Tables;
 use crate::store::Store;
-use crate::toolchain::for_develop::HOME;
+use crate::toolchain::for_develop::{HOME, Host};
 
+const FOR_LOCKED_GCC: &str = include_str!("locked_gcc.cmake");
 const BODY: &str = include_str!("toolchain.cmake");
 
 fn set(name: &str, value: &str) -> String {
@@ -35,9 +36,14 @@ fn unlocked_targets(prefix: &Path, tables: &Tables) -> String {
     text
 }
 
-pub fn write_toolchain_file(store: &Store, prefix: &Path, tables: &Tables) -> Result<PathBuf> {
+pub fn write_toolchain_file(store: &Store, prefix: &Path, host: Host, tables: &Tables) -> Result<PathBuf> {
     let sysroot = prefix.join(Platform::here().triple()).join("sysroot").display().to_string();
-    let text = format!("{}{}{BODY}", set("sysroot", &sysroot), unlocked_targets(prefix, tables));
+    let for_locked_gcc = if host == Host::System { String::new() } else { set("sysroot", &sysroot) + FOR_LOCKED_GCC };
+    let text = format!(
+        "{for_locked_gcc}{}{}{BODY}",
+        set("top", &prefix.display().to_string()),
+        unlocked_targets(prefix, tables)
+    );
     let path = kept_file(store, &text, "cmake")?;
     write_if_changed(store, &path, &text).map(|()| path)
 }

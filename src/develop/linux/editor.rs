@@ -5,11 +5,13 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use super::guard::{kept_file, write_if_changed};
 use crate::base::{Platform, Result, files};
 use crate::compiler::gcc::{GCC, SearchPaths};
 use crate::compiler::nvcc::NVCC;
 use crate::compiler::{Arg, Args, Effects, Language};
-use crate::toolchain::for_develop::{FOR_CLANG, HOME};
+use crate::store::{Store, access};
+use crate::toolchain::for_develop::{CLANGS_HEADERS, FOR_CLANG, HOME};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -63,38 +65,67 @@ fn for_clang(arg: &Arg) -> Vec<String> {
     }
 }
 
+fn ask(gcc: &Path, flag: &str) -> Result<String> {
+    Ok(String::from_utf8_lossy(&Command::new(gcc).arg(flag).output()?.stdout).trim().to_owned())
+}
+
+/// Lays an installed toolkit out in the store as clang expects one. With no `nvcc` it is empty.
+pub fn home_for(store: &Store, nvcc: Option<&Path>) -> Result<PathBuf> {
+    let top = nvcc.and_then(|nvcc| Some(nvcc.canonicalize().ok()?.ancestors().nth(2)?.to_owned())).unwrap_or_default();
+    let home = kept_file(store, &top.to_string_lossy(), "toolkit")?.join(HOME);
+    access::create_directory(&home.join(FOR_CLANG))?;
+    CLANGS_HEADERS.iter().try_for_each(|name| write_if_changed(store, &home.join(FOR_CLANG).join(name), ""))?;
+    let targets = std::fs::read_dir(top.join("targets")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut places = [top.clone()].into_iter().chain(targets).chain(["/usr".into()]);
+    if let Some(own) = places.find(|place| nvcc.is_some() && place.join("include/cuda_runtime.h").exists()) {
+        for (real, name) in [(&top, "bin"), (&top, "nvvm"), (&own, "include"), (&own, "lib")] {
+            // It fails if an earlier run has made it.
+            let _ = std::os::unix::fs::symlink(real.join(name), home.join(name));
+        }
+    }
+    Ok(home)
+}
+
+/// Whether a program of another name is handed nvcc's own flags, as Kokkos's compilers are.
+fn is_for_nvcc(word: &String) -> bool {
+    let starts =
+        ["-arch=sm_", "-arch=compute_", "-gencode", "--generate-code", "-extended-lambda", "-expt-extended-lambda"];
+    starts
+        .iter()
+        .any(|start| word.starts_with(start) || word.strip_prefix('-').is_some_and(|rest| rest.starts_with(start)))
+}
+
 impl Clang {
     /// `top` is a prefix that holds the locked gcc and CUDA.
-    pub fn new(top: &Path, platform: Platform) -> Result<Self> {
-        let triple = platform.triple();
-        let gcc = top.join(format!("bin/{}-g++", platform.triple()));
-        let said = Command::new(gcc).args(SearchPaths::question("c++")).env("LC_ALL", "C").output()?.stderr;
+    pub fn of_prefix(top: &Path, platform: Platform) -> Result<Self> {
+        let mut clang = Self::new(&top.join(format!("bin/{}-g++", platform.triple())), &top.join(HOME))?;
+        clang.target.push(format!("-idirafter{}/include", top.display()));
+        Ok(clang)
+    }
+
+    /// `home` is a toolkit.
+    pub fn new(gcc: &Path, home: &Path) -> Result<Self> {
+        let question = Command::new(gcc).args(SearchPaths::question("c++")).env("LC_ALL", "C").output();
+        let said = question.map_err(|error| failed!("cannot start {}: {error}", gcc.display()))?.stderr;
         let searched = SearchPaths::parse(&String::from_utf8_lossy(&said)).unwrap_or_default().include;
-        let home = top.join(HOME).display().to_string();
-        Ok(Self {
-            standard_library: searched
-                .iter()
-                .filter(|one| one.contains("/c++"))
-                .map(|one| format!("-isystem{one}"))
-                .collect(),
-            target: strings![
-                format!("--target={triple}"),
-                format!("--sysroot={}/{triple}/sysroot", top.display()),
-                format!("-isystem{home}/include"),
-                format!("-isystem{home}/include/cccl"),
-                format!("-idirafter{}/include", top.display())
-            ],
-            home,
-        })
+        let (home, sysroot) = (home.display().to_string(), ask(gcc, "-print-sysroot")?);
+        let mut target = strings![format!("--target={}", ask(gcc, "-dumpmachine")?)];
+        target.extend(std::fs::canonicalize(sysroot).map(|sysroot| format!("--sysroot={}", sysroot.display())));
+        target.extend([format!("-isystem{home}/include"), format!("-isystem{home}/include/cccl")]);
+        let standard_library =
+            searched.iter().filter(|one| one.contains("/c++")).map(|one| format!("-isystem{one}")).collect();
+        Ok(Self { standard_library, target, home })
     }
 
     pub fn translate(&self, entry: Entry) -> Result<Entry> {
         let given = entry.command.as_deref().and_then(shlex::split).unwrap_or(entry.arguments);
-        let is_cuda = Language::of(&entry.file.to_string_lossy()) == Some(Language::Cuda)
-            || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name());
         let calls = |name: &str| {
             given.iter().take(2).any(|word| word.rsplit('/').next().is_some_and(|one| one.starts_with(name)))
         };
+        let is_cuda = Language::of(&entry.file.to_string_lossy()) == Some(Language::Cuda)
+            || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name())
+            || calls("nvcc_wrapper")
+            || !calls("nvcc") && given.iter().any(is_for_nvcc);
         let dialect = if calls("nvcc") || is_cuda && !calls("clang") { &NVCC } else { &GCC };
         let read = |path: &str| files::read_arguments(&entry.directory.join(path).to_string_lossy());
         let flags = dialect.flatten(given, &mut |path, _| Ok(read(path)))?;

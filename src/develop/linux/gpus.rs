@@ -28,7 +28,7 @@ fn variable(name: &str) -> NvccArguments {
 }
 
 /// All that nvcc will see.
-fn with_variables(arguments: &[OsString]) -> NvccArguments {
+pub(super) fn with_variables(arguments: &[OsString]) -> NvccArguments {
     let [before, after] = FLAG_VARIABLES.map(|name| variable(name).into_words());
     NvccArguments::read([&before, arguments, &after].concat()).expanded(read_arguments)
 }
@@ -61,8 +61,7 @@ impl Gpus {
         // Beside `-dlto`, a call that compiles takes one `-arch` and no `-gencode`.
         let compiles_lto = all.args.has(Effects::LTO) && all.cuda_source().is_some();
         let is_for_one = all.args.has(Effects::ONE_ARCH);
-        let stops_before_link = all.args.has_any(&["-c", "-dc", "-dw", "-fatbin", "-lib"]);
-        let (added, own) = if compiles_lto && !is_for_one && stops_before_link && own.args.has(Effects::LTO) {
+        let (added, own) = if compiles_lto && !is_for_one && all.stops_before_link() && own.args.has(Effects::LTO) {
             (self.gencode.iter().map(|flag| flag.replace("code=sm_", "code=lto_")).collect(), own.without(Effects::LTO))
         } else if compiles_lto || is_for_one {
             (Vec::from_iter(self.only_architecture()), own)

@@ -13,10 +13,10 @@ use super::build_folder::AFRESH;
 use super::gpus::Gpus;
 use crate::base::{Digest, Result, files};
 use crate::compiler::gcc::GCC;
-use crate::compiler::nvcc::{NVCC, NvccArguments};
+use crate::compiler::nvcc::{NVCC, Narrowing, NvccArguments};
 use crate::compiler::{Args, Effects};
-use crate::cuda::Arches;
 use crate::launcher::Compiler;
+use crate::project::Setup;
 use crate::store::{Store, access};
 
 /// A stamp is an empty header.
@@ -28,6 +28,7 @@ pub struct Guard {
     host_stamp: PathBuf,
     pub nvcc_stamp: PathBuf,
     gpus: Gpus,
+    pub narrowing: Option<Narrowing>,
 }
 
 /// The path of a small file that build directories name. Garbage collection leaves it.
@@ -73,29 +74,66 @@ fn mesons_depfile(arguments: &[OsString]) -> Option<String> {
     depfile.filter(|_| !call.args.has(Effects::DEPFILE))
 }
 
+fn stamp_in(directory: &Path, settings: &str) -> PathBuf {
+    directory.join(format!("{:.16}.{STAMP}", Digest::of(settings)))
+}
+
+/// Makes these old, and the others in their directory new.
+fn enter_stamps(store: &Store, directory: &Path, stamps: &[PathBuf]) -> Result<()> {
+    access::create_directory(directory)?;
+    stamps.iter().try_for_each(|stamp| make_old(store, stamp))?;
+    files_in(directory, STAMP)?
+        .iter()
+        .filter(|other| !stamps.contains(other))
+        .try_for_each(|other| store.write(other, b""))
+}
+
+/// That of an object which was narrowed under `launch`. It knows no project, so all builds share them.
+pub fn launch_stamp(store: &Store, narrowing: Option<&Narrowing>) -> PathBuf {
+    stamp_in(&store.root().join("develop/narrowed.stamps"), &serde_json::json!(narrowing).to_string())
+}
+
+/// Has make and ninja compile again what was narrowed for other GPUs. Returns the stamp of these.
+pub fn enter_launch(store: &Store, narrowing: Option<&Narrowing>) -> Result<PathBuf> {
+    let stamp = launch_stamp(store, narrowing);
+    enter_stamps(store, &stamp.with_file_name(""), std::slice::from_ref(&stamp)).map(|()| stamp)
+}
+
+/// The flags that bring a stamp into a depfile which the real compiler writes.
+pub fn stamp_flags(stamp: &Path, compiler: &Compiler, arguments: &[OsString]) -> Vec<OsString> {
+    // nvcc would split the path at a comma.
+    let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
+    let (dialect, words) = (if compiler.is_nvcc() { &NVCC } else { &GCC }, arguments.iter());
+    let args = dialect.parse_all(words.map(|word| word.to_string_lossy()));
+    match can_include && args.has(Effects::DEPFILE) && (compiler.is_nvcc() || !may_find_precompiled_header(&args)) {
+        true => vec!["-include".into(), stamp.into()],
+        false => Vec::new(),
+    }
+}
+
 impl Guard {
-    /// `compress` is nvcc's flag for `cuda.compress`.
-    pub fn enter(
-        store: &Store,
-        (project, prefix): (&Path, &Path),
-        (arches, compress): (&Arches, Option<&str>),
-        is_for_wheels: bool,
-    ) -> Result<Self> {
-        let directory = kept_file(store, &format!("{project:?} {is_for_wheels}"), "stamps")?;
-        access::create_directory(&directory)?;
-        let stamps = [format!("{prefix:?}"), format!("{prefix:?} {:?} {compress:?}", arches.gencode("sm"))]
-            .map(|settings| directory.join(format!("{:.16}.{STAMP}", Digest::of(settings))));
-        stamps.iter().try_for_each(|stamp| make_old(store, stamp))?;
-        for other in files_in(&directory, STAMP)?.iter().filter(|other| !stamps.contains(other)) {
-            store.write(other, b"")?;
-        }
+    /// `more` is whatever else decides what the compilers do.
+    pub fn enter(store: &Store, setup: &Setup, prefix: &Path, more: &[String], is_for_wheels: bool) -> Result<Self> {
+        let (config, cuda) = (&setup.config, &setup.resolution.cuda);
+        let (arches, compress) = (&config.arches(cuda), config.compress_flag(cuda));
+        let directory = kept_file(store, &format!("{:?} {is_for_wheels}", config.root), "stamps")?;
+        let of_host = format!("{prefix:?} {more:?}");
+        let of_nvcc = format!("{of_host} {:?} {compress:?} {}", arches.gencode("sm"), config.narrow);
+        let stamps = [of_host, of_nvcc].map(|settings| stamp_in(&directory, &settings));
+        enter_stamps(store, &directory, &stamps)?;
         // These stamps say nothing of the capabilities. What lists one is compiled again once it is gone.
         for vague in files_in(&store.root().join("develop"), "toolchain")? {
             files::remove(&vague)?;
         }
         let [host_stamp, nvcc_stamp] = stamps;
         let gpus = Gpus::new(arches, (!is_for_wheels).then(|| directory.join("warned-1")));
-        Ok(Self { prefix: prefix.to_owned(), host_stamp, nvcc_stamp, gpus })
+        Ok(Self {
+            prefix: prefix.to_owned(),
+            host_stamp,
+            nvcc_stamp,
+            gpus,
+            narrowing: config.narrow.then(|| Narrowing::new(arches)),
+        })
     }
 
     pub fn stamp(&self, compiler: &Compiler) -> &Path {
@@ -109,19 +147,6 @@ impl Guard {
             arguments.extend(["-MD", "-MF", &depfile].map(OsString::from));
         }
         Ok(arguments)
-    }
-
-    /// The flags that bring the stamp into a depfile which the real compiler writes.
-    pub fn stamp_flags(&self, compiler: &Compiler, arguments: &[OsString]) -> Vec<OsString> {
-        let stamp = self.stamp(compiler);
-        // nvcc would split the path at a comma.
-        let can_include = stamp.exists() && !stamp.to_string_lossy().contains(',');
-        let (dialect, words) = (if compiler.is_nvcc() { &NVCC } else { &GCC }, arguments.iter());
-        let args = dialect.parse_all(words.map(|word| word.to_string_lossy()));
-        match can_include && args.has(Effects::DEPFILE) && (compiler.is_nvcc() || !may_find_precompiled_header(&args)) {
-            true => vec!["-include".into(), stamp.into()],
-            false => Vec::new(),
-        }
     }
 
     /// `prefix` is that of a compiler that was called.

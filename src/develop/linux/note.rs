@@ -6,7 +6,7 @@ use crate::base::Result;
 use crate::lock::{Lock, Resolution};
 use crate::project::environment::open_prefix;
 use crate::toolchain::Prefix;
-use crate::toolchain::for_develop::User;
+use crate::toolchain::for_develop::{Host, User};
 
 /// The note is a JSON object with this one key.
 const KEY: &str = "lock";
@@ -22,9 +22,9 @@ fn note_text(lock: &Lock, resolution: &Resolution) -> Result<String> {
 }
 
 /// The toolchain with every locked library and tool, and its note.
-pub fn whole_prefix(lock: &Lock, resolution: &Resolution, is_for_wheels: bool) -> Result<Prefix> {
+pub fn whole_prefix(lock: &Lock, resolution: &Resolution, host: Host) -> Result<Prefix> {
     let libraries = Vec::from_iter(resolution.libraries.keys().cloned());
     let tools = Vec::from_iter(resolution.tools.keys().cloned());
-    let user = User::Develop { note: note_text(lock, resolution)?, is_for_wheels };
+    let user = User::Develop { note: note_text(lock, resolution)?, host };
     Ok(open_prefix(lock, resolution, &libraries, &tools, user))
 }

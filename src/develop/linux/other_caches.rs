@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::guard::{kept_file, write_if_changed};
 use crate::base::{Digest, Result, files};
+use crate::launcher::program_outside;
 use crate::store::{Store, access};
 
 const SWITCHES: [&str; 3] = ["CCACHE_DISABLE", "BUILDCACHE_DISABLE", "TORCH_NO_COMPILER_WRAPPER"];
@@ -12,10 +13,7 @@ const SETUPTOOLS: &str = "DIST_EXTRA_CONFIG";
 
 /// sccache has no switch, and should go on caching rustc. So a script of its name takes our compilers' calls from it.
 fn sccache_bypass(store: &Store) -> Result<Option<PathBuf>> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let outside = |directory: &PathBuf| directory.is_absolute() && !directory.starts_with(store.root());
-    let mut programs = std::env::split_paths(&path).filter(outside).map(|directory| directory.join("sccache"));
-    let Some(real) = programs.find(|program| program.is_file()) else { return Ok(None) };
+    let Some(real) = program_outside(store, "sccache") else { return Ok(None) };
     let text = format!(
         "#!/bin/sh\ncase ${{1##*/}} in nvcc | cc | c++ | gcc | g++) exec \"$@\" ;; esac\nexec {} \"$@\"\n",
         shlex::try_quote(&real.to_string_lossy())?

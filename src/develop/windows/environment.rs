@@ -7,7 +7,7 @@ use super::msvc::Msvc;
 use crate::base::{Result, ui, unique};
 use crate::develop::architectures;
 use crate::project::Setup;
-use crate::project::environment::{NVCC_FLAGS, add_users_nvcc_flags};
+use crate::project::environment::{NVCC_FLAGS, add_projects_variables, add_users_nvcc_flags, placeholders};
 use crate::store::{Shelf, Store};
 use crate::toolchain::windows::CONDA;
 
@@ -71,13 +71,14 @@ pub fn variables(store: &Store, setup: &Setup, top: &Path, msvc: Option<&Msvc>) 
     let lists = arches.spellings(&readers).into_iter().filter(|one| !one.value.is_empty());
     all.extend(lists.map(|one| (one.variable.to_owned(), one.value)));
     all.extend(setup.config.compress_flag(cuda).map(|flag| (NVCC_FLAGS.to_owned(), flag)));
+    add_projects_variables(&setup.config, &placeholders((&arches, &readers), &home), &mut all);
     add_users_nvcc_flags(&mut all);
     let mut defaults = Vec::from_iter(msvc.into_iter().flat_map(|_| cmake_defaults(&all["PATH"])));
     // Without it, the locked Python would write `.pyc` files into the toolkit.
     let bytecode = store.path(Shelf::Index, "bytecode").display().to_string();
     defaults.extend(top.join(CONDA).join("python.exe").exists().then_some(("PYTHONPYCACHEPREFIX", bytecode.as_str())));
     for (name, value) in defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
-        all.insert(name.to_owned(), value.to_owned());
+        all.entry(name.to_owned()).or_insert(value.to_owned());
     }
     Ok(all)
 }

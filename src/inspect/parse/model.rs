@@ -3,7 +3,7 @@
 /// Marks a build with `--kernels`: as the name of a kernel in its PTX and cubins, and in the headers of its fatbins.
 pub const PARTIAL_MARK: &str = "__cudabuild_partial_build";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Form {
     #[default]
     Cubin,

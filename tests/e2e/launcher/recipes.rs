@@ -1,13 +1,8 @@
-//! The one-line recipes of docs/launcher.md, each in its own build system.
+//! The launcher in each build system: by `launch`, and by the other ways of docs/launcher.md.
 
 use super::*;
 
-/// The recipe from the table's row for a build system.
-fn recipe(name: &str) -> String {
-    let page = std::fs::read_to_string(repository().join("docs/launcher.md")).unwrap();
-    let row = page.lines().find_map(|line| line.strip_prefix(&format!("| {name} | `"))).unwrap();
-    row.split('`').next().unwrap().to_owned()
-}
+const LAUNCH: &str = "cudabuild launch --";
 
 fn project() -> Project {
     let mut project = Project::isolated();
@@ -36,11 +31,12 @@ fn check(project: &Project, configure: &str, build: &str) {
 #[test]
 fn cmake_with_ninja_and_with_make() {
     needs!("gcc", "g++", "cmake", "ninja", "make");
-    for generator in ["Ninja", "'Unix Makefiles'"] {
+    let by_hand = "cmake -DCMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=cudabuild";
+    for (cmake, generator) in [("cudabuild launch -- cmake", "Ninja"), (by_hand, "'Unix Makefiles'")] {
         let mut project = project();
         let lists = "cmake_minimum_required(VERSION 3.20)\nproject(app CXX CUDA)\ninclude_directories(inc)\nadd_executable(app main.cpp k.cu)\n";
         project.write("CMakeLists.txt", lists);
-        let configure = format!("{} -G {generator} -DCMAKE_CUDA_ARCHITECTURES=80", recipe("CMake"));
+        let configure = format!("{cmake} -B build -G {generator} -DCMAKE_CUDA_ARCHITECTURES=80");
         check(&project, &configure, "cmake --build build -j2");
 
         project.set("CUDABUILD_BASE_DIR", project.home.path().to_owned().to_str().unwrap());
@@ -58,12 +54,14 @@ fn cmake_with_ninja_and_with_make() {
 #[test]
 fn plain_make() {
     needs!("gcc", "g++", "make");
-    let project = project();
-    let rules = "build/app: build/k.o build/main.o\n\t$(NVCC) -arch=sm_80 $^ -o $@\n\
+    let rules = "NVCC ?= nvcc\nbuild/app: build/k.o build/main.o\n\t$(NVCC) -arch=sm_80 $^ -o $@\n\
         build/k.o: k.cu\n\t$(NVCC) -arch=sm_80 -Iinc -MMD -c $< -o $@\n\
         build/main.o: main.cpp\n\t$(CXX) -Iinc -MMD -c $< -o $@\n-include build/*.d\n";
-    project.write("Makefile", rules);
-    check(&project, "mkdir build", &format!("{} -j2", recipe("make")));
+    for make in ["cudabuild launch -- make -j2", "make NVCC='cudabuild nvcc' CXX=$(cudabuild wrap g++) -j2"] {
+        let project = project();
+        project.write("Makefile", rules);
+        check(&project, "mkdir build", make);
+    }
 }
 
 #[test]
@@ -73,7 +71,11 @@ fn meson() {
     let build = "project('app', 'cpp', 'cuda')\nexecutable('app', 'main.cpp', 'k.cu', include_directories: 'inc', cuda_args: '-arch=sm_80')\n";
     project.write("meson.build", build);
     // Meson 1.0 asks nvcc for no depfile.
-    check(&project, &recipe("Meson"), "if [ inc/k.h -nt k.cu ]; then touch k.cu; fi; ninja -C build");
+    check(
+        &project,
+        &format!("{LAUNCH} meson setup build"),
+        &format!("if [ inc/k.h -nt k.cu ]; then touch k.cu; fi; {LAUNCH} ninja -C build"),
+    );
 }
 
 #[test]
@@ -88,8 +90,7 @@ fn cargos_cc() {
     project.write("build.rs", build);
     project.write("src/main.rs", "unsafe extern \"C\" { safe fn k() -> i32; }\nfn main() { assert_eq!(k(), 7); }");
     for [hits, misses] in [[0, 2], [2, 0]] {
-        let script =
-            format!("export CARGO_TARGET_DIR=target; touch build.rs; {}; target/debug/app", recipe("Cargo's `cc`"));
+        let script = format!("export CARGO_TARGET_DIR=target; touch build.rs; {LAUNCH} cargo build; target/debug/app");
         let stats = counted(&project, &script);
         // The other compile tests a flag.
         assert_eq!([&stats["hits"], &stats["misses"]], [hits, misses], "{stats}");
@@ -99,10 +100,8 @@ fn cargos_cc() {
 /// Installs a source distribution, which pip unpacks into a new temporary directory each time.
 #[track_caller]
 fn pip_hits(project: &Project, options: &str) -> [u64; 2] {
-    let install = recipe("setuptools and pip").replace(
-        "pip install .",
-        &format!("../venv/bin/pip install -q --no-cache-dir --force-reinstall --no-deps {options} ../app.tar"),
-    );
+    let install =
+        format!("{LAUNCH} ../venv/bin/pip install -q --no-cache-dir --force-reinstall --no-deps {options} ../app.tar");
     sh(project, "tar cf ../app.tar -C .. project").ok();
     [(); 2].map(|()| counted(project, &install)["hits"].as_u64().unwrap())
 }
