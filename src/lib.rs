@@ -24,6 +24,8 @@ mod toolchain;
 
 // These build in a sandbox, or serve what does.
 #[cfg(unix)]
+mod bundle;
+#[cfg(unix)]
 mod cache;
 #[cfg(unix)]
 mod compile;

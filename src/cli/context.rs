@@ -174,6 +174,14 @@ impl Context {
         Ok((lock, setups.remove(0)))
     }
 
+    /// The same, without what the command line adds to the variant.
+    #[cfg(unix)]
+    pub async fn variants_setup(&self) -> Result<(Lock, Setup)> {
+        let selection = Selection { variant: self.global.variant.clone(), ..Selection::default() };
+        let (lock, mut setups) = self.unsaved_setups(&self.project()?, &[selection]).await?;
+        Ok((lock, setups.remove(0)))
+    }
+
     pub async fn setup(&self) -> Result<(Lock, Setup)> {
         let (lock, mut setups) = self.setups(&self.project()?, &[self.selection()]).await?;
         Ok((lock, setups.remove(0)))

@@ -17,6 +17,8 @@ mod session;
 mod targets;
 mod timings;
 
+pub use deliver::libraries::{is_shared, stem};
+pub use deliver::{is_licence, reached_from};
 pub use describe::{source_flags, step_graph};
 pub use messages::Logs;
 pub use request::{BuildRequest, Report, Steps};

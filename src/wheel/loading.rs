@@ -46,14 +46,14 @@ fn scheme_of(directory: &str) -> Option<&str> {
     directory.strip_prefix(DATA)?.split('/').next()
 }
 
-fn from_origin(from: &str, to: &str) -> String {
+pub fn from_origin(from: &str, to: &str) -> String {
     let [from, to] = [from, to].map(|path| Vec::from_iter(path.split('/').filter(|part| !part.is_empty())));
     let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
     [&["$ORIGIN"][..], &vec![".."; from.len() - shared], &to[shared..]].concat().join("/")
 }
 
-/// The entries of a search path that lead somewhere in `site-packages`. `depth` is that of the file's directory.
-fn kept_entries(search_path: &str, depth: usize) -> Vec<String> {
+/// The entries of a search path that stay within the tree that a file lies in. `depth` is that of its directory.
+pub fn kept_entries(search_path: &str, depth: usize) -> Vec<String> {
     let stays_inside = |entry: &&str| {
         let entry = entry.replace("${ORIGIN}", "$ORIGIN");
         let from = format!("{}x", "x/".repeat(depth)).parse::<crate::base::RelPath>().map(|file| file.parent());

@@ -18,7 +18,9 @@ mod verdict;
 
 pub use hooks::run_backend;
 pub use label::{Finished, finish, local_versions};
+pub use loading::{from_origin, kept_entries};
 pub use metadata::PyProject;
 pub use package_files::of_extensions;
+pub use relink::{Changes, relink};
 pub use sdist::write_sdist;
 pub use surroundings::{Surroundings, site_prefix};

@@ -33,6 +33,7 @@ const LAYERS: &[&str] = &[
     "launcher",
     "develop",
     "wheel",
+    "bundle",
     "init",
     "nix",
     "cli",

@@ -1,6 +1,7 @@
 //! The real program, with real toolchains, in temporary folders.
 
 mod advice;
+mod bundle;
 mod caches;
 mod ci;
 mod commands;

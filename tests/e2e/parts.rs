@@ -241,7 +241,7 @@ fn the_script_for_a_gpu_builds_what_it_would_launch() {
     let said = run(&mut project.program(repository().join("tests/gpu/run"))).ok().stdout;
     assert_eq!(
         said.lines().filter(|line| line.starts_with("ok ") || line.starts_with("SKIPPED ")).count(),
-        5,
+        7,
         "{said}"
     );
     if said.contains("there is no GPU") {

@@ -1,5 +1,6 @@
 //! The commands that need Linux, and Linux's part of the others.
 
+mod bundle;
 mod cache;
 mod call;
 mod compile_commands;
@@ -57,6 +58,8 @@ pub enum Command {
     Task(task::Task),
     /// Run any build through the compiler launcher, with no manifest
     Launch(launch::Launch),
+    /// Copy programs with the libraries that they load, to run on another machine
+    Bundle(bundle::Bundle),
     /// Print the hits and misses of the compiler launcher
     Stats(stats::Stats),
     /// Print the path of a script that runs one compiler through the launcher
@@ -91,6 +94,7 @@ impl Command {
             Self::Develop(command) => command.run(context).await,
             Self::Task(command) => command.run(context).await,
             Self::Launch(command) => command.run(context).await,
+            Self::Bundle(command) => command.run(context).await,
             Self::Stats(command) => command.run(context),
             Self::Wrap(command) => command.run(context),
             Self::Graph(command) => command.run(context).await,

@@ -14,10 +14,11 @@ use crate::plan::runtimes::is_sanitizer;
 use crate::project::Setup;
 use crate::store::Store;
 
-fn is_licence(path: &str) -> bool {
+pub fn is_licence(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or_default().to_uppercase();
     let is_named = ["LICENSE", "EULA", "COPYING"].iter().any(|start| name.starts_with(start));
     path.starts_with("info/licenses/")
+        || path.starts_with("share/licenses/")
         || path.contains(".dist-info/licenses/")
         || is_named && path.matches('/').count() <= 1
 }

@@ -21,7 +21,7 @@ fn names(text: &[u8], stem: &str) -> bool {
 }
 
 /// Those of `stems` that a binary needs, or has the names of.
-fn reached_from<'a>(path: &Path, stems: &BTreeSet<&'a str>) -> Result<Vec<&'a str>> {
+pub fn reached_from<'a>(path: &Path, stems: &BTreeSet<&'a str>) -> Result<Vec<&'a str>> {
     let Some(linkage) = Linkage::read(path)? else { return Ok(Vec::new()) };
     let data = ReadCache::new(fs_err::File::open(path)?);
     let file = ElfFile64::<object::Endianness, _>::parse(&data)?;
