@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::archive::{Member, Wheel};
 use super::audit::{TorchUse, audit};
 use super::loading::Loading;
+use super::store_paths::is_used_in;
 use super::surroundings::Surroundings;
 use super::verdict::check_gpus;
 use crate::base::{Result, ui};
@@ -91,7 +92,7 @@ pub fn finish(
         [store.root().to_owned(), fs_err::canonicalize(store.shelf(Shelf::Trees))?],
     );
     wheel.write(&path, &added, |name, bytes| {
-        match stores.iter().find(|store| memchr::memmem::find(bytes, store.as_os_str().as_encoded_bytes()).is_some()) {
+        match stores.iter().find(|store| is_used_in(bytes, store.as_os_str().as_encoded_bytes())) {
             Some(store) => {
                 Err(failed!("{name} holds a path of the store, {}, which no other machine has", store.display())
                     .help("have the build leave out the paths of its compilers and libraries, such as $CUDA_HOME"))

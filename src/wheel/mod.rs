@@ -13,6 +13,7 @@ mod scripts;
 mod sdist;
 mod sources;
 mod stable_abi;
+mod store_paths;
 mod surroundings;
 mod verdict;
 
