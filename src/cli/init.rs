@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Context;
-use crate::base::{Result, files, list_some, os, ui};
+use crate::base::{Result, Version, files, list_some, os, ui};
 use crate::config::{MANIFEST, Project, TORCH};
 use crate::cuda::Tables;
 use crate::init::{Guess, guess, ignore_results, quoted};
@@ -13,7 +13,7 @@ const STARTER: &str = include_str!("../../examples/saxpy/main.cu");
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild init --capabilities 8.6\n  cudabuild init --targets")]
 pub struct Init {
-    /// Write targets for the sources, even if CMake, Meson, setup.py or Cargo builds them
+    /// Write targets for the sources, even if CMake, make, Meson, setup.py or Cargo builds them
     #[arg(long)]
     targets: bool,
 }
@@ -41,16 +41,17 @@ pub fn show_unused(found: &Guess) {
 impl Init {
     pub fn run(self, context: &Context) -> Result<()> {
         let (root, store) = (new_project()?, &context.fetcher()?.store);
-        let tables = Project::empty()?.configure(&context.selection())?.tables;
-        let mut found = guess(store, &tables, &root, self.targets)?;
+        let config = Project::empty()?.configure(&context.selection())?;
+        let (tables, is_for_one_gpu) = (&config.tables, config.unlocked_arches().codes.len() == 1);
+        let mut found = guess(store, tables, &root, self.targets, is_for_one_gpu)?;
         if found.next.is_empty() {
             files::create(&root.join("main.cu"), STARTER.as_bytes())?;
             ui::status("Wrote", "main.cu");
-            found = guess(store, &tables, &root, true)?;
+            found = guess(store, tables, &root, true, is_for_one_gpu)?;
         } else {
             ui::status("Found", &found.found);
         }
-        files::create(&root.join(MANIFEST), (settings(context, &tables, &found) + &found.targets).as_bytes())?;
+        files::create(&root.join(MANIFEST), (settings(context, tables, &found) + &found.targets).as_bytes())?;
         ui::status("Wrote", MANIFEST);
         match ignore_results(&root) {
             Ok(true) => ui::status("Added", "the result directories to .gitignore"),
@@ -58,8 +59,18 @@ impl Init {
             Err(error) => ui::warn(error.context("cannot add /result/ and /result-*/ to .gitignore")),
         }
         show_unused(&found);
+        // Tasks need a Unix shell, but their commands run on Windows too.
+        if os::IS_WINDOWS && !found.tasks.is_empty() && !found.tasks.iter().any(|(_, run)| run.contains('{')) {
+            let commands = found.tasks.iter().filter(|(name, _)| *name != "make");
+            found.next.pop();
+            found.next.extend(commands.map(|(_, run)| format!("cudabuild develop -- {run}")));
+        }
         for (at, command) in found.next.iter().enumerate() {
-            let place = if os::IS_WINDOWS && !command.starts_with("cudabuild develop") { " (in WSL2)" } else { "" };
+            let place = if os::IS_WINDOWS && !command.starts_with("cudabuild develop") && !command.starts_with("git") {
+                " (in WSL2)"
+            } else {
+                ""
+            };
             ui::status(if at == 0 { "Next" } else { "Then" }, format!("{command}{place}"));
         }
         if context.global.json {
@@ -71,10 +82,15 @@ impl Init {
     }
 }
 
-fn settings(context: &Context, tables: &Tables, found: &Guess) -> String {
-    let mut text = format!("[project]\nname = \"{}\"\n\n[cuda]\n", found.name);
+/// The lines for `cuda.version`.
+fn version(tables: &Tables, found: &Guess) -> String {
+    let is_allowed = |installed: &Version| found.cuda.as_ref().is_none_or(|(range, _)| range.allows(installed));
+    let mut text = String::new();
     // torch's wheel decides its CUDA.
-    if let Some(installed) = crate::inspect::Machine::toolkits().first().filter(|_| !found.libraries.contains(TORCH)) {
+    if found.libraries.contains(TORCH) {
+        return text;
+    }
+    if let Some(installed) = crate::inspect::Machine::toolkits().first().filter(|one| is_allowed(&one.version)) {
         // conda-forge, the default source, starts at CUDA 12.
         let off = if installed.version.major() < 12 { "# " } else { "" };
         // An older release runs on this machine's driver too.
@@ -82,11 +98,20 @@ fn settings(context: &Context, tables: &Tables, found: &Guess) -> String {
             true => ("The version that was installed here.", ""),
             false => ("The version that was installed here has a known bug, so an older one may serve.", "<="),
         };
+        let stated =
+            found.cuda.as_ref().filter(|_| !sign.is_empty()).map(|(range, _)| format!("{range},")).unwrap_or_default();
         text += &format!(
-            "# {why}\n# Without this line, the newest that fits and has no known bug is locked.\n{off}version = \"{sign}{}\"\n",
+            "# {why}\n# Without this line, the newest that fits and has no known bug is locked.\n{off}version = \"{stated}{sign}{}\"\n",
             installed.version.first(2)
         );
+    } else if let Some((range, file)) = &found.cuda {
+        text += &format!("# {} asks for this.\nversion = \"{range}\"\n", file.escape_debug());
     }
+    text
+}
+
+fn settings(context: &Context, tables: &Tables, found: &Guess) -> String {
+    let mut text = format!("[project]\nname = \"{}\"\n\n[cuda]\n{}", found.name, version(tables, found));
     text += &match &context.global.capabilities {
         Some(list) => {
             format!("capabilities = {}\n", quoted(list.split([',', ';', ' ']).filter(|word| !word.is_empty())))
@@ -96,8 +121,18 @@ fn settings(context: &Context, tables: &Tables, found: &Guess) -> String {
                 .to_owned()
         }
     };
-    let tools = found.tools.iter().map(|(name, range)| format!("{name} = \"{range}\"")).collect();
-    for (section, lines) in [("libraries", found.entries()), ("tools", tools)] {
+    text += "# Drops the architectures that a build system asks for and these GPUs would not load.\nnarrow = true\n";
+    let sections = [
+        ("libraries", found.entries()),
+        ("tools", found.tools.iter().map(|(name, range)| format!("{name} = \"{range}\"")).collect()),
+        ("env", found.env.iter().map(|(name, value)| format!("{name} = \"{value}\"")).collect()),
+        ("tasks", found.task_entries()),
+        (
+            "wheel.config-settings",
+            found.config_settings.iter().map(|(key, value)| format!("\"{key}\" = \"{value}\"")).collect(),
+        ),
+    ];
+    for (section, lines) in sections {
         if !lines.is_empty() {
             text += &format!("\n[{section}]\n{}\n", lines.join("\n"));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::{VersionReq, ui};
 use crate::cuda::{Provider, Tables};
 
 #[derive(Default)]
@@ -14,6 +15,13 @@ pub struct Guess {
     pub static_libraries: BTreeSet<&'static str>,
     /// With their ranges.
     pub tools: BTreeMap<&'static str, String>,
+    pub is_for_one_gpu: bool,
+    /// The CUDA versions that the project asks for, and the file that says so.
+    pub cuda: Option<(VersionReq, String)>,
+    pub env: BTreeMap<String, String>,
+    pub config_settings: BTreeMap<String, String>,
+    /// With their commands.
+    pub tasks: Vec<(&'static str, String)>,
     /// The manifest's `[inputs]` and targets.
     pub targets: String,
     /// The sources that no target has.
@@ -55,6 +63,37 @@ impl Guess {
     pub(super) fn add_required(&mut self, tables: &Tables, name: &str) {
         self.libraries
             .extend(Provider::of_name(tables, name).filter(|one| one.is_locked()).map(|one| one.name.as_str()));
+    }
+
+    /// The first range stands. conda-forge, the default source, starts at CUDA 12.
+    pub(super) fn state_cuda(&mut self, range: &str, file: &str) {
+        let Some(range) = range.parse::<VersionReq>().ok().filter(|_| self.cuda.is_none()) else { return };
+        if ">=12".parse().is_ok_and(|offered| VersionReq::overlap(&[&range, &offered])) {
+            self.cuda = Some((range, file.to_owned()));
+        } else {
+            let warning = failed!("{file} asks for CUDA {range}, and conda-forge starts at 12");
+            ui::warn(
+                warning.help(format!(
+                    "if it needs that one, set version = \"{range}\" and source = \"nvidia\" under [cuda]"
+                )),
+            );
+        }
+    }
+
+    /// `build` comes after `configure`, if there is one.
+    pub(super) fn add_tasks(&mut self, configure: Option<String>, build: String) {
+        self.tasks.extend(configure.map(|run| ("configure", run)).into_iter().chain([("build", build)]));
+        self.next = strings!["cudabuild task build"];
+    }
+
+    /// The lines under `[tasks]`.
+    pub fn task_entries(&self) -> Vec<String> {
+        let has_configure = self.tasks.iter().any(|(name, _)| *name == "configure");
+        let entry = |(name, run): &(&str, String)| match toml::Value::from(run.as_str()) {
+            run if *name == "build" && has_configure => format!("{name} = {{ run = {run}, after = [\"configure\"] }}"),
+            run => format!("{name} = {run}"),
+        };
+        self.tasks.iter().map(entry).collect()
     }
 
     /// The lines under `[libraries]`.

@@ -1,9 +1,13 @@
 //! A project that has a build system: what its files ask for, and the commands that run it with the locked toolchain.
 
-use super::cmake::{self, LISTS, turns_cuda_on};
+use super::cmake::{self, LISTS};
+use super::cmake_options::{Definition, turns_cuda_on};
 use super::guess::Guess;
 use super::includes::{Follower, Reached};
+use super::make;
 use super::tree::{Tree, file_name};
+use crate::base::tree::Node;
+use crate::base::{Result, ui};
 use crate::config::{PYPROJECT, TORCH};
 use crate::cuda::Tables;
 
@@ -19,6 +23,7 @@ pub enum System {
     CMake,
     Meson,
     Cargo,
+    Make,
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -35,9 +40,11 @@ fn quoted_words(line: &str) -> impl Iterator<Item = &str> {
     line.split(['"', '\'']).skip(1).step_by(2).flat_map(words).map(|word| word.strip_prefix("-l").unwrap_or(word))
 }
 
-/// A file that is not TOML is its own build system's to refuse.
-fn table(tree: &Tree, path: &str) -> toml::Value {
-    toml::Value::Table(tree.text(path).parse().unwrap_or_default())
+fn table(tree: &Tree, path: &str) -> Result<toml::Value> {
+    let text = tree.as_written(path);
+    // Our own parser's error has the line and the fix.
+    Node::parse(&text)?;
+    Ok(toml::Value::Table(text.body.parse()?))
 }
 
 fn texts(list: Option<&toml::Value>) -> impl Iterator<Item = &str> {
@@ -55,14 +62,27 @@ fn build_directory(tree: &Tree) -> String {
     names.into_iter().find(|name| tree.root.join(name).symlink_metadata().is_err()).unwrap_or_default()
 }
 
-/// The words are already as a shell needs them.
-fn develop(command: &[&str], flags: &[String]) -> String {
-    let words = Vec::from_iter(command.iter().copied().chain(flags.iter().map(String::as_str)));
-    format!("cudabuild develop -- {}", words.join(" "))
+fn with_flags(command: &str, flags: impl IntoIterator<Item = String>) -> String {
+    flags.into_iter().fold(command.to_owned(), |command, flag| format!("{command} {flag}")).trim_start().to_owned()
 }
 
-fn read_python(tree: &Tree, tables: &Tables, guess: &mut Guess) {
-    let project = table(tree, PYPROJECT);
+fn as_flags(definitions: &[Definition]) -> impl Iterator<Item = String> {
+    definitions.iter().map(|(name, value)| format!("-D{name}={value}"))
+}
+
+fn back_end(project: &toml::Value) -> &str {
+    at(project, ["build-system", "build-backend"]).and_then(toml::Value::as_str).unwrap_or_default()
+}
+
+/// Some `setup.py` files download a wheel in place of a build, unless a variable of such a name has a certain value.
+fn forcing_variable(line: &str) -> Option<(String, String)> {
+    let name = quoted_words(line).find(|word| word.ends_with("FORCE_BUILD") && !word.contains('-'))?;
+    let value = line.split_once("==").and_then(|(_, rest)| quoted_words(rest).next()).unwrap_or("1");
+    (line.contains("environ") || line.contains("getenv")).then(|| (name.to_owned(), value.to_owned()))
+}
+
+fn read_python(tree: &Tree, tables: &Tables, guess: &mut Guess) -> Result<()> {
+    let project = table(tree, PYPROJECT)?;
     let is_imported = code_lines(tree.text(SETUP))
         .any(|line| matches!(words(line).take(2).collect::<Vec<_>>()[..], ["import" | "from", TORCH]));
     if is_imported || texts(at(&project, ["build-system", "requires"])).any(|one| words(one).next() == Some(TORCH)) {
@@ -76,14 +96,21 @@ fn read_python(tree: &Tree, tables: &Tables, guess: &mut Guess) {
     let minor =
         [12, 13, 14, 11, 10].into_iter().find(|minor| range.contains(&pep440_rs::Version::new([3, *minor, 99])));
     guess.tools.insert("python", format!("3.{}", minor.unwrap_or(12)));
-    let mut start = String::new();
+    guess.env.extend(code_lines(tree.text(SETUP)).filter_map(forcing_variable));
     if tree.has(LISTS)
         && [SETUP, PYPROJECT].iter().any(|path| ["cmake", "scikit"].iter().any(|word| tree.text(path).contains(word)))
     {
-        let flags = cmake::read(tree, tables, guess);
-        start = if flags.is_empty() { start } else { format!("CMAKE_ARGS='{}' ", flags.join(" ")) };
+        let definitions = cmake::read(tree, tables, guess)?;
+        if back_end(&project) == "scikit_build_core.build" {
+            guess
+                .config_settings
+                .extend(definitions.into_iter().map(|(name, value)| (format!("cmake.define.{name}"), value)));
+        } else if !definitions.is_empty() {
+            guess.env.insert("CMAKE_ARGS".to_owned(), with_flags("", as_flags(&definitions)));
+        }
     }
-    guess.next = vec![format!("{start}cudabuild wheel")];
+    guess.next = strings!["cudabuild wheel"];
+    Ok(())
 }
 
 fn read_meson(tree: &Tree, tables: &Tables, guess: &mut Guess) {
@@ -113,14 +140,21 @@ fn read_meson(tree: &Tree, tables: &Tables, guess: &mut Guess) {
     }
     // Meson reads no variable for the architectures.
     if !["arch_flags", "-gencode", "-arch"].iter().any(|word| tree.text(MESON).contains(word)) {
-        flags.push("-Dcuda_args=\"$(cudabuild flags)\"".to_owned());
+        flags.push("-Dcuda_args={capabilities:gencode}".to_owned());
     }
     guess.tools.extend([("meson", "*".to_owned()), ("ninja", "*".to_owned())]);
     let build = build_directory(tree);
-    guess.next = vec![develop(&["meson", "setup", &build], &flags), develop(&["meson", "compile", "-C", &build], &[])];
+    guess.add_tasks(Some(with_flags(&format!("meson setup {build}"), flags)), format!("meson compile -C {build}"));
 }
 
-fn read_cargo(tree: &Tree, tables: &Tables, guess: &mut Guess) {
+/// cudarc's feature `cuda-12060` is for 12.6.
+fn version_of_feature(feature: &str) -> Option<String> {
+    let number: u32 =
+        feature.rsplit('/').next()?.strip_prefix("cuda-")?.parse().ok().filter(|number| *number > 1000)?;
+    Some(format!("{}.{}", number / 1000, number % 1000 / 10))
+}
+
+fn read_cargo(tree: &Tree, tables: &Tables, guess: &mut Guess) -> Result<()> {
     for path in tree.paths().filter(|path| file_name(path) == "build.rs") {
         let linking = code_lines(tree.text(path)).filter(|line| line.contains("rustc-link-lib"));
         for word in linking.flat_map(quoted_words) {
@@ -128,42 +162,58 @@ fn read_cargo(tree: &Tree, tables: &Tables, guess: &mut Guess) {
         }
     }
     for path in tree.paths().filter(|path| file_name(path) == CARGO) {
-        let manifest = table(tree, path);
+        let warn =
+            |error: &crate::base::Error| ui::warn(error.clone().context("the manifest may lack what a file needs"));
+        let Ok(manifest) = table(tree, path).inspect_err(warn) else { continue };
         let cudarc = at(&manifest, ["dependencies", "cudarc"])
             .or(at(&manifest, ["workspace", "dependencies"]).and_then(|all| all.get("cudarc")));
         for feature in texts(cudarc.and_then(|cudarc| cudarc.get("features"))) {
             guess.add_linked(tables, feature);
+            version_of_feature(feature).inspect(|version| guess.state_cuda(version, path));
         }
     }
-    let has_feature = at(&table(tree, CARGO), ["features", "cuda"]).is_some();
-    let flags = if has_feature { strings!["--features", "cuda"] } else { Vec::new() };
-    guess.next = vec![develop(&["cargo", "build"], &flags)];
+    let has_feature = at(&table(tree, CARGO)?, ["features", "cuda"]).is_some();
+    guess.add_tasks(None, if has_feature { "cargo build --features cuda" } else { "cargo build" }.to_owned());
+    Ok(())
+}
+
+fn read_cmake(tree: &Tree, tables: &Tables, guess: &mut Guess) -> Result<()> {
+    let (definitions, build) = (cmake::read(tree, tables, guess)?, build_directory(tree));
+    guess.add_tasks(
+        Some(with_flags(&format!("cmake -B {build} -G Ninja"), as_flags(&definitions))),
+        format!("cmake --build {build}"),
+    );
+    if make::is_project(tree) {
+        let command = make::read(tree, tables, guess);
+        guess.tasks.push(("make", command));
+    }
+    Ok(())
 }
 
 /// Whether a crate's `build.rs` builds the manifest's targets.
-pub fn is_built_by_our_crate(tree: &Tree) -> bool {
-    at(&table(tree, CARGO), ["build-dependencies", "cudabuild-build"]).is_some()
+pub fn is_built_by_our_crate(tree: &Tree) -> Result<bool> {
+    Ok(at(&table(tree, CARGO)?, ["build-dependencies", "cudabuild-build"]).is_some())
 }
 
 impl System {
     /// A `pyproject.toml` alone is often for a project's scripts, and compiles nothing.
-    pub fn of(tree: &Tree) -> Option<Self> {
-        let project = table(tree, PYPROJECT);
-        let back_end =
-            at(&project, ["build-system", "build-backend"]).and_then(toml::Value::as_str).unwrap_or_default();
+    pub fn of(tree: &Tree) -> Result<Option<Self>> {
+        let project = table(tree, PYPROJECT)?;
         let has_extension = ["ext_modules", "cmake_args"].iter().any(|word| tree.text(SETUP).contains(word));
-        if has_extension || COMPILING_BACK_ENDS.iter().any(|name| back_end.starts_with(name)) {
+        Ok(if has_extension || COMPILING_BACK_ENDS.iter().any(|name| back_end(&project).starts_with(name)) {
             Some(Self::Python)
-        } else if cmake::is_project(tree.text(LISTS)) {
+        } else if cmake::is_project(&tree.as_written(LISTS))? {
             Some(Self::CMake)
         } else if tree.text(MESON).contains("project(") {
             Some(Self::Meson)
+        } else if tree.has(CARGO) {
+            (!is_built_by_our_crate(tree)?).then_some(Self::Cargo)
         } else {
-            (tree.has(CARGO) && !is_built_by_our_crate(tree)).then_some(Self::Cargo)
-        }
+            make::is_project(tree).then_some(Self::Make)
+        })
     }
 
-    pub fn read(self, tree: &Tree, tables: &Tables, guess: &mut Guess) {
+    pub fn read(self, tree: &Tree, tables: &Tables, guess: &mut Guess) -> Result<()> {
         let (mut follower, mut reached) = (Follower::new(tree, None), Reached::default());
         for source in tree.sources() {
             follower.follow(source, &mut reached);
@@ -173,15 +223,11 @@ impl System {
         guess.libraries.extend(reached.libraries.into_iter().filter(is_for_cuda));
         guess.found = match self {
             Self::Python => {
-                read_python(tree, tables, guess);
+                read_python(tree, tables, guess)?;
                 "a Python package"
             }
             Self::CMake => {
-                let (flags, build) = (cmake::read(tree, tables, guess), build_directory(tree));
-                guess.next = vec![
-                    develop(&["cmake", "-B", &build, "-G", "Ninja"], &flags),
-                    develop(&["cmake", "--build", &build], &[]),
-                ];
+                read_cmake(tree, tables, guess)?;
                 "a CMake project"
             }
             Self::Meson => {
@@ -189,10 +235,16 @@ impl System {
                 "a Meson project"
             }
             Self::Cargo => {
-                read_cargo(tree, tables, guess);
+                read_cargo(tree, tables, guess)?;
                 "a Cargo project"
+            }
+            Self::Make => {
+                let command = make::read(tree, tables, guess);
+                guess.add_tasks(None, command);
+                "a Makefile"
             }
         }
         .to_owned();
+        Ok(())
     }
 }

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::base::{RelPath, Result, decode, ui};
+use crate::base::{RelPath, Result, Text, decode, ui};
 use crate::sources::{Walker, Workspace};
 use crate::store::{Stamps, Store};
 
 pub const SOURCES: [&str; 6] = ["cu", "c", "cc", "cpp", "cxx", "c++"];
-const OTHERS: [&str; 16] =
-    ["", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "ipp", "tcc", "tpp", "cmake", "build", "options", "toml", "rs"];
+const OTHERS: [&str; 17] = [
+    "", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "ipp", "tcc", "tpp", "cmake", "build", "options", "toml", "rs",
+    "mk",
+];
 
 /// A project may hold stand-ins for these, as for another system. They are not what `<NAME.h>` means.
 const SYSTEM_HEADERS: &str = "alloca assert complex ctype dirent dlfcn endian errno execinfo fcntl features fenv float \
@@ -55,7 +57,8 @@ impl Tree {
     pub fn read(store: &Arc<Store>, root: &Path) -> Result<Self> {
         let walker = Walker::new(Workspace::new(store.clone(), Arc::new(Stamps::load(store, root))));
         let is_wanted = |path: &str| {
-            let is_build_file = ["CMakeLists.txt", "meson_options.txt", "setup.py"].contains(&file_name(path));
+            let is_build_file = ["CMakeLists.txt", "meson_options.txt", "setup.py"].contains(&file_name(path))
+                || file_name(path).starts_with("Makefile.");
             is_build_file || SOURCES.contains(&extension(path)) || OTHERS.contains(&extension(path))
         };
         let found = walker.all(&walker.workspace.root(String::new(), root.to_owned(), Arc::default())?, &is_wanted)?;
@@ -83,16 +86,27 @@ impl Tree {
         self.files.contains_key(path)
     }
 
-    /// With its continued lines joined. Empty for a file that is not there, or with a warning for an unreadable one.
+    /// Empty for a file that is not there, or with a warning for an unreadable one.
+    pub fn as_written(&self, path: &str) -> Arc<Text> {
+        let read = || fs_err::read(self.root.join(path));
+        let warn = |error: &std::io::Error| ui::warn(failed!("the manifest may lack what a file needs: {error}"));
+        let bytes = self.has(path).then(|| read().inspect_err(warn).ok()).flatten().unwrap_or_default();
+        Text::new(path, decode(&bytes).0)
+    }
+
+    /// The same, with its continued lines joined.
     pub fn text(&self, path: &str) -> &str {
-        let read = || match fs_err::read(self.root.join(path)) {
-            Ok(bytes) => decode(&bytes).0.replace("\r\n", "\n").replace("\\\n", ""),
-            Err(error) => {
-                ui::warn(failed!("the manifest may lack what a file needs: {error}"));
-                String::new()
-            }
-        };
+        let read = || self.as_written(path).body.replace("\r\n", "\n").replace("\\\n", "");
         self.files.get(path).map_or("", |text| text.get_or_init(read))
+    }
+
+    /// The names of the submodules whose directories git has yet to fill.
+    pub fn empty_submodules(&self) -> Vec<String> {
+        let listed = std::fs::read_to_string(self.root.join(".gitmodules")).unwrap_or_default();
+        let paths =
+            listed.lines().filter_map(|line| Some(line.trim().strip_prefix("path")?.trim().strip_prefix('=')?.trim()));
+        let is_empty = |path: &&str| std::fs::read_dir(self.root.join(path)).is_ok_and(|mut all| all.next().is_none());
+        paths.filter(is_empty).map(|path| file_name(path).to_lowercase()).collect()
     }
 
     /// The file that `name` leads to from a directory.

@@ -123,7 +123,8 @@ fn a_build_system_keeps_its_job() {
         [&manifest["libraries"]["cublas"], &manifest["libraries"]["cufft"]].map(toml::Value::is_table),
         [false, true]
     );
-    assert_eq!(next[0], "cudabuild develop -- cmake -B build-locked -G Ninja -DP_CUDA=ON");
+    assert_eq!(next, ["cudabuild task build"]);
+    assert_eq!(manifest["tasks"]["configure"].as_str().unwrap(), "cmake -B build-locked -G Ninja -DP_CUDA=ON");
     assert!(keys(&manifest, "targets").is_empty());
     assert_eq!(keys(&init(&cmake, &["--targets"]).1, "targets"), ["my-project"]);
 
@@ -137,7 +138,7 @@ fn a_build_system_keeps_its_job() {
         (
             [meson, ("meson.options", "option('use_cuda', type: 'feature')")],
             "curand cusparse",
-            "setup build -Duse_cuda=enabled -Dcuda_args=\"$(cudabuild flags)\"",
+            "setup build -Duse_cuda=enabled -Dcuda_args={capabilities:gencode}",
         ),
         ([python, ("CMakeLists.txt", "project(p)")], "cufft curand torch", "cudabuild wheel"),
         (
@@ -149,7 +150,8 @@ fn a_build_system_keeps_its_job() {
     for ([first, second], libraries, command) in cases {
         let (project, manifest, next) = init(&[kernel, first, second], &[]);
         assert_eq!(keys(&manifest, "libraries").join(" "), libraries);
-        assert!(next[0].ends_with(command), "{next:?}");
+        let first_task = manifest.get("tasks").map(|tasks| tasks.get("configure").unwrap_or(&tasks["build"]));
+        assert!(first_task.map_or(&*next[0], |task| task.as_str().unwrap()).ends_with(command), "{manifest}");
         project.run(&["show"]).ok();
     }
 }
@@ -168,4 +170,66 @@ fn the_printed_commands_build_a_cmake_project() {
     assert_eq!(images(&project.path("build/p")).1, ["80"]);
     project.edit("CMakeLists.txt", "CUDA::nvml", "CUDA::nvml CUDA::cufft_static");
     run(project.program(binary()).args(words(&next[0]))).fails(1, &["add cufft = { static = true }"]);
+}
+
+#[test]
+fn a_makefile_is_given_the_toolkit_the_gpu_and_its_switch() {
+    let makefile = "TOOLKIT = /usr/local/cuda\nSM ?= 52\nGPU = 0\nall: app\nifeq ($(GPU), 1)\nLIBS = -lnvidia-ml\nendif\n\
+        ifdef MULTI\nLIBS += -lnccl\nendif\napp: k.cu\n\t$(TOOLKIT)/bin/nvcc -arch=sm_$(SM) $< -o $@ $(LIBS)\n";
+    let source = format!("{KERNEL}int main() {{}}");
+    let (project, manifest, next) =
+        init(&[("Makefile", makefile), ("k.cu", &source), ("win/main.cpp", "int main() {}")], &[]);
+    assert_eq!(keys(&manifest, "libraries"), ["nvml"]);
+    assert_eq!(manifest["tasks"]["build"].as_str().unwrap(), "make all GPU=1 TOOLKIT={cuda}");
+    assert_eq!(next, ["cudabuild task build"]);
+    pin(&project);
+    project.run(&["task", "build"]).ok();
+    assert_eq!(images(&project.path("app")), (vec!["80".to_owned(); 2], vec!["80".to_owned()]));
+}
+
+#[test]
+fn a_project_gets_the_cuda_that_it_states_and_no_library_of_an_unused_file() {
+    let lists = "project(p)\n#[=[\n]] CUDA::cufft ]=]\nfind_package(CUDAToolkit 12.6 EXACT)\ninclude(cmake/used.cmake)\n\
+        option(MULTI \"\" OFF)\nif(MULTI)\nfind_package(NCCL)\nendif()";
+    let cmake = [
+        ("CMakeLists.txt", lists),
+        ("cmake/used.cmake", "link_libraries(CUDA::cublas)"),
+        ("cmake/unused.cmake", "link_libraries(CUDA::cusparse)"),
+        ("multi.cu", "#include <nccl.h>"),
+    ];
+    let cargo = [("Cargo.toml", "[dependencies]\ncudarc = { features = ['cublas', 'cuda-12060'] }")];
+    let make = [("Makefile", "CUDA ?= /usr/local/cuda-12.6\na:\n\t$(CUDA)/bin/nvcc -lcublas")];
+    for files in [&cmake[..], &cargo, &make] {
+        let (_, manifest, _) = init(files, &[]);
+        assert_eq!(manifest["cuda"]["version"].as_str().unwrap(), "12.6");
+        assert_eq!(keys(&manifest, "libraries"), ["cublas"]);
+    }
+}
+
+#[test]
+fn a_back_end_is_told_to_use_cuda() {
+    let lists = ("CMakeLists.txt", "project(p)\nset_property(CACHE BACKEND PROPERTY STRINGS cpu cuda)");
+    let (_, manifest, _) =
+        init(&[lists, ("pyproject.toml", "[build-system]\nbuild-backend = 'scikit_build_core.build'")], &[]);
+    assert_eq!(manifest["wheel"]["config-settings"]["cmake.define.BACKEND"].as_str().unwrap(), "cuda");
+    let setup = ("setup.py", "F = os.getenv('P_FORCE_BUILD', 'FALSE') == 'TRUE'\nsetup(cmake_args=[])");
+    let env = &init(&[lists, setup], &[]).1["env"];
+    assert_eq!(["CMAKE_ARGS", "P_FORCE_BUILD"].map(|name| env[name].as_str().unwrap()), ["-DBACKEND=cuda", "TRUE"]);
+}
+
+#[test]
+fn a_build_file_that_cannot_be_parsed_is_named() {
+    for (name, text) in
+        [("pyproject.toml", "[a]\nb\u{a0}= 1"), ("Cargo.toml", "\n[a"), ("CMakeLists.txt", "project(p)\nif(")]
+    {
+        let project = Project::empty();
+        project.write("k.cu", KERNEL);
+        project.write(name, text);
+        project.run(&["init"]).fails(2, &[&format!("{name}:2:"), "help:"]);
+        assert!(!project.path("cudabuild.toml").exists());
+    }
+    let project = Project::empty();
+    project.write("CMakeLists.txt", "project(p)");
+    project.write("cmake/odd.cmake", "\n@INIT@");
+    project.run(&["init"]).ok().says(&["warning", "cmake/odd.cmake:2:"]);
 }

@@ -78,7 +78,7 @@ fn import(context: &Context) -> Result<()> {
         || invalid!("there is no flake.nix here").help("run this in the flake's directory, or use `cudabuild init`");
     let mut imported =
         Imported::read(&read("flake.nix")?.ok_or_else(missing)?, read("flake.lock")?.as_ref(), &*context.tables()?)?;
-    let found = guess(&context.fetcher()?.store, &*context.tables()?, &root, true)?;
+    let found = guess(&context.fetcher()?.store, &*context.tables()?, &root, true, false)?;
     imported.sections.entry("project").or_default().insert("name".to_owned(), found.name.clone().into());
     for (name, entry) in found.entries().join("\n").parse::<toml::Table>()? {
         imported.sections.entry("libraries").or_default().entry(name).or_insert(entry);
