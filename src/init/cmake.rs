@@ -148,12 +148,13 @@ impl Project<'_> {
     }
 }
 
-/// The versions of CMake that take a project. CMake 4 refuses one that asks for less than 3.5.
-fn cmake_range(top: &[Command]) -> String {
-    let command = top.iter().find(|command| command.name == "cmake_minimum_required");
-    let written = command.and_then(|command| command.words().get(1).copied()).unwrap_or("3.5");
-    let policy = Version::leading(written.rsplit("...").next().unwrap_or_default());
-    if policy.major() > 0 && policy < Version::leading("3.5") { "3" } else { "*" }.to_owned()
+/// The versions of CMake that take a project. CMake 4 refuses one in which any directory asks for less than 3.5.
+fn cmake_range<'a>(commands: impl Iterator<Item = &'a Command>) -> String {
+    let minimums = commands.filter(|command| command.name == "cmake_minimum_required");
+    let ranges = Vec::from_iter(minimums.filter_map(|command| command.words().get(1).copied()));
+    let policy = |range: &&str| Version::leading(range.rsplit("...").next().unwrap_or_default());
+    let is_old = ranges.iter().map(policy).any(|policy| policy.major() > 0 && policy < Version::leading("3.5"));
+    if is_old && ranges.iter().all(|range| Version::leading(range).major() < 4) { "3" } else { "*" }.to_owned()
 }
 
 /// Adds the libraries and the tools. Returns the variables that turn CUDA on and name the GPUs.
@@ -183,7 +184,7 @@ pub fn read(tree: &Tree, tables: &Tables, guess: &mut Guess) -> Result<Vec<Defin
         project.add_nvidias(path, guess);
     }
     project.add_required(guess);
-    let range = cmake_range(files.get(LISTS).map_or(&[], Vec::as_slice));
+    let range = cmake_range(files.values().flatten());
     guess.tools.extend([("cmake", range), ("ninja", "*".to_owned())]);
     Ok([switches, architecture_lists(&near)].concat())
 }
@@ -194,9 +195,11 @@ mod tests {
 
     #[test]
     fn versions_become_ranges() {
-        let range =
-            |one| cmake_range(&parse(&Text::new("t", format!("cmake_minimum_required(VERSION {one})"))).unwrap());
-        assert_eq!(["2.8", "2.8...3.20", "3.18"].map(range), ["3", "*", "*"]);
+        let range = |all: &str| {
+            let text = String::from_iter(all.split(' ').map(|one| format!("cmake_minimum_required(VERSION {one})\n")));
+            cmake_range(parse(&Text::new("t", text)).unwrap().iter())
+        };
+        assert_eq!(["2.8", "2.8...3.20", "3.18", "3.18 3.0", "4.0 3.0"].map(range), ["3", "*", "*", "3", "*"]);
         let wanted = |words: &str| wanted_versions(&Vec::from_iter(words.split(' '))).unwrap_or_default();
         assert_eq!(
             ["12.6.85 EXACT", "11.0 REQUIRED", "12.1...<13", "12...12.8", "${V}"].map(wanted),

@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn only_a_builders_folder_is_a_base() {
-        let base = |directory: &str, flag: &str| base_dir(&[directory.as_ref()], &strings![flag]);
+        let base = |directory: &str, flag: &str| base_dir(&[directory.as_ref()], &[flag.to_owned()]);
         assert_eq!(base("/tmp/pip-install-x/app_1/build", "-O2").unwrap(), Path::new("/tmp"));
         assert_eq!(base("/work", "-I/c/uv/builds-v0/.tmp1/include").unwrap(), Path::new("/c/uv"));
         assert_eq!(base("/c/torch_extensions/py312/k", "-O2").unwrap(), Path::new("/c/torch_extensions"));

@@ -15,7 +15,7 @@ use crate::launcher::Compiler;
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  cudabuild launch -- make -j8\n  \
-    CUDABUILD_CAPABILITIES=native cudabuild launch -- pip install --no-build-isolation causal-conv1d")]
+    CUDABUILD_CAPABILITIES=native cudabuild launch -- pip install --no-build-isolation PACKAGE")]
 pub struct Launch {
     /// Write timings.html and a Chrome trace into this directory
     #[arg(long)]

@@ -86,8 +86,8 @@ pub fn home_for(store: &Store, nvcc: Option<&Path>) -> Result<PathBuf> {
     Ok(home)
 }
 
-/// Whether a program of another name is handed nvcc's own flags, as Kokkos's compilers are.
-fn is_for_nvcc(word: &String) -> bool {
+/// Whether a program of another name is handed nvcc's own flags, as a script around nvcc is.
+fn is_for_nvcc(word: &str) -> bool {
     let starts =
         ["-arch=sm_", "-arch=compute_", "-gencode", "--generate-code", "-extended-lambda", "-expt-extended-lambda"];
     starts
@@ -125,7 +125,7 @@ impl Clang {
         let is_cuda = Language::of(&entry.file.to_string_lossy()) == Some(Language::Cuda)
             || NVCC.parse(&given).last("-x") == Some(Language::Cuda.name())
             || calls("nvcc_wrapper")
-            || !calls("nvcc") && given.iter().any(is_for_nvcc);
+            || !calls("nvcc") && given.iter().any(|word| is_for_nvcc(word));
         let dialect = if calls("nvcc") || is_cuda && !calls("clang") { &NVCC } else { &GCC };
         let read = |path: &str| files::read_arguments(&entry.directory.join(path).to_string_lossy());
         let flags = dialect.flatten(given, &mut |path, _| Ok(read(path)))?;

@@ -30,7 +30,7 @@ pub fn use_locked_gcc(store: &Store, top: &Path, all: &mut Variables) -> Result<
     all.extend(
         [("CC", "gcc"), ("CXX", "g++")].map(|(name, gcc)| (name.to_owned(), wrappers.join(gcc).display().to_string())),
     );
-    put_first(&strings![wrappers.display()], "PATH", all);
+    put_first(&[wrappers.display().to_string()], "PATH", all);
     // This gcc cannot use the machine's libraries, so pkg-config must not offer them.
     if users_own(store, "PKG_CONFIG_LIBDIR").is_none() {
         all.insert("PKG_CONFIG_LIBDIR".to_owned(), format!("{}/{triple}/sysroot/usr/lib64/pkgconfig", top.display()));
