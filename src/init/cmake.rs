@@ -7,6 +7,7 @@ use super::cmake_options::{Definition, architecture_lists, switch_that_is_off, s
 use super::cmake_syntax::{Command, parse};
 use super::conditions::{Branches, Truth, combine};
 use super::guess::Guess;
+use super::make::{USUAL_TOOLKITS, warn_of_toolkit};
 use super::tree::{Tree, directory, extension, file_name};
 use crate::base::{Result, Text, Version, ui};
 use crate::cuda::{Provider, Tables};
@@ -74,12 +75,20 @@ impl Project<'_> {
 
     /// A directory may be added by any computed name, so NVIDIA's libraries count in every file.
     fn add_nvidias(&self, path: &str, guess: &mut Guess) {
-        for (command, _) in self.live_commands(path) {
+        for (command, is_sure) in self.live_commands(path) {
             let (name, arguments) = (&command.name, command.words());
             if let ("find_package", ["CUDA" | "CUDAToolkit", rest @ ..]) = (name.as_str(), &arguments[..])
                 && let Some(range) = wanted_versions(rest).filter(|_| path.matches('/').count() <= 1)
             {
                 guess.state_cuda(&range, path);
+            }
+            if let Some(library) = name.strip_prefix("cuda_add_").and_then(|rest| rest.strip_suffix("_to_target")) {
+                guess.add_linked(self.tables, library);
+            }
+            if let ("set", ["CMAKE_CUDA_COMPILER", nvcc]) = (name.as_str(), &arguments[..])
+                && let Some(usual) = USUAL_TOOLKITS.iter().find(|usual| is_sure && nvcc.starts_with(*usual))
+            {
+                warn_of_toolkit(path, usual, &format!("set({})", arguments.join(" ")), "remove that line");
             }
             // A module that defines these targets uses none.
             if name != "link_libraries" && arguments.first().is_some_and(|first| first.starts_with("CUDA::")) {

@@ -15,8 +15,8 @@ fn is_plain(word: &str) -> bool {
 pub fn turns_cuda_on(name: &str) -> bool {
     let upper = name.to_uppercase();
     let words: Vec<&str> = upper.split(['_', '-']).collect();
-    let other_senses = ["NO", "DISABLE", "WITHOUT", "SKIP", "CLANG", "STATIC", "DEBUG", "SYSTEM"];
-    is_plain(name) && words.last() == Some(&"CUDA") && !words.iter().any(|word| other_senses.contains(word))
+    let other_senses = "NO DISABLE WITHOUT SKIP CLANG STATIC DEBUG SYSTEM MOCK FAKE DUMMY STUB EMULATE";
+    is_plain(name) && words.last() == Some(&"CUDA") && !other_senses.split(' ').any(|word| words.contains(&word))
 }
 
 /// The name of the switch that it declares, if that starts off. Many projects have a macro around `option`.
@@ -101,7 +101,10 @@ mod tests {
     #[test]
     fn each_way_to_ask_for_cuda_is_found() {
         for (text, expected) in [
-            ("option(P_CUDA \"\") option(NO_CUDA \"\") option(P_CUDA_FA \"\") option(Q_CUDA \"\" ON)", "P_CUDA=ON"),
+            (
+                "option(P_CUDA \"\") option(NO_CUDA \"\") option(MOCK_CUDA \"\") option(P_CUDA_FA \"\") option(Q_CUDA \"\" ON)",
+                "P_CUDA=ON",
+            ),
             ("my_option(USE_CUDA \"\" OFF) option(\"$(a)_CUDA\" \"\")", "USE_CUDA=ON"),
             ("set_property(CACHE BACKEND PROPERTY STRINGS \"cpu;Cuda\" hip)", "BACKEND=Cuda"),
             ("project(Ab) if(Ab_ENABLE_CUDA AND AB_ENABLE_CUDA OR Ab_HAVE_CUDA)", "Ab_ENABLE_CUDA=ON"),

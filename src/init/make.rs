@@ -13,7 +13,7 @@ use crate::cuda::Tables;
 const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 /// `develop` sets these.
 const PROVIDED: [&str; 5] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "NVCC", "CUDACXX"];
-const USUAL_TOOLKITS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
+pub const USUAL_TOOLKITS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
 
 struct Assignment<'a> {
     name: &'a str,
@@ -46,13 +46,20 @@ fn reference(text: &str) -> Option<&str> {
 fn first_variable(text: &str) -> Option<&str> {
     let inner = text.strip_prefix('$')?;
     let end = inner.find([')', '}'])? + 2;
+    // In `$(MAJOR)$(MINOR)`, neither is the whole number.
     reference(&text[text[..end].rfind('$')?..end])
+        .filter(|_| !text[end..].starts_with(|c: char| c == '$' || c.is_ascii_digit()))
 }
 
 fn is_toolkit(path: &str) -> bool {
     USUAL_TOOLKITS
         .iter()
         .any(|usual| path.trim_end_matches('/').strip_prefix(usual).is_some_and(|rest| !rest.contains(['/', ' '])))
+}
+
+/// For a line that gives a path where a toolkit is usually installed.
+pub fn warn_of_toolkit(path: &str, usual: &str, line: &str, help: &str) {
+    ui::warn(failed!("{path} names {usual} itself, so it may use an installed toolkit: {line}").help(help));
 }
 
 fn paths(tree: &Tree) -> impl Iterator<Item = &str> {
@@ -151,6 +158,17 @@ impl<'a> Makefiles<'a> {
         live
     }
 
+    /// As in `ARCH = sm_35`, with `-arch=$(ARCH)`.
+    fn is_one_architecture(&self, name: &str) -> bool {
+        let is_its_flag = |line: &&str| {
+            let mut values = line.split("-arch").skip(1);
+            values.any(|rest| first_variable(rest.trim_start_matches(['=', ' '])) == Some(name))
+        };
+        let number = self.value_of(name).and_then(|value| value.strip_prefix("sm_"));
+        number.is_some_and(|number| number.parse::<u32>().is_ok())
+            && self.lines.iter().flat_map(|(_, lines)| lines).any(is_its_flag)
+    }
+
     /// The variables that lead to nvcc or name the GPU, with the values for a manifest.
     fn settings(&self, is_for_one_gpu: bool) -> BTreeMap<&'a str, &'static str> {
         let mut found = BTreeMap::new();
@@ -177,6 +195,9 @@ impl<'a> Makefiles<'a> {
                 Some(one) if is_toolkit(one.value) => drop(found.insert(one.name, "{cuda}")),
                 Some(one) if one.value.starts_with('/') && one.value.ends_with("/bin/nvcc") => {
                     found.insert(one.name, "{cuda}/bin/nvcc");
+                }
+                Some(one) if is_for_one_gpu && self.is_one_architecture(one.name) => {
+                    found.insert(one.name, "sm_{capabilities:digits}");
                 }
                 _ => {}
             }
@@ -212,8 +233,7 @@ pub fn read(tree: &Tree, tables: &Tables, guess: &mut Guess) -> String {
             guess.state_cuda(&version.first(version.precision().min(2)).to_string(), path);
         }
         if !assignment(line).is_some_and(|one| settings.contains_key(one.name)) {
-            let warning = failed!("{path} names {usual} itself, so it may use an installed toolkit: {line}");
-            ui::warn(warning.help("write $(CUDA_HOME) there"));
+            warn_of_toolkit(path, usual, line, "write $(CUDA_HOME) there");
         }
     }
     guess.tools.insert("make", "*".to_owned());
@@ -249,6 +269,8 @@ mod tests {
         let expected = [("A", "{cuda}"), ("N", "{cuda}/bin/nvcc"), ("SM", "{capabilities:digits}"), ("TOP", "{cuda}")];
         assert_eq!(makefiles(text).settings(true), expected.into());
         assert!(!makefiles(text).settings(false).contains_key("SM"));
+        let text = "A = 7\nB = 5\nC = sm_35\nD = sm_70\nF = -code=sm_$(A)$(B) -arch $(C)";
+        assert_eq!(makefiles(text).settings(true), [("C", "sm_{capabilities:digits}")].into());
     }
 
     proptest::proptest! {

@@ -199,7 +199,8 @@ fn a_project_gets_the_cuda_that_it_states_and_no_library_of_an_unused_file() {
     ];
     let cargo = [("Cargo.toml", "[dependencies]\ncudarc = { features = ['cublas', 'cuda-12060'] }")];
     let make = [("Makefile", "CUDA ?= /usr/local/cuda-12.6\na:\n\t$(CUDA)/bin/nvcc -lcublas")];
-    for files in [&cmake[..], &cargo, &make] {
+    let old = [("CMakeLists.txt", "project(p)\nfind_package(CUDA 12.6 EXACT)\ncuda_add_cublas_to_target(a)")];
+    for files in [&cmake[..], &cargo, &make, &old] {
         let (_, manifest, _) = init(files, &[]);
         assert_eq!(manifest["cuda"]["version"].as_str().unwrap(), "12.6");
         assert_eq!(keys(&manifest, "libraries"), ["cublas"]);
