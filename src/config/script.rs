@@ -6,6 +6,8 @@ use crate::base::{Result, Spanned};
 #[derive(Clone, Copy, PartialEq)]
 enum Within {
     Parentheses,
+    /// The inner parentheses of `$((...))`.
+    Arithmetic,
     Backquotes,
     SingleQuotes,
     DoubleQuotes,
@@ -15,8 +17,16 @@ enum Within {
 #[derive(Clone, Debug)]
 pub struct Script {
     text: String,
-    /// Where its last command ends, unless it takes its arguments itself.
-    arguments_at: Option<usize>,
+    arguments: Arguments,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Arguments {
+    /// They go here, where its last command ends.
+    At(usize),
+    /// It has `$@` or the like.
+    Named,
+    NoPlace,
 }
 
 fn variable(placeholder: Placeholder) -> String {
@@ -31,6 +41,8 @@ struct Reader {
     code_end: usize,
     has_here_document: bool,
     names_arguments: bool,
+    /// The braces that are open in a function, which has arguments of its own.
+    function_depth: usize,
 }
 
 impl Reader {
@@ -44,15 +56,22 @@ impl Reader {
             (Some(Comment), '\n') | (Some(SingleQuotes), '\'') => drop(self.open.pop()),
             (Some(Comment | SingleQuotes), _) => {}
             (_, '\\') => self.is_escaped = true,
-            (_, '@' | '*' | '1'..='9') if follows_dollar || before.ends_with("${") => self.names_arguments = true,
-            (Some(DoubleQuotes), '"') | (Some(Backquotes), '`') | (Some(Parentheses), ')') => drop(self.open.pop()),
+            (_, '@' | '*' | '1'..='9') if follows_dollar || before.ends_with("${") => {
+                self.names_arguments |= self.function_depth == 0;
+            }
+            (Some(DoubleQuotes), '"') | (Some(Backquotes), '`') | (Some(Parentheses | Arithmetic), ')') => {
+                self.open.pop();
+            }
             (_, '`') => self.open.push(Backquotes),
+            (Some(Parentheses), '(') if before.ends_with("$(") => self.open.push(Arithmetic),
             (_, '(') if follows_dollar || within != Some(DoubleQuotes) => self.open.push(Parentheses),
             (Some(DoubleQuotes), _) => {}
             (_, '"') => self.open.push(DoubleQuotes),
             (_, '\'') => self.open.push(SingleQuotes),
             (_, '#') if starts_word => self.open.push(Comment),
-            (_, '<') if before.ends_with('<') => self.has_here_document = true,
+            (_, '<') if before.ends_with('<') && !self.open.contains(&Arithmetic) => self.has_here_document = true,
+            (_, '{') if self.function_depth > 0 || before.trim_end().ends_with("()") => self.function_depth += 1,
+            (_, '}') => self.function_depth = self.function_depth.saturating_sub(1),
             _ => {}
         }
         self.text.push(character);
@@ -71,9 +90,22 @@ impl Reader {
             Some(Within::Comment) => return,
             Some(Within::DoubleQuotes) => format!("${{{name}}}"),
             Some(Within::SingleQuotes) => format!("'\"${name}\"'"),
+            _ if placeholder.is_flags() => format!("${{{name}}}"),
             _ => format!("\"${name}\""),
         };
         self.code_end = self.text.len();
+    }
+
+    fn arguments(&self) -> Arguments {
+        let code = &self.text[..self.code_end];
+        let last_command = code.rsplit([';', '\n']).next().unwrap_or_default().trim();
+        if self.names_arguments {
+            Arguments::Named
+        } else if self.has_here_document || code.ends_with('&') || ["done", "fi", "esac", "}"].contains(&last_command) {
+            Arguments::NoPlace
+        } else {
+            Arguments::At(self.code_end)
+        }
     }
 }
 
@@ -90,14 +122,17 @@ impl Script {
                 Piece::Value(placeholder) => reader.insert(placeholder),
             }
         }
-        let takes_more = !reader.names_arguments && !reader.has_here_document;
-        Ok(Self { arguments_at: takes_more.then_some(reader.code_end), text: reader.text })
+        Ok(Self { arguments: reader.arguments(), text: reader.text })
+    }
+
+    pub(super) fn takes_arguments(&self) -> bool {
+        self.arguments != Arguments::NoPlace
     }
 
     /// For `sh -c`. With `has_arguments`, its last command gets them.
     pub fn text(&self, values: &Values, has_arguments: bool) -> Result<String> {
         let (mut text, mut start) = (self.text.clone(), String::new());
-        if let Some(at) = self.arguments_at.filter(|_| has_arguments) {
+        if let (Arguments::At(at), true) = (self.arguments, has_arguments) {
             text.insert_str(at, " \"$@\"");
         }
         for (placeholder, value) in values.iter().filter(|(one, _)| text.contains(&variable(**one))) {
@@ -113,9 +148,10 @@ mod tests {
 
     /// Its output, with `|` after each word that `p` gets.
     fn run(script: &str, value: &str, arguments: &[&str]) -> String {
-        let script = format!("p() {{ eval 'printf \"%s|\" \"$@\"'; }}\n{script}");
+        let script = format!("p() {{ printf '%s|' \"$@\"; }}\n{script}");
         let script = Script::parse(&Spanned::by_default(script)).unwrap();
-        let text = script.text(&[(Placeholder::Cuda, value.to_owned())].into(), !arguments.is_empty()).unwrap();
+        let values = [Placeholder::Cuda, Placeholder::Gencode].map(|one| (one, value.to_owned()));
+        let text = script.text(&values.into(), !arguments.is_empty()).unwrap();
         let output = std::process::Command::new("sh").args(["-ec", &text, "task"]).args(arguments).output().unwrap();
         assert!(output.status.success(), "{text}");
         String::from_utf8(output.stdout).unwrap()
@@ -126,7 +162,18 @@ mod tests {
         assert_eq!(run("p a; p b; # it's {cuda}\r\n\n", "", &["c d", "$e"]), "a|b|c d|$e|");
         assert_eq!(run("p \"$2\" last", "", &["a", "b"]), "b|last|");
         assert_eq!(run("p '$1' \\$2 a#b", "", &["c"]), "$1|$2|a#b|c|");
+        assert_eq!(run("f() { { p ${1}; }; p $2; }; f x y; p $((1<<3)) {cuda}", "v", &["c"]), "x|y|8|v|c|");
         assert!(Script::parse(&Spanned::by_default("cat <<E\n{cuda}\nE".to_owned())).is_err());
+        let takes = |text: &str| Script::parse(&Spanned::by_default(text.to_owned())).unwrap().takes_arguments();
+        assert_eq!(
+            ["cat <<E\nE", "a &", "if a; then b; fi\n", "for a in $@; do b; done", "echo done"].map(takes),
+            [false, false, false, true, true]
+        );
+    }
+
+    #[test]
+    fn bare_flags_are_words() {
+        assert_eq!(run("p {capabilities:gencode} \"{capabilities:gencode}\"", "-a -b", &[]), "-a|-b|-a -b|");
     }
 
     proptest::proptest! {

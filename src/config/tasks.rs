@@ -44,11 +44,18 @@ impl Task {
         Ok(Self { run, written, after })
     }
 
+    pub fn takes_arguments(&self) -> bool {
+        match &self.run {
+            Run::Script(script) => script.takes_arguments(),
+            Run::Words(words) => !words.is_empty(),
+        }
+    }
+
     /// The program and its arguments, which the user's own follow. Empty if it runs nothing.
     pub fn argv(&self, name: &str, values: &Values, has_arguments: bool) -> Result<Vec<String>> {
         Ok(match &self.run {
             Run::Script(script) => strings!["/bin/sh", "-ec", script.text(values, has_arguments)?, name],
-            Run::Words(words) => words.iter().map(|word| word.fill(values)).collect(),
+            Run::Words(words) => words.iter().flat_map(|word| word.words(values)).collect(),
         })
     }
 }

@@ -14,6 +14,13 @@ pub enum Placeholder {
     Gencode,
 }
 
+impl Placeholder {
+    /// Whether its value is several flags, none of which needs quotes.
+    pub(super) fn is_flags(self) -> bool {
+        self == Self::Gencode
+    }
+}
+
 const NAMES: [(&str, Placeholder); 6] = [
     ("cuda", Placeholder::Cuda),
     ("capabilities", Placeholder::Capabilities),
@@ -72,6 +79,14 @@ impl Template {
             rest = &rest[length..];
         }
         Ok(Self { pieces })
+    }
+
+    /// As a program's arguments.
+    pub(super) fn words(&self, values: &Values) -> Vec<String> {
+        match self.pieces[..] {
+            [Piece::Value(only)] if only.is_flags() => values[&only].split(' ').map(str::to_owned).collect(),
+            _ => vec![self.fill(values)],
+        }
     }
 
     pub fn fill(&self, values: &Values) -> String {

@@ -22,7 +22,7 @@ other = "touch ran"
     );
     project.write("below/file", "");
     let said = project.run(&["-C", "below", "task", "last", "-x", "a b", "$(touch ran)"]).ok().stdout;
-    let gencode = "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a";
+    let gencode = "-gencode=arch=compute_80,code=sm_80|-gencode=arch=compute_90a,code=sm_90a";
     assert_eq!(
         said,
         format!(

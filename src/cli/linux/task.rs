@@ -56,10 +56,9 @@ impl Task {
         let config = context.project()?.configure(&context.selection())?;
         let Some(wanted) = &self.name else { return print_tasks(context, &config) };
         let tasks = config.tasks.in_order(wanted)?;
-        if tasks[wanted.as_str()].written.is_empty() && !self.arguments.is_empty() {
-            return Err(
-                invalid!("task `{wanted}` has no command to take arguments").help("name the task that they are for")
-            );
+        if !tasks[wanted.as_str()].takes_arguments() && !self.arguments.is_empty() {
+            return Err(invalid!("task `{wanted}` ends in no command to take arguments")
+                .help("write \"$@\" where they belong, or name the task that they are for"));
         }
         let mut watch = Watch::new(context, &config.root, self.timings, Some(PATIENCE))?;
         let (environment, mut status) = (develop::enter(context, &self.sharing).await?, 0);
