@@ -19,7 +19,7 @@ pub fn fixed_time(offset: u64) -> SystemTime {
 pub fn expect_utf8(path: &Path) -> Result<()> {
     match path.to_str() {
         Some(_) => Ok(()),
-        None => Err(invalid!("the path {path:?} is not UTF-8").help("rename that directory, or use another")),
+        None => Err(invalid!("the path {path:?} is not UTF-8").help("rename it, or use another")),
     }
 }
 

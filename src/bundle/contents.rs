@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::base::{Digest, RelPath, Result, files};
+use crate::base::{Digest, RelPath, Result, files, os};
 use crate::realize::is_shared;
 use crate::store::MARK;
 
@@ -21,8 +21,8 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Contents {
     pub entries: BTreeMap<RelPath, Entry>,
-    /// The files that the user named, and those in the directories that the user named.
-    pub given: Vec<RelPath>,
+    /// The files that the user named or that lie in a directory which the user named, and the permissions that they allow.
+    pub given: BTreeMap<RelPath, u32>,
     /// By the name that it is asked for, each library's place.
     pub libraries: BTreeMap<String, RelPath>,
 }
@@ -49,7 +49,7 @@ impl Contents {
                 contents.add_directory(&real, out_dir.as_deref())?;
             } else {
                 let name = file_name(path);
-                contents.add_given(&format!("{}/{name}", if is_shared(&name) { LIB } else { BIN }), &real)?;
+                contents.add_given(&format!("{}/{name}", if is_shared(&name) { LIB } else { BIN }), &real, 1)?;
             }
         }
         if contents.entries.is_empty() {
@@ -65,8 +65,12 @@ impl Contents {
         let mut walk =
             walkdir::WalkDir::new(top).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_wanted);
         while let Some(entry) = walk.next() {
-            let entry =
-                entry.map_err(|error| invalid!("{error}").help("mend or remove it, or name the files one by one"))?;
+            let entry = entry.map_err(|error| {
+                let cause =
+                    error.io_error().map_or("it leads to a directory above itself".to_owned(), ToString::to_string);
+                invalid!("cannot bundle {}: {cause}", error.path().unwrap_or(top).display())
+                    .help("mend or remove it, or name the files one by one")
+            })?;
             files::expect_utf8(entry.path())?;
             let (real, place) =
                 (fs_err::canonicalize(entry.path())?, format!("{start}{}", entry.path().strip_prefix(top)?.display()));
@@ -75,22 +79,28 @@ impl Contents {
                 let up = "../".repeat(entry.depth() - 1);
                 let beside = real.strip_prefix(entry.path().with_file_name("")).map(Path::to_owned);
                 let target = beside.unwrap_or(Path::new(&up).join(real.strip_prefix(top)?));
+                let target = if target.as_os_str().is_empty() { ".".into() } else { target };
                 self.add(&place, Entry::Link(target))?;
                 if entry.file_type().is_dir() {
                     walk.skip_current_dir();
                 }
             } else if !entry.file_type().is_dir() {
-                self.add_given(&place, &real)?;
+                self.add_given(&place, &real, if real.starts_with(top) { entry.depth() } else { 1 })?;
             }
         }
         Ok(())
     }
 
-    fn add_given(&mut self, place: &str, real: &Path) -> Result<()> {
+    /// It stays as private as it is, or as the directories make it that lie less than `depth` above it.
+    fn add_given(&mut self, place: &str, real: &Path, depth: usize) -> Result<()> {
         if !real.is_file() {
             return Err(invalid!("{} is not a regular file", real.display()).help("leave it out"));
         }
-        self.given.push(place.parse()?);
+        let mut allowed = 0o777;
+        for path in real.ancestors().take(depth) {
+            allowed &= os::mode(&fs_err::metadata(path)?).unwrap_or(0o777);
+        }
+        self.given.insert(place.parse()?, allowed | 0o700);
         self.add(place, Entry::File(real.to_owned()))
     }
 

@@ -51,7 +51,7 @@ impl Process<'_> {
             |folder: PathBuf| folder.ancestors().map(|top| top.join(HOME).join("lib64")).find(|one| one.is_dir());
         let mut folders =
             Loader::new(&Vec::from_iter(named.filter_map(toolkit))).named_folders(&Vec::from_iter(&callers));
-        folders.retain(|folder| folder.is_absolute());
+        folders.retain(|folder| !folder.as_os_str().is_empty());
         folders
     }
 

@@ -104,7 +104,7 @@ pub fn add_licences(contents: &mut Contents, store: &Store, locked: Vec<(String,
                     files.into_iter().map(|path| (format!("share/licenses/{package}/{}", file_name(&path)), path)),
                 );
             }
-            None if contents.given.contains(place) => {}
+            None if contents.given.contains_key(place) => {}
             None => unknown.push(place.name().to_owned()),
         }
     }

@@ -124,6 +124,11 @@ impl ResultFolder {
         lies_in(&self.path, path)
     }
 
+    /// Whether an old output is there, and someone has changed it.
+    pub fn is_edited(&self, path: &RelPath) -> bool {
+        self.mark.files.contains(path) && self.has(path) && !self.mark.is_as_written(&self.path, path)
+    }
+
     /// Where to write the next content of `path`.
     pub fn stage(&self, path: &RelPath) -> Result<PathBuf> {
         let place = self.staging().join(NEW_FILES).join(path);

@@ -92,4 +92,24 @@ fn no_file_of_the_users_is_replaced() {
     project.write("a/out/bin/notes", "mine");
     project.run(&["bundle", "mine", "--out-dir", "a/out"]).fails(2, &["would replace"]);
     assert_eq!(project.text("a/out/bin/notes"), "mine");
+    project.write("a/out/bin/data", "edited");
+    project.run(&["bundle", "a", "--out-dir", "a/out"]).fails(2, &["your changes to a/out/bin/data"]);
+    project.write("a/data", "edited");
+    project.run(&["bundle", "a", "--out-dir", "a/out"]).ok();
+}
+
+#[test]
+fn a_directory_keeps_its_plugins_its_links_and_its_secrets() {
+    needs!("gcc", "bwrap");
+    let project = machine();
+    project.write("p.c", "");
+    project
+        .write("m.c", "#include <dlfcn.h>\nint main(int n, char **all) { return dlopen(all[1], RTLD_NOW) ? 3 : 1; }");
+    let build = "umask 022; mkdir -p b/plugins b/keys d; gcc -shared p.c -o b/plugins/any.so; gcc -shared p.c -o d/libd.so\n\
+        gcc m.c -ldl \"-Wl,--no-as-needed,-rpath,$PWD/b/plugins\" -Ld -ld -o b/app; ln -s . b/self\n\
+        touch b/key b/keys/one b/open; chmod 600 b/key; chmod 700 b/keys\n\
+        LD_LIBRARY_PATH=d cudabuild bundle b --out-dir out >&2; cd out/bin; stat -c %a key keys/one open app; readlink self";
+    assert_eq!(sh(&project, build).ok().stdout, "600\n600\n644\n755\n.\n");
+    assert_eq!(run_bare(&project, "bin/app any.so").code, Some(3));
+    sh(&project, "ln -s gone b/link; cudabuild bundle b --out-dir out").fails(2, &["b/link: No such file"]);
 }

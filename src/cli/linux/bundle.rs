@@ -75,7 +75,7 @@ impl Bundle {
             false => ui::status("Note", "no GPU was checked; name them with --capabilities"),
         }
         let needs = glibc.as_ref().map(|glibc| format!(", for glibc {} or later", glibc.first(2))).unwrap_or_default();
-        ui::status("Bundled", format!("{} files of {}{needs}", contents.entries.len(), ui::size(size)));
+        ui::status("Bundled", format!("{}{needs}", ui::size(size)));
         if context.global.json {
             let (path, files) = (std::path::absolute(&self.out_dir)?, Vec::from_iter(contents.entries.keys()));
             return ui::json(&serde_json::json!({ "path": path, "files": files, "size": size, "glibc": glibc }));
