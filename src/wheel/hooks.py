@@ -15,11 +15,11 @@ def main(request: dict[str, Any]) -> None:
     backend: Any = importlib.import_module(module)
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
-    settings = request["settings"] or None
+    settings = [request["settings"]] if request["settings"] else []
     if request["hook"] == "build_wheel":
-        answer = backend.build_wheel(request["directory"], settings)
+        answer = backend.build_wheel(request["directory"], *settings)
     else:
-        answer = getattr(backend, request["hook"], lambda _: [])(settings)
+        answer = getattr(backend, request["hook"], lambda *_: [])(*settings)
     Path(request["answer"]).write_text(json.dumps(answer))
 
 
