@@ -13,7 +13,7 @@ pub use architectures::architectures;
 #[cfg(unix)]
 pub use linux::{
     CAPABILITIES, Guard, Machine, SystemGcc, advice, asked_for, editor, enter_launch, is_probe, keep_other_caches_out,
-    launch_stamp, narrow, set_caches_apart, stamp_flags, use_locked_gcc, users_own, variable_without_native,
-    whole_prefix, write_toolchain_file,
+    launch_stamp, mesons_depfile, narrow, set_caches_apart, stamp_flags, use_locked_gcc, users_own,
+    variable_without_native, whole_prefix, write_toolchain_file,
 };
 pub use prefix::held_prefix;

@@ -15,7 +15,7 @@ const NVIDIAS_PROGRAMS: &str = "bin2c compute-sanitizer crt cu++filt cuda-gdb cu
     nvdisasm nvlink nvprune ptxas";
 const SHELF: &str = "wrappers";
 const STAND_IN: &str = r#"case $1 in
-  '' | -*) if [ -x "$ccache" ]; then exec "$ccache" "$@"; fi; echo "ccache version 4.0: cudabuild stands in for it"; exit ;;
+  '' | -*) exec "$ccache" "$@" ;;
 esac
 while case $1 in */*=* | -*) false ;; *=*) ;; *) false ;; esac; do shift; done
 case ${1##*/} in ccache | cudabuild | cudabuild-launcher) exec "$@" ;; esac
@@ -88,7 +88,8 @@ pub fn write_wrappers(store: &Store, compilers: &[PathBuf], launcher: &Path) -> 
     Ok(bin)
 }
 
-/// Writes a script that goes before any compiler, and returns its path. Beside it is the same as `ccache`.
+/// Writes a script that goes before any compiler, and returns its path. Beside it is the same as `ccache`, but only if
+/// the machine has one: Meson records that by its bare name.
 pub fn write_stand_ins(store: &Store, launcher: &Path) -> Result<PathBuf> {
     let real = program_outside(store, "ccache").unwrap_or_default();
     let [real, launcher] = [&real, launcher].map(|path| path.to_string_lossy());
@@ -97,12 +98,12 @@ pub fn write_stand_ins(store: &Store, launcher: &Path) -> Result<PathBuf> {
         shlex::try_quote(&real)?,
         shlex::try_quote(&launcher)?
     );
-    let [ccache, own] =
-        ["ccache", "cudabuild-launcher"].map(|name| directory_for(store, &text).map(|bin| bin.join(name)));
-    for path in [ccache?, own.clone()?].iter().filter(|path| !path.exists()) {
+    let bin = directory_for(store, &text)?;
+    let (own, ccache) = (bin.join("cudabuild-launcher"), (!real.is_empty()).then(|| bin.join("ccache")));
+    for path in ccache.iter().chain([&own]).filter(|path| !path.exists()) {
         write_script(store, path, &text)?;
     }
-    own
+    Ok(own)
 }
 
 /// The first program of this name on `PATH` that is none of our scripts.

@@ -15,7 +15,9 @@ use crate::base::{Error, Result, ui};
 use crate::compiler::nvcc::Narrowing;
 use crate::config::{Config, MANIFEST, Project, Selection};
 use crate::cuda::Tables;
-use crate::develop::{Guard, Machine, advice, asked_for, launch_stamp, narrow, stamp_flags, variable_without_native};
+use crate::develop::{
+    Guard, Machine, advice, asked_for, launch_stamp, mesons_depfile, narrow, stamp_flags, variable_without_native,
+};
 use crate::launcher::{
     CallOutcome, Compiler, Ended, Launch, Narrowed, Started, Stats, Surroundings, is_compile, is_compiler,
     is_named_like_a_compiler, run_watched, with_real_paths,
@@ -149,6 +151,7 @@ impl Call {
             let store = context.fetcher().ok().filter(|_| is_set(Compiler::LAUNCH)).map(|fetcher| &fetcher.store);
             let stamp = store.map(|store| launch_stamp(store, Some(&narrowing))).filter(|stamp| stamp.exists());
             self.stamp = self.stamp.take().or(stamp);
+            self.arguments.extend(mesons_depfile(&self.arguments).into_iter().flatten());
         }
         Ok(())
     }

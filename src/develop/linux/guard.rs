@@ -67,11 +67,11 @@ fn may_find_precompiled_header(args: &Args) -> bool {
 }
 
 /// Older Mesons have ninja read a depfile beside each object, and never ask nvcc for it.
-fn mesons_depfile(arguments: &[OsString]) -> Option<String> {
+pub fn mesons_depfile(arguments: &[OsString]) -> Option<[OsString; 3]> {
     let call = NvccArguments::read(arguments).expanded(files::read_arguments);
     let object = call.args.last("-o").filter(|object| object.contains(".p/") && Path::new("meson-private").is_dir())?;
     let depfile = (call.args.has_any(&["-c"]) && call.cuda_source().is_some()).then(|| format!("{object}.d"));
-    depfile.filter(|_| !call.args.has(Effects::DEPFILE))
+    depfile.filter(|_| !call.args.has(Effects::DEPFILE)).map(|depfile| ["-MD", "-MF", &depfile].map(OsString::from))
 }
 
 fn stamp_in(directory: &Path, settings: &str) -> PathBuf {
@@ -143,9 +143,7 @@ impl Guard {
     /// The arguments that a call of nvcc is to run with.
     pub fn nvcc_arguments(&self, given: &[OsString]) -> Result<Vec<OsString>> {
         let mut arguments = self.gpus.complete(given)?;
-        if let Some(depfile) = mesons_depfile(given) {
-            arguments.extend(["-MD", "-MF", &depfile].map(OsString::from));
-        }
+        arguments.extend(mesons_depfile(given).into_iter().flatten());
         Ok(arguments)
     }
 

@@ -18,7 +18,7 @@ pub use advice::advice;
 pub use build_folder::is_probe;
 pub use cmake::write_toolchain_file;
 pub use gpus::variable_without_native;
-pub use guard::{Guard, enter_launch, launch_stamp, stamp_flags};
+pub use guard::{Guard, enter_launch, launch_stamp, mesons_depfile, stamp_flags};
 pub use host::{SystemGcc, use_locked_gcc, users_own};
 pub use installers::set_caches_apart;
 pub use machine::Machine;

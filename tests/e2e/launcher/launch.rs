@@ -16,7 +16,7 @@ fn launched(project: &Project, script: &str) -> Value {
 
 #[test]
 fn each_way_to_name_a_compiler_is_one_call_and_hits() {
-    needs!("gcc", "g++");
+    needs!("gcc", "g++", "ccache");
     let mut project = project();
     let toolkit = toolkits()[1].display().to_string();
     for (name, value) in [("CUDA_HOME", &*toolkit), ("CUDA_ROOT", &toolkit), ("CXX", "/usr/bin/g++ -O1")] {

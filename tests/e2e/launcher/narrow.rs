@@ -114,6 +114,22 @@ fn make_compiles_again_what_was_narrowed_for_other_gpus() {
 }
 
 #[test]
+fn so_does_meson_and_its_directory_needs_no_launch() {
+    needs!("gcc", "g++", "meson", "ninja");
+    let project = machine();
+    project.write("k.cu", PROGRAM);
+    project
+        .write("meson.build", "project('p', 'cpp', 'cuda')\nexecutable('app', 'k.cu', cuda_args: '-arch=all-major')");
+    let no_ccache = "mkdir ../usr; ln -s /usr/bin/* ../usr; rm -f ../usr/ccache\n\
+        PATH=$(echo $PATH | sed -E \"s#:(/usr|/usr/local)?/s?bin##g\"):$(realpath ../usr); ! command -v ccache || exit 1";
+    sh(&project, &format!("{no_ccache}; cudabuild launch -- meson setup b; ! grep -w ccache b/build.ninja")).ok();
+    for (gpus, expected) in [("8.6", "sm_80"), ("7.5", "sm_70")] {
+        sh(&project, &format!("CUDABUILD_CAPABILITIES={gpus} cudabuild launch -- ninja -C b")).ok();
+        assert_eq!(codes(&project, "b/app.p/k.cu.o"), expected);
+    }
+}
+
+#[test]
 fn a_narrowed_wheel_enters_no_cache_of_pip_or_uv() {
     needs!("gcc", "g++", "python3", "tar");
     let mut project = machine();
