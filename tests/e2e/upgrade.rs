@@ -106,6 +106,12 @@ fn constant(file: &str, name: &str) -> String {
     text.split(&format!("const {name}: &str = \"")).nth(1).unwrap().split('"').next().unwrap().to_owned()
 }
 
+/// A step's key names its prefix, so these change the keys too.
+fn layouts() -> String {
+    let [closed, open] = ["LAYOUT", "OPEN_LAYOUT"].map(|name| constant("toolchain/prefix.rs", name));
+    format!("layout-{closed}-open-{open}")
+}
+
 /// Holds `found` against the row of `tests/fixtures/pins.toml` for today's versions.
 #[track_caller]
 fn assert_pinned(row: &str, found: BTreeMap<&str, String>, advice: &str) {
@@ -155,10 +161,11 @@ fn keys_and_their_records_change_only_with_a_version() {
         .unzip();
     assert_pinned(
         &format!(
-            "format-{}-planner-{}-{}",
+            "format-{}-planner-{}-{}-{}",
             constant("exec/step.rs", "FORMAT"),
             constant("plan/request.rs", "PLANNER"),
-            constant("compiler/text/trim/mod.rs", "TRIMMER").replace(' ', "-")
+            constant("compiler/text/trim/mod.rs", "TRIMMER").replace(' ', "-"),
+            layouts()
         ),
         [("keys", keys), ("outputs", outputs)].into(),
         "raise PLANNER if a target gets other steps, FORMAT if a step runs differently, or TRIMMER if a text does",
@@ -179,11 +186,7 @@ fn a_prefixs_layout_changes_only_with_its_version() {
     let develop = document(&Path::new(variables["CUDA_HOME"].as_str().unwrap()).join("../../listing"));
     let names = develop.as_object().unwrap().iter().map(|(path, entry)| format!("{path} {}\n", entry["link"]));
     assert_pinned(
-        &format!(
-            "layout-{}-open-{}",
-            constant("toolchain/prefix.rs", "LAYOUT"),
-            constant("toolchain/prefix.rs", "OPEN_LAYOUT")
-        ),
+        &layouts(),
         [
             ("toolchain", fetched("toolchain")),
             ("runtime", fetched("runtime")),
