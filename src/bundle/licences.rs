@@ -76,13 +76,23 @@ fn of_debian(file: &Path) -> Option<Found> {
     copyright.is_file().then(|| (package.to_owned(), vec![copyright]))
 }
 
+/// Stricter than for a package: among a user's files, `license.cpp` is source, and `license.txt` may be a key.
+fn is_projects_licence(name: &str) -> bool {
+    const FIRST: [&str; 7] = ["LICENSE", "LICENCE", "License", "Licence", "COPYING", "COPYING3", "EULA"];
+    const LATER: [&str; 12] =
+        ["txt", "md", "rst", "mit", "apache", "bsd", "gpl", "lgpl", "mpl", "lesser", "lib", "clause"];
+    let mut words = name.split(['.', '-', '_']);
+    words.next().is_some_and(|first| FIRST.contains(&first))
+        && words.all(|word| word.parse::<u8>().is_ok() || LATER.contains(&word.to_lowercase().as_str()))
+}
+
 fn of_directory_above(file: &Path, store: &Store) -> Option<Found> {
     if file.starts_with(store.root()) || is_system_folder(file.parent()?) {
         return None;
     }
     let is_common = |top: &Path| top.components().count() < 3 || Some(top) == std::env::home_dir().as_deref();
     file.ancestors().skip(1).take(LEVELS).take_while(|top| !is_common(top)).find_map(|top| {
-        let found = Vec::from_iter(entries(top).filter(|path| path.is_file() && is_licence(&file_name(path))));
+        let found = Vec::from_iter(entries(top).filter(|path| path.is_file() && is_projects_licence(&file_name(path))));
         (!found.is_empty()).then(|| (file_name(top), found))
     })
 }
@@ -116,4 +126,17 @@ pub fn add_licences(contents: &mut Contents, store: &Store, locked: Vec<(String,
         contents.entries.entry(place.parse()?).or_insert(Entry::File(path));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sources_and_keys_are_no_licences() {
+        for name in ["LICENSE", "License.txt", "LICENCE.md", "LICENSE-APACHE-2.0", "COPYING.LESSER", "EULA.txt"] {
+            assert!(super::is_projects_licence(name), "{name}");
+        }
+        for name in ["license.cpp", "license.txt", "License.h", "LICENSE.key", "LICENSE_KEY.txt", "LicenseServer"] {
+            assert!(!super::is_projects_licence(name), "{name}");
+        }
+    }
 }

@@ -18,6 +18,7 @@ fn what_develop_built_runs_with_no_store() {
     needs!("bwrap", "readelf");
     let project = Project::with("12.9", "8.0", "");
     project.write("LICENSE", "ours");
+    project.write("license.key", "secret");
     project.write("k.cu", format!("#include <string>\n{KERNEL}int k() {{ return std::to_string(123).size(); }}"));
     project.write("plugin.c", "int plugin(void) { return 4; }");
     project.write(
@@ -40,6 +41,7 @@ fn what_develop_built_runs_with_no_store() {
                 && files.keys().any(|path| path.contains("libstdcxx/"))
         );
         assert_eq!(files["share/licenses/my project/LICENSE"], b"ours");
+        assert!(!files.keys().any(|path| path.ends_with("license.key")));
         assert_eq!(files.keys().filter(|path| path.contains("libk.so")).count(), 1);
         assert!(!sh(&project, "readelf -d out/bin/app out/*/lib*.so* 2>&1 | grep PATH").stdout.contains("[/"));
     }
